@@ -1,0 +1,32 @@
+PYTHON ?= python3
+# `make install VERSIONS=` takes the newest releases that pyproject.toml allows.
+VERSIONS ?= requirements-tested.txt
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: install demo test lint format
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml $(VERSIONS)
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --editable '.[dev]' $(if $(VERSIONS),--constraint $(VERSIONS))
+	touch $@
+
+demo: install
+	$(BIN)/lexiscope demo
+
+test: install
+	$(BIN)/python -m pytest $(ARGS)
+
+# mypy cannot see through the editable install, so it gets the package as a tree of links.
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/typing && mkdir -p build/typing/lexiscope
+	ln -s "$(CURDIR)"/app/* "$(CURDIR)"/store "$(CURDIR)"/jobs "$(CURDIR)"/queries build/typing/lexiscope
+	MYPYPATH=build/typing $(BIN)/mypy --strict --package lexiscope
+
+format: install
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .

@@ -1,0 +1,24 @@
+"""Lexiscope: run the vision-language model once, and ask every later question of a table."""
+
+import os
+from typing import TYPE_CHECKING
+
+from lexiscope.store.errors import LexiscopeError, UsageError
+from lexiscope.store.version import VERSION
+
+if TYPE_CHECKING:
+    from lexiscope.api import Lexiscope
+
+__version__ = VERSION
+__all__ = ["LexiscopeError", "UsageError", "__version__", "open"]
+
+
+def open(path: str | os.PathLike[str] | None = None, *, quiet: bool = False) -> "Lexiscope":
+    """Open the store at `path`, else at $LEXISCOPE_STORE, else at ./lexiscope-store.
+
+    Nothing is created until something is added. `quiet` silences progress and messages.
+    """
+    # Imported here because decoding processes import this package, and need none of it.
+    from lexiscope.api import Lexiscope
+
+    return Lexiscope(path or os.environ.get("LEXISCOPE_STORE") or "lexiscope-store", quiet=quiet)

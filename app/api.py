@@ -1,0 +1,188 @@
+"""The Python API. The command line is a thin layer over it.
+
+Each verb imports its own machinery, so that a quick query does not pay for the rest.
+"""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, TypedDict, Unpack
+
+import duckdb
+import pyarrow as pa
+
+from lexiscope.console import ConsoleReporter
+from lexiscope.jobs.sources.listing import Layout, SourceOptions
+from lexiscope.queries import sql
+from lexiscope.store.errors import UsageError
+from lexiscope.store.folder import StoreFolder
+from lexiscope.store.reporting import Reporter
+
+if TYPE_CHECKING:
+    from lexiscope.queries.study import StudyOptions
+
+PathLike = str | os.PathLike[str]
+
+
+class AnalysisOptions(TypedDict, total=False):
+    """The options that `evaluate` and `select` share, named as on the command line."""
+
+    model: str | None
+    positive: str | None
+    pool: bool
+    train_split: str
+    test_split: str
+    ignore_labels: Sequence[str] | None
+    seed: int
+    replace: bool
+    sensitivity: float | None
+    specificity: float | None
+
+
+class Lexiscope:
+    """A store. Each call sees its newest snapshot, and every verb returns an Arrow table."""
+
+    def __init__(self, path: PathLike, *, quiet: bool = False) -> None:
+        self._folder = StoreFolder(Path(path))
+        self._reporter = Reporter() if quiet else ConsoleReporter()
+
+    def __repr__(self) -> str:
+        return f"lexiscope.open({str(self.path)!r})"
+
+    @property
+    def path(self) -> Path:
+        return self._folder.root
+
+    def add(
+        self,
+        dataset: str,
+        source: PathLike,
+        *,
+        split: str | None = None,
+        layout: Layout | None = None,
+        margin: int | None = None,
+        root: PathLike | None = None,
+        path_column: str | None = None,
+        id_column: str | None = None,
+        label_column: str | None = None,
+        split_column: str | None = None,
+        mask_column: str | None = None,
+        group_column: str | None = None,
+        prune: bool = False,
+    ) -> pa.Table:
+        """Catalogue a folder or manifest, or bring it up to date with the options it had."""
+        from lexiscope.jobs.add import add
+
+        options = SourceOptions(
+            split=split,
+            layout=layout,
+            margin=margin,
+            root=None if root is None else os.fspath(root),
+            path_column=path_column,
+            id_column=id_column,
+            label_column=label_column,
+            split_column=split_column,
+            mask_column=mask_column,
+            group_column=group_column,
+        )
+        return add(
+            self._folder, dataset, Path(source), options, prune=prune, reporter=self._reporter
+        )
+
+    def import_descriptors(
+        self, source: PathLike, name: str | None = None, *, positive: str | None = None
+    ) -> pa.Table:
+        """Store a descriptor file, or `builtin:NAME`, as a set."""
+        from lexiscope.jobs.descriptors.sets import import_descriptors
+
+        return import_descriptors(self._folder, os.fspath(source), name, positive, self._reporter)
+
+    def embed(
+        self,
+        model: str | None = None,
+        *,
+        device: str | None = None,
+        batch_size: int | None = None,
+        workers: int | None = None,
+        fp32: bool = False,
+    ) -> pa.Table:
+        """Embed whatever is new. A bad file raises nothing: see the column `new_failures`."""
+        from lexiscope.jobs.embedding.job import embed
+        from lexiscope.jobs.encoding.encoder import EncoderOptions
+
+        options = EncoderOptions(device=device, batch_size=batch_size, fp32=fp32)
+        return embed(self._folder, model, options, workers, self._reporter)
+
+    def status(self, *, model: str | None = None) -> pa.Table:
+        """How much of each dataset and set is embedded, pending or failed, for each model."""
+        from lexiscope.queries.status import status
+
+        snapshot = self._folder.latest()
+        megabytes = sum(file.size for file in snapshot.files) / 1e6
+        self._reporter.note(f"{self.path}: snapshot {snapshot.number}, {megabytes:,.1f} MB")
+        return status(snapshot, model)
+
+    def sql(
+        self, query: str, *, model: str | None = None, tables: Mapping[str, PathLike] | None = None
+    ) -> pa.Table:
+        """Run a query over the views. `tables` names files to query beside them."""
+        with self.stream_sql(query, model=model, tables=tables) as batches:
+            return batches.read_all()
+
+    def stream_sql(
+        self, query: str, *, model: str | None = None, tables: Mapping[str, PathLike] | None = None
+    ) -> AbstractContextManager[pa.RecordBatchReader]:
+        """Like `sql`, for results larger than memory: `with store.stream_sql(q) as batches`."""
+        files = {name: Path(path) for name, path in (tables or {}).items()}
+        return sql.run_sql(self._folder.latest(), query, model, files, self._reporter)
+
+    def connect(self, *, model: str | None = None) -> duckdb.DuckDBPyConnection:
+        """A DuckDB connection with the views in place, fixed at the present snapshot."""
+        return sql.connect_to_one_model(self._folder.latest(), model, self._reporter)
+
+    def evaluate(
+        self,
+        dataset: str,
+        set: str,
+        *,
+        method: str | Sequence[str] = "selection",
+        shots: int | str | Iterable[int | str] | None = None,
+        runs: int = 100,
+        **options: Unpack[AnalysisOptions],
+    ) -> pa.Table:
+        """Zero-shot and n-shot figures on the test split, over `runs` seeded draws."""
+        from lexiscope.queries.draws import parse_shots
+        from lexiscope.queries.evaluate import evaluate
+
+        study = _study_options(dataset, set, method, options)
+        counts = None if shots is None else parse_shots(shots)
+        return evaluate(self._folder.latest(), study, counts, runs, self._reporter)
+
+    def select(
+        self,
+        dataset: str,
+        set: str,
+        *,
+        method: str = "selection",
+        shots: int | str = "all",
+        **options: Unpack[AnalysisOptions],
+    ) -> pa.Table:
+        """Each descriptor's score and weight, and the cut-off, from one draw."""
+        from lexiscope.queries.draws import parse_shots
+        from lexiscope.queries.select import select
+
+        study = _study_options(dataset, set, method, options)
+        count, *others = parse_shots(shots)
+        if others:
+            raise UsageError(f"select takes one number of shots, or 'all', not {shots!r}")
+        return select(self._folder.latest(), study, count)
+
+
+def _study_options(
+    dataset: str, set_pattern: str, method: str | Sequence[str], options: AnalysisOptions
+) -> "StudyOptions":
+    from lexiscope.queries.study import StudyOptions, check_methods
+
+    check_methods(method)
+    return StudyOptions(dataset, set_pattern, **options)

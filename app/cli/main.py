@@ -1,0 +1,56 @@
+"""The `lexiscope` command: its subcommands, and how errors become exit statuses."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from lexiscope import LexiscopeError, UsageError, __version__
+from lexiscope.cli import reading, writing
+from lexiscope.cli.options import Store
+from lexiscope.console import say
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 100},
+)
+descriptors = typer.Typer(no_args_is_help=True, help="Manage descriptor sets.")
+descriptors.command("import")(writing.import_descriptors)
+app.add_typer(descriptors, name="descriptors")
+for job in (writing.demo, writing.add, writing.embed):
+    app.command()(job)
+for query in (reading.status, reading.sql, reading.evaluate, reading.select):
+    app.command()(query)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"lexiscope {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    context: typer.Context,
+    store: Store = None,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Classify medical images with CLIP and plain-language descriptors.
+
+    Research software, not a medical device.
+    """
+    context.obj = store
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exit with 0 if done, 1 if failed, 2 for wrong usage, 3 if done with new failed files."""
+    try:
+        app(arguments, prog_name="lexiscope")
+    except (LexiscopeError, OSError) as error:
+        say(f"error: {error}")
+        sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -1,0 +1,167 @@
+"""Writing rows as a table, JSON, CSV or Parquet."""
+
+import csv
+import json
+import math
+import re
+import sys
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import date, time
+from decimal import Decimal
+from enum import StrEnum
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lexiscope.console import say
+from lexiscope.store.errors import LexiscopeError, UsageError
+from lexiscope.text_table import render_table
+
+MOST_TABLE_ROWS = 1000
+# What a spreadsheet would run as a formula. A plain signed number is safe.
+_FORMULA = re.compile(r"(?![+-]?[\d.]+([eE][+-]?\d+)?\Z)(\s*[=+\-@]|[\t\r])")
+
+Renderer = Callable[[pa.Table], str]
+
+
+class Format(StrEnum):
+    table = "table"
+    json = "json"
+    csv = "csv"
+    parquet = "parquet"
+
+
+class Destination:
+    """Where rows go. It is made before the work, so that a mistake here costs none of it."""
+
+    def __init__(self, format: Format | None = None, path: Path | None = None) -> None:
+        ending = path.suffix.lower().removeprefix(".") if path else ""
+        self._format = format or Format.__members__.get(ending, Format.table)
+        self._path = path
+        if self._format == Format.parquet and not path and sys.stdout.isatty():
+            raise UsageError("--format parquet needs --output FILE")
+        if path and (path.is_dir() or not path.parent.is_dir()):
+            raise LexiscopeError(f"cannot write {path}: it must be a file in a folder that exists")
+
+    def write(self, rows: pa.Table | pa.RecordBatchReader, render: Renderer = render_table) -> None:
+        batches = rows.to_reader() if isinstance(rows, pa.Table) else rows
+        with self._opened() as stream:
+            if self._format == Format.parquet:
+                _write_parquet(batches, stream)
+            elif self._format == Format.csv:
+                _write_csv(batches, stream)
+            elif self._format == Format.json:
+                _write_json(batches, stream)
+            else:
+                _write_table(batches, stream, render, None if self._path else MOST_TABLE_ROWS)
+
+    @contextmanager
+    def _opened(self) -> Iterator[IO[Any]]:
+        binary = self._format == Format.parquet
+        if self._path is None:
+            yield sys.stdout.buffer if binary else sys.stdout
+            sys.stdout.flush()
+            return
+        options: dict[str, Any] = {} if binary else {"encoding": "utf-8", "newline": ""}
+        mode = "wb" if binary else "w"
+        if self._path.exists() and not self._path.is_file():  # a pipe or a device
+            with self._path.open(mode, **options) as stream:
+                yield stream
+            return
+        # A query that fails part-way must leave neither half a file nor the old one spoilt.
+        target = self._path.resolve()
+        partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+        try:
+            with partial.open(mode, **options) as stream:
+                yield stream
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def _write_table(
+    batches: pa.RecordBatchReader, stream: IO[str], render: Renderer, limit: int | None
+) -> None:
+    taken, rows = [], 0
+    for batch in batches:
+        taken.append(batch)
+        rows += len(batch)
+        if limit and rows > limit:
+            break
+    print(render(pa.Table.from_batches(taken, batches.schema).slice(0, limit)), file=stream)
+    if limit and rows > limit:
+        print(f"… only the first {limit:,} rows are shown", file=stream)
+        say("For every row, use --output FILE, or --format csv or json")
+
+
+def _write_parquet(batches: pa.RecordBatchReader, stream: IO[bytes]) -> None:
+    names = _unique(batches.schema.names)
+    schema = batches.schema.empty_table().rename_columns(names).schema
+    with pq.ParquetWriter(stream, schema, compression="zstd") as writer:
+        for batch in batches:
+            writer.write_batch(batch.rename_columns(names))
+
+
+def _write_json(batches: pa.RecordBatchReader, stream: IO[str]) -> None:
+    names = _unique(batches.schema.names)
+    separator = "\n"
+    stream.write("[")
+    for row in _rows(batches):
+        stream.write(separator + json.dumps(dict(zip(names, row, strict=True))))
+        separator = ",\n"
+    stream.write("\n]\n")
+
+
+def _write_csv(batches: pa.RecordBatchReader, stream: IO[str]) -> None:
+    writer = csv.writer(stream, lineterminator="\n")
+    writer.writerow(map(_csv_cell, _unique(batches.schema.names)))
+    writer.writerows(map(_csv_cell, row) for row in _rows(batches))
+
+
+def _csv_cell(value: object) -> object:
+    if isinstance(value, str):
+        return "'" + value if _FORMULA.match(value) else value
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict | bool) else value
+
+
+def _rows(batches: pa.RecordBatchReader) -> Iterator[list[object]]:
+    for batch in batches:
+        columns = [column.to_pylist(maps_as_pydicts="strict") for column in batch.columns]
+        for row in zip(*columns, strict=True):
+            yield [_plain(value) for value in row]
+
+
+def _plain(value: object) -> object:
+    """The value in terms that JSON has."""
+    match value:
+        case None | bool() | int() | str():
+            return value
+        case float():
+            return value if math.isfinite(value) else None
+        case Decimal():  # DuckDB's sums of integers come as decimals
+            return int(value) if value.as_tuple().exponent == 0 else float(value)
+        case list():
+            return [_plain(item) for item in value]
+        case dict():
+            return {str(key): _plain(item) for key, item in value.items()}
+        case date() | time():
+            return value.isoformat()
+        case bytes():
+            return value.hex()
+    return str(value)
+
+
+def _unique(names: list[str]) -> list[str]:
+    """A join may repeat a column's name, and a JSON object would keep only one of them."""
+    unique: list[str] = []
+    for name in names:
+        candidate, copy = name, 0
+        while candidate in unique or (copy and candidate in names):
+            copy += 1
+            candidate = f"{name}_{copy}"
+        unique.append(candidate)
+    return unique

@@ -1,0 +1,1 @@
+"""Everything that writes to a store or needs a model."""

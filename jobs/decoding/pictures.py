@@ -1,0 +1,143 @@
+"""From the bytes of an image and its masks to an upright, 8-bit, cropped picture."""
+
+import io
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from lexiscope.jobs.decoding.inputs import ImageFault, ImageInput
+
+MOST_PIXELS = 150_000_000
+
+# Pillow's other readers include ones that start outside programs.
+_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "JPEG2000", "PPM")
+_DEEP_GREY_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
+_ORIENTATION = ExifTags.Base.Orientation
+_WHITE_IS_ZERO = 0
+
+
+def decode_picture(image_input: ImageInput, contents: Sequence[bytes]) -> Image.Image:
+    """The picture in mode L or RGB, cut to its masks' bounding box and margin."""
+    stored = _open(contents[0])
+    picture = _eight_bit(stored)
+    orientation = stored.getexif().get(_ORIENTATION, 1)
+    picture = _turned(picture, orientation)
+    if not image_input.masks:
+        return picture
+
+    inside = np.zeros((picture.height, picture.width), dtype=bool)
+    for mask, content in zip(image_input.masks, contents[1:], strict=True):
+        try:
+            inside |= _mask_pixels(content, orientation, stored.size, picture.size)
+        except ImageFault as fault:
+            raise image_input.mask_fault(mask, fault) from fault
+    return picture.crop(_box(inside, image_input.margin)) if inside.any() else picture
+
+
+def _open(content: bytes) -> Image.Image:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # sizes are checked below, and odd metadata is no fault
+            image = Image.open(io.BytesIO(content), formats=_FORMATS)
+            _check_header(image)
+            deep_colour = image.mode not in _DEEP_GREY_MODES and ";16" in str(image.tile)
+            image.load()
+    except UnidentifiedImageError:
+        raise ImageFault(_what_else(content)) from None
+    except Image.DecompressionBombError:
+        raise ImageFault(f"more than the limit of {MOST_PIXELS:,} pixels") from None
+    except (ImageFault, MemoryError):
+        raise
+    except Exception as error:  # Pillow's readers raise many kinds on a damaged file
+        raise ImageFault(f"damaged image: {error}") from error
+    # Pillow keeps only the top byte of 16-bit colour, which leaves 12-bit data nearly black.
+    if deep_colour and image.format != "BMP" and np.asarray(image.convert("RGB")).max() < 64:
+        raise ImageFault("16-bit colour that uses little of its range; save it as 16-bit grey")
+    return image
+
+
+def _check_header(image: Image.Image) -> None:
+    if image.width * image.height > MOST_PIXELS:
+        raise ImageFault(
+            f"{image.width} × {image.height} is more than the limit of {MOST_PIXELS:,} pixels"
+        )
+    # A camera's MPO file is one photograph with its previews.
+    if getattr(image, "is_animated", False) and image.format != "MPO":
+        raise ImageFault("has several frames; save each frame as a file of its own")
+
+
+def _what_else(content: bytes) -> str:
+    if not content:
+        return "empty file"
+    if content.startswith(b"version https://git-lfs"):
+        return "a Git LFS pointer, not the image; run `git lfs pull`"
+    if content[128:132] == b"DICM":
+        return "DICOM is not supported; export it as PNG or TIFF"
+    return f"not an image in a supported format ({', '.join(_FORMATS)})"
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    if image.mode in _DEEP_GREY_MODES:
+        return _scaled(image)
+    # Grey stays one channel: resizing it gives the same values as RGB, in a third of the time.
+    return _without_alpha(image, "L" if image.mode in ("1", "L", "LA") else "RGB")
+
+
+def _without_alpha(image: Image.Image, mode: str) -> Image.Image:
+    image.info.pop("transparency", None)
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _scaled(image: Image.Image) -> Image.Image:
+    """Stretch deep grey from its own minimum to its maximum; Pillow would clip it at 255."""
+    values = np.array(image, dtype=np.float64)
+    if not np.isfinite(values).all():
+        raise ImageFault("holds pixels that are NaN or infinite")
+    # Pillow inverts an 8-bit TIFF whose zero is white, but not a deeper one.
+    if getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO:
+        values *= -1
+    values -= values.min()
+    values *= 255 / (values.max() or 1)
+    return Image.fromarray(values.round().astype(np.uint8))
+
+
+def _turned(image: Image.Image, orientation: int) -> Image.Image:
+    if orientation == 1:
+        return image
+    turned = image.copy()
+    turned.info = {}
+    turned.getexif()[_ORIENTATION] = orientation
+    ImageOps.exif_transpose(turned, in_place=True)
+    return turned
+
+
+def _mask_pixels(
+    content: bytes, orientation: int, stored_size: tuple[int, int], upright_size: tuple[int, int]
+) -> NDArray[np.bool_]:
+    mask = _open(content)
+    # A mask turns with its image, unless its tag or its size shows that it was drawn upright.
+    orientation = mask.getexif().get(_ORIENTATION, orientation if mask.size == stored_size else 1)
+    if mask.mode not in _DEEP_GREY_MODES:
+        mask = _eight_bit(mask)
+    values = np.atleast_3d(np.asarray(mask))
+    inside = _turned(Image.fromarray((values != 0).any(axis=2)), orientation)
+    if inside.size != upright_size:
+        raise ImageFault(
+            f"the mask is {inside.width} × {inside.height} "
+            f"and the image {upright_size[0]} × {upright_size[1]}"
+        )
+    return np.asarray(inside)
+
+
+def _box(inside: NDArray[np.bool_], margin: int) -> tuple[int, int, int, int]:
+    rows, columns = np.flatnonzero(inside.any(axis=1)), np.flatnonzero(inside.any(axis=0))
+    height, width = inside.shape
+    return (
+        max(int(columns[0]) - margin, 0),
+        max(int(rows[0]) - margin, 0),
+        min(int(columns[-1]) + 1 + margin, width),
+        min(int(rows[-1]) + 1 + margin, height),
+    )

@@ -1,0 +1,1 @@
+"""Descriptor sets: reading their files and storing them."""

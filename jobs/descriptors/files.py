@@ -1,0 +1,81 @@
+"""Descriptor files: JSON or YAML of class → list, or CSV of class and descriptor."""
+
+import json
+from pathlib import Path
+
+import yaml
+
+from lexiscope.jobs.text_files import column_key, read_sheet, read_text
+from lexiscope.store.errors import LexiscopeError, listing
+
+# A descriptor as written, after its class or None.
+Pair = tuple[str | None, str]
+
+MOST_FILE_BYTES = 64 * 1024**2
+_TEXT_COLUMNS = ("descriptor", "descriptors", "text", "phrase", "description")
+_CLASS_COLUMNS = ("class", "classname", "label", "category")
+_SHAPE = "expected a list of descriptors, or each class's name with its list"
+
+
+class _Members(list[tuple[object, object]]):
+    """A mapping's members. A dict would silently drop all but one list of a repeated class."""
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Reads every scalar as text, so that a class named `no` or `1.0` stays as written."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> _Members:  # type: ignore[override]
+        build = self.construct_object
+        return _Members((build(key, deep), build(value, deep)) for key, value in node.value)
+
+
+def read_descriptors(path: Path) -> list[Pair]:
+    if not path.is_file():
+        raise LexiscopeError(f"the descriptor file {path} does not exist")
+    if path.stat().st_size > MOST_FILE_BYTES:
+        raise LexiscopeError(f"{path} is larger than the limit of {MOST_FILE_BYTES:,} bytes")
+    ending = path.suffix.lower()
+    if ending in (".csv", ".tsv"):
+        return _from_sheet(path)
+    try:
+        if ending == ".json":
+            return _from_document(path, json.loads(read_text(path), object_pairs_hook=_Members))
+        if ending in (".yaml", ".yml"):
+            return _from_document(path, yaml.load(read_text(path), _TextLoader))
+    except (json.JSONDecodeError, yaml.YAMLError, RecursionError) as error:
+        detail = " ".join(str(error).split())
+        raise LexiscopeError(f"{path} is not valid {ending[1:].upper()}: {detail}") from error
+    raise LexiscopeError(f"{path}: a descriptor file ends in .json, .yaml, .csv or .tsv")
+
+
+def _from_document(path: Path, document: object) -> list[Pair]:
+    pairs: list[Pair] = []
+    for name, texts in document if isinstance(document, _Members) else [(None, document)]:
+        where = f"{path}" if name is None else f"{path}, class {name!r}"
+        if type(texts) is not list or not isinstance(name, str | None):
+            raise LexiscopeError(f"{where}: {_SHAPE}")
+        for number, text in enumerate(texts, start=1):
+            if not isinstance(text, str):
+                raise LexiscopeError(f"{where}: item {number} is not text; put quotes around it")
+        if not any(text.strip() for text in texts):
+            raise LexiscopeError(f"{where}: there are no descriptors")
+        pairs += [(name, text) for text in texts]
+    return pairs
+
+
+def _from_sheet(path: Path) -> list[Pair]:
+    sheet = read_sheet(path, lambda cell: column_key(cell) in _TEXT_COLUMNS, "column 'descriptor'")
+    keys = [column_key(name) for name in sheet.header]
+    text_column = next(keys.index(name) for name in _TEXT_COLUMNS if name in keys)
+    class_column = next((keys.index(name) for name in _CLASS_COLUMNS if name in keys), None)
+    if class_column is None:
+        if sum(map(bool, keys)) > 1:
+            columns = listing(filter(None, sheet.header))
+            raise LexiscopeError(f"{path} has no column 'class'; its columns are: {columns}")
+        return [(None, cells[text_column]) for _, cells in sheet.rows]
+
+    # Merged cells export as blanks, and such rows would silently drop out of their class's score.
+    blank = [line for line, cells in sheet.rows if cells[text_column] and not cells[class_column]]
+    if blank and any(cells[class_column] for _, cells in sheet.rows):
+        raise LexiscopeError(f"{path}, line {blank[0]}: the descriptor has no class, as others do")
+    return [(cells[class_column], cells[text_column]) for _, cells in sheet.rows]

@@ -1,0 +1,1 @@
+"""The embed job: plan what is missing, compute it, and commit as it goes."""

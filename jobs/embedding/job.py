@@ -1,0 +1,93 @@
+"""The embed job's front: which models, in what order, and what to tell the user."""
+
+import os
+from typing import Any
+
+import pyarrow as pa
+
+from lexiscope.jobs.embedding.failures import FailureLedger
+from lexiscope.jobs.embedding.pipeline import Pipeline
+from lexiscope.jobs.embedding.plan import make_plan, refresh_catalogue
+from lexiscope.jobs.encoding.encoder import EncoderOptions
+from lexiscope.jobs.encoding.provider import ModelProvider
+from lexiscope.jobs.runs import Run
+from lexiscope.store.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.folder import StoreFolder
+from lexiscope.store.models import stored_models
+from lexiscope.store.reporting import Reporter, counted
+from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.writer import writing
+
+_COUNTS = ("images", "descriptors", "similarities", "truncated", "failed", "new_failures")
+_MOST_DEFAULT_WORKERS = 16
+_FAILURES_SHOWN = 5
+
+
+def embed(
+    folder: StoreFolder,
+    model: str | None,
+    options: EncoderOptions,
+    workers: int | None,
+    reporter: Reporter,
+) -> pa.Table:
+    """Embed what the model lacks, or what every stored model lacks. Return a row for each."""
+    for option, value in (("--batch-size", options.batch_size), ("--workers", workers)):
+        if value is not None and value < 1:
+            raise UsageError(f"{option} must be 1 or more, not {value}")
+    folder.latest()  # a mistyped --store must not start a new one
+    provider = ModelProvider(options, reporter)
+    rows: list[dict[str, Any]] = []
+    unreachable: set[str] = set()
+    with writing(folder) as writer:
+        names = _models_to_update(writer.snapshot, model, provider)
+        unreadable = refresh_catalogue(writer, reporter)
+        for name in names:
+            run = Run("embed", name)
+            ledger = FailureLedger(writer.snapshot, name)
+            plan = make_plan(writer.snapshot, name, unreadable, ledger)
+            pipeline = Pipeline(writer, name, provider, run, reporter)
+            pipeline.carry_out(plan, ledger, workers or _default_workers())
+            run.counts.update(dict.fromkeys(_COUNTS, 0))
+            run.counts.update(failed=len(ledger), new_failures=len(ledger.new))
+            with writer.transaction("embed") as transaction:
+                run.record(transaction)
+            _report(run, ledger, reporter)
+            counts = {count: run.counts[count] for count in _COUNTS}
+            rows.append({"model": name, **counts, "seconds": round(run.seconds, 2)})
+            unreachable |= plan.unreachable
+    if unreachable:
+        raise LexiscopeError(
+            f"no file of {listing(sorted(unreachable))} can be read, so its images still await "
+            "`embed`; everything else is done"
+        )
+    return pa.Table.from_pylist(rows)
+
+
+def _models_to_update(snapshot: Snapshot, model: str | None, provider: ModelProvider) -> list[str]:
+    stored = stored_models(snapshot)
+    if model is None:
+        return list(stored) or [provider.default_name()]
+    name = provider.full_name(model, stored)
+    if name in stored:
+        provider.check_local_weights(stored[name])
+    return [name]
+
+
+def _default_workers() -> int:
+    # A scheduler may grant fewer cores than the machine has.
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _MOST_DEFAULT_WORKERS)
+
+
+def _report(run: Run, ledger: FailureLedger, reporter: Reporter) -> None:
+    if run.counts["truncated"]:
+        reporter.note(
+            f"Truncated to the model's context: {counted(run.counts['truncated'], 'descriptor')}; "
+            "see `SELECT * FROM descriptors WHERE truncated`"
+        )
+    for failure in ledger.new[:_FAILURES_SHOWN]:
+        reporter.note(f"Failed: {failure['path']}: {failure['reason']}")
+    if ledger.new:
+        reporter.note(
+            f"{counted(len(ledger.new), 'new failure')}; see `SELECT * FROM failures` for them all"
+        )

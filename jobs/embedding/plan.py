@@ -1,0 +1,116 @@
+"""Working out what a model still lacks, without loading it."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lexiscope.jobs.catalogue import identify, iterate
+from lexiscope.jobs.decoding.inputs import ImageFault, ImageInput
+from lexiscope.jobs.decoding.pool import DecodeTask
+from lexiscope.jobs.embedding.failures import FailureLedger, ImageRow
+from lexiscope.store.errors import LexiscopeError
+from lexiscope.store.reporting import Reporter
+from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.tables import FAILURES, IMAGES, SIMILARITIES, TEXT_KEYS
+from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Axis
+from lexiscope.store.writer import Writer
+
+_BYTES_PER_PAIR = 4.5
+_TASK_COLUMNS = [*ImageRow._fields, "masks", "margin", "input_hash"]
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    # By dataset and image id.
+    images: dict[tuple[str, str], ImageFault]
+    # Datasets and sources of which no file at all can be read, as on an unmounted disk.
+    sources: set[tuple[str, str]]
+
+
+@dataclass(frozen=True, slots=True)
+class ImageTask(DecodeTask):
+    image_key: int
+    rows: list[ImageRow]  # every catalogue row with this content
+
+
+@dataclass(frozen=True)
+class Plan:
+    texts: pa.Table
+    images: pa.Table
+    image_count: int
+    # Sources whose images have to wait, because none of their files can be read.
+    unreachable: set[str]
+
+    def image_tasks(self) -> Iterator[ImageTask]:
+        for key, group in groupby(iterate(self.images, _TASK_COLUMNS), key=lambda row: row[3]):
+            copies = list(group)
+            _, _, path, _, masks, margin, input_hash = copies[0]
+            rows = [ImageRow(*copy[:4]) for copy in copies]
+            yield ImageTask(ImageInput(path, masks, margin), input_hash, key, rows)
+
+
+def refresh_catalogue(writer: Writer, reporter: Reporter) -> Unreadable:
+    """Give new keys to files that have changed. Files that have gone keep their vectors."""
+    unreadable = Unreadable({}, set())
+    failures = writer.snapshot.read(FAILURES, columns=["path", "passing"])
+    suspect = set(failures.filter(failures["passing"])["path"].to_pylist())
+    with writer.transaction("embed") as transaction:
+        for dataset in transaction.snapshot.partitions(IMAGES):
+            images = transaction.snapshot.read(IMAGES, dataset)
+            current, faults = identify(transaction, images, reporter, suspect)
+            if not current.equals(images):
+                transaction.overwrite(IMAGES, current, dataset)
+            readable: Counter[str] = Counter()
+            for position, (image_id, source) in enumerate(iterate(images, ["image_id", "source"])):
+                readable[source] += position not in faults
+                if position in faults:
+                    unreadable.images[dataset, image_id] = faults[position]
+            unreadable.sources.update((dataset, source) for source, n in readable.items() if not n)
+    return unreadable
+
+
+def make_plan(
+    snapshot: Snapshot, model: str, unreadable: Unreadable, ledger: FailureLedger
+) -> Plan:
+    """Also enters in the ledger the images that are known to fail without decoding."""
+    images = snapshot.read(IMAGES, columns=[*_TASK_COLUMNS, "source"])
+    images = _lacking_vectors(snapshot, IMAGE_AXIS, model, images)
+    to_decode, unreachable = [], set()
+    for *fields, source in iterate(images, [*ImageRow._fields, "source"]):
+        row = ImageRow(*fields)
+        failed_before = ledger.carry_over(row)
+        fault = unreadable.images.get((row.dataset, row.image_id))
+        if fault and not failed_before and (row.dataset, source) in unreadable.sources:
+            unreachable.add(source)
+        elif fault and not ledger.is_final(row):
+            ledger.record(row, fault)
+        to_decode.append(not fault and not ledger.is_final(row))
+    images = images.filter(pa.array(to_decode, pa.bool_())).sort_by("image_key")
+    return Plan(
+        texts=_lacking_vectors(snapshot, TEXT_AXIS, model, snapshot.read(TEXT_KEYS)),
+        images=images,
+        image_count=pc.count_distinct(images["image_key"]).as_py(),
+        unreachable=unreachable,
+    )
+
+
+def check_disk(writer: Writer, model: str, plan: Plan, dimensions: int) -> None:
+    snapshot = writer.snapshot
+    images = IMAGE_AXIS.count(snapshot, model) + plan.image_count
+    texts = TEXT_AXIS.count(snapshot, model) + len(plan.texts)
+    pairs = images * texts - sum(file.rows for file in snapshot.files_of(SIMILARITIES, model))
+    needed = pairs * _BYTES_PER_PAIR + (plan.image_count + len(plan.texts)) * dimensions * 4
+    if needed > writer.free_bytes():
+        raise LexiscopeError(
+            f"{model} needs about {needed / 1e6:,.0f} MB for {pairs:,} new similarities and their "
+            f"vectors, and the disk of {snapshot.root} has {writer.free_bytes() / 1e6:,.0f} MB free"
+        )
+
+
+def _lacking_vectors(snapshot: Snapshot, axis: Axis, model: str, rows: pa.Table) -> pa.Table:
+    embedded = pc.is_in(rows[axis.key], pa.array(axis.embedded_keys(snapshot, model)))
+    return rows.filter(pc.invert(embedded))

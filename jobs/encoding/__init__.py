@@ -1,0 +1,1 @@
+"""From pixels and text to vectors, with open_clip."""

@@ -1,0 +1,59 @@
+"""Model names, and the weights files of local ones. Nothing here imports torch."""
+
+import hashlib
+from pathlib import Path
+
+from lexiscope.store.errors import LexiscopeError, listing
+
+PUBLISHED_MODEL = "ViT-bigG-14/laion2b_s39b_b160k"
+SMALL_MODEL = "ViT-B-32-quickgelu/openai"
+HUB_PREFIX = "hf-hub:"
+FOLDER_PREFIX = "local-dir:"
+_CONFIG_NAME = "open_clip_config.json"
+_WEIGHTS_ENDINGS = (".safetensors", ".bin", ".pt", ".pth")
+
+
+def absolute_name(name: str) -> str:
+    """Give a local model a name that means the same in every working folder."""
+    if name.startswith(HUB_PREFIX):
+        return name
+    folder = Path(name.removeprefix(FOLDER_PREFIX)).expanduser()
+    if name.startswith(FOLDER_PREFIX) or (folder / _CONFIG_NAME).is_file():
+        return f"{FOLDER_PREFIX}{folder.resolve()}"
+    architecture, _, weights = name.partition("/")
+    if architecture and weights.endswith(_WEIGHTS_ENDINGS):
+        path = Path(weights).expanduser()
+        # The file itself may be a link into a cache, whose target has no telling ending.
+        return f"{architecture}/{path.parent.resolve() / path.name}"
+    return name
+
+
+def local_weights(name: str) -> Path | None:
+    """The weights file of a local model; None for a model that is downloaded."""
+    if name.startswith(FOLDER_PREFIX):
+        return _weights_in(Path(name.removeprefix(FOLDER_PREFIX)))
+    if name.startswith(HUB_PREFIX) or not name.endswith(_WEIGHTS_ENDINGS):
+        return None
+    path = Path(name.partition("/")[2])
+    if not path.is_file():
+        raise LexiscopeError(f"the weights file {path} of model {name!r} does not exist")
+    return path
+
+
+def hash_weights(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _weights_in(folder: Path) -> Path:
+    if not (folder / _CONFIG_NAME).is_file():
+        raise LexiscopeError(f"the model folder {folder} has no {_CONFIG_NAME}")
+    files = sorted(path for path in folder.iterdir() if path.suffix in _WEIGHTS_ENDINGS)
+    # A copy of a hub repository holds the same weights in several formats.
+    standard = [path for path in files if path.name.startswith("open_clip_")]
+    safe = [path for path in standard or files if path.suffix == ".safetensors"]
+    candidates = safe or standard or files
+    if len(candidates) != 1:
+        found = listing(path.name for path in candidates)
+        raise LexiscopeError(f"the model folder {folder} needs one weights file; it has: {found}")
+    return candidates[0]

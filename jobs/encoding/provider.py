@@ -1,0 +1,53 @@
+"""Where the embed job gets its models. torch is imported only when one is really needed."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from lexiscope.jobs.encoding import names
+from lexiscope.jobs.encoding.encoder import Encoder, EncoderOptions
+from lexiscope.store.models import ModelIdentity, check_identity
+from lexiscope.store.reporting import Reporter
+
+# bigG's image tower in half precision, its text tower in fp32, and room for a batch.
+_PUBLISHED_MODEL_GPU_BYTES = 10 * 1024**3
+
+
+class ModelProvider:
+    def __init__(self, options: EncoderOptions, reporter: Reporter) -> None:
+        self._options = options
+        self._reporter = reporter
+
+    def default_name(self) -> str:
+        from lexiscope.jobs.encoding.devices import choose_device, free_gpu_bytes
+
+        needed = _PUBLISHED_MODEL_GPU_BYTES * (1.5 if self._options.fp32 else 1)
+        if free_gpu_bytes(choose_device(self._options.device)) >= needed:
+            name, why = names.PUBLISHED_MODEL, "the published model (a 10 GB download)"
+        else:
+            name, why = names.SMALL_MODEL, f"as no GPU here holds {names.PUBLISHED_MODEL}"
+        self._reporter.note(f"Using {name}, {why}. The store keeps to it; --model adds another.")
+        return name
+
+    def full_name(self, name: str, stored: Collection[str]) -> str:
+        """The one name under which the store files this model."""
+        name = name if name in stored else names.absolute_name(name)
+        if name in stored:
+            return name
+        from lexiscope.jobs.encoding.loading import checked_name
+
+        return checked_name(name, stored, self._reporter)
+
+    def check_local_weights(self, stored: ModelIdentity) -> None:
+        """Refuse a checkpoint that was overwritten, even when there is nothing to embed."""
+        weights = names.local_weights(stored.model)
+        if weights:
+            check_identity(stored, replace(stored, weights_hash=names.hash_weights(weights)))
+
+    def load(self, name: str) -> Encoder:
+        from lexiscope.jobs.encoding.clip import ClipEncoder
+        from lexiscope.jobs.encoding.devices import choose_device
+        from lexiscope.jobs.encoding.loading import load_model
+
+        device = choose_device(self._options.device)
+        self._reporter.note(f"Loading {name} on {device}")
+        return ClipEncoder(load_model(name), device, self._options, self._reporter)

@@ -1,0 +1,1 @@
+"""Readers that list the images of a folder tree or a manifest."""

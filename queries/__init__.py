@@ -1,0 +1,1 @@
+"""Read-only analyses: a snapshot in, Arrow tables out. Nothing here loads a model."""

@@ -1,0 +1,49 @@
+"""Seeded draws of training images. They depend on no set, method or model."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+import numpy as np
+
+from lexiscope.queries.metrics import Flags, Indices
+from lexiscope.store.errors import UsageError
+
+Shots = int | Literal["all"]
+MOST_SHOTS = 1_000_000
+
+
+def parse_shots(shots: int | str | Iterable[int | str]) -> list[Shots]:
+    """Accepts 20, "all", "0,1,all" or a list of such."""
+    words = str(shots).split(",") if isinstance(shots, int | str) else map(str, shots)
+    parsed: list[Shots] = []
+    for word in (word.strip().lower() for word in words):
+        if word != "all" and not (word.isdecimal() and len(word) < 20):
+            raise UsageError(f"--shots takes whole numbers from 0, or 'all', not {word!r}")
+        parsed.append("all" if word == "all" else int(word))
+    if not parsed:
+        raise UsageError("--shots needs at least one number, or 'all'")
+    return list(dict.fromkeys(parsed))
+
+
+def draws(
+    positive: Flags, shots: Shots, runs: int, seed: int, *, replace: bool
+) -> Iterator[Indices]:
+    """Yield positions of `shots` images of each class, for each run; `all` is one run.
+
+    A run's draw is the same however many runs follow it, and whichever class is positive.
+    """
+    if shots == "all":
+        yield np.arange(len(positive))
+        return
+    classes = [np.flatnonzero(positive == positive[0]), np.flatnonzero(positive != positive[0])]
+    # Only `random` is used: numpy may change how `choice` draws between its releases.
+    generator = np.random.Generator(np.random.PCG64([seed, shots]))
+    for _ in range(runs):
+        drawn = []
+        for members in classes:
+            if replace:
+                picks = (generator.random(shots) * len(members)).astype(np.intp)
+            else:
+                picks = np.argpartition(generator.random(len(members)), shots - 1)[:shots]
+            drawn.append(members[picks])
+        yield np.sort(np.concatenate(drawn))

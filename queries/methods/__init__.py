@@ -1,0 +1,1 @@
+"""Ways to fit a classifier, one to a file."""

@@ -1,0 +1,151 @@
+"""A two-class study: one dataset, descriptor set and model, checked and read from the store."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lexiscope.queries.cohorts import NO_IMAGES, Cohort, DatasetImages
+from lexiscope.queries.cutoff import check_requirement, choose_cutoff
+from lexiscope.queries.descriptor_sets import TwoClassSet, find_sets
+from lexiscope.queries.draws import MOST_SHOTS, Shots, draws
+from lexiscope.queries.methods import selection
+from lexiscope.queries.metrics import Floats
+from lexiscope.queries.similarity_matrix import similarity_matrix
+from lexiscope.store import views
+from lexiscope.store.errors import LexiscopeError, UsageError, listing, unknown
+from lexiscope.store.models import find_model
+from lexiscope.store.names import split_name
+from lexiscope.store.reporting import counted
+from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.tables import IMAGES
+from lexiscope.store.vectors import TEXT_AXIS
+
+METHODS = ("selection",)
+
+
+@dataclass(frozen=True)
+class StudyOptions:
+    dataset: str
+    set_pattern: str
+    model: str | None = None
+    positive: str | None = None
+    pool: bool = False
+    train_split: str = "train"
+    test_split: str = "test"
+    ignore_labels: Sequence[str] | None = None
+    seed: int = 0
+    replace: bool = False
+    sensitivity: float | None = None
+    specificity: float | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.seed < 2**63:
+            raise UsageError(f"--seed must be from 0 to 2**63 - 1, not {self.seed}")
+        check_requirement(self.sensitivity, self.specificity)
+
+
+@dataclass(frozen=True)
+class Study:
+    options: StudyOptions
+    model: str
+    snapshot_number: int
+    classes: TwoClassSet
+    train: Cohort
+    test: Cohort
+    train_similarities: Floats
+    test_similarities: Floats
+
+    @property
+    def most_shots(self) -> int:
+        if self.options.replace and len(self.train):
+            return MOST_SHOTS
+        return int(min(self.train.positive.sum(), (~self.train.positive).sum()))
+
+    def check_shots(self, shots: Shots) -> None:
+        if shots != "all" and shots > self.most_shots:
+            positives = int(self.train.positive.sum())
+            raise LexiscopeError(
+                f"{shots:,} shots are too many: split {self.options.train_split!r} of "
+                f"{self.options.dataset!r} has {positives:,} {self.classes.positive} and "
+                f"{len(self.train) - positives:,} {self.classes.negative} images to draw from; "
+                f"choose from 0 to {self.most_shots:,}, or all"
+            )
+
+    def fits(self, shots: Shots, runs: int) -> Iterator[tuple[selection.Selection, float]]:
+        """A classifier and its cut-off for each draw. Only training images are looked at."""
+        if shots == 0:
+            yield selection.zero_shot(self.classes.for_positive), 0.0
+            return
+        options = self.options
+        for drawn in draws(self.train.positive, shots, runs, options.seed, replace=options.replace):
+            similarities, positive = self.train_similarities[drawn], self.train.positive[drawn]
+            fitted = selection.fit(similarities, positive, self.classes.for_positive)
+            scores = fitted.score(similarities)
+            yield fitted, choose_cutoff(scores, positive, options.sensitivity, options.specificity)
+
+    def provenance(self, shots: Shots) -> dict[str, Any]:
+        """The columns that say what a result was computed from."""
+        train = NO_IMAGES if shots == 0 else self.train
+        return {
+            "positive": self.classes.positive,
+            "negative": self.classes.negative,
+            "train_images": len(train),
+            "test_images": len(self.test),
+            "leaked_images": train.leaked,
+            "failed_images": train.failed + self.test.failed,
+            "unlabelled_images": train.unlabelled + self.test.unlabelled,
+            "ignored_images": train.ignored + self.test.ignored,
+            "dataset": self.options.dataset,
+            "model": self.model,
+            "seed": self.options.seed,
+            "snapshot": self.snapshot_number,
+        }
+
+
+def check_methods(methods: str | Sequence[str]) -> None:
+    for method in methods.split(",") if isinstance(methods, str) else methods:
+        if method.strip() not in METHODS:
+            raise UsageError(f"unknown method {method!r}; choose from: {listing(METHODS)}")
+
+
+def load_studies(
+    snapshot: Snapshot, options: StudyOptions, *, train: bool | None, test: bool
+) -> Iterator[Study]:
+    """One study for each set. `train=None` takes the training split only if there is one."""
+    datasets = snapshot.partitions(IMAGES)
+    if options.dataset not in datasets:
+        raise unknown("dataset", options.dataset, datasets, hint="run `lexiscope add`")
+    sets = find_sets(snapshot, options.set_pattern, options.positive, pool=options.pool)
+    model = find_model(snapshot, options.model).model
+    embedded_texts = TEXT_AXIS.embedded_keys(snapshot, model)
+    train_split, test_split = split_name(options.train_split), split_name(options.test_split)
+
+    with views.connect(snapshot, model) as connection:
+        images = DatasetImages(connection, options.dataset, options.ignore_labels or ())
+        if train is None:
+            train = train_split in images.splits and train_split != test_split
+        if train and train_split == test_split:
+            raise UsageError(
+                f"--train-split and --test-split are both {test_split!r}; nothing may be fitted "
+                f"on test images; the splits: {listing(images.splits)}"
+            )
+        if test_split != StudyOptions.test_split and test_split not in images.splits:
+            # Even where it is not scored, a mistyped name would switch the leak check off.
+            raise unknown("split", test_split, images.splits)
+        for classes in sets:
+            pending = len(np.setdiff1d(classes.text_keys, embedded_texts))
+            if pending:
+                raise LexiscopeError(
+                    f"set {classes.name!r} has {counted(pending, 'descriptor')} not yet embedded; "
+                    "run `lexiscope embed`"
+                )
+            tested = images.cohort(test_split, classes) if test else NO_IMAGES
+            trained = (
+                images.cohort(train_split, classes, apart_from=test_split) if train else NO_IMAGES
+            )
+            keys = np.concatenate([trained.image_keys, tested.image_keys])
+            matrix = similarity_matrix(connection, keys, classes.text_keys)
+            parts = matrix[: len(trained)], matrix[len(trained) :]
+            yield Study(options, model, snapshot.number, classes, trained, tested, *parts)

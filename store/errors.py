@@ -1,0 +1,32 @@
+"""The two errors that Lexiscope raises on purpose."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+_MOST_LISTED = 12
+
+
+class LexiscopeError(Exception):
+    """The work could not be done. The message is one line that names the cause."""
+
+
+class UsageError(LexiscopeError):
+    """An option is wrong, whatever the store holds."""
+
+
+def listing(names: Iterable[str]) -> str:
+    """Join names for a message, cutting a long list short."""
+    names = list(names)
+    shown = ", ".join(names[:_MOST_LISTED]) or "none"
+    hidden = len(names) - _MOST_LISTED
+    return f"{shown} and {hidden:,} more" if hidden > 0 else shown
+
+
+def unknown(kind: str, name: str, choices: Iterable[str], *, hint: str = "") -> LexiscopeError:
+    """The error for a name that is not among the choices. `hint` says how to make a first one."""
+    names = sorted(set(choices))
+    if not names:
+        return LexiscopeError(f"unknown {kind} {name!r}: there is none yet{hint and '; ' + hint}")
+    if len(names) > _MOST_LISTED:
+        names = get_close_matches(name, names, n=len(names), cutoff=0)
+    return LexiscopeError(f"unknown {kind} {name!r}; choose from: {listing(names)}")

@@ -1,0 +1,84 @@
+"""Model identities. A name is bound to one architecture, weights hash and preprocessing."""
+
+import json
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from lexiscope.store.errors import LexiscopeError, listing, unknown
+from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.tables import MODELS
+
+if TYPE_CHECKING:
+    from lexiscope.store.writer import Transaction
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    height: int
+    width: int
+    resize_mode: str  # open_clip's names: shortest, longest or squash
+    interpolation: str
+    fill: int
+    mean: list[float]
+    std: list[float]
+
+
+@dataclass(frozen=True)
+class ModelIdentity:
+    model: str
+    architecture: str
+    weights_hash: str
+    preprocessing: Preprocessing
+    dimensions: int
+
+
+def stored_models(snapshot: Snapshot) -> dict[str, ModelIdentity]:
+    columns = ["model", "architecture", "weights_hash", "preprocessing", "dimensions"]
+    return {
+        row["model"]: ModelIdentity(
+            **row | {"preprocessing": Preprocessing(**json.loads(row["preprocessing"]))}
+        )
+        for row in snapshot.read(MODELS, columns=columns).to_pylist()
+    }
+
+
+def find_model(snapshot: Snapshot, name: str | None) -> ModelIdentity:
+    """The model of that name or, with no name, the store's only one."""
+    models = stored_models(snapshot)
+    if name is not None:
+        if name not in models:
+            raise unknown("model", name, models, hint="run `lexiscope embed`")
+        return models[name]
+    if not models:
+        raise LexiscopeError("nothing has been embedded yet; run `lexiscope embed`")
+    if len(models) > 1:
+        raise several_models(list(models))
+    return next(iter(models.values()))
+
+
+def several_models(names: list[str]) -> LexiscopeError:
+    return LexiscopeError(f"the store has several models; choose with --model: {listing(names)}")
+
+
+def check_identity(stored: ModelIdentity, offered: ModelIdentity) -> None:
+    for part, value in vars(offered).items():
+        if value != vars(stored)[part]:
+            raise LexiscopeError(
+                f"the model {stored.model} is not the one that made this store's vectors: its "
+                f"{part} is {value}, not {vars(stored)[part]}; restore it, or embed the new "
+                "one under another name"
+            )
+
+
+def bind_model(transaction: "Transaction", identity: ModelIdentity) -> None:
+    """Record a new model, or refuse one whose name already stands for something else."""
+    stored = stored_models(transaction.snapshot).get(identity.model)
+    if stored:
+        check_identity(stored, identity)
+        return
+    row = vars(identity) | {
+        "preprocessing": json.dumps(asdict(identity.preprocessing)),
+        "created_at": datetime.now(UTC),
+    }
+    transaction.append(MODELS, [MODELS.from_rows([row])])

@@ -1,0 +1,56 @@
+"""The one place where paths and users' text become SQL."""
+
+import glob
+from pathlib import Path
+
+import pyarrow as pa
+
+from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.tables import Table
+
+_SQL_TYPES = {
+    pa.string(): "VARCHAR",
+    pa.bool_(): "BOOLEAN",
+    pa.int32(): "INTEGER",
+    pa.int64(): "BIGINT",
+    pa.float32(): "FLOAT",
+    pa.float64(): "DOUBLE",
+    pa.timestamp("us", tz="UTC"): "TIMESTAMPTZ",
+}
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def path_literal(path: Path) -> str:
+    """A path that DuckDB will not expand. In a pattern it reads a backslash as a separator."""
+    text = path.as_posix()
+    return literal(glob.escape(text).replace("\\", "?") if glob.has_magic(text) else text)
+
+
+def scan(snapshot: Snapshot, table: Table, partition: str | None = None) -> str:
+    """SQL for a FROM clause that reads a table as the snapshot lists it."""
+    files = snapshot.files_of(table, partition)
+    if not files:
+        return empty(table)
+    paths = ", ".join(path_literal(snapshot.root / file.path) for file in files)
+    # With Hive partitioning, a parent folder named `label=x` would overwrite the column `label`.
+    return f"read_parquet([{paths}], hive_partitioning = false)"
+
+
+def empty(table: Table) -> str:
+    columns = ", ".join(f"NULL::{_sql_type(f.type)} AS {identifier(f.name)}" for f in table.schema)
+    return f"(SELECT {columns} WHERE false)"
+
+
+def _sql_type(kind: pa.DataType) -> str:
+    if pa.types.is_map(kind):
+        return f"MAP({_sql_type(kind.key_type)}, {_sql_type(kind.item_type)})"
+    if pa.types.is_list(kind):
+        return f"{_sql_type(kind.value_type)}[]"
+    return _SQL_TYPES[kind]

@@ -1,0 +1,99 @@
+"""A snapshot: the list of files that make up every table at one moment."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lexiscope.store.errors import LexiscopeError
+from lexiscope.store.tables import Table
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class DataFile:
+    table: str
+    partition: str | None
+    path: str  # relative to the store, so that the store can be moved
+    rows: int
+    size: int
+    sha256: str
+    # Half-open ranges of vector ordinals that the file holds or covers, by axis.
+    spans: Mapping[str, Sequence[int]] = field(default_factory=dict)
+
+    def span(self, axis: str) -> range:
+        return range(*self.spans[axis])
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    root: Path
+    number: int = 0
+    created_at: str = ""
+    operation: str = ""
+    # The next unused value of each sequence, so that no key is ever given out twice.
+    counters: Mapping[str, int] = field(default_factory=dict)
+    files: tuple[DataFile, ...] = ()
+
+    def files_of(self, table: Table, partition: str | None = None) -> list[DataFile]:
+        """The files of one partition of a table, or of them all."""
+        return [
+            file
+            for file in self.files
+            if file.table == table.name and partition in (None, file.partition)
+        ]
+
+    def partitions(self, table: Table) -> list[str]:
+        return sorted({file.partition for file in self.files_of(table) if file.partition})
+
+    def read(
+        self, table: Table, partition: str | None = None, columns: Sequence[str] | None = None
+    ) -> pa.Table:
+        return self.read_files(table, self.files_of(table, partition), columns)
+
+    def read_files(
+        self, table: Table, files: Iterable[DataFile], columns: Sequence[str] | None = None
+    ) -> pa.Table:
+        names = list(columns or table.schema.names)
+        parts = [self._read_file(file, names) for file in files]
+        return pa.concat_tables(parts) if parts else table.schema.empty_table().select(names)
+
+    def _read_file(self, file: DataFile, columns: list[str]) -> pa.Table:
+        path = self.root / file.path
+        try:
+            with pq.ParquetFile(path, page_checksum_verification=True) as parquet:
+                return parquet.read(columns)
+        except (OSError, pa.ArrowInvalid) as error:
+            raise LexiscopeError(f"the store's file {path} is damaged: {error}") from error
+
+    def to_json(self) -> str:
+        return json.dumps(
+            {
+                "format": FORMAT_VERSION,
+                "number": self.number,
+                "created_at": self.created_at,
+                "operation": self.operation,
+                "counters": self.counters,
+                "files": [vars(file) for file in self.files],
+            }
+        )
+
+    @classmethod
+    def load(cls, root: Path, path: Path) -> Self:
+        try:
+            fields = json.loads(path.read_bytes())
+            version = fields.pop("format")
+            if version > FORMAT_VERSION:
+                raise LexiscopeError(
+                    f"the store at {root} has format version {version}, and this release of "
+                    f"Lexiscope reads up to version {FORMAT_VERSION}; upgrade Lexiscope"
+                )
+            files = tuple(DataFile(**file) for file in fields.pop("files"))
+            return cls(root=root, files=files, **fields)
+        except (ValueError, KeyError, TypeError) as error:
+            raise LexiscopeError(f"the snapshot {path} is damaged: {error!r}") from error

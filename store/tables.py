@@ -1,0 +1,122 @@
+"""The tables of a store. docs/store-format.md describes them; a change here changes the format."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    schema: pa.Schema
+    # Integer columns that mostly rise, and float columns: each has a far smaller encoding.
+    rising: tuple[str, ...] = ()
+    floats: tuple[str, ...] = ()
+
+    def from_rows(self, rows: list[dict[str, Any]]) -> pa.Table:
+        return pa.Table.from_pylist(rows, schema=self.schema)
+
+
+def _schema(**columns: pa.DataType) -> pa.Schema:
+    return pa.schema(list(columns.items()))
+
+
+_TEXT = pa.string()
+_KEY = pa.int32()
+_TIME = pa.timestamp("us", tz="UTC")
+_VECTOR = pa.list_(pa.float32())
+
+SOURCES = Table("sources", _schema(dataset=_TEXT, source=_TEXT, options=_TEXT))
+
+# Partitioned by dataset.
+IMAGES = Table(
+    "images",
+    _schema(
+        dataset=_TEXT,
+        image_id=_TEXT,
+        source=_TEXT,
+        path=_TEXT,
+        masks=pa.list_(_TEXT),
+        margin=pa.int32(),
+        label=_TEXT,
+        split=_TEXT,
+        group_id=_TEXT,
+        metadata=pa.map_(_TEXT, _TEXT),
+        fingerprint=_TEXT,
+        content_hash=_TEXT,
+        input_hash=_TEXT,
+        image_key=_KEY,
+    ),
+)
+
+IMAGE_KEYS = Table("image_keys", _schema(image_key=_KEY, input_hash=_TEXT), rising=("image_key",))
+
+TEXT_KEYS = Table("text_keys", _schema(text_key=_KEY, descriptor=_TEXT), rising=("text_key",))
+
+SETS = Table("sets", _schema(set_name=_TEXT, positive=_TEXT, origin=_TEXT, created_at=_TIME))
+
+DESCRIPTORS = Table(
+    "descriptors",
+    _schema(set_name=_TEXT, class_name=_TEXT, position=pa.int32(), descriptor=_TEXT, text_key=_KEY),
+)
+
+MODELS = Table(
+    "models",
+    _schema(
+        model=_TEXT,
+        architecture=_TEXT,
+        weights_hash=_TEXT,
+        preprocessing=_TEXT,
+        dimensions=pa.int32(),
+        created_at=_TIME,
+    ),
+)
+
+RUNS = Table(
+    "runs",
+    _schema(
+        job=_TEXT,
+        target=_TEXT,
+        started_at=_TIME,
+        seconds=pa.float64(),
+        counts=pa.map_(_TEXT, pa.int64()),
+        stage_seconds=pa.map_(_TEXT, pa.float64()),
+    ),
+)
+
+# The rest are partitioned by model.
+IMAGE_VECTORS = Table(
+    "image_vectors",
+    _schema(image_key=_KEY, ordinal=_KEY, vector=_VECTOR, computed_on=_TEXT),
+    rising=("image_key", "ordinal"),
+    floats=("vector.list.element",),
+)
+
+TEXT_VECTORS = Table(
+    "text_vectors",
+    _schema(text_key=_KEY, ordinal=_KEY, vector=_VECTOR, computed_on=_TEXT, truncated=pa.bool_()),
+    rising=("text_key", "ordinal"),
+    floats=("vector.list.element",),
+)
+
+SIMILARITIES = Table(
+    "similarities",
+    _schema(text_key=_KEY, image_key=_KEY, similarity=pa.float32()),
+    rising=("text_key", "image_key"),
+    floats=("similarity",),
+)
+
+FAILURES = Table(
+    "failures",
+    _schema(
+        dataset=_TEXT,
+        image_id=_TEXT,
+        path=_TEXT,
+        image_key=_KEY,
+        reason=_TEXT,
+        passing=pa.bool_(),
+        decoder=_TEXT,
+        failed_at=_TIME,
+    ),
+)

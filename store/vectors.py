@@ -1,0 +1,94 @@
+"""Stored vectors.
+
+Each model numbers its image vectors and its text vectors in the order in which they were
+committed. Similarity tiles record what they cover as ranges of these ordinals.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from lexiscope.store.errors import LexiscopeError
+from lexiscope.store.models import find_model
+from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.tables import IMAGE_VECTORS, TEXT_VECTORS, Table
+from lexiscope.store.writer import Transaction
+
+Vectors = NDArray[np.float32]
+Keys = NDArray[np.int32]
+
+_LENGTH_TOLERANCE = 1e-4
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One side of the similarity table."""
+
+    name: str
+    table: Table
+    key: str
+
+    def sequence(self, model: str) -> str:
+        return f"{self.name}_ordinal:{model}"
+
+    def count(self, snapshot: Snapshot, model: str) -> int:
+        return snapshot.counters.get(self.sequence(model), 0)
+
+    def embedded_keys(self, snapshot: Snapshot, model: str) -> Keys:
+        keys: Keys = snapshot.read(self.table, model, [self.key])[self.key].to_numpy()
+        return keys
+
+
+IMAGE_AXIS = Axis("image", IMAGE_VECTORS, "image_key")
+TEXT_AXIS = Axis("text", TEXT_VECTORS, "text_key")
+
+
+def is_unit(vectors: Vectors) -> NDArray[np.bool_]:
+    """Which rows are finite and of unit length."""
+    unit: NDArray[np.bool_] = np.abs(np.linalg.norm(vectors, axis=1) - 1) <= _LENGTH_TOLERANCE
+    return unit
+
+
+def append_vectors(
+    transaction: Transaction,
+    axis: Axis,
+    model: str,
+    keys: Sequence[int],
+    vectors: Vectors,
+    **columns: Sequence[object],
+) -> None:
+    """Store vectors under their keys. `columns` are the table's other columns."""
+    dimensions = find_model(transaction.snapshot, model).dimensions
+    if vectors.shape != (len(keys), dimensions):
+        raise LexiscopeError(
+            f"{model} needs {axis.name} vectors of shape {(len(keys), dimensions)}, "
+            f"not {vectors.shape}"
+        )
+    if not is_unit(vectors).all():
+        raise LexiscopeError(f"{model} gave {axis.name} vectors that are not finite unit vectors")
+    ordinals = transaction.take(axis.sequence(model), len(keys))
+    lists = pa.FixedSizeListArray.from_arrays(pa.array(vectors.reshape(-1)), dimensions)
+    rows = pa.table(
+        {axis.key: keys, "ordinal": np.arange(ordinals.start, ordinals.stop), "vector": lists}
+        | columns
+    )
+    transaction.append(axis.table, [rows.cast(axis.table.schema)], model, {axis.name: ordinals})
+
+
+def read_vectors(snapshot: Snapshot, axis: Axis, model: str, span: range) -> tuple[Keys, Vectors]:
+    """The vectors whose ordinals are in `span`, sorted by key."""
+    files = [
+        file
+        for file in snapshot.files_of(axis.table, model)
+        if file.span(axis.name).start < span.stop and span.start < file.span(axis.name).stop
+    ]
+    rows = snapshot.read_files(axis.table, files, [axis.key, "ordinal", "vector"])
+    ordinals, keys = rows["ordinal"].to_numpy(), rows[axis.key].to_numpy()
+    inside = np.flatnonzero((ordinals >= span.start) & (ordinals < span.stop))
+    order = inside[np.argsort(keys[inside])]
+    vectors = pc.list_flatten(rows["vector"]).to_numpy().reshape(len(rows), -1)
+    return keys[order], vectors[order]

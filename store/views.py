@@ -1,0 +1,119 @@
+"""The SQL views of a snapshot. docs/sql.md states their columns and keys."""
+
+import tempfile
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+
+import duckdb
+
+from lexiscope.store import tables
+from lexiscope.store.models import find_model, stored_models
+from lexiscope.store.scan import empty, literal, scan
+from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.tables import Table
+
+# These would mix the vectors of different models, so they exist only once one is chosen.
+ONE_MODEL_VIEWS = ("similarities", "set_similarities", "image_vectors", "text_vectors")
+
+
+def shown_models(snapshot: Snapshot, model: str | None) -> list[str]:
+    return list(stored_models(snapshot)) if model is None else [find_model(snapshot, model).model]
+
+
+def connect(snapshot: Snapshot, model: str | None = None) -> duckdb.DuckDBPyConnection:
+    """An in-memory database whose views read this snapshot, whatever is committed later."""
+    connection = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            # The default would spill into the current folder, which may be the store.
+            "temp_directory": str(Path(tempfile.gettempdir(), f"lexiscope-{uuid.uuid4().hex}")),
+        }
+    )
+    # The files never change, and DuckDB's own bar would go to standard output.
+    connection.execute("SET parquet_metadata_cache = true; SET enable_progress_bar = false")
+    connection.execute(";\n".join(view_statements(snapshot, model)))
+    return connection
+
+
+def view_statements(snapshot: Snapshot, model: str | None) -> list[str]:
+    """Views under `stored` show the tables with their integer keys; the rest are public."""
+    every_model = list(stored_models(snapshot))
+    shown = shown_models(snapshot, model)
+    views = _stored_views(snapshot, shown) | _public_views(snapshot, every_model, len(shown))
+    if len(shown) > 1:
+        views = {name: query for name, query in views.items() if name not in ONE_MODEL_VIEWS}
+    return ["CREATE SCHEMA stored", *(f"CREATE VIEW {n} AS {query}" for n, query in views.items())]
+
+
+def _by_model(snapshot: Snapshot, table: Table, models: Sequence[str]) -> str:
+    parts = [f"SELECT {literal(m)} AS model, * FROM {scan(snapshot, table, m)}" for m in models]
+    return " UNION ALL ".join(parts) or f"SELECT NULL::VARCHAR AS model, * FROM {empty(table)}"
+
+
+def _stored_views(snapshot: Snapshot, models: Sequence[str]) -> dict[str, str]:
+    shared = (tables.IMAGES, tables.TEXT_KEYS, tables.SETS, tables.DESCRIPTORS)
+    per_model = (tables.IMAGE_VECTORS, tables.TEXT_VECTORS, tables.SIMILARITIES, tables.FAILURES)
+    return {f"stored.{t.name}": f"SELECT * FROM {scan(snapshot, t)}" for t in shared} | {
+        f"stored.{t.name}": _by_model(snapshot, t, models) for t in per_model
+    }
+
+
+def _public_views(snapshot: Snapshot, every_model: Sequence[str], shown: int) -> dict[str, str]:
+    # NOCASE makes `label = class` true where the folder is NORMAL and the class is normal.
+    image_columns = """i.dataset, i.image_id, i.path, i.label COLLATE NOCASE AS label, i.split,
+        i.group_id, i.metadata"""
+    needed = max(shown, 1)
+    return {
+        # A failure stops counting when its row is removed, its file changes or a retry works.
+        "failures": """
+            SELECT f.dataset, f.image_id, f.model, f.path, f.reason, f.passing, f.failed_at
+            FROM stored.failures f SEMI JOIN stored.images i
+              ON i.dataset = f.dataset AND i.image_id = f.image_id AND i.path = f.path
+             AND i.image_key IS NOT DISTINCT FROM f.image_key
+            ANTI JOIN stored.image_vectors v ON v.model = f.model AND v.image_key = f.image_key""",
+        "images": f"""
+            SELECT {image_columns},
+                CASE WHEN v.models = {needed} THEN 'embedded'
+                     WHEN coalesce(v.models, 0) + f.models = {needed} THEN 'failed'
+                     ELSE 'pending' END AS status,
+                i.masks, i.source, i.content_hash
+            FROM stored.images i
+            LEFT JOIN (SELECT image_key, count(*) AS models FROM stored.image_vectors GROUP BY ALL)
+                v USING (image_key)
+            LEFT JOIN (SELECT dataset, image_id, count(*) AS models FROM main.failures GROUP BY ALL)
+                f USING (dataset, image_id)""",
+        "descriptors": f"""
+            SELECT d.set_name, d.class_name COLLATE NOCASE AS class, d.descriptor, d.position,
+                d.class_name = s.positive AS is_positive,
+                CASE WHEN v.models = {needed} THEN 'embedded' ELSE 'pending' END AS status,
+                v.truncated, s.origin, s.created_at
+            FROM stored.descriptors d JOIN stored.sets s USING (set_name)
+            LEFT JOIN (
+                SELECT text_key, count(*) AS models, bool_or(truncated) AS truncated
+                FROM stored.text_vectors GROUP BY ALL
+            ) v USING (text_key)""",
+        # Texts are joined first, so that a filter on them becomes a filter on the Parquet scan.
+        "similarities": """
+            SELECT i.dataset, i.image_id, t.descriptor, s.similarity
+            FROM stored.similarities s
+            JOIN stored.text_keys t USING (text_key) JOIN stored.images i USING (image_key)""",
+        "set_similarities": f"""
+            SELECT {image_columns}, d.set_name, d.class_name COLLATE NOCASE AS class, d.descriptor,
+                s.similarity
+            FROM stored.similarities s
+            JOIN stored.descriptors d USING (text_key) JOIN stored.images i USING (image_key)""",
+        "all_similarities": f"""
+            SELECT s.model, i.dataset, i.image_id, t.descriptor, s.similarity
+            FROM ({_by_model(snapshot, tables.SIMILARITIES, every_model)}) s
+            JOIN stored.text_keys t USING (text_key) JOIN stored.images i USING (image_key)""",
+        "image_vectors": """
+            SELECT i.dataset, i.image_id, v.vector, v.computed_on
+            FROM stored.images i JOIN stored.image_vectors v USING (image_key)""",
+        "text_vectors": """
+            SELECT t.descriptor, v.vector, v.truncated, v.computed_on
+            FROM stored.text_keys t JOIN stored.text_vectors v USING (text_key)""",
+        "models": f"SELECT * FROM {scan(snapshot, tables.MODELS)}",
+        "runs": f"SELECT * FROM {scan(snapshot, tables.RUNS)}",
+        "sources": f"SELECT * FROM {scan(snapshot, tables.SOURCES)}",
+    }

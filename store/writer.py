@@ -1,0 +1,181 @@
+"""The one writer of a store, and its all-or-nothing transactions."""
+
+import hashlib
+import os
+import platform
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+import filelock
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lexiscope.store.errors import LexiscopeError
+from lexiscope.store.folder import StoreFolder
+from lexiscope.store.snapshot import DataFile, Snapshot
+from lexiscope.store.tables import Table
+
+_LARGEST_KEY = 2**31 - 1
+ROW_GROUP_ROWS = 131_072
+
+
+class Transaction:
+    """Changes that readers will see together or not at all.
+
+    `snapshot` is the store as this transaction has left it so far, and can be read.
+    """
+
+    def __init__(self, folder: StoreFolder, base: Snapshot) -> None:
+        self._folder = folder
+        self.snapshot = base
+
+    def take(self, sequence: str, count: int) -> range:
+        """Reserve the next `count` integers of a sequence."""
+        start = self.snapshot.counters.get(sequence, 0)
+        if start + count > _LARGEST_KEY:
+            raise LexiscopeError(f"the store has used up its {_LARGEST_KEY:,} values of {sequence}")
+        counters = {**self.snapshot.counters, sequence: start + count}
+        self.snapshot = replace(self.snapshot, counters=counters)
+        return range(start, start + count)
+
+    def append(
+        self,
+        table: Table,
+        parts: Iterable[pa.Table],
+        partition: str | None = None,
+        spans: Mapping[str, range] | None = None,
+    ) -> None:
+        """Add one file that holds the parts, which are written as they arrive."""
+        path = self._folder.staging / f"{uuid.uuid4().hex}.parquet"
+        rows = _write_parquet(path, table, parts)
+        if not rows:
+            return
+        with path.open("rb") as written:
+            checksum = hashlib.file_digest(written, "sha256").hexdigest()
+        file = DataFile(
+            table=table.name,
+            partition=partition,
+            path=path.relative_to(self._folder.root).as_posix(),
+            rows=rows,
+            size=path.stat().st_size,
+            sha256=checksum,
+            spans={axis: [span.start, span.stop] for axis, span in (spans or {}).items()},
+        )
+        self.snapshot = replace(self.snapshot, files=(*self.snapshot.files, file))
+
+    def overwrite(self, table: Table, rows: pa.Table, partition: str | None = None) -> None:
+        """Put `rows` in place of a partition. Older snapshots keep the files they list."""
+        dropped = {file.path for file in self.snapshot.files_of(table, partition)}
+        kept = tuple(file for file in self.snapshot.files if file.path not in dropped)
+        self.snapshot = replace(self.snapshot, files=kept)
+        self.append(table, [rows], partition)
+
+
+class Writer:
+    """Holds the store's lock. Get one from `writing`."""
+
+    def __init__(self, folder: StoreFolder) -> None:
+        self._folder = folder
+        self.snapshot = folder.latest_or_empty()
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self._folder.root).free
+
+    @contextmanager
+    def transaction(self, operation: str) -> Iterator[Transaction]:
+        transaction = Transaction(self._folder, self.snapshot)
+        try:
+            yield transaction
+            if transaction.snapshot != self.snapshot:
+                self._commit(transaction.snapshot, operation)
+        finally:
+            # This also clears what a killed writer left.
+            for leftover in self._folder.staging.iterdir():
+                leftover.unlink()
+
+    def _commit(self, draft: Snapshot, operation: str) -> None:
+        number = self.snapshot.number + 1
+        target = self._folder.snapshot_path(number)
+        if target.exists():
+            raise LexiscopeError(
+                f"another writer committed to {self._folder.root} in spite of the lock; "
+                "its file system must support locks across machines"
+            )
+        snapshot = replace(
+            draft,
+            number=number,
+            operation=operation,
+            created_at=datetime.now(UTC).isoformat(),
+            files=tuple(self._settle(file) for file in draft.files),
+        )
+        _flush(self._folder.tables)
+        staged = self._folder.staging / target.name
+        staged.write_text(snapshot.to_json(), encoding="utf-8")
+        _flush(staged)
+        staged.replace(target)  # the commit
+        self.snapshot = snapshot
+        _flush(self._folder.snapshots)
+
+    def _settle(self, file: DataFile) -> DataFile:
+        """Move a staged file to its lasting place."""
+        if not file.path.startswith(self._folder.staging.name):
+            return file
+        staged = self._folder.root / file.path
+        settled = self._folder.tables / file.table / staged.name
+        settled.parent.mkdir(exist_ok=True)
+        _flush(staged)
+        staged.replace(settled)
+        _flush(settled.parent)
+        return replace(file, path=settled.relative_to(self._folder.root).as_posix())
+
+
+@contextmanager
+def writing(folder: StoreFolder) -> Iterator[Writer]:
+    """Take the store's OS-level lock, which dies with this process, or say who has it."""
+    folder.prepare()
+    lock = filelock.FileLock(folder.lock_file)
+    folder.holder_file.touch()
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        holder = folder.holder_file.read_text(encoding="utf-8") or "another process"
+        raise LexiscopeError(f"{holder} is writing to the store at {folder.root}") from None
+    try:
+        holder = f"process {os.getpid()} on {platform.node()}"
+        folder.holder_file.write_text(holder, encoding="utf-8")
+        yield Writer(folder)
+    finally:
+        lock.release()
+
+
+def _write_parquet(path: Path, table: Table, parts: Iterable[pa.Table]) -> int:
+    encodings = dict.fromkeys(table.rising, "DELTA_BINARY_PACKED")
+    encodings |= dict.fromkeys(table.floats, "BYTE_STREAM_SPLIT")
+    rows = 0
+    with pq.ParquetWriter(
+        path,
+        table.schema,
+        compression="zstd",
+        compression_level=1,
+        use_dictionary=not encodings,
+        column_encoding=encodings or None,
+        write_page_checksum=True,
+    ) as parquet:
+        for part in parts:
+            parquet.write_table(part, row_group_size=ROW_GROUP_ROWS)
+            rows += part.num_rows
+    return rows
+
+
+def _flush(path: Path) -> None:
+    """Force a file, or a folder's entries, to disk, so that a commit survives a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
