@@ -139,7 +139,7 @@ class Lexiscope:
 
     def connect(self, *, model: str | None = None) -> duckdb.DuckDBPyConnection:
         """A DuckDB connection with the views in place, fixed at the present snapshot."""
-        return sql.connect_to_one_model(self._folder.latest(), model, self._reporter)
+        return sql.connect(self._folder.latest(), model, self._reporter)
 
     def evaluate(
         self,

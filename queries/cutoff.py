@@ -33,9 +33,10 @@ def choose_cutoff(
 
     if sensitivity is not None:
         enough = (positives - missed) / positives >= sensitivity
-        return float(cutoffs[np.argmax(np.where(enough, cleared, -1))])
+        return float(cutoffs[enough & (cleared == cleared[enough].max())][0])
     if specificity is not None:
-        return float(cutoffs[np.argmax(cleared / negatives >= specificity)])
+        enough = cleared / negatives >= specificity
+        return float(cutoffs[enough & (missed == missed[enough].min())][-1])
     if not len(midpoints):
         return float(distinct[0])
     alarms = negatives - cleared

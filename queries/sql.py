@@ -1,6 +1,5 @@
 """Users' SQL over the views."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,37 +15,21 @@ from lexiscope.store.scan import identifier, path_literal
 from lexiscope.store.snapshot import Snapshot
 
 _READERS = {
-    ".parquet": "read_parquet({}, hive_partitioning = false)",
-    ".csv": "read_csv({}, hive_partitioning = false)",
-    ".tsv": "read_csv({}, hive_partitioning = false)",
-    ".json": "read_json({}, hive_partitioning = false)",
-    ".jsonl": "read_json({}, hive_partitioning = false)",
+    ".parquet": "read_parquet",
+    ".csv": "read_csv",
+    ".tsv": "read_csv",
+    ".json": "read_json",
+    ".jsonl": "read_json",
 }
 _BATCH_ROWS = 65_536
 
 
-def connect_to_one_model(
-    snapshot: Snapshot, model: str | None, reporter: Reporter
-) -> duckdb.DuckDBPyConnection:
+def connect(snapshot: Snapshot, model: str | None, reporter: Reporter) -> duckdb.DuckDBPyConnection:
     """For a notebook, which should find every view in place."""
     shown = views.shown_models(snapshot, model)
     if len(shown) > 1:
         raise several_models(shown)
-    return _connect(snapshot, model, {}, reporter)
-
-
-def _connect(
-    snapshot: Snapshot, model: str | None, tables: Mapping[str, Path], reporter: Reporter
-) -> duckdb.DuckDBPyConnection:
-    """A connection with the views, and the user's own files as further views."""
     connection = views.connect(snapshot, model)
-    for name, path in tables.items():
-        if path.suffix.lower() not in _READERS:
-            raise UsageError(f"--table {name}: {path} must end in one of: {listing(_READERS)}")
-        if not path.is_file():
-            raise LexiscopeError(f"--table {name}: {path} does not exist")
-        reader = _READERS[path.suffix.lower()].format(path_literal(path.resolve()))
-        connection.execute(f"CREATE VIEW {identifier(name)} AS SELECT * FROM {reader}")
     _note_pending(connection, reporter)
     return connection
 
@@ -60,20 +43,25 @@ def run_sql(
     reporter: Reporter,
 ) -> Iterator[pa.RecordBatchReader]:
     """The result of the query's last statement, as a stream that lasts for the `with` block."""
-    try:
-        with _connect(snapshot, model, tables, reporter) as connection:
-            if not connection.extract_statements(query):
-                raise UsageError("the query is empty")
-            result = connection.sql(query)
-            if result is None:  # a statement with no rows, such as COPY
-                result = connection.sql("SELECT true AS done")
-            yield result.to_arrow_reader(_BATCH_ROWS)
-    except duckdb.Error as error:
-        message = " ".join(str(error).split("\n\n")[0].split())
-        absent = re.search(r"Table with name \"?(\w+)\"? does not exist", message)
-        if absent and absent[1].lower() in views.ONE_MODEL_VIEWS:
-            raise several_models(views.shown_models(snapshot, model)) from error
-        raise LexiscopeError(message) from error
+    with views.querying(snapshot, model) as connection:
+        for name, path in tables.items():
+            connection.execute(f"CREATE VIEW {identifier(name)} AS FROM {_reader(name, path)}")
+        _note_pending(connection, reporter)
+        if not connection.extract_statements(query):
+            raise UsageError("the query is empty")
+        result = connection.sql(query)
+        if result is None:  # a statement with no rows, such as COPY
+            result = connection.sql("SELECT true AS done")
+        yield result.to_arrow_reader(_BATCH_ROWS)
+
+
+def _reader(name: str, path: Path) -> str:
+    function = _READERS.get(path.suffix.lower())
+    if function is None:
+        raise UsageError(f"--table {name}: {path} must end in one of: {listing(_READERS)}")
+    if not path.is_file():
+        raise LexiscopeError(f"--table {name}: {path} does not exist")
+    return f"{function}({path_literal(path.resolve())}, hive_partitioning = false)"
 
 
 def _note_pending(connection: duckdb.DuckDBPyConnection, reporter: Reporter) -> None:

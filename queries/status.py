@@ -24,6 +24,6 @@ def status(snapshot: Snapshot, model: str | None) -> pa.Table:
     parts = []
     names: list[str | None] = [*views.shown_models(snapshot, model)]
     for name in names or [None]:
-        with views.connect(snapshot, name) as connection:
+        with views.querying(snapshot, name) as connection:
             parts.append(connection.sql(_STATUS, params=[name]).to_arrow_table())
     return pa.concat_tables(parts)

@@ -122,7 +122,7 @@ def load_studies(
     embedded_texts = TEXT_AXIS.embedded_keys(snapshot, model)
     train_split, test_split = split_name(options.train_split), split_name(options.test_split)
 
-    with views.connect(snapshot, model) as connection:
+    with views.querying(snapshot, model) as connection:
         images = DatasetImages(connection, options.dataset, options.ignore_labels or ())
         if train is None:
             train = train_split in images.splits and train_split != test_split

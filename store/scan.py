@@ -28,9 +28,10 @@ def identifier(name: str) -> str:
 
 
 def path_literal(path: Path) -> str:
-    """A path that DuckDB will not expand. In a pattern it reads a backslash as a separator."""
+    """A path that DuckDB will not expand."""
     text = path.as_posix()
-    return literal(glob.escape(text).replace("\\", "?") if glob.has_magic(text) else text)
+    # No pattern matches a name with a backslash, and DuckDB then takes the path as it stands.
+    return literal(text if "\\" in text else glob.escape(text))
 
 
 def scan(snapshot: Snapshot, table: Table, partition: str | None = None) -> str:

@@ -1,20 +1,23 @@
 """The SQL views of a snapshot. docs/sql.md states their columns and keys."""
 
+import re
 import tempfile
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
 
 from lexiscope.store import tables
-from lexiscope.store.models import find_model, stored_models
+from lexiscope.store.errors import LexiscopeError
+from lexiscope.store.models import find_model, several_models, stored_models
 from lexiscope.store.scan import empty, literal, scan
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import Table
 
 # These would mix the vectors of different models, so they exist only once one is chosen.
-ONE_MODEL_VIEWS = ("similarities", "set_similarities", "image_vectors", "text_vectors")
+_ONE_MODEL_VIEWS = ("similarities", "set_similarities", "image_vectors", "text_vectors")
 
 
 def shown_models(snapshot: Snapshot, model: str | None) -> list[str]:
@@ -36,13 +39,28 @@ def connect(snapshot: Snapshot, model: str | None = None) -> duckdb.DuckDBPyConn
     return connection
 
 
+@contextmanager
+def querying(snapshot: Snapshot, model: str | None) -> Iterator[duckdb.DuckDBPyConnection]:
+    """A connection for a `with` block, in which DuckDB's errors become ours, on one line."""
+    try:
+        with connect(snapshot, model) as connection:
+            yield connection
+    except duckdb.Error as error:
+        message = " ".join(str(error).split("\n\n")[0].split())
+        absent = re.search(r'Table with name "?(\w+)"? does not exist', message)
+        shown = shown_models(snapshot, model)
+        if absent and absent[1].lower() in _ONE_MODEL_VIEWS and len(shown) > 1:
+            raise several_models(shown) from error
+        raise LexiscopeError(message) from error
+
+
 def view_statements(snapshot: Snapshot, model: str | None) -> list[str]:
     """Views under `stored` show the tables with their integer keys; the rest are public."""
     every_model = list(stored_models(snapshot))
     shown = shown_models(snapshot, model)
     views = _stored_views(snapshot, shown) | _public_views(snapshot, every_model, len(shown))
     if len(shown) > 1:
-        views = {name: query for name, query in views.items() if name not in ONE_MODEL_VIEWS}
+        views = {name: query for name, query in views.items() if name not in _ONE_MODEL_VIEWS}
     return ["CREATE SCHEMA stored", *(f"CREATE VIEW {n} AS {query}" for n, query in views.items())]
 
 

@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,34 +16,42 @@ MOST_PIXELS = 150_000_000
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "JPEG2000", "PPM")
 _DEEP_GREY_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 _ORIENTATION = ExifTags.Base.Orientation
+_SIDEWAYS = (5, 6, 7, 8)
 _WHITE_IS_ZERO = 0
 
 
 def decode_picture(image_input: ImageInput, contents: Sequence[bytes]) -> Image.Image:
     """The picture in mode L or RGB, cut to its masks' bounding box and margin."""
-    stored = _open(contents[0])
-    picture = _eight_bit(stored)
-    orientation = stored.getexif().get(_ORIENTATION, 1)
-    picture = _turned(picture, orientation)
+    picture, orientation = _upright(contents[0], _eight_bit)
     if not image_input.masks:
         return picture
 
     inside = np.zeros((picture.height, picture.width), dtype=bool)
     for mask, content in zip(image_input.masks, contents[1:], strict=True):
         try:
-            inside |= _mask_pixels(content, orientation, stored.size, picture.size)
+            inside |= _mask_pixels(content, orientation, picture.size)
         except ImageFault as fault:
             raise image_input.mask_fault(mask, fault) from fault
     return picture.crop(_box(inside, image_input.margin)) if inside.any() else picture
 
 
-def _open(content: bytes) -> Image.Image:
+def _upright(
+    content: bytes, convert: Callable[[Image.Image], Image.Image]
+) -> tuple[Image.Image, int | None]:
+    """The converted picture turned as its orientation tag says, and that tag."""
+    image, orientation = _open(content)
+    # Pillow has already turned a TIFF.
+    return _turned(convert(image), None if image.format == "TIFF" else orientation), orientation
+
+
+def _open(content: bytes) -> tuple[Image.Image, int | None]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # sizes are checked below, and odd metadata is no fault
             image = Image.open(io.BytesIO(content), formats=_FORMATS)
             _check_header(image)
             deep_colour = image.mode not in _DEEP_GREY_MODES and ";16" in str(image.tile)
+            orientation = image.getexif().get(_ORIENTATION)
             image.load()
     except UnidentifiedImageError:
         raise ImageFault(_what_else(content)) from None
@@ -56,7 +64,7 @@ def _open(content: bytes) -> Image.Image:
     # Pillow keeps only the top byte of 16-bit colour, which leaves 12-bit data nearly black.
     if deep_colour and image.format != "BMP" and np.asarray(image.convert("RGB")).max() < 64:
         raise ImageFault("16-bit colour that uses little of its range; save it as 16-bit grey")
-    return image
+    return image, orientation
 
 
 def _check_header(image: Image.Image) -> None:
@@ -104,8 +112,8 @@ def _scaled(image: Image.Image) -> Image.Image:
     return Image.fromarray(values.round().astype(np.uint8))
 
 
-def _turned(image: Image.Image, orientation: int) -> Image.Image:
-    if orientation == 1:
+def _turned(image: Image.Image, orientation: int | None) -> Image.Image:
+    if orientation in (None, 1):
         return image
     turned = image.copy()
     turned.info = {}
@@ -115,21 +123,23 @@ def _turned(image: Image.Image, orientation: int) -> Image.Image:
 
 
 def _mask_pixels(
-    content: bytes, orientation: int, stored_size: tuple[int, int], upright_size: tuple[int, int]
+    content: bytes, orientation: int | None, size: tuple[int, int]
 ) -> NDArray[np.bool_]:
-    mask = _open(content)
-    # A mask turns with its image, unless its tag or its size shows that it was drawn upright.
-    orientation = mask.getexif().get(_ORIENTATION, orientation if mask.size == stored_size else 1)
-    if mask.mode not in _DEEP_GREY_MODES:
-        mask = _eight_bit(mask)
-    values = np.atleast_3d(np.asarray(mask))
-    inside = _turned(Image.fromarray((values != 0).any(axis=2)), orientation)
-    if inside.size != upright_size:
+    mask, own_orientation = _upright(content, _not_black)
+    # A mask turns with its image, unless its own tag or its size shows that it is upright.
+    stored_size = size[::-1] if orientation in _SIDEWAYS else size
+    if own_orientation is None and mask.size == stored_size:
+        mask = _turned(mask, orientation)
+    if mask.size != size:
         raise ImageFault(
-            f"the mask is {inside.width} × {inside.height} "
-            f"and the image {upright_size[0]} × {upright_size[1]}"
+            f"the mask is {mask.width} × {mask.height} and the image {size[0]} × {size[1]}"
         )
-    return np.asarray(inside)
+    return np.asarray(mask)
+
+
+def _not_black(mask: Image.Image) -> Image.Image:
+    values = np.asarray(mask if mask.mode in _DEEP_GREY_MODES else _eight_bit(mask))
+    return Image.fromarray(np.atleast_3d(values).any(axis=2))
 
 
 def _box(inside: NDArray[np.bool_], margin: int) -> tuple[int, int, int, int]:

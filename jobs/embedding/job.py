@@ -46,7 +46,7 @@ def embed(
             ledger = FailureLedger(writer.snapshot, name)
             plan = make_plan(writer.snapshot, name, unreadable, ledger)
             pipeline = Pipeline(writer, name, provider, run, reporter)
-            pipeline.carry_out(plan, ledger, workers or _default_workers())
+            pipeline.carry_out(plan, ledger, workers or default_workers())
             run.counts.update(dict.fromkeys(_COUNTS, 0))
             run.counts.update(failed=len(ledger), new_failures=len(ledger.new))
             with writer.transaction("embed") as transaction:
@@ -73,7 +73,7 @@ def _models_to_update(snapshot: Snapshot, model: str | None, provider: ModelProv
     return [name]
 
 
-def _default_workers() -> int:
+def default_workers() -> int:
     # A scheduler may grant fewer cores than the machine has.
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(cores or 1, _MOST_DEFAULT_WORKERS)

@@ -1,0 +1,126 @@
+"""Time `embed`, from JPEG files to a committed store, beside a plain open_clip loop.
+
+    python benchmarks/embed.py ViT-B-32-quickgelu/openai --images 640
+    python benchmarks/embed.py ViT-L-14-quickgelu ViT-bigG-14 --images 30000
+
+An architecture with no weights gets random ones, which needs no network.
+"""
+
+import argparse
+import gc
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import open_clip
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+from torch.nn.functional import normalize
+from torch.utils.data import DataLoader, Dataset
+
+import lexiscope
+from lexiscope.jobs.embedding.job import default_workers
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+ON_GPU = DEVICE == "cuda"
+COMPARED_IMAGES = 256 if ON_GPU else 32
+
+
+class Files(Dataset):
+    def __init__(self, paths, preprocess):
+        self.paths, self.preprocess = paths, preprocess
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, index):
+        return self.preprocess(Image.open(self.paths[index]))
+
+
+def draw_images(folder, count):
+    """Distinct 224-pixel colour JPEGs of smooth noise."""
+
+    def draw(number):
+        coarse = np.random.default_rng(number).integers(0, 256, (28, 28, 3), np.uint8)
+        path = folder / f"{number:07d}.jpg"
+        Image.fromarray(coarse).resize((224, 224), Image.Resampling.BICUBIC).save(path, quality=90)
+        return path
+
+    folder.mkdir()
+    with ThreadPoolExecutor() as threads:
+        return list(threads.map(draw, range(count)))
+
+
+def run_baseline(name, paths, scratch):
+    """Return the model's name for Lexiscope, the loop's images/s, and fp32 reference vectors."""
+    architecture, _, weights = name.partition("/")
+    torch.manual_seed(0)
+    with torch.device(DEVICE):
+        model, _, preprocess = open_clip.create_model_and_transforms(
+            architecture, weights or None, device=DEVICE
+        )
+    model.eval()
+    if not weights:
+        save_file(model.state_dict(), scratch / "random.safetensors")
+        name = f"{architecture}/{scratch / 'random.safetensors'}"
+
+    files = Files(paths, preprocess)
+    sample = torch.stack([files[index] for index in range(min(COMPARED_IMAGES, len(files)))])
+    loader = DataLoader(
+        files, 256 if ON_GPU else 32, num_workers=default_workers(), pin_memory=ON_GPU
+    )
+    with torch.inference_mode():
+        reference = normalize(model.encode_image(sample.to(DEVICE)), dim=-1).cpu().numpy()
+        with torch.autocast(DEVICE, torch.float16, enabled=ON_GPU):
+            model.encode_image(sample.to(DEVICE)).cpu()  # warm-up
+            started = time.perf_counter()
+            batches = [model.encode_image(batch.to(DEVICE, non_blocking=True)) for batch in loader]
+            normalize(torch.cat(batches).float(), dim=-1).cpu()
+    return name, len(paths) / (time.perf_counter() - started), reference
+
+
+def run_lexiscope(name, folder, scratch):
+    """Return the run's record and the first stored vectors."""
+    store = lexiscope.open(scratch / "store")
+    store.add("benchmark", folder)
+    store.import_descriptors("builtin:chest-xray")
+    store.embed(name)
+    run = store.sql("SELECT * FROM runs WHERE job = 'embed'").to_pylist()[0]
+    vectors = store.sql(
+        f"SELECT vector FROM image_vectors ORDER BY image_id LIMIT {COMPARED_IMAGES}"
+    )
+    return run, np.array(vectors["vector"].to_pylist())
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("models", nargs="+", help="ARCH/WEIGHTS, or ARCH for random weights")
+    parser.add_argument("--images", type=int, default=30_000 if ON_GPU else 640)
+    arguments = parser.parse_args()
+    hardware = torch.cuda.get_device_name() if ON_GPU else "CPU"
+    print(f"{hardware}, {default_workers()} cores, torch {torch.__version__}")
+
+    with tempfile.TemporaryDirectory() as top:
+        paths = draw_images(Path(top, "images"), arguments.images)
+        for model in arguments.models:
+            with tempfile.TemporaryDirectory() as scratch:
+                name, baseline, reference = run_baseline(model, paths, Path(scratch))
+                gc.collect()
+                torch.cuda.empty_cache()
+                run, vectors = run_lexiscope(name, Path(top, "images"), Path(scratch))
+            stages = dict(run["stage_seconds"])
+            rate = len(paths) / (run["seconds"] - stages["load model"])
+            print(
+                f"{model}{'' if '/' in model else ' (random weights)'}, {len(paths):,} images: "
+                f"{rate:,.1f} images/s, {rate / baseline:.2f}× the plain loop's {baseline:,.1f}; "
+                f"least cosine with fp32 {(vectors * reference).sum(axis=1).min():.6f}\n  "
+                + ", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in stages.items()),
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()

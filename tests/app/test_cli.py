@@ -1,0 +1,140 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import lexiscope
+from support.files import make_scans, save, write, write_descriptors
+
+EVALUATE = ("evaluate", "scans", "--set", "signs")
+
+
+def test_the_whole_pipeline_with_results_alone_on_standard_output(cli, models, scans, tmp_path):
+    def rows(*arguments):
+        outcome = cli(*arguments, "--format", "json")
+        assert outcome.status == 0, outcome.err
+        return json.loads(outcome.out)
+
+    assert len(rows("add", "scans", scans)) == 4
+    assert rows("descriptors", "import", write_descriptors(tmp_path / "s.json"), "--name", "signs")
+    assert [row["pending"] for row in rows("status")] == [27, 7]
+    assert rows("embed")[0]["similarities"] == 189
+    assert [row["embedded"] for row in rows("status")] == [27, 7]
+    assert rows("sql", "SELECT count(*) AS n FROM similarities") == [{"n": 189}]
+    assert [row["runs"] for row in rows(*EVALUATE, "--shots", "0,2,all", "--runs", 3)] == [1, 3, 1]
+    assert len(rows("select", "scans", "--set", "signs")) == 7
+
+
+def test_tables_state_the_positive_class_and_what_was_left_out(cli, embedded, scans):
+    write(scans / "test/SICK/bad.png", "")
+    cli("add", "scans", scans)
+    assert [cli("embed").status, cli("embed").status] == [3, 0]
+    out = cli(*EVALUATE, "--positive", "well").out
+    assert "positive class: well" in out
+    assert "16 training, 11 test; left out: 1 failed" in out
+    assert "positive above a score of" in cli("select", "scans", "--set", "signs").out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (
+            ("evaluate", "scan", "--set", "signs"),
+            1,
+            "unknown dataset 'scan'; choose from: lone, scans",
+        ),
+        (
+            ("select", "scans", "--set", "x*"),
+            1,
+            "unknown set 'x*'; choose from: other, signs, three",
+        ),
+        ((*EVALUATE, "--positive", "ill"), 1, "unknown class 'ill'; choose from: sick, well"),
+        ((*EVALUATE, "--model", "big"), 1, "unknown model 'big'; choose from: tiny/a"),
+        (("sql", "SELECT 1", "--model", "big"), 1, "unknown model 'big'; choose from: tiny/a"),
+        (
+            (*EVALUATE, "--shots", "1,8"),
+            1,
+            "9 sick and 7 well images to draw from; choose from 0 to 7",
+        ),
+        ((*EVALUATE, "--train-split", "fit"), 1, "unknown split 'fit'; choose from: test, train"),
+        (("select", *EVALUATE[1:], "--test-split", "tst"), 1, "unknown split 'tst'"),
+        ((*EVALUATE, "--ignore-label", "x"), 1, "unknown label 'x'; choose from: SICK, WELL"),
+        (("evaluate", "lone", "--set", "signs"), 1, "no usable image of class 'well'"),
+        (("evaluate", "scans", "--set", "other"), 1, "(SICK, WELL) that are not classes of set"),
+        (("evaluate", "scans", "--set", "three"), 1, "two classes, and 'three' has 3: a, b, c"),
+        ((*EVALUATE, "--shots", "1", "--train-split", "test"), 2, "nothing may be fitted"),
+        ((*EVALUATE, "--method", "magic"), 2, "unknown method 'magic'; choose from: selection"),
+        ((*EVALUATE, "--shots", "-1"), 2, "--shots takes whole numbers"),
+        ((*EVALUATE, "--runs", "0"), 2, "--runs must be 1 or more"),
+        ((*EVALUATE, "--seed", "-1"), 2, "--seed must be"),
+        ((*EVALUATE, "--sensitivity", "90"), 2, "at most 1"),
+        (("embed", "--batch-size", "0"), 2, "--batch-size must be 1 or more"),
+        (("descriptors", "import", "builtin:x"), 1, "choose from: breast-ultrasound, chest-xray"),
+        (("sql", "SELECT nothing FROM images"), 1, '"nothing" not found'),
+        (("sql", "SELECT label::INT FROM images"), 1, "Could not convert"),
+        (("sql", " -- "), 2, "the query is empty"),
+        (("sql", "SELECT 1", "--table", "x"), 2, "NAME=FILE"),
+        (("status", "--output", "no/such/folder.csv"), 1, "cannot write"),
+    ],
+)
+def test_a_mistake_gets_one_line_with_the_cause_and_choices(
+    cli, catalogued, models, tmp_path, arguments, status, message
+):
+    catalogued.add("lone", make_scans(tmp_path / "lone", train=(1, 1), test=(2, 0)))
+    for name, classes in (("other", "ab"), ("three", "abc")):
+        catalogued.import_descriptors(
+            write_descriptors(tmp_path / f"{name}.json", {c: [c] for c in classes})
+        )
+    catalogued.embed(workers=1)
+    outcome = cli(*arguments)
+    assert (outcome.status, outcome.out) == (status, "")
+    (line,) = outcome.err.splitlines()
+    assert message in line
+
+
+def test_the_store_is_named_by_option_then_environment(cli, catalogued, tmp_path, monkeypatch):
+    assert "no store at" in cli("status", "--store", tmp_path / "other").err
+    monkeypatch.setenv("LEXISCOPE_STORE", str(catalogued.path))
+    assert lexiscope.open().path == catalogued.path
+    monkeypatch.delenv("LEXISCOPE_STORE")
+    monkeypatch.chdir(tmp_path)
+    assert lexiscope.open().path == tmp_path / "lexiscope-store"
+
+
+def test_sql_says_when_work_is_pending(cli, embedded, scans):
+    assert cli("sql", "SELECT 1").err == ""
+    save(scans / "test/SICK/new.png")
+    embedded.add("scans", scans)
+    assert "1 image and 0 descriptors" in cli("sql", "SELECT 1").err
+
+
+def test_sql_joins_the_users_own_files(cli, embedded, tmp_path):
+    path = write(tmp_path / "it's [1].csv", "image_id,code\ntest/SICK/00.png,007\n")
+    query = 'SELECT label, code FROM images JOIN "my table" USING (image_id)'
+    assert cli("sql", query, "--table", f"my table={path}", "--format", "csv").out == (
+        "label,code\nSICK,007\n"
+    )
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("sql", "FROM set_similarities"),
+        EVALUATE,
+        ("select", *EVALUATE[1:]),
+        ("status",),
+        ("embed",),
+    ],
+    ids=lambda arguments: arguments[0],
+)
+def test_no_torch_is_imported_and_no_image_is_needed(embedded, scans, arguments):
+    shutil.rmtree(scans)
+    command = [sys.executable, "-X", "importtime", "-m", "lexiscope", *arguments]
+    done = subprocess.run([*command, "--store", embedded.path], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "duckdb" in imported
+    assert not imported & {"torch", "open_clip"}
+    assert done.stdout

@@ -1,0 +1,81 @@
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from hypothesis import settings
+
+import lexiscope
+from lexiscope.cli.main import main
+from lexiscope.jobs.embedding import job
+from support.encoder import TinyModels
+from support.files import make_scans, write_descriptors
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _no_real_store(monkeypatch):
+    monkeypatch.delenv("LEXISCOPE_STORE", raising=False)
+
+
+@pytest.fixture
+def models(monkeypatch):
+    tiny = TinyModels()
+    monkeypatch.setattr(job, "ModelProvider", tiny)
+    return tiny
+
+
+@pytest.fixture
+def store(tmp_path):
+    return lexiscope.open(tmp_path / "store")
+
+
+@pytest.fixture
+def scans(tmp_path):
+    return make_scans(tmp_path / "scans")
+
+
+@pytest.fixture
+def catalogued(store, scans, tmp_path):
+    """27 images as the dataset `scans`, and 7 descriptors as the set `signs`."""
+    store.add("scans", scans)
+    store.import_descriptors(write_descriptors(tmp_path / "signs.json"))
+    return store
+
+
+@pytest.fixture
+def embedded(catalogued, models):
+    catalogued.embed(workers=1)
+    models.forget()
+    return catalogued
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(store, capsys):
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            main(["--store", str(store.path), *map(str, arguments)])
+        return Outcome(stopped.value.code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("LEXISCOPE_TEST_DATA"):
+        pytest.skip("LEXISCOPE_TEST_DATA is not set")
+    return Path(os.environ["LEXISCOPE_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def repository():
+    return Path(__file__).parent.parent

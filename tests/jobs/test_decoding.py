@@ -1,0 +1,163 @@
+import hashlib
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image, ImageOps
+
+from lexiscope.jobs.decoding.framing import Framing
+from lexiscope.jobs.decoding.inputs import DECODER_VERSION, ImageFault, ImageInput
+from lexiscope.jobs.decoding.pictures import decode_picture
+
+GREY = (np.arange(40 * 60).reshape(40, 60) * 7 % 256).astype(np.uint8)
+COLOUR = np.stack([GREY, GREY[::-1], 255 - GREY], axis=2)
+
+
+def encoded(pixels, format="PNG", **options):
+    image = pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)
+    image.save(buffer := io.BytesIO(), format, **options)
+    return buffer.getvalue()
+
+
+def decoded(image, *masks, margin=0):
+    names = [f"mask{number}.png" for number in range(len(masks))]
+    picture = decode_picture(ImageInput("scan.png", names, margin), [image, *masks])
+    return np.asarray(picture)
+
+
+def exif(orientation):
+    tags = Image.Exif()
+    tags[ExifTags.Base.Orientation] = orientation
+    return tags
+
+
+def box_mask(rows, columns, shape=GREY.shape):
+    mask = np.zeros(shape, np.uint8)
+    mask[rows, columns] = 1
+    return mask
+
+
+def raw_png(width, height, depth, colour_type, data):
+    def chunk(kind, body):
+        return (
+            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        )
+
+    header = struct.pack(">IIBBBBB", width, height, depth, colour_type, 0, 0, 0)
+    chunks = [(b"IHDR", header), (b"IDAT", zlib.compress(data)), (b"IEND", b"")]
+    return b"\x89PNG\r\n\x1a\n" + b"".join(chunk(*one) for one in chunks)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        encoded(GREY.astype(np.uint16) * 16),
+        encoded(GREY.astype(np.uint16) * 257, "TIFF"),
+        encoded(GREY.astype(np.int32) * 8 - 1024, "TIFF"),
+        encoded(GREY.astype(np.float32) / 255, "TIFF"),
+        encoded((255 - GREY).astype(np.uint16) * 16, "TIFF", tiffinfo={262: 0}),
+        encoded(np.stack([GREY, GREY[::-1]], axis=2)),
+    ],
+    ids=["12-bit", "16-bit", "signed", "float", "white-is-zero", "alpha"],
+)
+def test_grey_twins_give_the_same_pixels(content):
+    np.testing.assert_array_equal(decoded(content), GREY)
+
+
+def test_colour_is_converted_before_it_is_resized():
+    palette = Image.fromarray(COLOUR).quantize(64)
+    np.testing.assert_array_equal(decoded(encoded(palette, transparency=3)), palette.convert("RGB"))
+    np.testing.assert_array_equal(decoded(encoded(np.dstack([COLOUR, GREY]))), COLOUR)
+    cmyk = Image.fromarray(COLOUR).convert("CMYK")
+    np.testing.assert_array_equal(decoded(encoded(cmyk, "TIFF")), COLOUR)
+    np.testing.assert_array_equal(decoded(encoded(GREY > 99)), (GREY > 99) * 255)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_an_image_is_turned_upright_and_its_mask_with_it(orientation, format):
+    content = encoded(GREY, format, exif=exif(orientation))
+    stored = np.asarray(Image.open(io.BytesIO(encoded(GREY, format))))
+
+    def upright(pixels):
+        tagged = Image.open(io.BytesIO(encoded(pixels, exif=exif(orientation))))
+        return np.asarray(ImageOps.exif_transpose(tagged))
+
+    mask = box_mask(slice(5, 15), slice(30, 55))
+    expected = upright(stored[5:15, 30:55])
+    np.testing.assert_array_equal(decoded(content), upright(stored))
+    np.testing.assert_array_equal(decoded(content, encoded(mask)), expected)
+    np.testing.assert_array_equal(decoded(content, encoded(mask, exif=exif(orientation))), expected)
+    if orientation >= 5:  # only then does its size show that a mask was drawn upright
+        np.testing.assert_array_equal(decoded(content, encoded(upright(mask))), expected)
+
+
+@pytest.mark.parametrize(
+    "paint",
+    [
+        lambda m: m,
+        lambda m: m > 0,
+        lambda m: m * 255,
+        lambda m: m.astype(np.uint16),
+        lambda m: np.dstack([m * 0, m * 0, m]),
+        lambda m: np.dstack([m * 200, m * 0, m * 0, m * 0 + 255]),
+    ],
+)
+def test_any_pixel_that_is_not_black_is_inside(paint):
+    mask = encoded(paint(box_mask(slice(10, 20), slice(2, 30))))
+    np.testing.assert_array_equal(decoded(encoded(GREY), mask, margin=5), GREY[5:25, 0:35])
+
+
+def test_masks_are_united_and_an_empty_one_keeps_the_whole_image():
+    first, second, empty = box_mask(3, 4), box_mask(39, 50), box_mask([], [])
+    crop = decoded(encoded(GREY), *map(encoded, (first, second, empty)), margin=2)
+    np.testing.assert_array_equal(crop, GREY[1:, 2:53])
+    np.testing.assert_array_equal(decoded(encoded(GREY), encoded(empty)), GREY)
+
+
+@pytest.mark.parametrize(
+    ("contents", "reason"),
+    [
+        ([b""], "empty file"),
+        ([b"<html>"], "not an image"),
+        ([b"version https://git-lfs.github.com/spec/v1\n"], "Git LFS pointer"),
+        ([bytes(128) + b"DICM"], "DICOM"),
+        ([encoded(COLOUR, "JPEG")[:-900]], "damaged image.*truncated"),
+        ([raw_png(13_000, 13_000, 8, 0, b"")], "13000 × 13000 is more than the limit"),
+        ([raw_png(90_000, 90_000, 8, 0, b"")], "more than the limit"),
+        ([raw_png(1, 1, 16, 2, b"\0" + b"\x0f\xff" * 3)], "16-bit colour"),
+        ([encoded(np.full((2, 2), np.nan, np.float32), "TIFF")], "NaN"),
+        ([encoded(GREY, "TIFF", save_all=True, append_images=[Image.fromarray(GREY)])], "frames"),
+        ([encoded(GREY), encoded(GREY[:9])], "mask0.png of scan.png: the mask is 60 × 9"),
+        ([encoded(GREY), b""], "mask0.png of scan.png: empty file"),
+    ],
+    ids=lambda case: case if isinstance(case, str) else "",
+)
+def test_a_bad_file_gives_its_cause(contents, reason):
+    with pytest.raises(ImageFault, match=reason):
+        decoded(*contents)
+
+
+def test_a_thin_strip_is_refused_before_it_is_enlarged():
+    with pytest.raises(ImageFault, match="100 to 1"):
+        Framing(224, 224, "shortest", "bicubic", 0).apply(Image.new("L", (1, 5000)))
+
+
+def test_the_key_covers_all_that_changes_the_pixels_and_nothing_else():
+    def key(path, margin, *contents):
+        return ImageInput(path, ["m"] * len(contents[1:]), margin).hashes(contents)[1]
+
+    assert key("a", 20, b"x") == key("b", 5, b"x")
+    assert key("a", 20, b"x", b"m", b"n") == key("b", 20, b"x", b"n", b"m")
+    differing = [(20, b"x"), (20, b"y"), (20, b"x", b"m"), (20, b"x", b"n"), (5, b"x", b"m")]
+    assert len({key("a", *case) for case in differing}) == len(differing)
+
+
+def test_this_decoder_version_gives_these_pixels():
+    """If this fails, stored vectors no longer match their keys: raise DECODER_VERSION."""
+    contents = [encoded(COLOUR), encoded(box_mask(slice(9, 20), slice(9, 44)))]
+    picture = decode_picture(ImageInput("a", ["m"], 4), contents)
+    pixels = Framing(32, 32, "shortest", "bicubic", 0).apply(picture)
+    assert (DECODER_VERSION, hashlib.sha256(pixels).hexdigest()[:16]) == (1, "e930cceb2956df39")

@@ -1,0 +1,77 @@
+"""The real model on the public datasets, against an independent implementation's figures.
+
+The chest training split takes minutes to embed, so it is used only with LEXISCOPE_TEST_FULL=1.
+"""
+
+import json
+import math
+import os
+from pathlib import Path
+
+import pytest
+
+import lexiscope
+
+pytestmark = [pytest.mark.real_data, pytest.mark.real_model]
+
+REFERENCE = json.loads(Path(__file__).with_name("reference.json").read_text())
+FULL = os.environ.get("LEXISCOPE_TEST_FULL") == "1"
+RUNS = 1000
+TRAINED_DATASETS = [
+    "breast-ultrasound",
+    pytest.param("chest-xray", marks=pytest.mark.skipif(not FULL, reason="LEXISCOPE_TEST_FULL=1")),
+]
+
+
+@pytest.fixture(scope="module")
+def real(real_data, tmp_path_factory):
+    store = lexiscope.open(tmp_path_factory.mktemp("real"))
+    store.add("breast-ultrasound", real_data / "breast-ultrasound/manifest.csv")
+    if FULL:
+        store.add("chest-xray", real_data / "chest-xray")
+    else:
+        store.add("chest-xray", real_data / "chest-xray/test", split="test")
+    for name in ("breast-ultrasound", "chest-xray"):
+        store.import_descriptors(f"builtin:{name}")
+    assert store.embed(REFERENCE["model"], fp32=True)["failed"].to_pylist() == [0]
+    return store
+
+
+def check_single_run(row, expected):
+    assert row["auc"] == pytest.approx(expected["auc"], abs=0.002)
+    assert row["accuracy"] == pytest.approx(expected["accuracy"], abs=2 / row["test_images"] + 5e-5)
+
+
+@pytest.mark.parametrize(("name", "images"), [("breast-ultrasound", 83), ("chest-xray", 624)])
+def test_zero_shot(real, name, images):
+    (row,) = real.evaluate(name, name, shots=0).to_pylist()
+    assert row["test_images"] == images
+    check_single_run(row, REFERENCE[name]["zero_shot"])
+
+
+@pytest.mark.parametrize("name", TRAINED_DATASETS)
+def test_selection_on_all_of_the_training_split(real, name):
+    (row,) = real.evaluate(name, name, shots="all").to_pylist()
+    expected = REFERENCE[name]["selection_on_all_of_train"]
+    check_single_run(row, expected)
+    assert [row["kept_positive"], row["kept_negative"]] == expected["kept_positive_negative"]
+
+
+@pytest.mark.parametrize("shots", [1, 10, 20])
+@pytest.mark.parametrize("name", TRAINED_DATASETS)
+def test_selection_over_draws(real, name, shots):
+    (row,) = real.evaluate(name, name, shots=shots, runs=RUNS).to_pylist()
+    expected = REFERENCE[name][f"selection_{shots}_shot_mean_of_1000"]
+    for metric in ("accuracy", "auc"):
+        spread = expected[f"{metric}_sd"]
+        tolerance = 4 * spread * math.sqrt(1 / RUNS + 1 / 1000)
+        assert row[metric] == pytest.approx(expected[metric], abs=tolerance)
+        assert row[f"{metric}_sd"] == pytest.approx(spread, rel=0.25)
+
+
+@pytest.mark.parametrize("name", ["breast-ultrasound", "chest-xray"])
+def test_the_built_in_sets_are_the_published_ones(real_data, store, name):
+    store.import_descriptors(f"builtin:{name}")
+    pairs = store.sql("SELECT class, descriptor FROM descriptors ORDER BY position").to_pylist()
+    published = json.loads((real_data / f"descriptors/{name}.json").read_text())
+    assert pairs == [{"class": c, "descriptor": t} for c, texts in published.items() for t in texts]

@@ -1,0 +1,45 @@
+"""Real open_clip architectures, made tiny and given random weights."""
+
+import json
+
+import numpy as np
+import open_clip
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+
+VISION = {"image_size": 32, "layers": 2, "width": 32, "head_width": 16, "patch_size": 8}
+TEXT = {"context_length": 16, "width": 32, "heads": 2, "layers": 2}
+
+
+def save_tiny_model(folder, *, vision=None, text=None, seed=0, edit=None, **top):
+    config = {
+        "embed_dim": 16,
+        "vision_cfg": VISION | (vision or {}),
+        "text_cfg": TEXT | (text or {}),
+    } | top
+    folder.mkdir(exist_ok=True)
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    name = f"local-dir:{folder}"
+    torch.manual_seed(seed)
+    model = open_clip.create_model(name, load_weights=False).requires_grad_(False)
+    for weight in model.parameters():
+        weight += 0.05 * torch.randn_like(weight)  # biases start at zero, which would hide faults
+    if edit:
+        edit(model)
+    save_file(model.state_dict(), folder / "open_clip_model.safetensors")
+    return name
+
+
+@torch.inference_mode()
+def cosines_with_plain_open_clip(store, architecture, weights=None):
+    """For each stored image, then each text, embedded alone in the way open_clip documents."""
+    model, _, preprocess = open_clip.create_model_and_transforms(architecture, weights)
+    tokenizer = open_clip.get_tokenizer(architecture)
+    model.eval()
+    images = store.sql("FROM images JOIN image_vectors USING (dataset, image_id)").to_pylist()
+    texts = store.sql("FROM text_vectors").to_pylist()
+    plain = [model.encode_image(preprocess(Image.open(r["path"]))[None], True) for r in images]
+    plain += [model.encode_text(tokenizer([row["descriptor"]]), True) for row in texts]
+    cosines = (torch.cat(plain).numpy() * np.array([r["vector"] for r in images + texts])).sum(1)
+    return cosines[: len(images)], cosines[len(images) :]

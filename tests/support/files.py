@@ -1,0 +1,55 @@
+"""Small files that tests build."""
+
+import json
+import zlib
+
+import numpy as np
+from PIL import Image
+
+DESCRIPTORS = {
+    "sick": ["hazy patch", "bright spots", "rough texture", "blurred edge"],
+    "well": ["clear field", "even grey", "sharp outline"],
+}
+
+
+def noise(seed, shape=(16, 16)):
+    return np.random.default_rng(zlib.crc32(str(seed).encode())).integers(0, 256, shape, np.uint8)
+
+
+def save(path, pixels=None, **options):
+    """By default, a picture that no other file name gives."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if pixels is None:
+        pixels = noise(path.parts[-3:])
+    (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path, **options)
+    return path
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return path
+
+
+def write_descriptors(path, classes=DESCRIPTORS):
+    return write(path, json.dumps(classes))
+
+
+def make_scans(root, train=(9, 7), test=(6, 5)):
+    """`split/CLASS/*.png`, where sick images are brighter at the top."""
+    for split, sizes in (("train", train), ("test", test)):
+        for label, size in zip(("SICK", "WELL"), sizes, strict=True):
+            for number in range(size):
+                pixels = noise((split, label, number)) // 2
+                pixels[:8] += 25 * (label == "SICK")
+                save(root / split / label / f"{number:02d}.png", pixels)
+    return root
+
+
+def rows(store, query, **options):
+    return [tuple(row.values()) for row in store.sql(query, **options).to_pylist()]
+
+
+def value(store, query, **options):
+    ((only,),) = rows(store, query, **options)
+    return only
