@@ -36,6 +36,13 @@ def render_selection(table: pa.Table) -> str:
     return _by_set(table, lambda row: {name: row[name] for name in names})
 
 
+def render_query(table: pa.Table) -> str:
+    if table.column_names == ["explain_key", "explain_value"]:  # a plan is a drawing
+        lines = "\n".join(table["explain_value"].to_pylist()).splitlines()
+        return "\n".join(map(printable, lines))
+    return render_table(table)
+
+
 def _by_set(table: pa.Table, line: Callable[[_Row], _Row]) -> str:
     blocks = []
     for _, group in groupby(table.to_pylist(), key=lambda row: row["set_name"]):

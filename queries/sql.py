@@ -14,12 +14,14 @@ from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.scan import identifier, path_literal
 from lexiscope.store.snapshot import Snapshot
 
+# Left to guess, DuckDB may skip rows as a title or as comments, and pick an order for dates.
+_CSV = "header = true, skip = 0, comment = '', auto_type_candidates = ['BIGINT', 'DOUBLE'], "
 _READERS = {
-    ".parquet": "read_parquet",
-    ".csv": "read_csv",
-    ".tsv": "read_csv",
-    ".json": "read_json",
-    ".jsonl": "read_json",
+    ".parquet": ("read_parquet", ""),
+    ".csv": ("read_csv", _CSV),
+    ".tsv": ("read_csv", _CSV),
+    ".json": ("read_json", ""),
+    ".jsonl": ("read_json", ""),
 }
 _BATCH_ROWS = 65_536
 
@@ -56,12 +58,12 @@ def run_sql(
 
 
 def _reader(name: str, path: Path) -> str:
-    function = _READERS.get(path.suffix.lower())
-    if function is None:
+    if path.suffix.lower() not in _READERS:
         raise UsageError(f"--table {name}: {path} must end in one of: {listing(_READERS)}")
     if not path.is_file():
         raise LexiscopeError(f"--table {name}: {path} does not exist")
-    return f"{function}({path_literal(path.resolve())}, hive_partitioning = false)"
+    function, options = _READERS[path.suffix.lower()]
+    return f"{function}({path_literal(path.resolve())}, {options}hive_partitioning = false)"
 
 
 def _note_pending(connection: duckdb.DuckDBPyConnection, reporter: Reporter) -> None:

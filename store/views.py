@@ -52,6 +52,10 @@ def querying(snapshot: Snapshot, model: str | None) -> Iterator[duckdb.DuckDBPyC
         if absent and absent[1].lower() in _ONE_MODEL_VIEWS and len(shown) > 1:
             raise several_models(shown) from error
         raise LexiscopeError(message) from error
+    except RuntimeError as error:
+        if str(error) == "Query interrupted":  # how DuckDB reports Ctrl-C
+            raise KeyboardInterrupt from error
+        raise
 
 
 def view_statements(snapshot: Snapshot, model: str | None) -> list[str]:

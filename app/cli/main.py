@@ -1,8 +1,10 @@
 """The `lexiscope` command: its subcommands, and how errors become exit statuses."""
 
+import io
 import sys
 from typing import Annotated
 
+import pyarrow as pa
 import typer
 
 from lexiscope import LexiscopeError, UsageError, __version__
@@ -49,8 +51,10 @@ def _root(
 
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 if done, 1 if failed, 2 for wrong usage, 3 if done with new failed files."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # whatever locale a scheduler runs us in
     try:
         app(arguments, prog_name="lexiscope")
-    except (LexiscopeError, OSError) as error:
+    except (LexiscopeError, OSError, OverflowError, pa.ArrowException) as error:
         say(f"error: {error}")
         sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -9,7 +9,7 @@ from lexiscope.api import AnalysisOptions
 from lexiscope.cli.options import Dataset, Model, Output, RowFormat, Store, open_store
 from lexiscope.output import Destination
 from lexiscope.store.errors import UsageError
-from lexiscope.summaries import render_evaluation, render_selection
+from lexiscope.summaries import render_evaluation, render_query, render_selection
 
 _Set = Annotated[str, typer.Option("--set", help="A descriptor set's name, or a glob.")]
 _Method = Annotated[str, typer.Option(help="How to fit the classifier.")]
@@ -64,7 +64,7 @@ def sql(
         tables[name] = Path(path).expanduser()
     destination = Destination(row_format, output)
     with open_store(context, store).stream_sql(query, model=model, tables=tables) as batches:
-        destination.write(batches)
+        destination.write(batches, render_query)
 
 
 def evaluate(

@@ -1,5 +1,6 @@
 """Importing a descriptor set. A set never changes once it has a name."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -86,7 +87,9 @@ def _distinct(path: Path, pairs: Iterable[Pair]) -> list[Pair]:
     spelling: dict[str, str] = {}
     distinct: dict[Pair, None] = {}
     for class_name, text in pairs:
-        text, class_name = text.strip(), tidy(class_name or "")
+        # Differences that nobody can see must not make one descriptor count twice.
+        text = unicodedata.normalize("NFC", text.replace("\N{NO-BREAK SPACE}", " ")).strip()
+        class_name = tidy(class_name or "")
         if len(text) > MOST_CHARACTERS:
             raise LexiscopeError(
                 f"{path}: the descriptor {text[:30]!r}… has {len(text):,} characters; "

@@ -84,9 +84,9 @@ def _block(block: Any, states: Tensor, tokens: int | None = None) -> Tensor:
     heads = projected.view(*states.shape[:2], 3, attention.num_heads, -1)
     query, key, value = heads.permute(2, 0, 3, 1, 4)
     mixed = functional.scaled_dot_product_attention(query[:, :, :tokens], key, value)
-    states = states[:, :tokens] + block.ls_1(attention.out_proj(mixed.transpose(1, 2).flatten(2)))
-    update: Tensor = block.ls_2(_mlp(block.mlp, block.ln_2(states)))
-    return states + update
+    attended = block.ls_1(attention.out_proj(mixed.transpose(1, 2).flatten(2)))
+    states = torch.add(states[:, :tokens], attended)
+    return torch.add(states, block.ls_2(_mlp(block.mlp, block.ln_2(states))))
 
 
 def _mlp(mlp: Any, states: Tensor) -> Tensor:

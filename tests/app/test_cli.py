@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -116,6 +117,21 @@ def test_sql_joins_the_users_own_files(cli, embedded, tmp_path):
     assert cli("sql", query, "--table", f"my table={path}", "--format", "csv").out == (
         "label,code\nSICK,007\n"
     )
+
+
+def test_a_users_csv_loses_no_row_and_has_no_date_guessed(catalogued, tmp_path):
+    path = write(tmp_path / "t.csv", "id,seen,ok\na,01/02/2024,no\n#b,03/04/2024,yes\n")
+    assert catalogued.sql("FROM t", tables={"t": path}).to_pydict() == {
+        "id": ["a", "#b"],
+        "seen": ["01/02/2024", "03/04/2024"],
+        "ok": ["no", "yes"],
+    }
+
+
+def test_output_is_utf8_in_any_locale(catalogued):
+    command = [sys.executable, "-m", "lexiscope", "sql", "SELECT chr(233) AS a", "--format", "csv"]
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii", "LEXISCOPE_STORE": str(catalogued.path)}
+    assert subprocess.check_output(command, env=ascii_only) == "a\né\n".encode()
 
 
 @pytest.mark.parametrize(

@@ -56,6 +56,10 @@ def test_text_stays_text_in_a_terminal(sql):
     assert lines == [*HOSTILE[:6], "\\x1b[2Jx", 'a,"b"\\nc']
 
 
+def test_a_plan_keeps_its_lines(sql):
+    assert len(sql("EXPLAIN FROM images").out.splitlines()) > 10
+
+
 def test_json_and_parquet_keep_text_exactly(sql, tmp_path):
     assert [
         row["text"] for row in json.loads(sql(HOSTILE_QUERY, "--format", "json").out)

@@ -12,7 +12,7 @@ SET = "SELECT class, descriptor, is_positive FROM descriptors ORDER BY position"
     ("name", "text"),
     [
         ("s.json", '{"no": ["a, b", "1.0"], "yes": ["a, b"]}'),
-        ("s.json", '\ufeff{"no": [" a, b ", "a, b", ""], "No ": ["1.0"], "yes": ["a, b"]}'),
+        ("s.json", '\ufeff{"no": [" a, b ", "a,\xa0b", ""], "No ": ["1.0"], "yes": ["a, b"]}'),
         ("s.json", '{"no": ["a, b"], "no": ["1.0"], "yes": ["a, b"]}'),
         ("s.yaml", "no:\n  - a, b\n  - 1.0\nyes:\n  - a, b\n"),
         ("s.YML", "no:\r\n- a, b\r\nno: [1.0]\r\nyes: ['a, b']\r\n"),
