@@ -1,12 +1,16 @@
 """Resizing and cropping to a model's input, pixel for pixel as open_clip does, without torch."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from lexiscope.jobs.decoding.inputs import ImageFault
+
+if TYPE_CHECKING:
+    from lexiscope.store.models import Preprocessing
 
 # Channels × height × width, with one channel for a grey picture and three for colour.
 Pixels = NDArray[np.uint8]
@@ -22,6 +26,10 @@ class Framing:
     resize_mode: str
     interpolation: str
     fill: int
+
+    @classmethod
+    def for_model(cls, steps: "Preprocessing") -> Self:
+        return cls(steps.height, steps.width, steps.resize_mode, steps.interpolation, steps.fill)
 
     def apply(self, picture: Image.Image) -> Pixels:
         if max(picture.size) > MOST_ASPECT_RATIO * min(picture.size):

@@ -18,7 +18,7 @@ from lexiscope.jobs.embedding.plan import ImageTask, Plan, check_disk
 from lexiscope.jobs.encoding.encoder import Embedded, Encoder
 from lexiscope.jobs.encoding.provider import ModelProvider
 from lexiscope.jobs.runs import Run
-from lexiscope.store.models import ModelIdentity, bind_model, check_identity, stored_models
+from lexiscope.store.models import bind_model, check_identity, stored_models
 from lexiscope.store.reporting import Reporter
 from lexiscope.store.tiles import MOST_TILE_TEXTS, extend_similarities
 from lexiscope.store.vectors import TEXT_AXIS, append_vectors, is_unit
@@ -56,7 +56,9 @@ class Pipeline:
         # Texts go first, so that each commit of images makes one tile with all of them.
         self._embed_texts(plan.texts)
         with ImageCommitter(self._writer, self._model, ledger, self._run) as committer:
-            self._embed_images(plan, _framing(identity), workers, ledger, committer)
+            self._embed_images(
+                plan, Framing.for_model(identity.preprocessing), workers, ledger, committer
+            )
 
     def _embed_texts(self, texts: pa.Table) -> None:
         for start in range(0, len(texts), MOST_TILE_TEXTS):
@@ -132,8 +134,3 @@ class Pipeline:
                 for tasks, embedded in batches:
                     keep(tasks, embedded)
                     advance(len(tasks))
-
-
-def _framing(identity: ModelIdentity) -> Framing:
-    steps = identity.preprocessing
-    return Framing(steps.height, steps.width, steps.resize_mode, steps.interpolation, steps.fill)
