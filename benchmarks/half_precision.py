@@ -39,7 +39,8 @@ def main():
             exact = plain.eval().encode_image(preprocess(picture)[None], normalize=True)
             cosines.append(float(half.double()[0] @ exact.double()[0]))
     print(
-        f"{arguments.model}, {tower.description}, {len(cosines)} images: least cosine {min(cosines):.6f}"
+        f"{arguments.model}, {tower.description}, {len(cosines)} images: "
+        f"least cosine {min(cosines):.6f}"
     )
 
 

@@ -26,7 +26,8 @@ MODEL = "random"
 # Each query through the similarity table, and the same computed from the stored vectors.
 QUERIES = {
     "one descriptor's top ten": (
-        "SELECT image_id FROM similarities WHERE descriptor = 'd7' ORDER BY similarity DESC LIMIT 10",
+        """SELECT image_id FROM similarities WHERE descriptor = 'd7'
+        ORDER BY similarity DESC LIMIT 10""",
         """SELECT image_id FROM image_vectors i, text_vectors t WHERE descriptor = 'd7'
         ORDER BY list_dot_product(i.vector, t.vector) DESC LIMIT 10""",
     ),

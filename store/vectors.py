@@ -72,11 +72,9 @@ def append_vectors(
         raise LexiscopeError(f"{model} gave {axis.name} vectors that are not finite unit vectors")
     ordinals = transaction.take(axis.sequence(model), len(keys))
     lists = pa.FixedSizeListArray.from_arrays(pa.array(vectors.reshape(-1)), dimensions)
-    rows = pa.table(
-        {axis.key: keys, "ordinal": np.arange(ordinals.start, ordinals.stop), "vector": lists}
-        | columns
-    )
-    transaction.append(axis.table, [rows.cast(axis.table.schema)], model, {axis.name: ordinals})
+    own = {axis.key: keys, "ordinal": ordinals, "vector": lists.cast(pa.list_(pa.float32()))}
+    rows = pa.table(own | columns, schema=axis.table.schema)
+    transaction.append(axis.table, [rows], model, {axis.name: ordinals})
 
 
 def read_vectors(snapshot: Snapshot, axis: Axis, model: str, span: range) -> tuple[Keys, Vectors]:
