@@ -1,0 +1,34 @@
+"""A store as format version 1 wrote it, and what its views held. Never regenerate these files."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import lexiscope
+from support.files import value, write_descriptors
+
+FIXTURE = Path(__file__).with_name("format-1")
+VIEWS = json.loads((FIXTURE / "views.json").read_text())
+
+
+@pytest.fixture
+def old(tmp_path):
+    return lexiscope.open(shutil.copytree(FIXTURE / "store", tmp_path / "old"))
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_it_opens_whole(old, view):
+    columns = ", ".join(f'"{name}"::VARCHAR AS "{name}"' for name in VIEWS[view])
+    query = f"SET TimeZone = 'UTC'; SELECT {columns} FROM {view} ORDER BY ALL"
+    assert old.sql(query, model="tiny/a").to_pydict() == VIEWS[view]
+
+
+def test_it_can_be_extended_and_analysed(old, models, tmp_path):
+    old.import_descriptors(write_descriptors(tmp_path / "more.json", ["hazy patch", "new"]))
+    old.embed()
+    assert (models.images, models.texts) == ([], ["new", "new"])
+    assert value(old, "SELECT count(*) FROM all_similarities") == 2 * 7 * 4
+    (row,) = old.evaluate("example", "signs", shots="all", model="tiny/b").to_pylist()
+    assert (row["train_images"], row["test_images"], row["failed_images"]) == (5, 2, 1)
