@@ -3,6 +3,7 @@
 Each verb imports its own machinery, so that a quick query does not pay for the rest.
 """
 
+import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -13,11 +14,14 @@ import duckdb
 import pyarrow as pa
 
 from lexiscope.console import ConsoleReporter
+from lexiscope.jobs.encoding.names import stored_name
 from lexiscope.jobs.sources.listing import Layout, SourceOptions
 from lexiscope.queries import sql
 from lexiscope.store.errors import UsageError
 from lexiscope.store.folder import StoreFolder
+from lexiscope.store.models import stored_models
 from lexiscope.store.reporting import Reporter
+from lexiscope.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from lexiscope.queries.study import StudyOptions
@@ -77,7 +81,7 @@ class Lexiscope:
         options = SourceOptions(
             split=split,
             layout=layout,
-            margin=margin,
+            margin=None if margin is None else operator.index(margin),
             root=None if root is None else os.fspath(root),
             path_column=path_column,
             id_column=id_column,
@@ -121,7 +125,7 @@ class Lexiscope:
         snapshot = self._folder.latest()
         megabytes = sum(file.size for file in snapshot.files) / 1e6
         self._reporter.note(f"{self.path}: snapshot {snapshot.number}, {megabytes:,.1f} MB")
-        return status(snapshot, model)
+        return status(snapshot, _stored_model(snapshot, model))
 
     def sql(
         self, query: str, *, model: str | None = None, tables: Mapping[str, PathLike] | None = None
@@ -135,11 +139,13 @@ class Lexiscope:
     ) -> AbstractContextManager[pa.RecordBatchReader]:
         """Like `sql`, for results larger than memory: `with store.stream_sql(q) as batches`."""
         files = {name: Path(path) for name, path in (tables or {}).items()}
-        return sql.run_sql(self._folder.latest(), query, model, files, self._reporter)
+        snapshot = self._folder.latest()
+        return sql.run_sql(snapshot, query, _stored_model(snapshot, model), files, self._reporter)
 
     def connect(self, *, model: str | None = None) -> duckdb.DuckDBPyConnection:
         """A DuckDB connection with the views in place, fixed at the present snapshot."""
-        return sql.connect(self._folder.latest(), model, self._reporter)
+        snapshot = self._folder.latest()
+        return sql.connect(snapshot, _stored_model(snapshot, model), self._reporter)
 
     def evaluate(
         self,
@@ -155,9 +161,10 @@ class Lexiscope:
         from lexiscope.queries.draws import parse_shots
         from lexiscope.queries.evaluate import evaluate
 
-        study = _study_options(dataset, set, method, options)
+        snapshot = self._folder.latest()
+        study = _study_options(snapshot, dataset, set, method, options)
         counts = None if shots is None else parse_shots(shots)
-        return evaluate(self._folder.latest(), study, counts, runs, self._reporter)
+        return evaluate(snapshot, study, counts, runs, self._reporter)
 
     def select(
         self,
@@ -172,17 +179,27 @@ class Lexiscope:
         from lexiscope.queries.draws import parse_shots
         from lexiscope.queries.select import select
 
-        study = _study_options(dataset, set, method, options)
+        snapshot = self._folder.latest()
+        study = _study_options(snapshot, dataset, set, method, options)
         count, *others = parse_shots(shots)
         if others:
             raise UsageError(f"select takes one number of shots, or 'all', not {shots!r}")
-        return select(self._folder.latest(), study, count)
+        return select(snapshot, study, count)
+
+
+def _stored_model(snapshot: Snapshot, model: str | None) -> str | None:
+    return model and (stored_name(model, stored_models(snapshot)) or model)
 
 
 def _study_options(
-    dataset: str, set_pattern: str, method: str | Sequence[str], options: AnalysisOptions
+    snapshot: Snapshot,
+    dataset: str,
+    set_pattern: str,
+    method: str | Sequence[str],
+    options: AnalysisOptions,
 ) -> "StudyOptions":
     from lexiscope.queries.study import StudyOptions, check_methods
 
     check_methods(method)
+    options["model"] = _stored_model(snapshot, options.get("model"))
     return StudyOptions(dataset, set_pattern, **options)

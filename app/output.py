@@ -18,8 +18,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lexiscope.console import say
-from lexiscope.store.errors import LexiscopeError, UsageError
-from lexiscope.text_table import render_table
+from lexiscope.store.errors import LexiscopeError, UsageError, listing
+from lexiscope.text_table import python_values, render_table
 
 MOST_TABLE_ROWS = 1000
 # What a spreadsheet would run as a formula. A plain signed number is safe.
@@ -40,6 +40,10 @@ class Destination:
 
     def __init__(self, format: Format | None = None, path: Path | None = None) -> None:
         ending = path.suffix.lower().removeprefix(".") if path else ""
+        if format is None and ending not in (*Format, "", "txt"):
+            raise UsageError(
+                f"no format ends in .{ending}; choose --format from: {listing(Format)}"
+            )
         self._format = format or Format.__members__.get(ending, Format.table)
         self._path = path
         if self._format == Format.parquet and not path and sys.stdout.isatty():
@@ -130,7 +134,7 @@ def _csv_cell(value: object) -> object:
 
 def _rows(batches: pa.RecordBatchReader) -> Iterator[list[object]]:
     for batch in batches:
-        columns = [column.to_pylist(maps_as_pydicts="strict") for column in batch.columns]
+        columns = [python_values(column) for column in batch.columns]
         for row in zip(*columns, strict=True):
             yield [_plain(value) for value in row]
 
@@ -144,7 +148,9 @@ def _plain(value: object) -> object:
             return value if math.isfinite(value) else None
         case Decimal():  # DuckDB's sums of integers come as decimals
             return int(value) if value.as_tuple().exponent == 0 else float(value)
-        case list():
+        case pa.MonthDayNano():
+            return {"months": value.months, "days": value.days, "seconds": value.nanoseconds / 1e9}
+        case list() | tuple():
             return [_plain(item) for item in value]
         case dict():
             return {str(key): _plain(item) for key, item in value.items()}

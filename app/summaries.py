@@ -15,6 +15,7 @@ _LEFT_OUT = {
     "leaked_images": "sharing bytes or a group with a test image",
     "unlabelled_images": "unlabelled",
     "ignored_images": "with an ignored label",
+    "unsplit_images": "in no split",
 }
 
 
@@ -54,13 +55,14 @@ def _by_set(table: pa.Table, line: Callable[[_Row], _Row]) -> str:
 
 
 def _heading(row: _Row) -> list[str]:
-    images = f"Images: {row['train_images']:,} training"
+    images = f"Images: {row['train_images']:,} in {row['train_split']}"
     if "test_images" in row:
-        images += f", {row['test_images']:,} test"
+        images += f", {row['test_images']:,} in {row['test_split']}"
     left_out = ", ".join(f"{row[name]:,} {why}" for name, why in _LEFT_OUT.items() if row[name])
+    draws = f"seed {row['seed']}{', with replacement' if row['replace'] else ''}"
     lines = [
         f"Dataset {row['dataset']}, set {row['set_name']}; positive class: {row['positive']}",
-        f"Model {row['model']}, snapshot {row['snapshot']}, seed {row['seed']}",
+        f"Model {row['model']}, snapshot {row['snapshot']}, {draws}; cut-off: {row['cutoff_rule']}",
         images + (f"; left out: {left_out}" if left_out else ""),
     ]
     if "cutoff" in row:

@@ -7,10 +7,17 @@ from lexiscope.console import printable
 _MOST_ITEMS = 6
 
 
+def python_values(column: pa.Array | pa.ChunkedArray) -> list[object]:
+    """A map with text keys becomes a dict; any other stays a list of pairs."""
+    text_keys = pa.types.is_map(column.type) and pa.types.is_string(column.type.key_type)
+    values: list[object] = column.to_pylist(maps_as_pydicts="strict" if text_keys else None)
+    return values
+
+
 def render_table(table: pa.Table) -> str:
     columns = []
     for name, column in zip(table.column_names, table.columns, strict=True):
-        values = column.to_pylist(maps_as_pydicts="strict")
+        values = python_values(column)
         cells = [printable(name), *(printable(_cell(value)) for value in values)]
         width = max(map(len, cells))
         kind = column.type

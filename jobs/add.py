@@ -4,14 +4,15 @@ import json
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.jobs.catalogue import IDENTITY_COLUMNS, identify, with_identities
+from lexiscope.jobs.catalogue import IDENTITY_COLUMNS, identify, without_identities
 from lexiscope.jobs.decoding.inputs import ImageFault
 from lexiscope.jobs.runs import Run
+from lexiscope.jobs.sources import guards
+from lexiscope.jobs.sources.guards import Row, files_of
 from lexiscope.jobs.sources.listing import SourceOptions
 from lexiscope.jobs.sources.reading import locate_source, read_source
 from lexiscope.store.errors import LexiscopeError
@@ -20,9 +21,6 @@ from lexiscope.store.names import check_name, fold
 from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.tables import IMAGES, SOURCES
 from lexiscope.store.writer import Transaction, writing
-
-_Row = dict[str, Any]
-_MOST_GONE_WITHOUT_PRUNE = 0.1
 
 
 def add(
@@ -41,20 +39,33 @@ def add(
         options = replace(options, root=str(Path(options.root).expanduser().resolve()))
     run = Run("add", dataset)
     with writing(folder) as writer, writer.transaction("add") as transaction:
-        options = _earlier_options(transaction, dataset, source, options)
-        listed = [row | {"dataset": dataset} for row in read_source(source, options, reporter)]
         catalogue = transaction.snapshot.read(IMAGES, dataset)
-        earlier, others = _divide(catalogue.to_pylist(), listed, source, prune=prune)
-        _spell_labels_alike(listed + others)
+        stored = catalogue.to_pylist()
+        replaced = [str(source)]
+        options = _with_earlier(transaction, dataset, str(source), options)
+        rows, faults = _read(transaction, dataset, source, options, stored, reporter)
+        for moved in guards.moved_sources([r for r in stored if r["source"] not in replaced], rows):
+            if not prune:
+                raise LexiscopeError(
+                    f"these images are already in dataset {dataset!r}, from {moved}, which is "
+                    "gone; if it has moved here, add --prune to replace it"
+                )
+            # A forgotten --group-column would switch the leak check off. Only --root is outdated.
+            options = replace(
+                _with_earlier(transaction, dataset, moved, options), root=options.root
+            )
+            reporter.note(f"Taking the place of {moved}, with its options")
+            rows, faults = _read(transaction, dataset, source, options, rows, reporter)
+            replaced.append(moved)
 
-        current, faults = _identified(transaction, listed, earlier, reporter)
-        rows = current.to_pylist()
-        _check_reachable(source, rows, faults)
-        run.counts.update(_changes(earlier, rows))
+        earlier = [row for row in stored if row["source"] in replaced]
+        others = [row for row in stored if row["source"] not in replaced]
+        guards.check_no_clash(others, rows)
         if not prune:
-            _check_few_gone(source, earlier, rows)
-
-        updated = pa.concat_tables([IMAGES.from_rows(others), current]).sort_by("image_id")
+            guards.check_few_gone(source, earlier, rows)
+        _spell_labels_alike(rows + others)
+        run.counts.update(_changes(earlier, rows))
+        updated = IMAGES.from_rows(others + rows).sort_by("image_id")
         if not updated.equals(catalogue):
             transaction.overwrite(IMAGES, updated, dataset)
         _save_options(transaction, dataset, source, options, {row["source"] for row in others})
@@ -70,11 +81,32 @@ def add(
     return _summary(updated)
 
 
-def _earlier_options(
-    transaction: Transaction, dataset: str, source: Path, options: SourceOptions
+def _read(
+    transaction: Transaction,
+    dataset: str,
+    source: Path,
+    options: SourceOptions,
+    hashed_before: list[Row],
+    reporter: Reporter,
+) -> tuple[list[Row], dict[int, ImageFault]]:
+    """The source's rows with their content keys, and the faults of unreadable ones by position."""
+    known = {files_of(row): {name: row[name] for name in IDENTITY_COLUMNS} for row in hashed_before}
+    listed = [
+        row | {"dataset": dataset} | known.get(files_of(row), {})
+        for row in read_source(source, options, reporter)
+    ]
+    images, faults = identify(transaction, IMAGES.from_rows(listed), reporter)
+    # A row whose file has gone fails, just as it would in a new store.
+    rows = without_identities(images, faults).to_pylist()
+    guards.check_reachable(source, rows, faults)
+    return rows, faults
+
+
+def _with_earlier(
+    transaction: Transaction, dataset: str, source: str, options: SourceOptions
 ) -> SourceOptions:
     for row in transaction.snapshot.read(SOURCES, dataset).to_pylist():
-        if row["source"] == str(source):
+        if row["source"] == source:
             return SourceOptions(**json.loads(row["options"]) | options.given())
     return options
 
@@ -90,40 +122,7 @@ def _save_options(
         transaction.overwrite(SOURCES, SOURCES.from_rows(rows), dataset)
 
 
-def _divide(
-    catalogue: list[_Row], listed: list[_Row], source: Path, *, prune: bool
-) -> tuple[list[_Row], list[_Row]]:
-    """Separate the rows that `listed` replaces from those of the dataset's other sources."""
-    ids = {row["image_id"] for row in listed}
-    files = {_files(row) for row in listed}
-    replaced = {str(source)}
-    for row in catalogue:
-        if row["source"] in replaced or not (row["image_id"] in ids or _files(row) in files):
-            continue
-        moved = not Path(row["source"]).exists()
-        if moved and prune:
-            replaced.add(row["source"])
-            continue
-        clash = f"the id {row['image_id']!r}" if row["image_id"] in ids else row["path"]
-        remedy = (
-            "that source is gone, so if it has moved here, add --prune to replace it"
-            if moved
-            else "use another dataset, or one source that holds both"
-        )
-        raise LexiscopeError(
-            f"{clash} is already in dataset {row['dataset']!r}, from {row['source']}; {remedy}"
-        )
-    return (
-        [row for row in catalogue if row["source"] in replaced],
-        [row for row in catalogue if row["source"] not in replaced],
-    )
-
-
-def _files(row: _Row) -> tuple[str, ...]:
-    return (row["path"], *row["masks"])
-
-
-def _spell_labels_alike(rows: list[_Row]) -> None:
+def _spell_labels_alike(rows: list[Row]) -> None:
     """`Benign` and `benign` are one class, written as it most often is."""
     uses = Counter(row["label"] for row in rows if row["label"])
     commonest = {fold(label): label for label in sorted(uses, key=lambda x: (uses[x], x))}
@@ -132,40 +131,7 @@ def _spell_labels_alike(rows: list[_Row]) -> None:
         row["label"] = spelling.get(row["label"])
 
 
-def _identified(
-    transaction: Transaction, listed: list[_Row], earlier: list[_Row], reporter: Reporter
-) -> tuple[pa.Table, dict[int, ImageFault]]:
-    known = {_files(row): {name: row[name] for name in IDENTITY_COLUMNS} for row in earlier}
-    rows = IMAGES.from_rows([row | known.get(_files(row), {}) for row in listed])
-    rows, faults = identify(transaction, rows, reporter)
-    # A row whose file has gone fails, just as it would in a new store.
-    no_identity = (None,) * len(IDENTITY_COLUMNS)
-    return with_identities(rows, dict.fromkeys(faults, no_identity)), faults
-
-
-def _check_reachable(source: Path, rows: list[_Row], faults: dict[int, ImageFault]) -> None:
-    if len(faults) == len(rows):
-        hint = "" if source.is_dir() else "; paths start from the manifest's folder, or from --root"
-        raise LexiscopeError(
-            f"none of the images of {source} can be read, such as {rows[0]['path']} "
-            f"({faults[0].reason}){hint}"
-        )
-
-
-def _check_few_gone(source: Path, earlier: list[_Row], rows: list[_Row]) -> None:
-    """A file has gone if neither its id nor, under another name, its content is still there."""
-    readable = [row for row in rows if row["content_hash"]]
-    ids, contents = ({row[name] for row in readable} for name in ("image_id", "content_hash"))
-    had = [row for row in earlier if row["content_hash"]]
-    gone = [r for r in had if r["image_id"] not in ids and r["content_hash"] not in contents]
-    if len(gone) > _MOST_GONE_WITHOUT_PRUNE * len(had):
-        raise LexiscopeError(
-            f"{len(gone):,} of the {len(had):,} images of {source} have gone, such as "
-            f"{gone[0]['image_id']}; nothing was changed; if that is intended, add --prune"
-        )
-
-
-def _changes(earlier: list[_Row], rows: list[_Row]) -> dict[str, int]:
+def _changes(earlier: list[Row], rows: list[Row]) -> dict[str, int]:
     before, after = (
         {row["image_id"]: row | {"fingerprint": None} for row in side} for side in (earlier, rows)
     )

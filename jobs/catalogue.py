@@ -61,10 +61,15 @@ def identify(
     updates = {
         position: (*identity, keys[identity[2]]) for position, identity in identities.items()
     }
-    return with_identities(images, updates), faults
+    return _with_identities(images, updates), faults
 
 
-def with_identities(images: pa.Table, updates: dict[int, tuple[Any, ...]]) -> pa.Table:
+def without_identities(images: pa.Table, positions: Collection[int]) -> pa.Table:
+    blank = (None,) * len(IDENTITY_COLUMNS)
+    return _with_identities(images, dict.fromkeys(positions, blank)) if positions else images
+
+
+def _with_identities(images: pa.Table, updates: dict[int, tuple[Any, ...]]) -> pa.Table:
     """Set the `IDENTITY_COLUMNS` of the rows at the given positions."""
     for index, name in enumerate(IDENTITY_COLUMNS):
         values = images[name].to_pylist()

@@ -3,16 +3,18 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lexiscope.queries.descriptor_sets import TwoClassSet
 from lexiscope.queries.metrics import Flags
+from lexiscope.store import views
 from lexiscope.store.errors import LexiscopeError, listing, unknown
 from lexiscope.store.names import fold
 from lexiscope.store.reporting import counted
+from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.tables import IMAGES
 from lexiscope.store.vectors import Keys
 
 
@@ -36,15 +38,19 @@ NO_IMAGES = Cohort(np.empty(0, np.int32), np.empty(0, np.bool_))
 
 class DatasetImages:
     def __init__(
-        self, connection: duckdb.DuckDBPyConnection, dataset: str, ignored_labels: Collection[str]
+        self, snapshot: Snapshot, model: str, dataset: str, ignored_labels: Collection[str]
     ) -> None:
         self.name = dataset
-        self._rows = connection.sql(
-            """SELECT i.label, i.split, i.group_id, i.content_hash, i.status, s.image_key
-            FROM main.images i JOIN stored.images s USING (dataset, image_id)
-            WHERE dataset = ? ORDER BY image_id""",
-            params=[dataset],
-        ).to_arrow_table()
+        columns = ["image_id", "label", "split", "group_id", "content_hash", "image_key"]
+        with views.querying(snapshot, model) as connection:
+            # Read by the snapshot, which checks checksums; the view only adds the status.
+            connection.register("checked", snapshot.read(IMAGES, dataset, columns))
+            self._rows: pa.Table = connection.sql(
+                """SELECT checked.* REPLACE (lower(checked.group_id) AS group_id), status
+                FROM checked JOIN images USING (image_id) WHERE dataset = ? ORDER BY image_id""",
+                params=[dataset],
+            ).to_arrow_table()
+        self.without_split: int = self._rows["split"].null_count
         self.splits = _distinct(self._rows["split"])
         labels = _distinct(self._rows["label"])
         ignored_labels = [ignored_labels] if isinstance(ignored_labels, str) else ignored_labels

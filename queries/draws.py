@@ -14,7 +14,8 @@ MOST_SHOTS = 1_000_000
 
 def parse_shots(shots: int | str | Iterable[int | str]) -> list[Shots]:
     """Accepts 20, "all", "0,1,all" or a list of such."""
-    words = str(shots).split(",") if isinstance(shots, int | str) else map(str, shots)
+    items = shots if isinstance(shots, Iterable) and not isinstance(shots, str) else [shots]
+    words = [word for item in items for word in str(item).split(",")]
     parsed: list[Shots] = []
     for word in (word.strip().lower() for word in words):
         if word != "all" and not (word.isdecimal() and len(word) < 20):

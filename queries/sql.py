@@ -15,13 +15,15 @@ from lexiscope.store.scan import identifier, path_literal
 from lexiscope.store.snapshot import Snapshot
 
 # Left to guess, DuckDB may skip rows as a title or as comments, and pick an order for dates.
-_CSV = "header = true, skip = 0, comment = '', auto_type_candidates = ['BIGINT', 'DOUBLE'], "
+# From a sample of the rows, it may take a column for integers and round the rest.
+_CSV = """, header = true, skip = 0, comment = '', sample_size = -1,
+    auto_type_candidates = ['BIGINT', 'DOUBLE']"""
 _READERS = {
     ".parquet": ("read_parquet", ""),
     ".csv": ("read_csv", _CSV),
     ".tsv": ("read_csv", _CSV),
-    ".json": ("read_json", ""),
-    ".jsonl": ("read_json", ""),
+    ".json": ("read_json", ", sample_size = -1"),
+    ".jsonl": ("read_json", ", sample_size = -1"),
 }
 _BATCH_ROWS = 65_536
 
@@ -54,7 +56,15 @@ def run_sql(
         result = connection.sql(query)
         if result is None:  # a statement with no rows, such as COPY
             result = connection.sql("SELECT true AS done")
-        yield result.to_arrow_reader(_BATCH_ROWS)
+        batches: pa.RecordBatchReader = result.to_arrow_reader(_BATCH_ROWS)
+        yield pa.RecordBatchReader.from_batches(batches.schema, _with_our_errors(batches))
+
+
+def _with_our_errors(batches: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+    try:
+        yield from batches
+    except OSError as error:  # how Arrow passes on an error that DuckDB meets part-way
+        raise LexiscopeError(views.one_line(error)) from error
 
 
 def _reader(name: str, path: Path) -> str:
@@ -63,7 +73,7 @@ def _reader(name: str, path: Path) -> str:
     if not path.is_file():
         raise LexiscopeError(f"--table {name}: {path} does not exist")
     function, options = _READERS[path.suffix.lower()]
-    return f"{function}({path_literal(path.resolve())}, {options}hive_partitioning = false)"
+    return f"{function}({path_literal(path.resolve())}, hive_partitioning = false{options})"
 
 
 def _note_pending(connection: duckdb.DuckDBPyConnection, reporter: Reporter) -> None:

@@ -13,7 +13,6 @@ from lexiscope.queries.draws import MOST_SHOTS, Shots, draws
 from lexiscope.queries.methods import selection
 from lexiscope.queries.metrics import Floats
 from lexiscope.queries.similarity_matrix import similarity_matrix
-from lexiscope.store import views
 from lexiscope.store.errors import LexiscopeError, UsageError, listing, unknown
 from lexiscope.store.models import find_model
 from lexiscope.store.names import split_name
@@ -45,6 +44,12 @@ class StudyOptions:
             raise UsageError(f"--seed must be from 0 to 2**63 - 1, not {self.seed}")
         check_requirement(self.sensitivity, self.specificity)
 
+    @property
+    def cutoff_rule(self) -> str:
+        if self.sensitivity:
+            return f"sensitivity {self.sensitivity:g}"
+        return f"specificity {self.specificity:g}" if self.specificity else "nearest corner"
+
 
 @dataclass(frozen=True)
 class Study:
@@ -52,6 +57,7 @@ class Study:
     model: str
     snapshot_number: int
     classes: TwoClassSet
+    images_without_split: int
     train: Cohort
     test: Cohort
     train_similarities: Floats
@@ -97,7 +103,12 @@ class Study:
             "failed_images": train.failed + self.test.failed,
             "unlabelled_images": train.unlabelled + self.test.unlabelled,
             "ignored_images": train.ignored + self.test.ignored,
+            "unsplit_images": self.images_without_split,
             "dataset": self.options.dataset,
+            "train_split": split_name(self.options.train_split),
+            "test_split": split_name(self.options.test_split),
+            "cutoff_rule": "zero" if shots == 0 else self.options.cutoff_rule,
+            "replace": self.options.replace,
             "model": self.model,
             "seed": self.options.seed,
             "snapshot": self.snapshot_number,
@@ -122,30 +133,29 @@ def load_studies(
     embedded_texts = TEXT_AXIS.embedded_keys(snapshot, model)
     train_split, test_split = split_name(options.train_split), split_name(options.test_split)
 
-    with views.querying(snapshot, model) as connection:
-        images = DatasetImages(connection, options.dataset, options.ignore_labels or ())
-        if train is None:
-            train = train_split in images.splits and train_split != test_split
-        if train and train_split == test_split:
-            raise UsageError(
-                f"--train-split and --test-split are both {test_split!r}; nothing may be fitted "
-                f"on test images; the splits: {listing(images.splits)}"
+    images = DatasetImages(snapshot, model, options.dataset, options.ignore_labels or ())
+    if train is None:
+        train = train_split in images.splits
+    if train and train_split == test_split:
+        raise UsageError(
+            f"--train-split and --test-split are both {test_split!r}; nothing may be fitted "
+            f"on test images; the splits: {listing(images.splits)}"
+        )
+    if test_split != StudyOptions.test_split and test_split not in images.splits:
+        # Even where it is not scored, a mistyped name would switch the leak check off.
+        raise unknown("split", test_split, images.splits)
+    for classes in sets:
+        pending = len(np.setdiff1d(classes.text_keys, embedded_texts))
+        if pending:
+            raise LexiscopeError(
+                f"set {classes.name!r} has {counted(pending, 'descriptor')} not yet embedded; "
+                "run `lexiscope embed`"
             )
-        if test_split != StudyOptions.test_split and test_split not in images.splits:
-            # Even where it is not scored, a mistyped name would switch the leak check off.
-            raise unknown("split", test_split, images.splits)
-        for classes in sets:
-            pending = len(np.setdiff1d(classes.text_keys, embedded_texts))
-            if pending:
-                raise LexiscopeError(
-                    f"set {classes.name!r} has {counted(pending, 'descriptor')} not yet embedded; "
-                    "run `lexiscope embed`"
-                )
-            tested = images.cohort(test_split, classes) if test else NO_IMAGES
-            trained = (
-                images.cohort(train_split, classes, apart_from=test_split) if train else NO_IMAGES
-            )
-            keys = np.concatenate([trained.image_keys, tested.image_keys])
-            matrix = similarity_matrix(connection, keys, classes.text_keys)
-            parts = matrix[: len(trained)], matrix[len(trained) :]
-            yield Study(options, model, snapshot.number, classes, trained, tested, *parts)
+        tested = images.cohort(test_split, classes) if test else NO_IMAGES
+        trained = images.cohort(train_split, classes, apart_from=test_split) if train else NO_IMAGES
+        keys = np.concatenate([trained.image_keys, tested.image_keys])
+        matrix = similarity_matrix(snapshot, model, keys, classes.text_keys)
+        parts = matrix[: len(trained)], matrix[len(trained) :]
+        yield Study(
+            options, model, snapshot.number, classes, images.without_split, trained, tested, *parts
+        )

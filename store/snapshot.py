@@ -1,7 +1,8 @@
 """A snapshot: the list of files that make up every table at one moment."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -60,14 +61,19 @@ class Snapshot:
         self, table: Table, files: Iterable[DataFile], columns: Sequence[str] | None = None
     ) -> pa.Table:
         names = list(columns or table.schema.names)
-        parts = [self._read_file(file, names) for file in files]
+        parts = []
+        for file in files:
+            with self.opened(file) as parquet:
+                parts.append(parquet.read(names))
         return pa.concat_tables(parts) if parts else table.schema.empty_table().select(names)
 
-    def _read_file(self, file: DataFile, columns: list[str]) -> pa.Table:
+    @contextmanager
+    def opened(self, file: DataFile) -> Iterator[pq.ParquetFile]:
+        """A file whose pages are checked against their checksums as they are read."""
         path = self.root / file.path
         try:
             with pq.ParquetFile(path, page_checksum_verification=True) as parquet:
-                return parquet.read(columns)
+                yield parquet
         except (OSError, pa.ArrowInvalid) as error:
             raise LexiscopeError(f"the store's file {path} is damaged: {error}") from error
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from lexiscope.store.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
@@ -75,6 +76,27 @@ def extend_similarities(transaction: Transaction, model: str, reporter: Reporter
                     transaction.append(SIMILARITIES, _rows(*image_side, *text_side), model, spans)
                     advance(len(images) * len(texts))
     return pairs
+
+
+def read_similarities(
+    snapshot: Snapshot, model: str, image_keys: Keys, text_keys: Keys
+) -> Iterator[pa.Table]:
+    """The row groups that may hold pairs of these sorted keys.
+
+    Not through DuckDB, which ignores checksums: one flipped bit there can move an AUC by 0.07.
+    """
+    wanted = {"image_key": image_keys, "text_key": text_keys}
+
+    def may_hold(group: pq.RowGroupMetaData, column: str) -> bool:
+        bounds = group.column(SIMILARITIES.schema.get_field_index(column)).statistics
+        first, last = np.searchsorted(wanted[column], [bounds.min, bounds.max + 1])
+        return bool(first < last)
+
+    for file in snapshot.files_of(SIMILARITIES, model):
+        with snapshot.opened(file) as parquet:
+            for index in range(parquet.num_row_groups):
+                if all(may_hold(parquet.metadata.row_group(index), column) for column in wanted):
+                    yield parquet.read_row_group(index)
 
 
 def _rows(image_keys: Keys, images: Vectors, text_keys: Keys, texts: Vectors) -> Iterator[pa.Table]:

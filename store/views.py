@@ -46,7 +46,7 @@ def querying(snapshot: Snapshot, model: str | None) -> Iterator[duckdb.DuckDBPyC
         with connect(snapshot, model) as connection:
             yield connection
     except duckdb.Error as error:
-        message = " ".join(str(error).split("\n\n")[0].split())
+        message = one_line(error)
         absent = re.search(r'Table with name "?(\w+)"? does not exist', message)
         shown = shown_models(snapshot, model)
         if absent and absent[1].lower() in _ONE_MODEL_VIEWS and len(shown) > 1:
@@ -56,6 +56,11 @@ def querying(snapshot: Snapshot, model: str | None) -> Iterator[duckdb.DuckDBPyC
         if str(error) == "Query interrupted":  # how DuckDB reports Ctrl-C
             raise KeyboardInterrupt from error
         raise
+
+
+def one_line(error: Exception) -> str:
+    """DuckDB's message, without the excerpt of the query that follows it."""
+    return " ".join(str(error).split("\n\n")[0].split())
 
 
 def view_statements(snapshot: Snapshot, model: str | None) -> list[str]:

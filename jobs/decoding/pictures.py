@@ -1,21 +1,14 @@
 """From the bytes of an image and its masks to an upright, 8-bit, cropped picture."""
 
-import io
-import warnings
 from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps
 
+from lexiscope.jobs.decoding.files import DEEP_GREY_MODES, ORIENTATION, open_image
 from lexiscope.jobs.decoding.inputs import ImageFault, ImageInput
 
-MOST_PIXELS = 150_000_000
-
-# Pillow's other readers include ones that start outside programs.
-_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "JPEG2000", "PPM")
-_DEEP_GREY_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
-_ORIENTATION = ExifTags.Base.Orientation
 _SIDEWAYS = (5, 6, 7, 8)
 _WHITE_IS_ZERO = 0
 
@@ -39,56 +32,13 @@ def _upright(
     content: bytes, convert: Callable[[Image.Image], Image.Image]
 ) -> tuple[Image.Image, int | None]:
     """The converted picture turned as its orientation tag says, and that tag."""
-    image, orientation = _open(content)
+    image, orientation = open_image(content)
     # Pillow has already turned a TIFF.
     return _turned(convert(image), None if image.format == "TIFF" else orientation), orientation
 
 
-def _open(content: bytes) -> tuple[Image.Image, int | None]:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # sizes are checked below, and odd metadata is no fault
-            image = Image.open(io.BytesIO(content), formats=_FORMATS)
-            _check_header(image)
-            deep_colour = image.mode not in _DEEP_GREY_MODES and ";16" in str(image.tile)
-            orientation = image.getexif().get(_ORIENTATION)
-            image.load()
-    except UnidentifiedImageError:
-        raise ImageFault(_what_else(content)) from None
-    except Image.DecompressionBombError:
-        raise ImageFault(f"more than the limit of {MOST_PIXELS:,} pixels") from None
-    except (ImageFault, MemoryError):
-        raise
-    except Exception as error:  # Pillow's readers raise many kinds on a damaged file
-        raise ImageFault(f"damaged image: {error}") from error
-    # Pillow keeps only the top byte of 16-bit colour, which leaves 12-bit data nearly black.
-    if deep_colour and image.format != "BMP" and np.asarray(image.convert("RGB")).max() < 64:
-        raise ImageFault("16-bit colour that uses little of its range; save it as 16-bit grey")
-    return image, orientation
-
-
-def _check_header(image: Image.Image) -> None:
-    if image.width * image.height > MOST_PIXELS:
-        raise ImageFault(
-            f"{image.width} × {image.height} is more than the limit of {MOST_PIXELS:,} pixels"
-        )
-    # A camera's MPO file is one photograph with its previews.
-    if getattr(image, "is_animated", False) and image.format != "MPO":
-        raise ImageFault("has several frames; save each frame as a file of its own")
-
-
-def _what_else(content: bytes) -> str:
-    if not content:
-        return "empty file"
-    if content.startswith(b"version https://git-lfs"):
-        return "a Git LFS pointer, not the image; run `git lfs pull`"
-    if content[128:132] == b"DICM":
-        return "DICOM is not supported; export it as PNG or TIFF"
-    return f"not an image in a supported format ({', '.join(_FORMATS)})"
-
-
 def _eight_bit(image: Image.Image) -> Image.Image:
-    if image.mode in _DEEP_GREY_MODES:
+    if image.mode in DEEP_GREY_MODES:
         return _scaled(image)
     # Grey stays one channel: resizing it gives the same values as RGB, in a third of the time.
     return _without_alpha(image, "L" if image.mode in ("1", "L", "LA") else "RGB")
@@ -102,8 +52,6 @@ def _without_alpha(image: Image.Image, mode: str) -> Image.Image:
 def _scaled(image: Image.Image) -> Image.Image:
     """Stretch deep grey from its own minimum to its maximum; Pillow would clip it at 255."""
     values = np.array(image, dtype=np.float64)
-    if not np.isfinite(values).all():
-        raise ImageFault("holds pixels that are NaN or infinite")
     # Pillow inverts an 8-bit TIFF whose zero is white, but not a deeper one.
     if getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO:
         values *= -1
@@ -117,7 +65,7 @@ def _turned(image: Image.Image, orientation: int | None) -> Image.Image:
         return image
     turned = image.copy()
     turned.info = {}
-    turned.getexif()[_ORIENTATION] = orientation
+    turned.getexif()[ORIENTATION] = orientation
     ImageOps.exif_transpose(turned, in_place=True)
     return turned
 
@@ -138,8 +86,13 @@ def _mask_pixels(
 
 
 def _not_black(mask: Image.Image) -> Image.Image:
-    values = np.asarray(mask if mask.mode in _DEEP_GREY_MODES else _eight_bit(mask))
-    return Image.fromarray(np.atleast_3d(values).any(axis=2))
+    values = np.asarray(mask if mask.mode in DEEP_GREY_MODES else _eight_bit(mask))
+    inside = np.atleast_3d(values).any(axis=2)
+    # One flat colour says nothing, so a shape drawn only in its transparency is the mask.
+    if mask.mode in ("LA", "RGBA") and inside.all() == inside.any():
+        opaque = np.asarray(mask.getchannel("A")) > 0
+        inside = inside if opaque.all() else opaque
+    return Image.fromarray(inside)
 
 
 def _box(inside: NDArray[np.bool_], margin: int) -> tuple[int, int, int, int]:

@@ -1,5 +1,6 @@
 """Working out what a model still lacks, without loading it."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from itertools import groupby
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.jobs.catalogue import identify, iterate
+from lexiscope.jobs.catalogue import identify, iterate, without_identities
 from lexiscope.jobs.decoding.inputs import ImageFault, ImageInput
 from lexiscope.jobs.decoding.pool import DecodeTask
 from lexiscope.jobs.embedding.failures import FailureLedger, ImageRow
@@ -54,7 +55,7 @@ class Plan:
 
 
 def refresh_catalogue(writer: Writer, reporter: Reporter) -> Unreadable:
-    """Give new keys to files that have changed. Files that have gone keep their vectors."""
+    """Give new keys to files that have changed. Images that have gone keep their vectors."""
     unreadable = Unreadable({}, set())
     failures = writer.snapshot.read(FAILURES, columns=["path", "passing"])
     suspect = set(failures.filter(failures["passing"])["path"].to_pylist())
@@ -62,13 +63,19 @@ def refresh_catalogue(writer: Writer, reporter: Reporter) -> Unreadable:
         for dataset in transaction.snapshot.partitions(IMAGES):
             images = transaction.snapshot.read(IMAGES, dataset)
             current, faults = identify(transaction, images, reporter, suspect)
-            if not current.equals(images):
-                transaction.overwrite(IMAGES, current, dataset)
             readable: Counter[str] = Counter()
-            for position, (image_id, source) in enumerate(iterate(images, ["image_id", "source"])):
+            outdated = []
+            rows = iterate(images, ["image_id", "source", "path"])
+            for position, (image_id, source, path) in enumerate(rows):
                 readable[source] += position not in faults
                 if position in faults:
                     unreadable.images[dataset, image_id] = faults[position]
+                    # It is still there but cannot be hashed, so its vector may be of other pixels.
+                    if os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises if it may not look
+                        outdated.append(position)
+            current = without_identities(current, outdated)
+            if not current.equals(images):
+                transaction.overwrite(IMAGES, current, dataset)
             unreadable.sources.update((dataset, source) for source, n in readable.items() if not n)
     return unreadable
 

@@ -9,7 +9,7 @@ import torch
 
 from lexiscope.jobs.decoding.framing import Pixels
 from lexiscope.jobs.encoding.batches import run_batches
-from lexiscope.jobs.encoding.devices import CPU, free_gpu_bytes, gpu_memory_guard
+from lexiscope.jobs.encoding.devices import CPU, free_gpu_bytes, gpu_errors
 from lexiscope.jobs.encoding.encoder import Embedded, EncoderOptions, Tag
 from lexiscope.jobs.encoding.loading import LoadedModel
 from lexiscope.jobs.encoding.text import TextTower
@@ -40,7 +40,7 @@ class ClipEncoder:
         return TextTower(self._loaded, self._device)
 
     def embed_texts(self, texts: Sequence[str]) -> tuple[Embedded, list[bool]]:
-        with gpu_memory_guard(self._device):
+        with gpu_errors(self._device):
             vectors = self._text.embed(texts)
         return Embedded(vectors, f"{self._device.type} fp32"), self._text.truncated(texts)
 
@@ -51,7 +51,7 @@ class ClipEncoder:
         first = list(islice(images, 1))
         if not first:
             return
-        with gpu_memory_guard(self._device):
+        with gpu_errors(self._device):
             tower = self._tower(first[0][1])
             size = min(self._options.batch_size or self._batch_size(tower), count)
             for batch in run_batches(tower, self.identity, chain(first, images), size):

@@ -1,27 +1,24 @@
 """Choosing where a model runs, and putting it there."""
 
 import copy
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 from torch import nn
 
-from lexiscope.store.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.errors import LexiscopeError, listing
 
 CPU = torch.device("cpu")
 
 
 def choose_device(name: str | None) -> torch.device:
-    if name in (None, "auto"):
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    if not re.fullmatch(r"cpu|cuda(:\d+)?", name or ""):
-        raise UsageError(f"unknown device {name!r}; choose from: cpu, cuda, cuda:N")
-    if name == "cpu":
+    # A card that the driver is too old for is counted, but not available.
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if name == "cpu" or (name is None and not count):
         return CPU
-    present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    full_name = "cuda:0" if name == "cuda" else str(name)
+    present = [f"cuda:{index}" for index in range(count)]
+    full_name = "cuda:0" if name in (None, "cuda") else str(name)
     if full_name not in present:
         choices = listing(["cpu", *present])
         raise LexiscopeError(f"there is no device {name!r} here; choose from: {choices}")
@@ -32,7 +29,8 @@ def free_gpu_bytes(device: torch.device) -> int:
     if device.type != "cuda":
         return 0
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return int(torch.cuda.mem_get_info(device)[0] + cached)
+    with gpu_errors(device):
+        return int(torch.cuda.mem_get_info(device)[0] + cached)
 
 
 def placed(
@@ -53,7 +51,7 @@ def placed(
 
 
 @contextmanager
-def gpu_memory_guard(device: torch.device) -> Iterator[None]:
+def gpu_errors(device: torch.device) -> Iterator[None]:
     try:
         yield
     except torch.OutOfMemoryError as error:
@@ -61,3 +59,5 @@ def gpu_memory_guard(device: torch.device) -> Iterator[None]:
             f"{device} ran out of memory; what was done is saved, so run again with a smaller "
             "--batch-size or another --device"
         ) from error
+    except torch.AcceleratorError as error:
+        raise LexiscopeError(f"{device} failed: {str(error).splitlines()[0]}") from error

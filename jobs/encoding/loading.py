@@ -14,12 +14,16 @@ import torch
 from open_clip.pretrained import download_pretrained_from_hf
 from torch.overrides import TorchFunctionMode
 
-from lexiscope.jobs.encoding.names import FOLDER_PREFIX, HUB_PREFIX, hash_weights, local_weights
+from lexiscope.jobs.encoding.names import (
+    FOLDER_PREFIX,
+    HUB_PREFIX,
+    QUICK_GELU,
+    hash_weights,
+    local_weights,
+)
 from lexiscope.store.errors import LexiscopeError, listing, unknown
 from lexiscope.store.models import ModelIdentity, Preprocessing
 from lexiscope.store.reporting import Reporter
-
-_QUICK = "-quickgelu"
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ def checked_name(name: str, stored: Collection[str], reporter: Reporter) -> str:
     tag = tag.lower().replace("-", "_")
     quick = weights.get("quick_gelu", False)
     if quick != open_clip.get_model_config(architecture).get("quick_gelu", False):
-        architecture = architecture + _QUICK if quick else architecture.removesuffix(_QUICK)
+        architecture = architecture + QUICK_GELU if quick else architecture.removesuffix(QUICK_GELU)
         if not open_clip.get_pretrained_cfg(architecture, tag):
             raise LexiscopeError(f"the weights of {name} were trained with another activation")
         reporter.note(

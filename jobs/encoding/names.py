@@ -1,6 +1,7 @@
 """Model names, and the weights files of local ones. Nothing here imports torch."""
 
 import hashlib
+from collections.abc import Collection
 from pathlib import Path
 
 from lexiscope.store.errors import LexiscopeError, listing
@@ -9,8 +10,15 @@ PUBLISHED_MODEL = "ViT-bigG-14/laion2b_s39b_b160k"
 SMALL_MODEL = "ViT-B-32-quickgelu/openai"
 HUB_PREFIX = "hf-hub:"
 FOLDER_PREFIX = "local-dir:"
+QUICK_GELU = "-quickgelu"
 _CONFIG_NAME = "open_clip_config.json"
 _WEIGHTS_ENDINGS = (".safetensors", ".bin", ".pt", ".pth")
+
+
+def stored_name(name: str, stored: Collection[str]) -> str | None:
+    """The store's name for a model that `embed` was given as `name`."""
+    spellings = (name, absolute_name(name), name.replace("/", f"{QUICK_GELU}/", 1))
+    return next((spelling for spelling in spellings if spelling in stored), None)
 
 
 def absolute_name(name: str) -> str:

@@ -24,18 +24,17 @@ class ModelProvider:
         if free_gpu_bytes(choose_device(self._options.device)) >= needed:
             name, why = names.PUBLISHED_MODEL, "the published model (a 10 GB download)"
         else:
-            name, why = names.SMALL_MODEL, f"as no GPU here holds {names.PUBLISHED_MODEL}"
+            name, why = names.SMALL_MODEL, f"as {names.PUBLISHED_MODEL} needs a GPU that holds it"
         self._reporter.note(f"Using {name}, {why}. The store keeps to it; --model adds another.")
         return name
 
     def full_name(self, name: str, stored: Collection[str]) -> str:
         """The one name under which the store files this model."""
-        name = name if name in stored else names.absolute_name(name)
-        if name in stored:
-            return name
+        if known := names.stored_name(name, stored):
+            return known
         from lexiscope.jobs.encoding.loading import checked_name
 
-        return checked_name(name, stored, self._reporter)
+        return checked_name(names.absolute_name(name), stored, self._reporter)
 
     def check_local_weights(self, stored: ModelIdentity) -> None:
         """Refuse a checkpoint that was overwritten, even when there is nothing to embed."""

@@ -44,10 +44,15 @@ class VisionTower:
     @torch.inference_mode()
     def __call__(self, pixels: Tensor) -> Tensor:
         images = torch.addcmul(self._shift, pixels, self._scale)
-        if self.is_plain_vit:
-            features = self._vit(images.to(self.dtype))
-        else:
-            with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
+        autocast = not self.is_plain_vit and self.dtype != torch.float32
+        with (
+            # By default, cuDNN rounds fp32 convolutions to 10 bits.
+            torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
+            torch.autocast(self.device.type, torch.float16, enabled=autocast),
+        ):
+            if self.is_plain_vit:
+                features = self._vit(images.to(self.dtype))
+            else:
                 features = self._model.encode_image(images)
         return functional.normalize(features.float(), dim=-1)
 

@@ -18,7 +18,9 @@ _IMAGE_ENDINGS = frozenset(
     | {".jp2", ".pgm", ".ppm", ".dcm", ".dicom"}
 )
 _SYSTEM_NAMES = frozenset({"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"})
-_MASK_SUFFIX = re.compile(r"_mask(_\d+)?$", re.IGNORECASE)
+_MASK_SUFFIX = re.compile(r"[_-](mask|seg|segmentation)[_ -]?(\d*|\(\d+\))$", re.IGNORECASE)
+_IMAGE_FOLDERS = ("images", "image")
+_MASK_FOLDERS = ("masks", "mask")
 
 _Stem = tuple[str, ...]
 
@@ -33,7 +35,9 @@ def list_folder(root: Path, layout: Layout | None) -> Listing:
         layout = layout or _guess_layout(root, [folders for _, folders in images.values()])
         notes.append(f"Layout: {layout}")
     others = Counter(
-        f.suffix or "no ending" for f in files if f.suffix.lower() not in _IMAGE_ENDINGS
+        file.suffix or ("no ending" if (root / file).exists() else f"broken link {file}")
+        for file in files
+        if file.suffix.lower() not in _IMAGE_ENDINGS
     )
     if others:
         endings = listing(f"{ending} ({count:,})" for ending, count in others.most_common())
@@ -71,23 +75,24 @@ def _separate_masks(
 ) -> tuple[dict[PurePosixPath, tuple[_Stem, tuple[str, ...]]], dict[_Stem, list[PurePosixPath]]]:
     """Give each image its stem and the folders that describe it; give each stem its masks.
 
-    An image and its masks have one stem: their path with no ending, no `_mask`, and neither of
-    the twin folders `images/` and `masks/`.
+    An image and its masks have one stem: their path with no ending, no `_mask`, and neither
+    `images/` nor `masks/` where a folder of masks stands beside images or their folder.
     """
     parents = {picture.parts[:-1] for picture in pictures}
     folders = {(p[:depth], name.lower()) for p in parents for depth, name in enumerate(p)}
-    twins = {above for above, name in folders if name == "masks" and (above, "images") in folders}
+    with_images = parents | {above for above, name in folders if name in _IMAGE_FOLDERS}
+    twins = with_images & {above for above, name in folders if name in _MASK_FOLDERS}
     images, masks = {}, defaultdict(list)
     for picture in pictures:
         parent = picture.parts[:-1]
         roles = {
             depth: name.lower()
             for depth, name in enumerate(parent)
-            if parent[:depth] in twins and name.lower() in ("images", "masks")
+            if parent[:depth] in twins and name.lower() in _IMAGE_FOLDERS + _MASK_FOLDERS
         }
         describing = tuple(name for depth, name in enumerate(parent) if depth not in roles)
         name, mask_suffixes = _MASK_SUFFIX.subn("", picture.stem)
-        if mask_suffixes or "masks" in roles.values():
+        if mask_suffixes or any(role in _MASK_FOLDERS for role in roles.values()):
             masks[(*describing, name)].append(picture)
         else:
             images[picture] = ((*describing, name), describing)

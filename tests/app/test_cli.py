@@ -34,7 +34,7 @@ def test_tables_state_the_positive_class_and_what_was_left_out(cli, embedded, sc
     assert [cli("embed").status, cli("embed").status] == [3, 0]
     out = cli(*EVALUATE, "--positive", "well").out
     assert "positive class: well" in out
-    assert "16 training, 11 test; left out: 1 failed" in out
+    assert "16 in train, 11 in test; left out: 1 failed" in out
     assert "positive above a score of" in cli("select", "scans", "--set", "signs").out
 
 
@@ -71,6 +71,8 @@ def test_tables_state_the_positive_class_and_what_was_left_out(cli, embedded, sc
         ((*EVALUATE, "--runs", "0"), 2, "--runs must be 1 or more"),
         ((*EVALUATE, "--seed", "-1"), 2, "--seed must be"),
         ((*EVALUATE, "--sensitivity", "90"), 2, "at most 1"),
+        (("embed", "--device", "tpu"), 2, "unknown device 'tpu'; choose from: cpu, cuda"),
+        (("status", "--output", "x.tsv"), 2, "choose --format from: table, json, csv, parquet"),
         (("embed", "--batch-size", "0"), 2, "--batch-size must be 1 or more"),
         (("descriptors", "import", "builtin:x"), 1, "choose from: breast-ultrasound, chest-xray"),
         (("sql", "SELECT nothing FROM images"), 1, '"nothing" not found'),
@@ -126,6 +128,17 @@ def test_a_users_csv_loses_no_row_and_has_no_date_guessed(catalogued, tmp_path):
         "seen": ["01/02/2024", "03/04/2024"],
         "ok": ["no", "yes"],
     }
+
+
+def test_a_late_fraction_in_a_users_csv_is_not_rounded(catalogued, tmp_path):
+    path = write(tmp_path / "t.csv", "a,b\n" + "1,2\n" * 30_000 + "7,2.5\n")
+    assert catalogued.sql("SELECT max(b) AS b FROM t", tables={"t": path})["b"][0].as_py() == 2.5
+
+
+def test_an_error_part_way_through_a_result_is_ours(catalogued):
+    query = "SELECT if(i < 2900000, '1', 'x')::INT FROM range(3000000) t(i)"
+    with pytest.raises(lexiscope.LexiscopeError, match=r"Could not convert[^\n]*$"):
+        catalogued.sql(query)
 
 
 def test_output_is_utf8_in_any_locale(catalogued):

@@ -33,6 +33,8 @@ def test_json_is_one_strict_list_of_rows(sql):
     assert json.loads(sql(query, "--format", "json").out) == [
         {"a": None, "a_1": 3, "d": 1.5, "day": "2024-01-02", "m": {"k": [1]}, "t": False}
     ]
+    odd = json.loads(sql("SELECT MAP([[1]], [2]) m, INTERVAL 90 SECOND i", "--format", "json").out)
+    assert odd == [{"m": [[[1], 2]], "i": {"months": 0, "days": 0, "seconds": 90}}]
     assert json.loads(sql("SELECT 1 WHERE false", "--format", "json").out) == []
 
 

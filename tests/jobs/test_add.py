@@ -96,3 +96,29 @@ def test_a_moved_source_keeps_its_vectors(embedded, scans, tmp_path):
         (str(moved), "embedded", 27)
     ]
     assert rows(embedded, "SELECT source FROM sources") == [(str(moved),)]
+
+
+def test_a_moved_source_keeps_its_options(store, tmp_path):
+    save(tmp_path / "old/a.png")
+    manifest = write(tmp_path / "old/m.csv", "path,mask,case,no\na.png,a.png,p1,007\n")
+    store.add("d", manifest, group_column="case", id_column="no", margin=2, root=manifest.parent)
+    query = "SELECT image_id, group_id, margin, image_key FROM stored.images"
+    before = rows(store, query)
+    store.add("d", manifest.parent.rename(tmp_path / "new") / "m.csv", prune=True)
+    assert rows(store, query) == before == [("007", "p1", 2, 0)]
+
+
+def test_prune_does_not_mistake_other_images_for_a_moved_source(store, scans):
+    store.add("d", scans / "train", split="train")
+    shutil.rmtree(scans / "train")
+    with pytest.raises(LexiscopeError, match="already in dataset"):
+        store.add("d", scans / "test", split="test", prune=True)
+
+
+def test_losing_the_masks_takes_prune(store, tmp_path):
+    save(tmp_path / "flat/a.png")
+    mask = save(tmp_path / "flat/a_mask.png")
+    store.add("d", mask.parent)
+    mask.unlink()
+    with pytest.raises(LexiscopeError, match="1 of the 1 masks"):
+        store.add("d", mask.parent)

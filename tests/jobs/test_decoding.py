@@ -50,6 +50,16 @@ def raw_png(width, height, depth, colour_type, data):
     return b"\x89PNG\r\n\x1a\n" + b"".join(chunk(*one) for one in chunks)
 
 
+def raw_tiff(order, bits, sample_format, compressed=False):
+    """One pixel, in a kind of sample that Pillow does not write."""
+    data = zlib.compress(bytes(bits // 8)) if compressed else bytes(bits // 8)
+    tags = {256: 1, 257: 1, 258: bits, 259: 8 if compressed else 1, 262: 1, 273: 110}
+    tags |= {279: len(data), 339: sample_format}
+    entries = b"".join(struct.pack(f"{order}HHIHH", tag, 3, 1, n, 0) for tag, n in tags.items())
+    header = (b"MM" if order == ">" else b"II") + struct.pack(f"{order}HIH", 42, 8, len(tags))
+    return header + entries + bytes(4) + data
+
+
 @pytest.mark.parametrize(
     "content",
     [
@@ -103,6 +113,8 @@ def test_an_image_is_turned_upright_and_its_mask_with_it(orientation, format):
         lambda m: m.astype(np.uint16),
         lambda m: np.dstack([m * 0, m * 0, m]),
         lambda m: np.dstack([m * 200, m * 0, m * 0, m * 0 + 255]),
+        lambda m: np.dstack([m * 0 + 255, m * 255]),
+        lambda m: np.dstack([m * 0, m * 0, m * 0, m * 128]),
     ],
 )
 def test_any_pixel_that_is_not_black_is_inside(paint):
@@ -131,6 +143,11 @@ def test_masks_are_united_and_an_empty_one_keeps_the_whole_image():
         ([encoded(np.full((2, 2), np.nan, np.float32), "TIFF")], "NaN"),
         ([encoded(GREY, "TIFF", save_all=True, append_images=[Image.fromarray(GREY)])], "frames"),
         ([encoded(GREY), encoded(GREY[:9])], "mask0.png of scan.png: the mask is 60 × 9"),
+        ([b"P6 1 1 65535\n" + b"\x0f\xff" * 3], "16-bit colour"),
+        ([raw_tiff(">", 16, 2, compressed=True)], "16-bit samples cannot be read reliably"),
+        ([raw_tiff("<", 8, 2)], "8-bit samples"),
+        ([raw_tiff("<", 32, 1)], "32-bit samples"),
+        ([encoded(GREY), encoded(np.full(GREY.shape, np.nan, np.float32), "TIFF")], "mask0.*NaN"),
         ([encoded(GREY), b""], "mask0.png of scan.png: empty file"),
     ],
     ids=lambda case: case if isinstance(case, str) else "",

@@ -152,6 +152,16 @@ def test_a_missing_mask_names_both_files(store, models, tmp_path):
     assert rows(store, "SELECT image_id, reason FROM failures") == [("2", reason)]
 
 
+def test_a_changed_image_never_keeps_its_old_vector_for_want_of_a_mask(store, models, tmp_path):
+    image, mask, _ = (save(tmp_path / "flat" / name) for name in ("a.png", "a_mask.png", "b.png"))
+    store.add("d", image.parent)
+    store.embed()
+    save(image, noise("other"))
+    mask.unlink()
+    assert counts(store, "new_failures") == (1,)
+    assert rows(store, "SELECT image_id FROM image_vectors") == [("b.png",)]
+
+
 def test_an_unmounted_source_stays_pending_instead_of_failing(catalogued, models, scans, tmp_path):
     catalogued.add("other", save(tmp_path / "other/a.png").parent)
     scans.rename(tmp_path / "away")

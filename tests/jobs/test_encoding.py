@@ -74,7 +74,7 @@ def test_weights_that_overflow_half_precision_run_in_fp32(varied, tmp_path, caps
 def test_vit_b_32_agrees_with_open_clip_whatever_the_batch(varied, batch_size):
     varied.import_descriptors("builtin:chest-xray")
     varied.embed("ViT-B-32/openai", device="cpu", batch_size=batch_size)
-    assert value(varied, "SELECT model FROM models") == names.SMALL_MODEL
+    assert value(varied, "SELECT model FROM models", model="ViT-B-32/openai") == names.SMALL_MODEL
     images, texts = cosines_with_plain_open_clip(varied, "ViT-B-32-quickgelu", "openai")
     assert (len(images), len(texts)) == (11, 45)
     assert min(images.min(), texts.min()) >= 0.9999
@@ -95,7 +95,7 @@ def test_an_overwritten_checkpoint_is_refused_even_with_nothing_new(varied, tmp_
     name = save_tiny_model(tmp_path / "model")
     monkeypatch.chdir(tmp_path)
     varied.embed("model")
-    assert value(varied, "SELECT model FROM models") == name
+    assert value(varied, "SELECT model FROM models", model="model") == name
     save_tiny_model(tmp_path / "model", seed=1)
     with pytest.raises(LexiscopeError, match="is not the one that made this store's vectors"):
         varied.embed(name)
@@ -133,7 +133,6 @@ def test_the_default_model_is_the_published_one_where_it_fits(monkeypatch, gigab
     assert ModelProvider(EncoderOptions(), Reporter()).default_name() == name
 
 
-@pytest.mark.parametrize(("name", "cause"), [("tpu", "unknown device"), ("cuda:99", "no device")])
-def test_a_wrong_device_gives_the_choices(name, cause):
-    with pytest.raises(LexiscopeError, match=f"{cause}.*choose from: cpu"):
-        devices.choose_device(name)
+def test_an_absent_device_gives_the_choices():
+    with pytest.raises(LexiscopeError, match="no device 'cuda:99' here; choose from: cpu"):
+        devices.choose_device("cuda:99")

@@ -57,6 +57,9 @@ def test_clutter_is_passed_over(add_tree, capsys):
     ("image", "masks"),
     [
         ("x/a (1).png", ["x/a (1)_mask.png", "x/a (1)_mask_1.png"]),
+        ("x/a.png", ["x/a-mask.png", "x/a_mask (1).png", "x/a_mask1.png", "x/a_segmentation.png"]),
+        ("x/a.png", ["x/masks/a.png"]),
+        ("x/images/a.png", ["x/Mask/a.png"]),
         ("x/images/a.jpg", ["x/masks/a.png"]),
         ("images/x/a.png", ["masks/x/a_mask.png"]),
     ],

@@ -2,14 +2,17 @@ import random
 import shutil
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from sklearn.metrics import roc_auc_score
 
+import lexiscope
 from lexiscope import LexiscopeError
+from lexiscope.store import tiles
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.tables import SIMILARITIES
 from lexiscope.store.writer import writing
-from support.files import DESCRIPTORS, rows, save, write, write_descriptors
+from support.files import DESCRIPTORS, make_scans, rows, save, write, write_descriptors
 
 FIGURES = ["accuracy", "auc", "sensitivity", "specificity", "kept_positive", "kept_negative"]
 
@@ -118,7 +121,7 @@ def test_training_images_that_share_bytes_or_a_group_with_the_test_split_are_lef
     save(scans / "train/WELL/relative.png")
     patients = {
         "train/WELL/relative.png": "p1",
-        "test/WELL/01.png": "p1",
+        "test/WELL/01.png": "P1",
         "train/WELL/00.png": "p2",
     }
     embedded.add(
@@ -136,13 +139,14 @@ def test_copies_within_a_split_all_count_and_the_rest_are_reported(embedded, sca
     write(scans / "test/SICK/bad.png", "no image")
     for name in ("test/unlabelled.png", "test/OTHER/a.png", "valid/STRANGE/a.png"):
         save(scans / name)
-    embedded.add("scans", scans)
+    save(scans / "nowhere.png")
+    embedded.add("scans", scans, layout="split-class")
     embedded.embed()
     with pytest.raises(LexiscopeError, match=r"labels \(OTHER\).*--ignore-label"):
         embedded.evaluate("scans", "signs")
     row = only_row(embedded.evaluate("scans", "signs", shots=1, ignore_labels=["other"]))
-    kinds = ("test", "failed", "unlabelled", "ignored")
-    assert [row[f"{kind}_images"] for kind in kinds] == [12, 1, 1, 1]
+    kinds = ("test", "failed", "unlabelled", "ignored", "unsplit")
+    assert [row[f"{kind}_images"] for kind in kinds] == [12, 1, 1, 1, 1]
 
 
 def test_an_analysis_waits_for_its_own_images_and_descriptors_only(embedded, scans, tmp_path):
@@ -202,3 +206,40 @@ def test_spread_fallbacks_and_options_reach_the_result(embedded):
         for rate in ("sensitivity", "specificity")
     )
     assert low < high
+
+
+def test_a_result_states_the_options_that_shaped_it(embedded):
+    options = {"train_split": "test", "test_split": "train", "replace": True}
+    row = only_row(
+        embedded.evaluate("scans", "signs", shots=np.int64(2), sensitivity=0.9, **options)
+    )
+    assert row.items() >= (options | {"cutoff_rule": "sensitivity 0.9", "shots": "2"}).items()
+
+
+@pytest.mark.parametrize(("table", "column"), [("similarities", 2), ("images", 6)])
+def test_a_flipped_bit_is_an_error_and_never_another_figure(embedded, table, column):
+    (path,) = (embedded.path / "tables" / table).iterdir()
+    chunk, content = (
+        pq.read_metadata(path).row_group(0).column(column),
+        bytearray(path.read_bytes()),
+    )
+    start = chunk.dictionary_page_offset or chunk.data_page_offset
+    content[start + chunk.total_compressed_size - 2] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(LexiscopeError, match=f"{path.name} is damaged"):
+        figures(embedded)
+
+
+def test_similarities_are_gathered_across_many_row_groups(embedded, scans, tmp_path, monkeypatch):
+    monkeypatch.setattr(tiles, "ROW_GROUP_ROWS", 10)
+    monkeypatch.setattr(tiles, "MOST_TILE_IMAGES", 10)
+    other = lexiscope.open(tmp_path / "other")
+    other.add("first", make_scans(tmp_path / "first", train=(12, 1), test=(0, 0)))
+    other.import_descriptors(
+        write_descriptors(tmp_path / "s.json", ["even grey", "x", "hazy patch"])
+    )
+    other.embed()
+    other.add("scans", scans)
+    other.import_descriptors(tmp_path / "signs.json")
+    other.embed()
+    assert figures(other) == figures(embedded)

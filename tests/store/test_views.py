@@ -98,5 +98,5 @@ def test_a_filter_on_descriptor_reaches_the_parquet_scan(catalogued, models, mon
     path.write_bytes(content)
 
     assert rows(catalogued, query) == expected
-    with pytest.raises((LexiscopeError, OSError)):
+    with pytest.raises(LexiscopeError):
         catalogued.sql(f"SELECT sum(similarity) FROM {view}")

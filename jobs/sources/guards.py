@@ -1,0 +1,63 @@
+"""Checks that stop `add` from losing images, or counting them twice, without being told to."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from lexiscope.jobs.decoding.inputs import ImageFault
+from lexiscope.store.errors import LexiscopeError
+
+Row = dict[str, Any]
+_MOST_GONE_WITHOUT_PRUNE = 0.1
+
+
+def files_of(row: Row) -> tuple[str, ...]:
+    return (row["path"], *row["masks"])
+
+
+def check_reachable(source: Path, rows: list[Row], faults: dict[int, ImageFault]) -> None:
+    if len(faults) == len(rows):
+        hint = "" if source.is_dir() else "; paths start from the manifest's folder, or from --root"
+        raise LexiscopeError(
+            f"none of the images of {source} can be read, such as {rows[0]['path']} "
+            f"({faults[0].reason}){hint}"
+        )
+
+
+def moved_sources(others: list[Row], rows: list[Row]) -> list[str]:
+    """The sources that no longer exist, and most of whose content is among `rows`."""
+    contents = {row["content_hash"] for row in rows}
+    found = defaultdict(list)
+    for row in others:
+        if row["content_hash"]:
+            found[row["source"]].append(row["content_hash"] in contents)
+    return [s for s, here in found.items() if sum(here) > len(here) / 2 and not Path(s).exists()]
+
+
+def check_no_clash(others: list[Row], rows: list[Row]) -> None:
+    ids, files = {row["image_id"] for row in rows}, set(map(files_of, rows))
+    for row in others:
+        if row["image_id"] in ids or files_of(row) in files:
+            clash = f"the id {row['image_id']!r}" if row["image_id"] in ids else row["path"]
+            raise LexiscopeError(
+                f"{clash} is already in dataset {row['dataset']!r}, from {row['source']}; "
+                "use another dataset, or one source that holds both"
+            )
+
+
+def check_few_gone(source: Path, earlier: list[Row], rows: list[Row]) -> None:
+    """An image has gone if neither its id nor, under another name, its content is still there."""
+    readable = [row for row in rows if row["content_hash"]]
+    had = [row for row in earlier if row["content_hash"]]
+    for kind, before, after in (
+        ("images", had, readable),
+        # Without its mask a crop would quietly become the whole image.
+        ("masks", [row for row in had if row["masks"]], [row for row in readable if row["masks"]]),
+    ):
+        ids, contents = ({row[name] for row in after} for name in ("image_id", "content_hash"))
+        gone = [r for r in before if r["image_id"] not in ids and r["content_hash"] not in contents]
+        if len(gone) > _MOST_GONE_WITHOUT_PRUNE * len(had):
+            raise LexiscopeError(
+                f"{len(gone):,} of the {len(before):,} {kind} of {source} have gone, as for "
+                f"{gone[0]['image_id']}; nothing was changed; if that is intended, add --prune"
+            )
