@@ -8,9 +8,15 @@ import torch
 from lexiscope import LexiscopeError
 from lexiscope.jobs.encoding import devices, names
 from lexiscope.jobs.encoding.encoder import EncoderOptions
+from lexiscope.jobs.encoding.loading import load_model
 from lexiscope.jobs.encoding.provider import ModelProvider
+from lexiscope.jobs.encoding.text import TextTower
 from lexiscope.store.reporting import Reporter
-from support.clip_models import cosines_with_plain_open_clip, save_tiny_model
+from support.clip_models import (
+    cosines_with_plain_open_clip,
+    overflow_half_precision,
+    save_tiny_model,
+)
 from support.files import noise, rows, save, value, write_descriptors
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
@@ -27,6 +33,7 @@ ARCHITECTURES = {
     "plain": {},
     "quick-gelu": {"quick_gelu": True},
     "layer-scale-and-dropout": {"vision": {"ls_init_value": 0.5, "patch_dropout": 0.5}},
+    "uneven-patches": {"vision": {"image_size": [36, 44]}},
     "mean-pooled": {"vision": {"pool_type": "avg"}},
     "other-block": {"vision": {"qk_norm": True}},
     "resnet": {"vision": {"layers": [1, 1, 1, 1], "width": 8, "patch_size": None}},
@@ -62,7 +69,7 @@ def test_every_kind_of_tower_agrees_with_open_clip(varied, tmp_path, kind, devic
 @needs_gpu
 @pytest.mark.cuda
 def test_weights_that_overflow_half_precision_run_in_fp32(varied, tmp_path, capsys):
-    name = save_tiny_model(tmp_path / "model", edit=lambda model: model.visual.proj.mul_(1e6))
+    name = save_tiny_model(tmp_path / "model", edit=overflow_half_precision)
     varied.embed(name, device="cuda")
     assert "using fp32" in capsys.readouterr().err
     assert cosines_with_plain_open_clip(varied, name)[0].min() > 0.9999
@@ -136,3 +143,16 @@ def test_the_default_model_is_the_published_one_where_it_fits(monkeypatch, gigab
 def test_an_absent_device_gives_the_choices():
     with pytest.raises(LexiscopeError, match="no device 'cuda:99' here; choose from: cpu"):
         devices.choose_device("cuda:99")
+
+
+@pytest.mark.parametrize(
+    ("kind", "length"), [("plain", 4), ("custom-text", 4), ("two-way-text", 16)]
+)
+def test_texts_are_cut_to_the_longest_only_where_that_is_exact(tmp_path, kind, length):
+    loaded = load_model(save_tiny_model(tmp_path / "model", **ARCHITECTURES[kind]))
+    lengths = []
+    getattr(loaded.model, "text", loaded.model).transformer.register_forward_pre_hook(
+        lambda _, inputs: lengths.append(inputs[0].shape[1])
+    )
+    TextTower(loaded, devices.CPU).embed(["round", "round shape"])
+    assert lengths == [length]

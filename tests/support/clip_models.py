@@ -31,6 +31,10 @@ def save_tiny_model(folder, *, vision=None, text=None, seed=0, edit=None, **top)
     return name
 
 
+def overflow_half_precision(model):
+    model.visual.transformer.resblocks[0].mlp.c_proj.weight.mul_(1e6)
+
+
 @torch.inference_mode()
 def cosines_with_plain_open_clip(store, architecture, weights=None):
     """For each stored image, then each text, embedded alone in the way open_clip documents."""

@@ -1,0 +1,74 @@
+"""The GPU path's logic, run on the CPU: its fp16 guards, and its two alternating buffers."""
+
+from unittest.mock import MagicMock
+
+import numpy as np
+import pytest
+import torch
+
+from lexiscope.jobs.encoding import batches, vit
+from lexiscope.jobs.encoding.clip import ClipEncoder
+from lexiscope.jobs.encoding.devices import CPU
+from lexiscope.jobs.encoding.encoder import EncoderOptions
+from lexiscope.jobs.encoding.loading import load_model
+from lexiscope.jobs.encoding.vision import VisionTower
+from lexiscope.store.reporting import Reporter
+from support.clip_models import overflow_half_precision, save_tiny_model
+from support.files import noise
+
+OTHER_DEVICE = torch.device("cpu", 0)  # not equal to CPU, so it is treated as an accelerator
+IMAGES = [(number, noise(number, (1 + 2 * (number % 2), 32, 32))) for number in range(11)]
+
+
+@pytest.fixture
+def loaded(tmp_path):
+    return load_model(save_tiny_model(tmp_path / "model", quick_gelu=True))
+
+
+def embed(loaded, device, **options):
+    encoder = ClipEncoder(loaded, device, EncoderOptions(batch_size=4, **options), Reporter())
+    parts = [embedded for _, embedded in encoder.embed_images(IMAGES, len(IMAGES))]
+    return np.concatenate([part.vectors for part in parts]), {part.computed_on for part in parts}
+
+
+@pytest.mark.parametrize(("fp32", "precision"), [(False, "cpu fp16"), (True, "cpu fp32")])
+def test_half_precision_is_the_default_and_agrees(loaded, fp32, precision):
+    vectors, computed_on = embed(loaded, OTHER_DEVICE, fp32=fp32)
+    assert computed_on == {precision}
+    assert (vectors * embed(loaded, CPU)[0]).sum(axis=1).min() > 0.999
+
+
+def test_weights_that_do_not_bear_half_precision_run_in_fp32(loaded):
+    overflow_half_precision(loaded.model)
+    vectors, computed_on = embed(loaded, OTHER_DEVICE)
+    assert computed_on == {"cpu fp32"}
+    np.testing.assert_allclose(vectors, embed(loaded, CPU)[0], atol=1e-6)
+
+
+def test_one_image_that_overflows_is_redone_in_fp32(loaded, monkeypatch):
+    exact, block = embed(loaded, CPU)[0], vit._block
+
+    def overflow_the_second_of_a_batch(weights, states, tokens=None):
+        if states.dtype == torch.float16:
+            states[1:2] = torch.inf
+        return block(weights, states, tokens)
+
+    monkeypatch.setattr(vit, "_block", overflow_the_second_of_a_batch)
+    vectors, computed_on = embed(loaded, OTHER_DEVICE)
+    assert computed_on == {"cpu fp16"}
+    np.testing.assert_allclose(vectors[1::4], exact[1::4], atol=1e-6)
+
+
+@pytest.mark.parametrize("count", [1, 4, 8, 11])
+def test_alternating_buffers_keep_each_vector_with_its_tag(loaded, monkeypatch, count):
+    exact = embed(loaded, CPU)[0]
+    for name in ("current_stream", "Stream", "stream"):
+        monkeypatch.setattr(torch.cuda, name, MagicMock())
+    monkeypatch.setattr(torch.Tensor, "record_stream", MagicMock())
+    buffers = [batches.Batch(torch.zeros(4, 3, 32, 32).byte(), torch.zeros(4, 16)) for _ in "ab"]
+    tower = VisionTower(loaded, CPU, torch.float32)
+    seen = []
+    for batch in batches._run_on_gpu(tower, iter(IMAGES[:count]), buffers):
+        np.testing.assert_allclose(batch.vectors(), exact[batch.tags], atol=1e-5)
+        seen += batch.tags
+    assert seen == list(range(count))
