@@ -35,7 +35,7 @@ class VisionTower:
 
     @torch.inference_mode()
     def __call__(self, pixels: Tensor) -> Tensor:
-        features = self._features(torch.addcmul(self._shift, pixels, self._scale))
+        features = self._features(pixels * self._scale + self._shift)
         return functional.normalize(features.float(), dim=-1)
 
 

@@ -11,6 +11,7 @@ from lexiscope.jobs.encoding.clip import ClipEncoder
 from lexiscope.jobs.encoding.devices import CPU
 from lexiscope.jobs.encoding.encoder import EncoderOptions
 from lexiscope.jobs.encoding.loading import load_model
+from lexiscope.jobs.encoding.text import TextTower
 from lexiscope.jobs.encoding.vision import VisionTower
 from lexiscope.store.reporting import Reporter
 from support.clip_models import overflow_half_precision, save_tiny_model
@@ -36,6 +37,19 @@ def test_half_precision_is_the_default_and_agrees(loaded, fp32, precision):
     vectors, computed_on = embed(loaded, OTHER_DEVICE, fp32=fp32)
     assert computed_on == {precision}
     assert (vectors * embed(loaded, CPU)[0]).sum(axis=1).min() > 0.999
+
+
+def test_the_text_tower_is_placed_without_the_image_tower_and_stays_exact(loaded):
+    there, here = (TextTower(loaded, device) for device in (OTHER_DEVICE, CPU))
+    assert there._model.visual is None
+    np.testing.assert_allclose(there.embed(["a", "b c"]), here.embed(["a", "b c"]), atol=1e-6)
+
+
+def test_nothing_is_left_behind_on_the_cpu(loaded):
+    device = torch.device("meta")  # it has no data, but refuses to mix with the CPU, as a GPU does
+    pixels = torch.zeros(5, 3, 32, 32, dtype=torch.uint8, device=device)
+    vectors = VisionTower(loaded, device, torch.float16)(pixels)
+    assert (vectors.shape, vectors.dtype, vectors.device) == ((5, 16), torch.float32, device)
 
 
 def test_weights_that_do_not_bear_half_precision_run_in_fp32(loaded):
