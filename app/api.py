@@ -20,21 +20,23 @@ from lexiscope.queries import sql
 from lexiscope.store.errors import UsageError
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.models import stored_models
+from lexiscope.store.names import split_name
 from lexiscope.store.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
+    from lexiscope.queries.cohorts import DatasetImages
     from lexiscope.queries.study import StudyOptions
 
 PathLike = str | os.PathLike[str]
+Names = str | Sequence[str] | None
 
 
 class AnalysisOptions(TypedDict, total=False):
-    """The options that `evaluate` and `select` share, named as on the command line."""
+    """The options that `evaluate`, `select` and `report` share, named as on the command line."""
 
     model: str | None
     positive: str | None
-    pool: bool
     train_split: str
     test_split: str
     ignore_labels: Sequence[str] | None
@@ -98,9 +100,45 @@ class Lexiscope:
         self, source: PathLike, name: str | None = None, *, positive: str | None = None
     ) -> pa.Table:
         """Store a descriptor file, or `builtin:NAME`, as a set."""
-        from lexiscope.jobs.descriptors.sets import import_descriptors
+        from lexiscope.jobs.descriptors.importing import import_descriptors
 
         return import_descriptors(self._folder, os.fspath(source), name, positive, self._reporter)
+
+    def generate_descriptors(
+        self,
+        name: str,
+        *,
+        classes: str | Sequence[str],
+        subject: str | None = None,
+        sets: int = 50,
+        count: int | str | None = None,
+        positive: str | None = None,
+        prompt: PathLike | None = None,
+        llm: str | None = None,
+        temperature: float | None = None,
+        max_tokens: int | None = None,
+        base_url: str | None = None,
+        api_key_env: str | None = None,
+        concurrency: int = 4,
+        attempts: int = 3,
+        timeout: float = 600,
+    ) -> pa.Table:
+        """Ask an LLM for those of the sets NAME/001, NAME/002… that the store lacks."""
+        from lexiscope.jobs.generation.job import GenerationOptions, generate
+        from lexiscope.jobs.generation.request import make_request
+
+        request = make_request(
+            subject=subject,
+            classes=classes,
+            positive=positive,
+            count=count,
+            prompt_file=None if prompt is None else Path(prompt).expanduser(),
+            llm=llm,
+            temperature=temperature,
+            max_tokens=max_tokens,
+        )
+        options = GenerationOptions(sets, base_url, api_key_env, concurrency, attempts, timeout)
+        return generate(self._folder, name, request, options, self._reporter)
 
     def embed(
         self,
@@ -155,6 +193,7 @@ class Lexiscope:
         method: str | Sequence[str] = "selection",
         shots: int | str | Iterable[int | str] | None = None,
         runs: int = 100,
+        pool: bool = False,
         **options: Unpack[AnalysisOptions],
     ) -> pa.Table:
         """Zero-shot and n-shot figures on the test split, over `runs` seeded draws."""
@@ -162,7 +201,7 @@ class Lexiscope:
         from lexiscope.queries.evaluate import evaluate
 
         snapshot = self._folder.latest()
-        study = _study_options(snapshot, dataset, set, method, options)
+        study = _study_options(snapshot, dataset, set, method, options, pool=pool)
         counts = None if shots is None else parse_shots(shots)
         return evaluate(snapshot, study, counts, runs, self._reporter)
 
@@ -173,6 +212,7 @@ class Lexiscope:
         *,
         method: str = "selection",
         shots: int | str = "all",
+        pool: bool = False,
         **options: Unpack[AnalysisOptions],
     ) -> pa.Table:
         """Each descriptor's score and weight, and the cut-off, from one draw."""
@@ -180,11 +220,134 @@ class Lexiscope:
         from lexiscope.queries.select import select
 
         snapshot = self._folder.latest()
-        study = _study_options(snapshot, dataset, set, method, options)
+        study = _study_options(snapshot, dataset, set, method, options, pool=pool)
         count, *others = parse_shots(shots)
         if others:
             raise UsageError(f"select takes one number of shots, or 'all', not {shots!r}")
         return select(snapshot, study, count)
+
+    def variability(
+        self,
+        dataset: str,
+        set: str,
+        *,
+        positive: str | None = None,
+        splits: Names = None,
+        ignore_labels: Names = None,
+        top: int = 10,
+        seed: int = 0,
+        model: str | None = None,
+    ) -> pa.Table:
+        """How the zero-shot scores of the matching sets differ, as one row for each figure."""
+        from lexiscope.queries.variability import variability
+
+        images = self._images(dataset, model, ignore_labels)
+        return variability(
+            images,
+            set,
+            self._reporter,
+            positive=positive,
+            splits=_splits(splits),
+            seed=seed,
+            top=top,
+        )
+
+    def shape(
+        self,
+        dataset: str,
+        set: str | None = None,
+        *,
+        descriptors: Names = None,
+        model: str | None = None,
+    ) -> pa.Table:
+        """Spearman's correlation of similarities with the masks' roundness and rectangularity."""
+        from lexiscope.queries.shape import study_shape
+
+        return study_shape(self._images(dataset, model), _listed(descriptors), set).correlations
+
+    def tsne(
+        self,
+        dataset: str,
+        set: str,
+        *,
+        pool: bool = False,
+        splits: Names = None,
+        ignore_labels: Names = None,
+        perplexity: float | None = None,
+        sample: int = 10_000,
+        seed: int = 0,
+        model: str | None = None,
+    ) -> pa.Table:
+        """Each image's place on a map of its similarities to the set's descriptors."""
+        from lexiscope.queries.descriptor_sets import embedded_sets, union
+        from lexiscope.queries.tsne import tsne
+
+        images = self._images(dataset, model, ignore_labels)
+        sets = embedded_sets(images.snapshot, images.model.model, set)
+        return pa.concat_tables(
+            tsne(
+                images,
+                one,
+                self._reporter,
+                splits=_splits(splits),
+                seed=seed,
+                perplexity=perplexity,
+                sample=sample,
+            )
+            for one in ([union(set, sets)] if pool else sets)
+        )
+
+    def report(
+        self,
+        dataset: str,
+        output: PathLike = "report.html",
+        *,
+        set: Names = None,
+        shots: int | str | Iterable[int | str] | None = None,
+        runs: int = 100,
+        figures: PathLike | None = None,
+        figure_format: Names = None,
+        thumbnails: bool = True,
+        show_paths: bool = False,
+        **options: Unpack[AnalysisOptions],
+    ) -> pa.Table:
+        """Write one HTML file with every analysis that applies. Returns the files written."""
+        from lexiscope.queries.draws import parse_shots
+        from lexiscope.queries.findings import gather
+        from lexiscope.report.writing import ReportFiles, write_report
+
+        files = ReportFiles(
+            page=Path(output).expanduser(),
+            figure_folder=None if figures is None else Path(figures).expanduser(),
+            figure_formats=[
+                word.strip().lower() for item in _listed(figure_format) for word in item.split(",")
+            ],
+            with_thumbnails=thumbnails,
+            show_paths=show_paths,
+        )
+        counts = None if shots is None else parse_shots(shots)
+        images = self._images(dataset, options.get("model"), options.get("ignore_labels"))
+        study = _study_options(images.snapshot, dataset, "", "selection", options)
+        findings = gather(images, study, _listed(set), counts, runs, self._reporter)
+        return write_report(findings, files, self._reporter)
+
+    def _images(
+        self, dataset: str, model: str | None, ignore_labels: Names = None
+    ) -> "DatasetImages":
+        from lexiscope.queries.cohorts import DatasetImages
+
+        snapshot = self._folder.latest()
+        return DatasetImages(
+            snapshot, _stored_model(snapshot, model), dataset, _listed(ignore_labels)
+        )
+
+
+def _listed(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
+
+
+def _splits(names: Names) -> list[str]:
+    return list(dict.fromkeys(map(split_name, _listed(names))))
 
 
 def _stored_model(snapshot: Snapshot, model: str | None) -> str | None:
@@ -197,9 +360,12 @@ def _study_options(
     set_pattern: str,
     method: str | Sequence[str],
     options: AnalysisOptions,
+    *,
+    pool: bool = False,
 ) -> "StudyOptions":
     from lexiscope.queries.study import StudyOptions, check_methods
 
     check_methods(method)
     options["model"] = _stored_model(snapshot, options.get("model"))
-    return StudyOptions(dataset, set_pattern, **options)
+    options["ignore_labels"] = _listed(options.get("ignore_labels"))
+    return StudyOptions(dataset, set_pattern, pool=pool, **options)

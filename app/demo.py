@@ -38,7 +38,8 @@ _DESCRIPTORS = {
 _NOTICE_NAME = "SYNTHETIC.txt"
 _NOTICE = "`lexiscope demo` drew these images. They are synthetic, and show no patient.\n"
 _QUERY = (
-    "SELECT label, class, avg(similarity) AS mean FROM set_similarities GROUP BY ALL ORDER BY ALL"
+    "SELECT label, class, avg(similarity) AS mean FROM set_similarities "
+    "WHERE class IS NOT NULL GROUP BY ALL ORDER BY ALL"
 )
 
 
@@ -68,12 +69,17 @@ def run_demo(folder: Path, store_path: Path | None) -> None:
     weights = store.select(DATASET, SET, model=SMALL_MODEL)
     print(render_table(weights.select(["class", "descriptor", "kept", "weight"])))
 
+    report = folder / "report.html"
+    store.report(DATASET, report, set=SET, model=SMALL_MODEL)
+    print(f"\nOpen the report in a browser: {report}")
+
     print("\nTry these next, on the same synthetic data. Only `embed` runs the model.\n")
     print(f"  export LEXISCOPE_STORE={shlex.quote(str(store_path))}")
     for arguments in (
         ["status"],
         ["sql", _QUERY],
         ["select", DATASET, "--set", SET, "--shots", "5"],
+        ["shape", DATASET],
         ["descriptors", "import", "builtin:breast-ultrasound"],
         ["embed"],
     ):

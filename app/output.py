@@ -5,7 +5,6 @@ import json
 import math
 import re
 import sys
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import date, time
@@ -18,7 +17,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lexiscope.console import say
-from lexiscope.store.errors import LexiscopeError, UsageError, listing
+from lexiscope.files import check_target, replacing
+from lexiscope.store.errors import UsageError, listing
 from lexiscope.text_table import python_values, render_table
 
 MOST_TABLE_ROWS = 1000
@@ -48,10 +48,17 @@ class Destination:
         self._path = path
         if self._format == Format.parquet and not path and sys.stdout.isatty():
             raise UsageError("--format parquet needs --output FILE")
-        if path and (path.is_dir() or not path.parent.is_dir()):
-            raise LexiscopeError(f"cannot write {path}: it must be a file in a folder that exists")
+        if path:
+            check_target(path)
 
-    def write(self, rows: pa.Table | pa.RecordBatchReader, render: Renderer = render_table) -> None:
+    def write(
+        self,
+        rows: pa.Table | pa.RecordBatchReader,
+        render: Renderer = render_table,
+        *,
+        summary: Renderer | None = None,
+    ) -> None:
+        """A table shows the first rows with `render`, or else a `summary` of them all."""
         batches = rows.to_reader() if isinstance(rows, pa.Table) else rows
         with self._opened() as stream:
             if self._format == Format.parquet:
@@ -61,30 +68,18 @@ class Destination:
             elif self._format == Format.json:
                 _write_json(batches, stream)
             else:
-                _write_table(batches, stream, render, None if self._path else MOST_TABLE_ROWS)
+                whole = self._path or summary
+                _write_table(batches, stream, summary or render, None if whole else MOST_TABLE_ROWS)
 
     @contextmanager
     def _opened(self) -> Iterator[IO[Any]]:
         binary = self._format == Format.parquet
-        if self._path is None:
+        if self._path:
+            with replacing(self._path, binary=binary) as stream:
+                yield stream
+        else:
             yield sys.stdout.buffer if binary else sys.stdout
             sys.stdout.flush()
-            return
-        options: dict[str, Any] = {} if binary else {"encoding": "utf-8", "newline": ""}
-        mode = "wb" if binary else "w"
-        if self._path.exists() and not self._path.is_file():  # a pipe or a device
-            with self._path.open(mode, **options) as stream:
-                yield stream
-            return
-        # A query that fails part-way must leave neither half a file nor the old one spoilt.
-        target = self._path.resolve()
-        partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-        try:
-            with partial.open(mode, **options) as stream:
-                yield stream
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
 
 
 def _write_table(

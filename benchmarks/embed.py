@@ -22,7 +22,7 @@ from torch.nn.functional import normalize
 from torch.utils.data import DataLoader, Dataset
 
 import lexiscope
-from lexiscope.jobs.embedding.job import default_workers
+from lexiscope.jobs.decoding.pool import default_workers
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 ON_GPU = DEVICE == "cuda"

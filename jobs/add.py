@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from lexiscope.jobs.catalogue import IDENTITY_COLUMNS, identify, without_identities
 from lexiscope.jobs.decoding.inputs import ImageFault
+from lexiscope.jobs.descriptors.builtin_sets import add_shape_set
 from lexiscope.jobs.runs import Run
 from lexiscope.jobs.sources import guards
 from lexiscope.jobs.sources.guards import Row, files_of
@@ -69,6 +70,8 @@ def add(
         if not updated.equals(catalogue):
             transaction.overwrite(IMAGES, updated, dataset)
         _save_options(transaction, dataset, source, options, {row["source"] for row in others})
+        if any(row["masks"] for row in rows):
+            add_shape_set(transaction)
         run.record(transaction)
 
     reporter.note(f"{dataset}: " + ", ".join(f"{n:,} {kind}" for kind, n in run.counts.items()))

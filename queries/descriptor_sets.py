@@ -1,9 +1,10 @@
 """Finding the descriptor sets that an analysis names."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +12,17 @@ import pyarrow.compute as pc
 
 from lexiscope.queries.metrics import Flags
 from lexiscope.store.errors import LexiscopeError, listing, unknown
-from lexiscope.store.names import fold
+from lexiscope.store.names import counting_order, fold
+from lexiscope.store.reporting import counted
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import DESCRIPTORS, SETS
-from lexiscope.store.vectors import Keys
+from lexiscope.store.vectors import TEXT_AXIS, Keys
+
+
+class Member(NamedTuple):
+    class_name: str | None
+    descriptor: str
+    text_key: int
 
 
 @dataclass(frozen=True)
@@ -27,54 +35,101 @@ class TwoClassSet:
     for_positive: Flags
 
 
-def find_sets(
-    snapshot: Snapshot, pattern: str, positive: str | None, *, pool: bool
-) -> list[TwoClassSet]:
-    """Each set that the glob matches, or with `pool` their union."""
-    stored = snapshot.read(SETS)
-    positives = dict(
-        zip(*stored.select(["set_name", "positive"]).to_pydict().values(), strict=True)
-    )
-    names = sorted(name for name in positives if fnmatchcase(name, pattern))
+@dataclass(frozen=True)
+class DescriptorSet:
+    name: str
+    members: list[Member]
+
+    @property
+    def classes(self) -> dict[str, str]:
+        """Each class as it is compared, with its first spelling."""
+        classes: dict[str, str] = {}
+        for member in self.members:
+            if member.class_name:
+                classes.setdefault(fold(member.class_name), member.class_name)
+        return classes
+
+    @property
+    def keys_by_text(self) -> dict[str, int]:
+        return {member.descriptor: member.text_key for member in self.members}
+
+    def two_classes(self, positive: str | None) -> TwoClassSet:
+        classes = self.classes
+        if len(classes) != 2 or positive is None:
+            raise LexiscopeError(
+                f"this analysis needs a set of two classes, and {self.name!r} has {len(classes)}: "
+                f"{listing(classes.values())}"
+            )
+        if fold(positive) not in classes:
+            raise unknown("class", positive, classes.values())
+        (negative,) = classes.keys() - {fold(positive)}
+        keys = {(fold(name), text): key for name, text, key in self.members if name}
+        return TwoClassSet(
+            name=self.name,
+            positive=classes[fold(positive)],
+            negative=classes[negative],
+            descriptors=[descriptor for _, descriptor in keys],
+            text_keys=np.array(list(keys.values()), np.int32),
+            for_positive=np.array([class_name != negative for class_name, _ in keys]),
+        )
+
+
+@dataclass(frozen=True)
+class StoredSet(DescriptorSet):
+    positive: str | None
+    origin: str
+
+
+def matching_sets(snapshot: Snapshot, pattern: str) -> list[StoredSet]:
+    stored = {row["set_name"]: row for row in snapshot.read(SETS).to_pylist()}
+    names = sorted((name for name in stored if fnmatchcase(name, pattern)), key=counting_order)
     if not names:
-        raise unknown("set", pattern, positives, hint="run `lexiscope descriptors import`")
+        if any(name.startswith(f"{pattern}/") for name in stored):
+            raise LexiscopeError(f"{pattern!r} is several sets; name them as {pattern + '/*'!r}")
+        raise unknown("set", pattern, stored, hint="run `lexiscope descriptors import`")
     rows = snapshot.read(DESCRIPTORS).filter(pc.field("set_name").isin(pa.array(names)))
     members = defaultdict(list)
     for row in rows.sort_by("position").to_pylist():
-        members[row["set_name"]].append(row)
-    if not pool:
-        return [_two_classes(name, members[name], positive or positives[name]) for name in names]
+        members[row["set_name"]].append(Member(*(row[field] for field in Member._fields)))
+    return [StoredSet(n, members[n], stored[n]["positive"], stored[n]["origin"]) for n in names]
 
-    own = {fold(positives[name]): positives[name] for name in names if positives[name]}
-    if positive is None and len(own) > 1:
+
+def embedded_sets(
+    snapshot: Snapshot, model: str, pattern: str, *, with_classes: bool = False
+) -> list[StoredSet]:
+    """`with_classes` passes over sets that have none, such as `shape`, if others match."""
+    sets = matching_sets(snapshot, pattern)
+    if with_classes:
+        sets = [one for one in sets if one.classes] or sets
+    embedded = set(TEXT_AXIS.embedded_keys(snapshot, model).tolist())
+    for one in sets:
+        if pending := {member.text_key for member in one.members} - embedded:
+            raise LexiscopeError(
+                f"set {one.name!r} has {counted(len(pending), 'descriptor')} not yet embedded; "
+                "run `lexiscope embed`"
+            )
+    return sets
+
+
+def two_class_sets(
+    snapshot: Snapshot, model: str, pattern: str, positive: str | None, *, pool: bool
+) -> list[TwoClassSet]:
+    """Each set that the glob matches, or with `pool` their union."""
+    sets = embedded_sets(snapshot, model, pattern, with_classes=True)
+    if pool:
+        return [union(pattern, sets).two_classes(positive or common_positive(pattern, sets))]
+    return [one.two_classes(positive or one.positive) for one in sets]
+
+
+def union(name: str, sets: Sequence[DescriptorSet]) -> DescriptorSet:
+    return DescriptorSet(name, [member for one in sets for member in one.members])
+
+
+def common_positive(pattern: str, sets: Sequence[StoredSet]) -> str | None:
+    own = {fold(one.positive): one.positive for one in sets if one.positive}
+    if len(own) > 1:
         raise LexiscopeError(
             f"the sets in {pattern!r} have different positive classes; "
             f"choose with --positive: {listing(own.values())}"
         )
-    union = [row for name in names for row in members[name]]
-    return [_two_classes(pattern, union, positive or next(iter(own.values()), None))]
-
-
-def _two_classes(name: str, rows: list[dict[str, Any]], positive: str | None) -> TwoClassSet:
-    classes: dict[str, str] = {}
-    keys: dict[tuple[str, str], int] = {}
-    for row in rows:
-        if row["class_name"]:
-            classes.setdefault(fold(row["class_name"]), row["class_name"])
-            keys[fold(row["class_name"]), row["descriptor"]] = row["text_key"]
-    if len(classes) != 2 or positive is None:
-        raise LexiscopeError(
-            f"this analysis needs a set of two classes, and {name!r} has {len(classes)}: "
-            f"{listing(classes.values())}"
-        )
-    if fold(positive) not in classes:
-        raise unknown("class", positive, classes.values())
-    (negative,) = classes.keys() - {fold(positive)}
-    return TwoClassSet(
-        name=name,
-        positive=classes[fold(positive)],
-        negative=classes[negative],
-        descriptors=[descriptor for _, descriptor in keys],
-        text_keys=np.array(list(keys.values()), np.int32),
-        for_positive=np.array([class_name != negative for class_name, _ in keys]),
-    )
+    return next(iter(own.values()), None)

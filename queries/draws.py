@@ -26,6 +26,23 @@ def parse_shots(shots: int | str | Iterable[int | str]) -> list[Shots]:
     return list(dict.fromkeys(parsed))
 
 
+def check_seed(seed: int) -> None:
+    if not 0 <= seed < 2**63:
+        raise UsageError(f"--seed must be from 0 to 2**63 - 1, not {seed}")
+
+
+def check_runs(runs: int) -> None:
+    if runs < 1:
+        raise UsageError(f"--runs must be 1 or more, not {runs}")
+
+
+def shuffles(count: int, seed: int) -> Iterator[Indices]:
+    """Endless seeded orders of `count` things."""
+    generator = np.random.Generator(np.random.PCG64(seed))
+    while True:
+        yield np.argsort(generator.random(count))
+
+
 def draws(
     positive: Flags, shots: Shots, runs: int, seed: int, *, replace: bool
 ) -> Iterator[Indices]:

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from lexiscope.queries.draws import Shots
+from lexiscope.queries.draws import Shots, check_runs
 from lexiscope.queries.metrics import measure
 from lexiscope.queries.study import Study, StudyOptions, load_studies
-from lexiscope.store.errors import UsageError, listing
+from lexiscope.store.errors import listing
 from lexiscope.store.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
 
@@ -23,25 +23,28 @@ def evaluate(
     reporter: Reporter,
 ) -> pa.Table:
     """With no `shots`, use those of the usual ones that the training split allows."""
-    if runs < 1:
-        raise UsageError(f"--runs must be 1 or more, not {runs}")
+    check_runs(runs)
     train: bool | None = shots != [0]
     if shots is None and options.train_split == StudyOptions.train_split:
         train = None
-    rows = []
-    for study in load_studies(snapshot, options, train=train, test=True):
-        chosen = shots or _usual_shots(study, reporter)
-        for count in chosen:
-            study.check_shots(count)
-        rows += [_evaluate(study, count, runs, reporter) for count in chosen]
-    table = pa.Table.from_pylist(rows)
+    studies = load_studies(snapshot, options, train=train, test=True)
+    return pa.concat_tables(
+        evaluate_study(study, shots or _usual_shots(study, reporter), runs, reporter)
+        for study in studies
+    )
+
+
+def evaluate_study(study: Study, shots: list[Shots], runs: int, reporter: Reporter) -> pa.Table:
+    for count in shots:
+        study.check_shots(count)
+    table = pa.Table.from_pylist([_evaluate(study, count, runs, reporter) for count in shots])
     # A spread has no value where there is one run, and must still be a column of numbers.
     fields = [f.with_type(pa.float64()) if f.name.endswith("_sd") else f for f in table.schema]
     return table.cast(pa.schema(fields))
 
 
 def _usual_shots(study: Study, reporter: Reporter) -> list[Shots]:
-    possible = [s for s in DEFAULT_SHOTS if (1 if s == "all" else s) <= study.most_shots]
+    possible = study.possible(DEFAULT_SHOTS)
     if possible != DEFAULT_SHOTS:
         reporter.note(
             f"Left out shots {listing(str(s) for s in DEFAULT_SHOTS if s not in possible)}: the "

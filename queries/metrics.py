@@ -10,10 +10,11 @@ Indices = NDArray[np.intp]
 
 def auc(scores: Floats, positive: Flags) -> float:
     """The chance that a positive scores above a negative; ties count half."""
-    negatives = np.sort(scores[~positive])
-    below = np.searchsorted(negatives, scores[positive], side="left").sum()
-    not_above = np.searchsorted(negatives, scores[positive], side="right").sum()
-    return float((below + not_above) / (2 * len(negatives) * positive.sum()))
+    # Sorting the positives too makes the searches several times as fast.
+    negatives, positives = np.sort(scores[~positive]), np.sort(scores[positive])
+    below = np.searchsorted(negatives, positives, side="left").sum()
+    not_above = np.searchsorted(negatives, positives, side="right").sum()
+    return float((below + not_above) / (2 * len(negatives) * len(positives)))
 
 
 def measure(scores: Floats, positive: Flags, cutoff: float) -> dict[str, float]:

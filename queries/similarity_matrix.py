@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lexiscope.queries.metrics import Floats
+from lexiscope.queries.metrics import Floats, Indices
 from lexiscope.store.errors import LexiscopeError
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tiles import read_similarities
@@ -14,15 +14,20 @@ def similarity_matrix(snapshot: Snapshot, model: str, image_keys: Keys, text_key
     images, image_rows = np.unique(image_keys, return_inverse=True)
     texts, text_columns = np.unique(text_keys, return_inverse=True)
     matrix = np.full((len(images), len(texts)), np.nan, np.float32)
+    row_of, column_of = _positions(images), _positions(texts)
     for part in read_similarities(snapshot, model, images, texts):
-        image_key, text_key = part["image_key"].to_numpy(), part["text_key"].to_numpy()
-        wanted = np.isin(image_key, images) & np.isin(text_key, texts)
-        places = (
-            np.searchsorted(images, image_key[wanted]),
-            np.searchsorted(texts, text_key[wanted]),
-        )
-        matrix[places] = part["similarity"].to_numpy()[wanted]
+        rows = row_of.take(part["image_key"].to_numpy(), mode="clip")
+        columns = column_of.take(part["text_key"].to_numpy(), mode="clip")
+        wanted = (rows >= 0) & (columns >= 0)
+        matrix[rows[wanted], columns[wanted]] = part["similarity"].to_numpy()[wanted]
     absent = int(np.isnan(matrix).sum())
     if absent:
         raise LexiscopeError(f"the store lacks {absent:,} similarities; run `lexiscope embed`")
     return matrix[np.ix_(image_rows, text_columns)].astype(np.float64)
+
+
+def _positions(keys: Keys) -> Indices:
+    """Each key's position, or −1. The last entry stands for every larger key."""
+    positions = np.full(int(keys.max(initial=0)) + 2, -1, np.intp)
+    positions[keys] = np.arange(len(keys))
+    return positions

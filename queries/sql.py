@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from lexiscope.store import views
 from lexiscope.store.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.macros import MACRO_DEFINITIONS, MACROS
 from lexiscope.store.models import several_models
 from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.scan import identifier, path_literal
@@ -34,6 +35,7 @@ def connect(snapshot: Snapshot, model: str | None, reporter: Reporter) -> duckdb
     if len(shown) > 1:
         raise several_models(shown)
     connection = views.connect(snapshot, model)
+    connection.execute(MACRO_DEFINITIONS)
     _note_pending(connection, reporter)
     return connection
 
@@ -48,6 +50,9 @@ def run_sql(
 ) -> Iterator[pa.RecordBatchReader]:
     """The result of the query's last statement, as a stream that lasts for the `with` block."""
     with views.querying(snapshot, model) as connection:
+        # Defining them takes as long as defining all the views.
+        if any(macro in query.lower() for macro in MACROS):
+            connection.execute(MACRO_DEFINITIONS)
         for name, path in tables.items():
             connection.execute(f"CREATE VIEW {identifier(name)} AS FROM {_reader(name, path)}")
         _note_pending(connection, reporter)

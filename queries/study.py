@@ -8,18 +8,13 @@ import numpy as np
 
 from lexiscope.queries.cohorts import NO_IMAGES, Cohort, DatasetImages
 from lexiscope.queries.cutoff import check_requirement, choose_cutoff
-from lexiscope.queries.descriptor_sets import TwoClassSet, find_sets
-from lexiscope.queries.draws import MOST_SHOTS, Shots, draws
+from lexiscope.queries.descriptor_sets import TwoClassSet, two_class_sets
+from lexiscope.queries.draws import MOST_SHOTS, Shots, check_seed, draws
 from lexiscope.queries.methods import selection
 from lexiscope.queries.metrics import Floats
-from lexiscope.queries.similarity_matrix import similarity_matrix
 from lexiscope.store.errors import LexiscopeError, UsageError, listing, unknown
-from lexiscope.store.models import find_model
 from lexiscope.store.names import split_name
-from lexiscope.store.reporting import counted
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import IMAGES
-from lexiscope.store.vectors import TEXT_AXIS
 
 METHODS = ("selection",)
 
@@ -40,8 +35,7 @@ class StudyOptions:
     specificity: float | None = None
 
     def __post_init__(self) -> None:
-        if not 0 <= self.seed < 2**63:
-            raise UsageError(f"--seed must be from 0 to 2**63 - 1, not {self.seed}")
+        check_seed(self.seed)
         check_requirement(self.sensitivity, self.specificity)
 
     @property
@@ -68,6 +62,9 @@ class Study:
         if self.options.replace and len(self.train):
             return MOST_SHOTS
         return int(min(self.train.positive.sum(), (~self.train.positive).sum()))
+
+    def possible(self, shots: Sequence[Shots]) -> list[Shots]:
+        return [count for count in shots if (1 if count == "all" else count) <= self.most_shots]
 
     def check_shots(self, shots: Shots) -> None:
         if shots != "all" and shots > self.most_shots:
@@ -125,15 +122,10 @@ def load_studies(
     snapshot: Snapshot, options: StudyOptions, *, train: bool | None, test: bool
 ) -> Iterator[Study]:
     """One study for each set. `train=None` takes the training split only if there is one."""
-    datasets = snapshot.partitions(IMAGES)
-    if options.dataset not in datasets:
-        raise unknown("dataset", options.dataset, datasets, hint="run `lexiscope add`")
-    sets = find_sets(snapshot, options.set_pattern, options.positive, pool=options.pool)
-    model = find_model(snapshot, options.model).model
-    embedded_texts = TEXT_AXIS.embedded_keys(snapshot, model)
+    images = DatasetImages(snapshot, options.model, options.dataset, options.ignore_labels)
+    model = images.model.model
+    sets = two_class_sets(snapshot, model, options.set_pattern, options.positive, pool=options.pool)
     train_split, test_split = split_name(options.train_split), split_name(options.test_split)
-
-    images = DatasetImages(snapshot, model, options.dataset, options.ignore_labels or ())
     if train is None:
         train = train_split in images.splits
     if train and train_split == test_split:
@@ -145,16 +137,12 @@ def load_studies(
         # Even where it is not scored, a mistyped name would switch the leak check off.
         raise unknown("split", test_split, images.splits)
     for classes in sets:
-        pending = len(np.setdiff1d(classes.text_keys, embedded_texts))
-        if pending:
-            raise LexiscopeError(
-                f"set {classes.name!r} has {counted(pending, 'descriptor')} not yet embedded; "
-                "run `lexiscope embed`"
-            )
-        tested = images.cohort(test_split, classes) if test else NO_IMAGES
-        trained = images.cohort(train_split, classes, apart_from=test_split) if train else NO_IMAGES
+        tested = images.cohort([test_split], classes) if test else NO_IMAGES
+        trained = (
+            images.cohort([train_split], classes, apart_from=test_split) if train else NO_IMAGES
+        )
         keys = np.concatenate([trained.image_keys, tested.image_keys])
-        matrix = similarity_matrix(snapshot, model, keys, classes.text_keys)
+        matrix = images.similarities(keys, classes.text_keys)
         parts = matrix[: len(trained)], matrix[len(trained) :]
         yield Study(
             options, model, snapshot.number, classes, images.without_split, trained, tested, *parts

@@ -19,6 +19,6 @@ def assign_keys(transaction: Transaction, table: Table, values: Iterable[str]) -
     new = [value for value in wanted if value not in keys]
     if new:
         new_keys = transaction.take(key_column, len(new))
-        transaction.append(table, [pa.table([list(new_keys), new], schema=table.schema)])
+        transaction.extend(table, pa.table([list(new_keys), new], schema=table.schema))
         keys.update(zip(new, new_keys, strict=True))
     return keys

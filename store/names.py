@@ -1,5 +1,6 @@
 """How the names of datasets, sets, classes and splits are checked and compared."""
 
+import re
 import unicodedata
 
 from lexiscope.store.errors import UsageError
@@ -25,3 +26,13 @@ def split_name(name: str) -> str:
 def check_name(kind: str, name: str) -> None:
     if not name or name != name.strip() or not name.isprintable():
         raise UsageError(f"the {kind} name {name!r} must be printable, with no space at either end")
+
+
+def tidy_descriptor(text: str) -> str:
+    """Differences that nobody can see must not make one descriptor count twice."""
+    return unicodedata.normalize("NFC", text.replace("\N{NO-BREAK SPACE}", " ")).strip()
+
+
+def counting_order(name: str) -> tuple[list[str], str]:
+    """A sort key that puts `gpt/999` before `gpt/1000`."""
+    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name)], name

@@ -61,6 +61,39 @@ DESCRIPTORS = Table(
     _schema(set_name=_TEXT, class_name=_TEXT, position=pa.int32(), descriptor=_TEXT, text_key=_KEY),
 )
 
+GENERATIONS = Table(
+    "generations",
+    _schema(
+        set_name=_TEXT,
+        attempt=pa.int32(),
+        outcome=_TEXT,
+        problem=_TEXT,
+        llm=_TEXT,
+        server=_TEXT,
+        prompt=_TEXT,
+        settings=_TEXT,
+        reply=_TEXT,
+        response=_TEXT,
+        prompt_tokens=pa.int64(),
+        completion_tokens=pa.int64(),
+        requested_at=_TIME,
+        seconds=pa.float64(),
+    ),
+)
+
+# In pixels. An empty mask has a row of zeros, so that it is not measured again.
+MASK_FEATURES = Table(
+    "mask_features",
+    _schema(
+        image_key=_KEY,
+        area=pa.int64(),
+        perimeter=pa.float64(),
+        box_width=pa.int64(),
+        box_height=pa.int64(),
+    ),
+    rising=("image_key",),
+)
+
 MODELS = Table(
     "models",
     _schema(

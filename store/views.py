@@ -79,7 +79,13 @@ def _by_model(snapshot: Snapshot, table: Table, models: Sequence[str]) -> str:
 
 
 def _stored_views(snapshot: Snapshot, models: Sequence[str]) -> dict[str, str]:
-    shared = (tables.IMAGES, tables.TEXT_KEYS, tables.SETS, tables.DESCRIPTORS)
+    shared = (
+        tables.IMAGES,
+        tables.TEXT_KEYS,
+        tables.SETS,
+        tables.DESCRIPTORS,
+        tables.MASK_FEATURES,
+    )
     per_model = (tables.IMAGE_VECTORS, tables.TEXT_VECTORS, tables.SIMILARITIES, tables.FAILURES)
     return {f"stored.{t.name}": f"SELECT * FROM {scan(snapshot, t)}" for t in shared} | {
         f"stored.{t.name}": _by_model(snapshot, t, models) for t in per_model
@@ -140,6 +146,12 @@ def _public_views(snapshot: Snapshot, every_model: Sequence[str], shown: int) ->
         "text_vectors": """
             SELECT t.descriptor, v.vector, v.truncated, v.computed_on
             FROM stored.text_keys t JOIN stored.text_vectors v USING (text_key)""",
+        "mask_features": """
+            SELECT i.dataset, i.image_id, 4 * pi() * area / perimeter ** 2 AS roundness,
+                area / (box_width * box_height) AS rectangularity,
+                area, perimeter, box_width, box_height
+            FROM stored.images i JOIN stored.mask_features USING (image_key) WHERE area > 0""",
+        "generations": f"SELECT * FROM {scan(snapshot, tables.GENERATIONS)}",
         "models": f"SELECT * FROM {scan(snapshot, tables.MODELS)}",
         "runs": f"SELECT * FROM {scan(snapshot, tables.RUNS)}",
         "sources": f"SELECT * FROM {scan(snapshot, tables.SOURCES)}",

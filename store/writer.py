@@ -68,12 +68,28 @@ class Transaction:
         )
         self.snapshot = replace(self.snapshot, files=(*self.snapshot.files, file))
 
+    def extend(self, table: Table, rows: pa.Table) -> None:
+        """Append to a table with no partitions, merging its newest files if they are as small.
+
+        A thousand tiny commits then leave about ten files, and rewrite a row about ten times.
+        """
+        files = self.snapshot.files_of(table)
+        while files and files[-1].rows < min(2 * len(rows), ROW_GROUP_ROWS):
+            newest = [files.pop()]
+            rows = pa.concat_tables([self.snapshot.read_files(table, newest), rows])
+            self._drop(newest)
+        self.append(table, [rows])
+
     def overwrite(self, table: Table, rows: pa.Table, partition: str | None = None) -> None:
-        """Put `rows` in place of a partition. Older snapshots keep the files they list."""
-        dropped = {file.path for file in self.snapshot.files_of(table, partition)}
+        """Put `rows` in place of a partition."""
+        self._drop(self.snapshot.files_of(table, partition))
+        self.append(table, [rows], partition)
+
+    def _drop(self, files: Iterable[DataFile]) -> None:
+        """Older snapshots keep the files that they list."""
+        dropped = {file.path for file in files}
         kept = tuple(file for file in self.snapshot.files if file.path not in dropped)
         self.snapshot = replace(self.snapshot, files=kept)
-        self.append(table, [rows], partition)
 
 
 class Writer:

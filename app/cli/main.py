@@ -8,7 +8,7 @@ import pyarrow as pa
 import typer
 
 from lexiscope import LexiscopeError, UsageError, __version__
-from lexiscope.cli import reading, writing
+from lexiscope.cli import analyses, descriptors, reading, writing
 from lexiscope.cli.options import Store
 from lexiscope.console import say
 
@@ -19,13 +19,24 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 100},
 )
-descriptors = typer.Typer(no_args_is_help=True, help="Manage descriptor sets.")
-descriptors.command("import")(writing.import_descriptors)
-app.add_typer(descriptors, name="descriptors")
-for job in (writing.demo, writing.add, writing.embed):
-    app.command()(job)
-for query in (reading.status, reading.sql, reading.evaluate, reading.select):
-    app.command()(query)
+sets = typer.Typer(no_args_is_help=True, help="Import or generate descriptor sets.")
+sets.command("import")(descriptors.import_descriptors)
+sets.command()(descriptors.generate)
+app.add_typer(sets, name="descriptors")
+for command in (
+    writing.demo,
+    writing.add,
+    writing.embed,
+    reading.status,
+    reading.sql,
+    analyses.evaluate,
+    analyses.select,
+    analyses.variability,
+    analyses.shape,
+    analyses.tsne,
+    analyses.report,
+):
+    app.command()(command)
 
 
 def _show_version(wanted: bool) -> None:

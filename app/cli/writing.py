@@ -1,4 +1,4 @@
-"""The commands that write to a store."""
+"""The commands that catalogue and embed images."""
 
 from pathlib import Path
 from typing import Annotated
@@ -61,29 +61,6 @@ def add(
             group_column=group_column,
             prune=prune,
         )
-    )
-
-
-def import_descriptors(
-    context: typer.Context,
-    source: Annotated[
-        str,
-        typer.Argument(
-            metavar="FILE",
-            help="A JSON, YAML or CSV file; or builtin:chest-xray, builtin:breast-ultrasound.",
-        ),
-    ],
-    name: Annotated[str | None, typer.Option(help="The set's name; default: the file's.")] = None,
-    positive: Annotated[
-        str | None, typer.Option(metavar="CLASS", help="The positive class; default: the first.")
-    ] = None,
-    store: Store = None,
-    row_format: RowFormat = None,
-    output: Output = None,
-) -> None:
-    """Store a file of descriptors as a set."""
-    Destination(row_format, output).write(
-        open_store(context, store).import_descriptors(source, name, positive=positive)
     )
 
 

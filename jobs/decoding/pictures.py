@@ -15,17 +15,24 @@ _WHITE_IS_ZERO = 0
 
 def decode_picture(image_input: ImageInput, contents: Sequence[bytes]) -> Image.Image:
     """The picture in mode L or RGB, cut to its masks' bounding box and margin."""
-    picture, orientation = _upright(contents[0], _eight_bit)
     if not image_input.masks:
-        return picture
+        return _upright(contents[0], _eight_bit)[0]
+    picture, inside = decode_with_mask(image_input, contents)
+    return picture.crop(bounding_box(inside, image_input.margin)) if inside.any() else picture
 
+
+def decode_with_mask(
+    image_input: ImageInput, contents: Sequence[bytes]
+) -> tuple[Image.Image, NDArray[np.bool_]]:
+    """The whole picture, and which of its pixels are inside any of its masks."""
+    picture, orientation = _upright(contents[0], _eight_bit)
     inside = np.zeros((picture.height, picture.width), dtype=bool)
     for mask, content in zip(image_input.masks, contents[1:], strict=True):
         try:
             inside |= _mask_pixels(content, orientation, picture.size)
         except ImageFault as fault:
             raise image_input.mask_fault(mask, fault) from fault
-    return picture.crop(_box(inside, image_input.margin)) if inside.any() else picture
+    return picture, inside
 
 
 def _upright(
@@ -95,7 +102,8 @@ def _not_black(mask: Image.Image) -> Image.Image:
     return Image.fromarray(inside)
 
 
-def _box(inside: NDArray[np.bool_], margin: int) -> tuple[int, int, int, int]:
+def bounding_box(inside: NDArray[np.bool_], margin: int) -> tuple[int, int, int, int]:
+    """Left, top, right and bottom; the last two are one past the end."""
     rows, columns = np.flatnonzero(inside.any(axis=1)), np.flatnonzero(inside.any(axis=0))
     height, width = inside.shape
     return (

@@ -18,17 +18,19 @@ from collections.abc import Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
-from typing import IO, TypeVar, cast
+from typing import IO, Any, TypeVar, cast
 
 import numpy as np
 
 from lexiscope.jobs.decoding.framing import Framing, Pixels
 from lexiscope.jobs.decoding.inputs import ImageFault, ImageInput
+from lexiscope.jobs.decoding.mask_features import MaskFeatures
 from lexiscope.jobs.decoding.worker import READY
 from lexiscope.store.errors import LexiscopeError
 
 SECONDS_PER_FILE = 120.0
 _WORKER_ARGUMENTS = ["-m", "lexiscope.jobs.decoding.worker"]
+_MOST_DEFAULT_WORKERS = 16
 _FILES_PER_REQUEST = 16
 _REQUESTS_AHEAD_PER_WORKER = 4
 
@@ -40,18 +42,38 @@ class DecodeTask:
 
 
 _Task = TypeVar("_Task", bound=DecodeTask)
+_Outcome = Pixels | MaskFeatures | ImageFault
+
+
+def default_workers() -> int:
+    # A scheduler may grant fewer cores than the machine has.
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _MOST_DEFAULT_WORKERS)
 
 
 def decode_all(
     tasks: Iterable[_Task], framing: Framing, workers: int, timeout: float = SECONDS_PER_FILE
 ) -> Generator[tuple[_Task, Pixels | ImageFault], None, None]:
     """Yield each task with its outcome, in order, decoding only a bounded way ahead."""
+    return _run_all(tasks, framing, workers, timeout)
+
+
+def measure_all(
+    tasks: Iterable[_Task], workers: int
+) -> Generator[tuple[_Task, MaskFeatures | ImageFault], None, None]:
+    """Like `decode_all`, for the features of each image's masks."""
+    return _run_all(tasks, None, workers, SECONDS_PER_FILE)
+
+
+def _run_all(
+    tasks: Iterable[_Task], framing: Framing | None, workers: int, timeout: float
+) -> Generator[tuple[_Task, Any], None, None]:
     decoders = [_Decoder(framing, timeout) for _ in range(workers)]
     idle: queue.SimpleQueue[_Decoder] = queue.SimpleQueue()
     for decoder in decoders:
         idle.put(decoder)
 
-    def decode_chunk(chunk: list[_Task]) -> list[tuple[_Task, Pixels | ImageFault]]:
+    def decode_chunk(chunk: list[_Task]) -> list[tuple[_Task, _Outcome]]:
         decoder = idle.get()
         try:
             return list(zip(chunk, decoder.decode(chunk), strict=True))
@@ -60,7 +82,7 @@ def decode_all(
 
     tasks = iter(tasks)
     chunks = iter(lambda: list(islice(tasks, _FILES_PER_REQUEST)), [])
-    ahead: deque[Future[list[tuple[_Task, Pixels | ImageFault]]]] = deque()
+    ahead: deque[Future[list[tuple[_Task, _Outcome]]]] = deque()
     threads = ThreadPoolExecutor(workers, thread_name_prefix="decode")
     try:
         while True:
@@ -80,15 +102,15 @@ def decode_all(
 class _Decoder:
     """One worker process, started when first needed and again after it dies."""
 
-    def __init__(self, framing: Framing, timeout: float) -> None:
+    def __init__(self, framing: Framing | None, timeout: float) -> None:
         self._framing = framing
         self._timeout = timeout
         self._process: subprocess.Popen[bytes] | None = None
         self._stopped = False
         self._starting = threading.Lock()
 
-    def decode(self, tasks: list[_Task]) -> list[Pixels | ImageFault]:
-        outcomes: list[Pixels | ImageFault] = []
+    def decode(self, tasks: list[_Task]) -> list[_Outcome]:
+        outcomes: list[_Outcome] = []
         while len(outcomes) < len(tasks):
             remaining = tasks[len(outcomes) :]
             replies = self._send(remaining)
@@ -122,7 +144,8 @@ class _Decoder:
             (t.image_input.path, t.image_input.masks, t.image_input.margin, t.input_hash)
             for t in tasks
         ]
-        request = {"framing": vars(self._framing), "timeout": self._timeout, "files": files}
+        framing = self._framing and vars(self._framing)
+        request = {"framing": framing, "timeout": self._timeout, "files": files}
         requests = cast(IO[bytes], process.stdin)
         with contextlib.suppress(BrokenPipeError):  # the missing reply will show it
             requests.write(json.dumps(request).encode() + b"\n")
@@ -157,7 +180,7 @@ class _Decoder:
         return ImageFault(f"the decoder crashed (exit status {status})", passing=True)
 
 
-def _receive(replies: IO[bytes]) -> Pixels | ImageFault | None:
+def _receive(replies: IO[bytes]) -> _Outcome | None:
     """The next outcome, or None if the worker has died."""
     line = replies.readline()
     if not line.endswith(b"\n"):
@@ -165,6 +188,8 @@ def _receive(replies: IO[bytes]) -> Pixels | ImageFault | None:
     header = json.loads(line)
     if "reason" in header:
         return ImageFault(header["reason"], passing=header["passing"])
+    if "features" in header:
+        return MaskFeatures(*header["features"])
     size = math.prod(header["shape"])
     body = replies.read(size)
     return np.frombuffer(body, np.uint8).reshape(header["shape"]) if len(body) == size else None

@@ -17,16 +17,16 @@ _CLASS_COLUMNS = ("class", "classname", "label", "category")
 _SHAPE = "expected a list of descriptors, or each class's name with its list"
 
 
-class _Members(list[tuple[object, object]]):
+class Members(list[tuple[object, object]]):
     """A mapping's members. A dict would silently drop all but one list of a repeated class."""
 
 
 class _TextLoader(yaml.BaseLoader):
     """Reads every scalar as text, so that a class named `no` or `1.0` stays as written."""
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> _Members:  # type: ignore[override]
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Members:  # type: ignore[override]
         build = self.construct_object
-        return _Members((build(key, deep), build(value, deep)) for key, value in node.value)
+        return Members((build(key, deep), build(value, deep)) for key, value in node.value)
 
 
 def read_descriptors(path: Path) -> list[Pair]:
@@ -39,7 +39,7 @@ def read_descriptors(path: Path) -> list[Pair]:
         return _from_sheet(path)
     try:
         if ending == ".json":
-            return _from_document(path, json.loads(read_text(path), object_pairs_hook=_Members))
+            return _from_document(path, json.loads(read_text(path), object_pairs_hook=Members))
         if ending in (".yaml", ".yml"):
             return _from_document(path, yaml.load(read_text(path), _TextLoader))
     except (json.JSONDecodeError, yaml.YAMLError, RecursionError) as error:
@@ -50,7 +50,7 @@ def read_descriptors(path: Path) -> list[Pair]:
 
 def _from_document(path: Path, document: object) -> list[Pair]:
     pairs: list[Pair] = []
-    for name, texts in document if isinstance(document, _Members) else [(None, document)]:
+    for name, texts in document if isinstance(document, Members) else [(None, document)]:
         where = f"{path}" if name is None else f"{path}, class {name!r}"
         if type(texts) is not list or not isinstance(name, str | None):
             raise LexiscopeError(f"{where}: {_SHAPE}")

@@ -1,11 +1,12 @@
 """The embed job's front: which models, in what order, and what to tell the user."""
 
-import os
 from typing import Any
 
 import pyarrow as pa
 
+from lexiscope.jobs.decoding.pool import default_workers
 from lexiscope.jobs.embedding.failures import FailureLedger
+from lexiscope.jobs.embedding.masks import ensure_shape_set, measure_masks
 from lexiscope.jobs.embedding.pipeline import Pipeline
 from lexiscope.jobs.embedding.plan import make_plan, refresh_catalogue
 from lexiscope.jobs.encoding.encoder import EncoderOptions
@@ -18,8 +19,7 @@ from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.writer import writing
 
-_COUNTS = ("images", "descriptors", "similarities", "truncated", "failed", "new_failures")
-_MOST_DEFAULT_WORKERS = 16
+_COUNTS = ("images", "descriptors", "similarities", "masks", "truncated", "failed", "new_failures")
 _FAILURES_SHOWN = 5
 
 
@@ -35,18 +35,21 @@ def embed(
         if value is not None and value < 1:
             raise UsageError(f"{option} must be 1 or more, not {value}")
     folder.latest()  # a mistyped --store must not start a new one
+    workers = workers or default_workers()
     provider = ModelProvider(options, reporter)
     rows: list[dict[str, Any]] = []
     unreachable: set[str] = set()
     with writing(folder) as writer:
         names = _models_to_update(writer.snapshot, model, provider)
         unreadable = refresh_catalogue(writer, reporter)
+        ensure_shape_set(writer)
         for name in names:
             run = Run("embed", name)
             ledger = FailureLedger(writer.snapshot, name)
             plan = make_plan(writer.snapshot, name, unreadable, ledger)
             pipeline = Pipeline(writer, name, provider, run, reporter)
-            pipeline.carry_out(plan, ledger, workers or default_workers())
+            pipeline.carry_out(plan, ledger, workers)
+            measure_masks(writer, name, unreadable, workers, run, reporter)
             run.counts.update(dict.fromkeys(_COUNTS, 0))
             run.counts.update(failed=len(ledger), new_failures=len(ledger.new))
             with writer.transaction("embed") as transaction:
@@ -71,12 +74,6 @@ def _models_to_update(snapshot: Snapshot, model: str | None, provider: ModelProv
     if name in stored:
         provider.check_local_weights(stored[name])
     return [name]
-
-
-def default_workers() -> int:
-    # A scheduler may grant fewer cores than the machine has.
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MOST_DEFAULT_WORKERS)
 
 
 def _report(run: Run, ledger: FailureLedger, reporter: Reporter) -> None:

@@ -36,11 +36,16 @@ def absolute_name(name: str) -> str:
     return name
 
 
+def is_local(name: str) -> bool:
+    is_checkpoint = name.endswith(_WEIGHTS_ENDINGS) and not name.startswith(HUB_PREFIX)
+    return is_checkpoint or name.startswith(FOLDER_PREFIX)
+
+
 def local_weights(name: str) -> Path | None:
     """The weights file of a local model; None for a model that is downloaded."""
     if name.startswith(FOLDER_PREFIX):
         return _weights_in(Path(name.removeprefix(FOLDER_PREFIX)))
-    if name.startswith(HUB_PREFIX) or not name.endswith(_WEIGHTS_ENDINGS):
+    if not is_local(name):
         return None
     path = Path(name.partition("/")[2])
     if not path.is_file():

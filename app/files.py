@@ -1,0 +1,34 @@
+"""Writing a result file whole or not at all."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from lexiscope.store.errors import LexiscopeError
+
+
+def check_target(path: Path) -> None:
+    """To be called before the work, so that a mistake here costs none of it."""
+    if path.is_dir() or not path.parent.is_dir():
+        raise LexiscopeError(f"cannot write {path}: it must be a file in a folder that exists")
+
+
+@contextmanager
+def replacing(path: Path, *, binary: bool) -> Iterator[IO[Any]]:
+    """Work that fails part-way must leave neither half a file nor the old one spoilt."""
+    options: dict[str, Any] = {} if binary else {"encoding": "utf-8", "newline": ""}
+    mode = "wb" if binary else "w"
+    if path.exists() and not path.is_file():  # a pipe or a device
+        with path.open(mode, **options) as stream:
+            yield stream
+        return
+    target = path.resolve()
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open(mode, **options) as stream:
+            yield stream
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)

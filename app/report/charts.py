@@ -1,0 +1,111 @@
+"""The look that all figures share, and how they become files."""
+
+import io
+import textwrap
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib.style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from lexiscope.console import printable
+from lexiscope.store.names import fold
+
+# Okabe and Ito's colours, which most colour-blind readers can tell apart.
+POSITIVE, NEGATIVE, GREEN, PURPLE = "#D55E00", "#0072B2", "#009E73", "#CC79A7"
+INK, GREY = "#1f2933", "#8a949e"
+_LABEL_COLOURS = (POSITIVE, NEGATIVE, GREEN, PURPLE, "#E69F00", "#56B4E9", "#000000")
+# Narrow enough for its text to stay readable on a phone.
+WIDTH = 4.6
+
+_STYLE = {
+    "text.parse_math": False,  # a descriptor may hold dollar signs
+    "font.size": 10,
+    "text.color": INK,
+    "axes.labelcolor": INK,
+    "axes.titlesize": 10,
+    "axes.edgecolor": GREY,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#e8ebee",
+    "legend.frameon": False,
+    "legend.fontsize": 9,
+    "xtick.labelsize": 9,
+    "ytick.labelsize": 9,
+    "figure.constrained_layout.use": True,
+    "svg.fonttype": "none",  # text stays text, in whatever script the viewer has fonts for
+    "svg.hashsalt": "lexiscope",
+    "pdf.fonttype": 42,  # journals refuse Type 3
+}
+# With no date in it, the same figure is the same file.
+_METADATA: dict[str, dict[str, Any]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
+
+
+@contextmanager
+def house_style() -> Iterator[None]:
+    """Figures are drawn and saved inside this, whatever the user's own settings are."""
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        yield
+
+
+def new_chart(across: str, up: str, height: float = 3.4) -> tuple[Figure, Axes]:
+    figure = Figure((WIDTH, height))
+    axes = figure.subplots()
+    axes.set(xlabel=across, ylabel=up)
+    axes.grid()
+    return figure, axes
+
+
+def legend_below(figure: Figure, entries: Sequence[tuple[Any, str]], columns: int = 2) -> None:
+    handles, labels = zip(*entries, strict=True)
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns)
+
+
+def fitted(text: str, width: int, lines: int = 2) -> str:
+    """Users' text, wrapped for a figure. The page's tables have it in full."""
+    return textwrap.fill(printable(text), width, max_lines=lines, placeholder="…")
+
+
+def scatter_by_label(
+    axes: Axes,
+    points: tuple[Sequence[float], Sequence[float]],
+    labels: Sequence[str | None],
+    classes: Sequence[str],
+) -> list[tuple[Any, str]]:
+    """`classes` get the first colours. Return the legend's entries."""
+    sizes = Counter(labels)
+    first = [fold(name) for name in classes]
+    named = sorted(
+        (label for label in sizes if label),
+        key=lambda x: (first.index(fold(x)) if fold(x) in first else len(first), -sizes[x], x),
+    )
+    colours: dict[str | None, str] = dict(zip(named, _LABEL_COLOURS, strict=False))
+    many = len(labels) > 1000
+    # One collection, in an order that owes nothing to the labels, so that no class hides another.
+    order = sorted(range(len(labels)), key=lambda at: points[0][at])
+    axes.scatter(
+        [points[0][at] for at in order],
+        [points[1][at] for at in order],
+        c=[colours.get(labels[at], GREY) for at in order],
+        s=4 if many else 14,
+        alpha=0.7,
+        linewidths=0,
+        rasterized=many,
+    )
+    groups = [(colour, f"{fitted(x or '', 18, 1)} ({sizes[x]:,})") for x, colour in colours.items()]
+    if rest := sum(size for label, size in sizes.items() if label not in colours):
+        groups.append((GREY, f"{'other' if len(named) > len(colours) else 'no label'} ({rest:,})"))
+    return [(axes.plot([], [], "o", color=colour)[0], text) for colour, text in groups]
+
+
+def rendered(figure: Figure, ending: str, dpi: int) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format=ending, dpi=dpi, metadata=_METADATA.get(ending))
+    return content.getvalue()

@@ -1,0 +1,180 @@
+"""The report's figures. Each draws rows that an analysis has computed."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from PIL.Image import Image
+
+from lexiscope.queries.descriptor_sets import Member
+from lexiscope.queries.matches import Extremes
+from lexiscope.queries.roc import RocCurve
+from lexiscope.queries.shape import ShapeStudy
+from lexiscope.report.charts import (
+    GREEN,
+    GREY,
+    INK,
+    NEGATIVE,
+    POSITIVE,
+    PURPLE,
+    WIDTH,
+    fitted,
+    legend_below,
+    new_chart,
+    scatter_by_label,
+)
+from lexiscope.summaries import by_statistic, shots_name
+
+Row = dict[str, Any]
+MOST_BARS = 10
+_SHOTS_AXIS = "Training images of each class"
+
+
+def by_shots(evaluation: pa.Table, metric: str, name: str) -> Figure:
+    figure, axes = new_chart(_SHOTS_AXIS, name)
+    legend_below(figure, _over_shots(axes, evaluation, metric, INK, "mean ± SD"))
+    return figure
+
+
+def kept_by_shots(evaluation: pa.Table) -> Figure:
+    figure, axes = new_chart(_SHOTS_AXIS, "Descriptors kept")
+    entries = [
+        entry
+        for side, colour in (("positive", POSITIVE), ("negative", NEGATIVE))
+        for entry in _over_shots(
+            axes, evaluation, f"kept_{side}", colour, fitted(evaluation[side][0].as_py(), 18, 1)
+        )
+    ]
+    axes.set_ylim(bottom=0)
+    axes.yaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+    legend_below(figure, entries)
+    return figure
+
+
+def _over_shots(
+    axes: Axes, evaluation: pa.Table, column: str, colour: str, label: str
+) -> list[tuple[Any, str]]:
+    rows = {row["shots"]: row for row in evaluation.to_pylist()}
+    whole = rows.pop("all", None)
+    counts = sorted(map(int, rows))
+    means, spreads = (
+        [rows[str(n)][name] or 0 for n in counts] for name in (column, f"{column}_sd")
+    )
+    entries = [(_band(axes, counts, means, spreads, colour, marker="o"), label)]
+    if whole:
+        line = axes.axhline(whole[column], color=colour, linestyle="--", linewidth=1)
+        entries.append((line, "whole training split"))
+    return entries
+
+
+def _band(
+    axes: Axes,
+    across: Sequence[int],
+    means: Sequence[float],
+    spreads: Sequence[float],
+    colour: str,
+    marker: str = "",
+) -> Any:
+    low, high = ([m + s * sd for m, sd in zip(means, spreads, strict=True)] for s in (-1, 1))
+    band = axes.fill_between(across, low, high, color=colour, alpha=0.14, linewidth=0)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+    return band, axes.plot(across, means, color=colour, marker=marker, markersize=4)[0]
+
+
+def roc(curves: list[RocCurve], evaluation: pa.Table) -> Figure:
+    figure, axes = new_chart("1 − specificity", "Sensitivity")
+    aucs = {row["shots"]: row["auc"] for row in evaluation.to_pylist()}
+    axes.plot([0, 1], [0, 1], color=GREY, linestyle=":", linewidth=1)
+    for curve in curves:
+        axes.plot(
+            curve.false_positive_rate,
+            curve.true_positive_rate,
+            color={0: PURPLE, "all": INK}.get(curve.shots, GREEN),
+            label=f"{shots_name(str(curve.shots))}, {aucs[str(curve.shots)]:.3f}",
+        )
+    axes.set(xlim=(-0.01, 1.01), ylim=(-0.01, 1.01))
+    axes.legend(loc="lower right", title="AUC", frameon=True, edgecolor="none")
+    return figure
+
+
+def weights(rows: list[Row]) -> Figure:
+    """One class's heaviest descriptors."""
+    shown = [row for row in rows if row["weight"]][:MOST_BARS]
+    figure, axes = new_chart("Share of the class's score", "", height=1.1 + 0.3 * MOST_BARS)
+    colour = POSITIVE if rows[0]["class"] == rows[0]["positive"] else NEGATIVE
+    bars = axes.barh(range(len(shown)), [abs(row["weight"]) for row in shown], 0.65, color=colour)
+    axes.bar_label(bars, fmt="{:.1%}", padding=3, fontsize=8)
+    axes.set_yticks(range(len(shown)), [fitted(row["descriptor"], 26) for row in shown])
+    axes.set(ylim=(MOST_BARS - 0.5, -0.5), xticks=[], title=fitted(rows[0]["class"], 24, 1))
+    axes.margins(x=0.22)
+    axes.grid(False)
+    axes.spines["bottom"].set_visible(False)
+    return figure
+
+
+def tsne(points: pa.Table, classes: Sequence[str]) -> Figure:
+    figure, axes = new_chart("t-SNE 1", "t-SNE 2", height=4.4)
+    across, up, labels = (points[name].to_pylist() for name in ("x", "y", "label"))
+    legend_below(figure, scatter_by_label(axes, (across, up), labels, classes))
+    axes.set(xticks=[], yticks=[])
+    axes.set_aspect("equal", "datalim")
+    return figure
+
+
+def shape(study: ShapeStudy, at: int, classes: Sequence[str]) -> Figure:
+    row = study.correlations.to_pylist()[at]
+    figure, axes = new_chart(f"{row['feature'].capitalize()} of the mask", "Similarity")
+    legend_below(figure, scatter_by_label(axes, study.points[at], study.labels, classes))
+    rho = "" if row["spearman"] is None else f", ρ = {row['spearman']:.2f}"  # noqa: RUF001
+    axes.set_title(fitted(f"“{row['descriptor']}”{rho}", 48))
+    return figure
+
+
+def auc_by_set(variability: pa.Table) -> Figure:
+    rows = by_statistic(variability)
+    figure, axes = new_chart("Sets, from the lowest AUC to the highest", "Zero-shot AUC")
+    aucs = sorted(row["value"] for row in rows["auc"])
+    entries = [(axes.plot(range(1, len(aucs) + 1), aucs, "o", color=INK, markersize=4)[0], "a set")]
+    for statistic, label, colour in (
+        ("auc_mean", "mean", GREY),
+        ("ensemble_auc", "ensemble", GREEN),
+    ):
+        line = axes.axhline(rows[statistic][0]["value"], color=colour, linestyle="--")
+        entries.append((line, label))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+    legend_below(figure, entries, columns=3)
+    return figure
+
+
+def growth(variability: pa.Table) -> Figure:
+    rows = by_statistic(variability)
+    named, means, spreads = (
+        [row["value"] for row in rows[f"growth_auc{ending}"]] for ending in ("", "_mean", "_sd")
+    )
+    sizes = range(1, len(named) + 1)
+    figure, axes = new_chart("Sets in the ensemble", "Zero-shot AUC")
+    shuffled = _band(axes, sizes, means, spreads, GREEN)
+    (in_order,) = axes.plot(sizes, named, color=INK, linewidth=1)
+    legend_below(figure, [(shuffled, "shuffled, mean ± SD"), (in_order, "in name order")])
+    return figure
+
+
+def contact_sheet(matches: list[tuple[Member, Extremes]], pictures: Mapping[str, Image]) -> Figure:
+    """The page's thumbnails as one figure, for a paper."""
+    half = len(matches[0][1].best)
+    figure = Figure((2 * WIDTH, 0.3 + 1.6 * len(matches)))
+    strips = figure.subfigures(len(matches), squeeze=False)[:, 0]
+    for strip, (member, ends) in zip(strips, matches, strict=True):
+        strip.suptitle(fitted(member.descriptor, 90, 1), x=0.005, ha="left", weight="bold", size=10)
+        for axes, at in zip(strip.subplots(1, 2 * half), range(2 * half), strict=True):
+            match = (ends.best + ends.worst)[at]
+            axes.set(xticks=[], yticks=[], frame_on=False)
+            if match.image_id in pictures:
+                axes.imshow(pictures[match.image_id].convert("RGB"))
+            end = "best" if at < half else "worst"
+            label = fitted(match.label or "", 14, 1)
+            axes.set_xlabel(f"{end}, {match.similarity:.3f}\n{label}", fontsize=8)
+    return figure

@@ -1,0 +1,38 @@
+"""The descriptor sets that come with Lexiscope."""
+
+from pathlib import Path
+
+from lexiscope.jobs.descriptors.files import Pair, read_descriptors
+from lexiscope.jobs.descriptors.sets import store_set, stored_set
+from lexiscope.store.errors import unknown
+from lexiscope.store.shape_phrases import SHAPE_PHRASES, SHAPE_SET
+from lexiscope.store.writer import Transaction
+
+PREFIX = "builtin:"
+_PAPER = "Byra, Rachmadi and Skibbe (2023)"
+_CREDITS = {
+    "chest-xray": f"{_PAPER}, Appendix A",
+    "breast-ultrasound": f"{_PAPER}, Appendix A",
+    SHAPE_SET: _PAPER,
+}
+
+
+def read_builtin(name: str) -> tuple[list[Pair], str]:
+    """The set's descriptors, and the origin to record."""
+    if name not in _CREDITS:
+        raise unknown("built-in set", name, _CREDITS)
+    origin = f"{PREFIX}{name} ({_CREDITS[name]})"
+    if name == SHAPE_SET:
+        return [(None, text) for texts in SHAPE_PHRASES.values() for text in texts], origin
+    return read_descriptors(Path(__file__).with_name("builtin") / f"{name}.json"), origin
+
+
+def add_shape_set(transaction: Transaction) -> None:
+    """Store the set unless it is there. A user's own set called `shape` keeps its name."""
+    pairs, origin = read_builtin(SHAPE_SET)
+    for name in (SHAPE_SET, PREFIX + SHAPE_SET):
+        stored = stored_set(transaction.snapshot, name)
+        if stored is None:
+            store_set(transaction, name, pairs, None, origin)
+        if stored is None or stored[0] == pairs:
+            return

@@ -1,0 +1,81 @@
+"""The embed job's work on masks. It needs no model, and is done once for all of them."""
+
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lexiscope.jobs.catalogue import iterate
+from lexiscope.jobs.decoding.inputs import ImageFault, ImageInput
+from lexiscope.jobs.decoding.pool import DecodeTask, measure_all
+from lexiscope.jobs.descriptors.builtin_sets import add_shape_set
+from lexiscope.jobs.embedding.plan import Unreadable
+from lexiscope.jobs.runs import Run
+from lexiscope.store.reporting import Reporter, counted
+from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.tables import IMAGES, MASK_FEATURES
+from lexiscope.store.vectors import IMAGE_AXIS
+from lexiscope.store.writer import Writer
+
+_MASKS_PER_COMMIT = 8192
+_HAS_MASKS = pc.list_value_length(pc.field("masks")) > 0
+_COLUMNS = ["dataset", "image_id", "path", "masks", "margin", "input_hash", "image_key"]
+
+
+@dataclass(frozen=True, slots=True)
+class _MaskTask(DecodeTask):
+    image_key: int
+
+
+def ensure_shape_set(writer: Writer) -> None:
+    if len(writer.snapshot.read(IMAGES, columns=["masks"]).filter(_HAS_MASKS)):
+        with writer.transaction("embed") as transaction:
+            add_shape_set(transaction)
+
+
+def measure_masks(
+    writer: Writer, model: str, unreadable: Unreadable, workers: int, run: Run, reporter: Reporter
+) -> None:
+    """Store the features of the model's embedded images that have masks and no features yet."""
+    tasks = _unmeasured(writer.snapshot, model, unreadable)
+    if not tasks:
+        return
+    faults = []
+    with (
+        run.stage("masks"),
+        reporter.progress("Measuring masks", len(tasks)) as advance,
+        closing(measure_all(tasks, workers)) as outcomes,
+    ):
+        for _ in range(0, len(tasks), _MASKS_PER_COMMIT):
+            rows = []
+            for task, outcome in islice(outcomes, _MASKS_PER_COMMIT):
+                if isinstance(outcome, ImageFault):
+                    faults.append(f"{task.image_input.path} ({outcome.reason})")
+                else:
+                    rows.append({"image_key": task.image_key, **outcome._asdict()})
+                advance(1)
+            with writer.transaction("embed") as transaction:
+                transaction.extend(MASK_FEATURES, MASK_FEATURES.from_rows(rows))
+            run.counts["masks"] += len(rows)
+    if faults:
+        reporter.note(
+            f"The masks of {counted(len(faults), 'image')} could not be measured, such as "
+            f"{faults[0]}; the next run tries again"
+        )
+
+
+def _unmeasured(snapshot: Snapshot, model: str, unreadable: Unreadable) -> list[_MaskTask]:
+    embedded = pa.array(IMAGE_AXIS.embedded_keys(snapshot, model))
+    measured = snapshot.read(MASK_FEATURES, columns=["image_key"])["image_key"].combine_chunks()
+    key = pc.field("image_key")
+    rows = snapshot.read(IMAGES, columns=_COLUMNS).filter(
+        _HAS_MASKS & key.isin(embedded) & ~key.isin(measured)
+    )
+    tasks = {
+        image_key: _MaskTask(ImageInput(path, masks, margin), input_hash, image_key)
+        for dataset, image_id, path, masks, margin, input_hash, image_key in iterate(rows, _COLUMNS)
+        if (dataset, image_id) not in unreadable.images
+    }
+    return [tasks[image_key] for image_key in sorted(tasks)]

@@ -1,0 +1,191 @@
+"""How much zero-shot results depend on which descriptors an LLM happened to give."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from lexiscope.queries.cohorts import Cohort, DatasetImages
+from lexiscope.queries.descriptor_sets import TwoClassSet, common_positive, embedded_sets
+from lexiscope.queries.draws import check_seed, shuffles
+from lexiscope.queries.icc import icc
+from lexiscope.queries.methods.selection import zero_shot
+from lexiscope.queries.metrics import Flags, Floats, Indices, auc
+from lexiscope.store.errors import LexiscopeError, UsageError
+from lexiscope.store.names import fold
+from lexiscope.store.reporting import Reporter
+
+ORDERS = 50
+_PAIRS_AT_ONCE = 8_000_000
+_STATISTICS = pa.schema(
+    {
+        "statistic": pa.string(),
+        "set_name": pa.string(),
+        "class": pa.string(),
+        "descriptor": pa.string(),
+        "ensemble_size": pa.int64(),
+        "value": pa.float64(),
+    }
+)
+
+_Row = dict[str, Any]
+
+
+def variability(
+    images: DatasetImages,
+    pattern: str,
+    reporter: Reporter,
+    *,
+    positive: str | None,
+    splits: Sequence[str],
+    seed: int,
+    top: int,
+) -> pa.Table:
+    """One row for each figure; docs/methods.md lists them."""
+    check_seed(seed)
+    if top < 0:
+        raise UsageError(f"--top must be 0 or more, not {top}")
+    sets = _comparable_sets(images, pattern, positive)
+    cohort = images.cohort(splits, sets[0])
+    scores = _scores(images, cohort, sets, reporter)
+    rows = [
+        *_agreement(scores, cohort.positive, sets),
+        *_growth(scores, cohort.positive, seed, reporter),
+        *_contents(sets, top),
+    ]
+    provenance = {
+        "set_pattern": pattern,
+        "sets": len(sets),
+        "positive": sets[0].positive,
+        "negative": sets[0].negative,
+        "images": len(cohort),
+        "failed_images": cohort.failed,
+        "unlabelled_images": cohort.unlabelled,
+        "ignored_images": cohort.ignored,
+        "splits": ",".join(splits) or "all",
+        "seed": seed,
+    }
+    table = pa.Table.from_pylist(rows, _STATISTICS)
+    for name, value in (provenance | images.provenance()).items():
+        table = table.append_column(name, pa.repeat(value, len(table)))
+    return table
+
+
+def _comparable_sets(
+    images: DatasetImages, pattern: str, positive: str | None
+) -> list[TwoClassSet]:
+    stored = embedded_sets(images.snapshot, images.model.model, pattern, with_classes=True)
+    first = stored[0]
+    if len(stored) == 1:
+        raise LexiscopeError(
+            f"variability compares two or more sets, and {pattern!r} matches only {first.name!r}"
+        )
+    for other in stored:
+        if other.classes.keys() != first.classes.keys():
+            raise LexiscopeError(
+                f"the sets {first.name!r} and {other.name!r} have different classes; "
+                "narrow --set to sets of one task"
+            )
+    chosen = positive or common_positive(pattern, stored)
+    return [one.two_classes(chosen) for one in stored]
+
+
+def _scores(
+    images: DatasetImages, cohort: Cohort, sets: list[TwoClassSet], reporter: Reporter
+) -> Floats:
+    """Sets × images. Only a block of the similarities is in memory at a time."""
+    scores = np.empty((len(sets), len(cohort)))
+    largest = max(len(one.text_keys) for one in sets)
+    step = max(1, _PAIRS_AT_ONCE // (largest * len(cohort)))
+    with reporter.progress("Scoring sets", len(sets)) as advance:
+        for first in range(0, len(sets), step):
+            block = sets[first : first + step]
+            keys = [one.text_keys for one in block]
+            matrix = images.similarities(cohort.image_keys, np.concatenate(keys))
+            parts = np.hsplit(matrix, np.cumsum([len(own) for own in keys[:-1]]).tolist())
+            for at, (one, part) in enumerate(zip(block, parts, strict=True), start=first):
+                scores[at] = zero_shot(one.for_positive).score(part)
+            advance(len(block))
+    return scores
+
+
+def _agreement(scores: Floats, positive: Flags, sets: list[TwoClassSet]) -> Iterator[_Row]:
+    aucs = np.array([auc(own, positive) for own in scores])
+    correlations = icc(scores.T)
+    for statistic, value in {
+        "auc_mean": aucs.mean(),
+        "auc_sd": aucs.std(ddof=1),
+        "auc_min": aucs.min(),
+        "auc_max": aucs.max(),
+        "ensemble_auc": auc(scores.sum(axis=0), positive),
+        "icc_agreement": correlations.agreement,
+        "icc_consistency": correlations.consistency,
+        "distinct_sets": len({frozenset(_members(one)) for one in sets}),
+    }.items():
+        yield {"statistic": statistic, "value": value}
+    for one, value in zip(sets, aucs, strict=True):
+        yield {"statistic": "auc", "set_name": one.name, "value": value}
+
+
+def _growth(scores: Floats, positive: Flags, seed: int, reporter: Reporter) -> Iterator[_Row]:
+    """The AUC of the first k sets together: in the order of their names, and in other orders."""
+    orders = [np.arange(len(scores)), *balanced_orders(len(scores), seed)]
+    # With the classes apart, picking each out of a sum is a plain copy.
+    by_class = np.argsort(positive, kind="stable")
+    scores, positive = scores.take(by_class, axis=1), positive[by_class]
+    aucs = np.empty((len(orders), len(scores)))
+    with reporter.progress("Growing the ensemble", len(orders)) as advance:
+        for row, order in zip(aucs, orders, strict=True):
+            total = np.zeros(len(positive))
+            for size, added in enumerate(order):
+                total += scores[added]
+                row[size] = auc(total, positive)
+            advance(1)
+    named, shuffled = aucs[0], aucs[1:]
+    for statistic, values in {
+        "growth_auc": named,
+        "growth_auc_mean": shuffled.mean(axis=0),
+        "growth_auc_sd": (shuffled - shuffled[0]).std(axis=0, ddof=1),
+    }.items():
+        for size, value in enumerate(values, start=1):
+            yield {"statistic": statistic, "ensemble_size": size, "value": value}
+
+
+def balanced_orders(sets: int, seed: int) -> list[Indices]:
+    """Rotations of seeded shuffles, so that up to `ORDERS` sets take each place equally often."""
+    turns = min(sets, ORDERS)
+    return [
+        np.roll(shuffle, turn * sets // turns)
+        for shuffle in islice(shuffles(sets, seed), math.ceil(ORDERS / turns))
+        for turn in range(turns)
+    ]
+
+
+def _members(one: TwoClassSet) -> Iterator[tuple[bool, str]]:
+    return zip(one.for_positive.tolist(), map(fold, one.descriptors), strict=True)
+
+
+def _contents(sets: list[TwoClassSet], top: int) -> Iterator[_Row]:
+    spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for one in sets:
+        for text in one.descriptors:
+            spellings[fold(text)][text] += 1
+    uses = Counter(member for one in sets for member in set(_members(one)))
+    for side, class_name in ((True, sets[0].positive), (False, sets[0].negative)):
+        of_class = {"class": class_name}
+        sizes = [int((one.for_positive == side).sum()) for one in sets]
+        yield of_class | {"statistic": "set_size_mean", "value": np.mean(sizes)}
+        for one, size in zip(sets, sizes, strict=True):
+            yield of_class | {"statistic": "set_size", "set_name": one.name, "value": size}
+        ranked = sorted((-count, text) for (own, text), count in uses.items() if own == side)
+        for negated_count, text in ranked[:top]:
+            ((usual, _),) = spellings[text].most_common(1)
+            yield of_class | {
+                "statistic": "frequency",
+                "descriptor": usual,
+                "value": -negated_count,
+            }
