@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 PathLike = str | os.PathLike[str]
 Names = str | Sequence[str] | None
+MAP_SAMPLE = 10_000
 
 
 class AnalysisOptions(TypedDict, total=False):
@@ -274,7 +275,7 @@ class Lexiscope:
         splits: Names = None,
         ignore_labels: Names = None,
         perplexity: float | None = None,
-        sample: int = 10_000,
+        sample: int = MAP_SAMPLE,
         seed: int = 0,
         model: str | None = None,
     ) -> pa.Table:
@@ -305,6 +306,7 @@ class Lexiscope:
         set: Names = None,
         shots: int | str | Iterable[int | str] | None = None,
         runs: int = 100,
+        sample: int = MAP_SAMPLE,
         figures: PathLike | None = None,
         figure_format: Names = None,
         thumbnails: bool = True,
@@ -313,7 +315,7 @@ class Lexiscope:
     ) -> pa.Table:
         """Write one HTML file with every analysis that applies. Returns the files written."""
         from lexiscope.queries.draws import parse_shots
-        from lexiscope.queries.findings import gather
+        from lexiscope.queries.findings import Depth, gather
         from lexiscope.report.writing import ReportFiles, write_report
 
         files = ReportFiles(
@@ -325,10 +327,10 @@ class Lexiscope:
             with_thumbnails=thumbnails,
             show_paths=show_paths,
         )
-        counts = None if shots is None else parse_shots(shots)
+        depth = Depth(None if shots is None else parse_shots(shots), runs, sample)
         images = self._images(dataset, options.get("model"), options.get("ignore_labels"))
         study = _study_options(images.snapshot, dataset, "", "selection", options)
-        findings = gather(images, study, _listed(set), counts, runs, self._reporter)
+        findings = gather(images, study, _listed(set), depth, self._reporter)
         return write_report(findings, files, self._reporter)
 
     def _images(

@@ -38,6 +38,13 @@ _MATCHES_PER_END = 4
 _FREQUENT_PER_CLASS = 10
 
 
+@dataclass(frozen=True)
+class Depth:
+    shots: list[Shots] | None  # None: those of the usual ones that the training split allows
+    runs: int
+    sample: int  # the most images in a t-SNE map
+
+
 @dataclass
 class SetFindings:
     """Of one set, or of several pooled. What does not apply is None or empty."""
@@ -66,15 +73,14 @@ def gather(
     images: DatasetImages,
     options: StudyOptions,
     patterns: Sequence[str],
-    shots: list[Shots] | None,
-    runs: int,
+    depth: Depth,
     reporter: Reporter,
 ) -> Findings:
     """With no `patterns`, take the sets that fit the dataset's labels."""
-    check_runs(runs)
+    check_runs(depth.runs)
     images.embedded()  # refuses half-done work before any time is spent
     by_set = [
-        _of_sets(images, replace(options, set_pattern=pattern), shots, runs, reporter)
+        _of_sets(images, replace(options, set_pattern=pattern), depth, reporter)
         for pattern in dict.fromkeys(patterns or _fitting_patterns(images, reporter))
     ]
     shape = None
@@ -112,14 +118,13 @@ def _fitting_patterns(images: DatasetImages, reporter: Reporter) -> list[str]:
         )
     if left_out := patterns[MOST_UNNAMED_SETS:]:
         reporter.note(f"Left out the sets {listing(left_out)}; --set chooses which to show")
-    return patterns[:MOST_UNNAMED_SETS]
+    return sorted(patterns[:MOST_UNNAMED_SETS], key=lambda pattern: pattern.endswith("*"))
 
 
 def _of_sets(
     images: DatasetImages,
     options: StudyOptions,
-    shots: list[Shots] | None,
-    runs: int,
+    depth: Depth,
     reporter: Reporter,
 ) -> SetFindings:
     pattern = options.set_pattern
@@ -140,7 +145,7 @@ def _of_sets(
                 seed=options.seed,
                 top=_FREQUENT_PER_CLASS,
             )
-        _classify(found, images, replace(options, pool=len(sets) > 1), shots, runs, reporter)
+        _classify(found, images, replace(options, pool=len(sets) > 1), depth, reporter)
     else:
         reporter.note(f"Left out classification by {found.name}: it needs two labelled classes")
 
@@ -148,7 +153,7 @@ def _of_sets(
     matches = extremes(images, [member.text_key for member in leading], _MATCHES_PER_END)
     found.matches = [pair for pair in zip(leading, matches, strict=True) if pair[1].best]
     try:
-        found.tsne = tsne(images, pooled, reporter, seed=options.seed)
+        found.tsne = tsne(images, pooled, reporter, seed=options.seed, sample=depth.sample)
     except TooLittleToMap as reason:
         reporter.note(f"Left out the map: {reason}")
     return found
@@ -158,14 +163,14 @@ def _classify(
     found: SetFindings,
     images: DatasetImages,
     options: StudyOptions,
-    shots: list[Shots] | None,
-    runs: int,
+    depth: Depth,
     reporter: Reporter,
 ) -> None:
     def applies(split: str, usual: str) -> bool:
         """What the user asked for by name is attempted, so that a mistake gets its error."""
         return split != usual or not images.labels(split_name(split)) < set(found.sets[0].classes)
 
+    shots, runs = depth.shots, depth.runs
     train = applies(options.train_split, StudyOptions.train_split) or shots not in (None, [0])
     test = applies(options.test_split, StudyOptions.test_split) or shots is not None
     for applied, what, split in (

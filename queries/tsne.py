@@ -31,10 +31,10 @@ def tsne(
     descriptors: DescriptorSet,
     reporter: Reporter,
     *,
+    seed: int,
+    sample: int,
     splits: Sequence[str] = (),
-    seed: int = 0,
     perplexity: float | None = None,
-    sample: int = 10_000,
 ) -> pa.Table:
     """A row for each image, or for each of a seeded `sample` of them. Labels play no part."""
     check_seed(seed)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, cast
 
 import typer
 
-from lexiscope.api import AnalysisOptions
+from lexiscope.api import MAP_SAMPLE, AnalysisOptions
 from lexiscope.cli.options import Dataset, Model, Output, RowFormat, Store, open_store
 from lexiscope.console import say
 from lexiscope.output import Destination
@@ -34,6 +34,7 @@ _Splits = Annotated[
         help="Use only the splits named; repeatable. Default: every image.",
     ),
 ]
+_Sample = Annotated[int, typer.Option(help="The most images in a t-SNE map.")]
 _Runs = Annotated[int, typer.Option(help="Draws for each number of shots.")]
 _IgnoreLabels = Annotated[
     list[str] | None,
@@ -173,7 +174,7 @@ def tsne(
     perplexity: Annotated[
         float | None, typer.Option(help="Default: 30, or a third of the images if that is less.")
     ] = None,
-    sample: Annotated[int, typer.Option(help="Map at most this many images.")] = 10_000,
+    sample: _Sample = MAP_SAMPLE,
     seed: _Seed = 0,
     model: Model = None,
     store: Store = None,
@@ -222,6 +223,7 @@ def report(
     ] = False,
     shots: Annotated[str | None, typer.Option(help="Default: 0,1,2,3,5,10,15,20,all.")] = None,
     runs: _Runs = 100,
+    sample: _Sample = MAP_SAMPLE,
     positive: _Positive = None,
     train_split: _TrainSplit = "train",
     test_split: _TestSplit = "test",
@@ -240,6 +242,7 @@ def report(
         set=set_patterns,
         shots=shots,
         runs=runs,
+        sample=sample,
         figures=figures,
         figure_format=figure_format,
         thumbnails=not no_thumbnails,

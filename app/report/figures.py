@@ -1,5 +1,6 @@
 """The report's figures. Each draws rows that an analysis has computed."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -28,8 +29,7 @@ from lexiscope.report.charts import (
 )
 from lexiscope.summaries import by_statistic, shots_name
 
-Row = dict[str, Any]
-MOST_BARS = 10
+_MOST_BARS = 10
 _SHOTS_AXIS = "Training images of each class"
 
 
@@ -100,16 +100,18 @@ def roc(curves: list[RocCurve], evaluation: pa.Table) -> Figure:
     return figure
 
 
-def weights(rows: list[Row]) -> Figure:
-    """One class's heaviest descriptors."""
-    shown = [row for row in rows if row["weight"]][:MOST_BARS]
-    figure, axes = new_chart("Share of the class's score", "", height=1.1 + 0.3 * MOST_BARS)
-    colour = POSITIVE if rows[0]["class"] == rows[0]["positive"] else NEGATIVE
+def weights(selection: pa.Table, side: str) -> Figure:
+    """The heaviest descriptors of the positive or negative class, on a scale that fits both."""
+    rows = [row for row in selection.to_pylist() if row["weight"]]
+    shown = [row for row in rows if row["class"] == row[side]][:_MOST_BARS]
+    places = min(_MOST_BARS, max(Counter(row["class"] for row in rows).values()))
+    figure, axes = new_chart("Share of the class's score", "", height=0.8 + 0.33 * places)
+    colour = POSITIVE if side == "positive" else NEGATIVE
     bars = axes.barh(range(len(shown)), [abs(row["weight"]) for row in shown], 0.65, color=colour)
     axes.bar_label(bars, fmt="{:.1%}", padding=3, fontsize=8)
     axes.set_yticks(range(len(shown)), [fitted(row["descriptor"], 26) for row in shown])
-    axes.set(ylim=(MOST_BARS - 0.5, -0.5), xticks=[], title=fitted(rows[0]["class"], 24, 1))
-    axes.margins(x=0.22)
+    axes.set(ylim=(places - 0.5, -0.5), xticks=[], title=fitted(shown[0]["class"], 24, 1))
+    axes.set_xlim(0, 1.25 * max(abs(row["weight"]) for row in rows))
     axes.grid(False)
     axes.spines["bottom"].set_visible(False)
     return figure
@@ -165,7 +167,7 @@ def growth(variability: pa.Table) -> Figure:
 def contact_sheet(matches: list[tuple[Member, Extremes]], pictures: Mapping[str, Image]) -> Figure:
     """The page's thumbnails as one figure, for a paper."""
     half = len(matches[0][1].best)
-    figure = Figure((2 * WIDTH, 0.3 + 1.6 * len(matches)))
+    figure = Figure((2 * WIDTH, 1.9 * len(matches)))
     strips = figure.subfigures(len(matches), squeeze=False)[:, 0]
     for strip, (member, ends) in zip(strips, matches, strict=True):
         strip.suptitle(fitted(member.descriptor, 90, 1), x=0.005, ha="left", weight="bold", size=10)

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby
 from pathlib import Path
 
 import pyarrow as pa
@@ -108,9 +107,8 @@ def _set_drawings(found: SetFindings) -> _Drawings:
             yield "kept", partial(figures.kept_by_shots, evaluation)
         yield "roc", partial(figures.roc, found.roc, evaluation)
     if found.weights is not None:
-        classes = groupby(found.weights.to_pylist(), key=lambda row: row["class"])
-        for side, (_, rows) in zip(("positive", "negative"), classes, strict=True):
-            yield f"weights-{side}", partial(figures.weights, list(rows))
+        for side in ("positive", "negative"):
+            yield f"weights-{side}", partial(figures.weights, found.weights, side)
     if found.tsne is not None:
         yield "tsne", partial(figures.tsne, found.tsne, _classes(found))
     if found.variability is not None:
