@@ -9,15 +9,25 @@ import lexiscope
 from lexiscope.cli.main import main
 from lexiscope.jobs.embedding import job
 from support.encoder import TinyModels
-from support.files import make_scans, write_descriptors
+from support.files import make_lesions, make_scans, write_descriptors
+from support.llm_server import LlmServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def _no_real_store(monkeypatch):
+def _no_real_store_or_llm(monkeypatch):
     monkeypatch.delenv("LEXISCOPE_STORE", raising=False)
+    monkeypatch.setenv("OPENAI_API_KEY", "dummy-key-for-tests")
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9/v1")
+
+
+@pytest.fixture
+def llm(monkeypatch):
+    with LlmServer() as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        yield server
 
 
 @pytest.fixture
@@ -50,6 +60,16 @@ def embedded(catalogued, models):
     catalogued.embed(workers=1)
     models.forget()
     return catalogued
+
+
+@pytest.fixture
+def lesions(store, models, tmp_path):
+    """12 masked images as the dataset `lesions`, with the set `signs`."""
+    store.add("lesions", make_lesions(tmp_path / "lesions"))
+    store.import_descriptors(write_descriptors(tmp_path / "signs.json"))
+    store.embed(workers=1)
+    models.forget()
+    return store
 
 
 class Outcome(NamedTuple):

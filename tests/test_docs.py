@@ -7,11 +7,17 @@ import pytest
 import typer
 
 from lexiscope.cli.main import app
-from support.files import make_scans
+from lexiscope.store.macros import MACROS
+from lexiscope.summaries import by_statistic
+from support.files import DESCRIPTORS, import_sets, make_lesions, make_scans
 
 
 def blocks(path, language):
     return re.findall(rf"```{language}\n(.*?)```", path.read_text(), re.DOTALL)
+
+
+def commands_in(script):
+    return [shlex.split(line)[1:] for line in script.splitlines() if line.startswith("lexiscope ")]
 
 
 @pytest.fixture
@@ -21,13 +27,21 @@ def after_readme(cli, store, models, repository, tmp_path, monkeypatch):
     for folder in list(tmp_path.glob("xrays/*/*")):
         folder.rename(folder.with_name({"SICK": "PNEUMONIA", "WELL": "NORMAL"}[folder.name]))
     monkeypatch.chdir(tmp_path)
-    lines = "".join(blocks(repository / "README.md", "sh")).splitlines()
-    commands = [shlex.split(line)[1:] for line in lines if line.startswith("lexiscope ")]
+    commands = commands_in("".join(blocks(repository / "README.md", "sh")))
     assert len(commands) > 4
     for arguments in commands:
         outcome = cli(*arguments)
-        assert (outcome.status, len(outcome.out.splitlines()) > 2) == (0, True), outcome
+        assert outcome.status == 0, outcome
+        assert len(outcome.out.splitlines()) > 2 or (tmp_path / arguments[-1]).is_file()
     return store
+
+
+@pytest.fixture
+def after_generation(after_readme, cli, llm, repository):
+    llm.classes = ("pneumonia", "normal")
+    for arguments in commands_in(blocks(repository / "docs/generation.md", "sh")[0]):
+        assert cli(*arguments).status == 0
+    return after_readme
 
 
 def test_the_readmes_python_runs(after_readme, repository, tmp_path):
@@ -37,10 +51,26 @@ def test_the_readmes_python_runs(after_readme, repository, tmp_path):
     assert names["figures"]["shots"].to_pylist() == ["0", "10"]
 
 
-def test_every_worked_query_gives_rows(after_readme, repository):
-    results = [after_readme.sql(query) for query in blocks(repository / "docs/sql.md", "sql")]
-    assert results
+def test_every_worked_query_gives_rows_and_agrees_with_its_command(
+    after_generation, repository, tmp_path
+):
+    store = after_generation
+    store.add("lesions", make_lesions(tmp_path / "lesions"))
+    store.embed(workers=1)
+    results = [store.sql(query) for query in blocks(repository / "docs/queries.md", "sql")]
     assert all(len(rows) and rows.drop_null().equals(rows) for rows in results)
+
+    def column(name):
+        (values,) = (rows[name].to_pylist() for rows in results if name in rows.column_names)
+        return pytest.approx(values)
+
+    assert store.evaluate("chest", "chest-xray", shots=0)["accuracy"].to_pylist() == column(
+        "accuracy"
+    )
+    selected = store.select("chest", "chest-xray").sort_by([("score", "descending")])
+    assert selected.filter(selected["kept"])["weight"].to_pylist() == column("weight")
+    by_set = by_statistic(store.variability("chest", "gpt/*"))["auc"]
+    assert [row["value"] for row in by_set] == column("auc")
 
 
 def test_the_views_have_the_documented_columns(embedded, repository):
@@ -48,6 +78,15 @@ def test_the_views_have_the_documented_columns(embedded, repository):
     views = embedded.sql("SHOW TABLES")["name"].to_pylist()
     assert {view: re.findall(r"`(\w+)`", columns) for view, columns in table} == {
         view: embedded.sql(f"FROM {view}").column_names for view in views
+    }
+
+
+def test_the_macros_have_the_documented_columns(embedded, repository):
+    table = re.findall(
+        r"^\| `(\w+)\(.*?\| (.*?) \|", (repository / "docs/sql.md").read_text(), re.M
+    )
+    assert {macro: re.findall(r"`(\w+)`", columns) for macro, columns in table} == {
+        macro: embedded.sql(f"FROM {macro}('scans', 'signs')").column_names for macro in MACROS
     }
 
 
@@ -61,9 +100,16 @@ def test_the_documented_options_are_the_real_ones(repository):
     assert set(documented) == set(options(typer.main.get_command(app)))
 
 
-def test_every_result_column_is_documented(embedded, repository):
+def test_every_result_column_is_documented(lesions, repository, tmp_path):
     documented = set(re.findall(r"`(\w+)`", (repository / "docs/methods.md").read_text()))
-    results = embedded.evaluate("scans", "signs", runs=1), embedded.select("scans", "signs")
-    assert {
-        name.removesuffix("_sd") for rows in results for name in rows.column_names
-    } <= documented
+    import_sets(lesions, tmp_path, "twice", [DESCRIPTORS] * 2)
+    variability = lesions.variability("lesions", "twice/*")
+    results = [
+        lesions.evaluate("lesions", "signs", runs=1),
+        lesions.select("lesions", "signs"),
+        lesions.shape("lesions"),
+        lesions.tsne("lesions", "signs"),
+        variability,
+    ]
+    columns = {name.removesuffix("_sd") for rows in results for name in rows.column_names}
+    assert columns | set(variability["statistic"].to_pylist()) <= documented

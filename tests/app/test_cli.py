@@ -75,6 +75,18 @@ def test_tables_state_the_positive_class_and_what_was_left_out(cli, embedded, sc
         (("status", "--output", "x.tsv"), 2, "choose --format from: table, json, csv, parquet"),
         (("embed", "--batch-size", "0"), 2, "--batch-size must be 1 or more"),
         (("descriptors", "import", "builtin:x"), 1, "choose from: breast-ultrasound, chest-xray"),
+        (("variability", *EVALUATE[1:]), 1, "two or more sets, and 'signs' matches only"),
+        (("variability", "scans", "--set", "[os]*"), 1, "'other' and 'signs' have different"),
+        (("shape", "scans"), 1, "a mask that is not empty, and 'scans' has 0"),
+        (("tsne", *EVALUATE[1:], "--split", "fit"), 1, "unknown split 'fit'"),
+        (("tsne", *EVALUATE[1:], "--perplexity", "27"), 1, "below the number of images, 27"),
+        (("tsne", *EVALUATE[1:], "--sample", "3"), 2, "--sample must be 4 or more"),
+        (("report", "scans", "--output", "no/such/r.html"), 1, "cannot write"),
+        (("report", "scans", "--output", "r.pdf"), 2, "a report is HTML"),
+        (("report", "scans", "--figure-format", "pdf"), 2, "needs --figures DIR"),
+        (("report", "scans", "--figures", "f", "--figure-format", "gif"), 2, "png, svg, pdf"),
+        (("report", "scans", "--set", "other"), 1, "(SICK, WELL) that are not classes of set"),
+        (("report", "scans", "--test-split", "tst"), 1, "unknown split 'tst'"),
         (("sql", "SELECT nothing FROM images"), 1, '"nothing" not found'),
         (("sql", "SELECT label::INT FROM images"), 1, "Could not convert"),
         (("sql", " -- "), 2, "the query is empty"),
@@ -153,6 +165,8 @@ def test_output_is_utf8_in_any_locale(catalogued):
         ("sql", "FROM set_similarities"),
         EVALUATE,
         ("select", *EVALUATE[1:]),
+        ("tsne", *EVALUATE[1:]),
+        ("report", "scans"),
         ("status",),
         ("embed",),
     ],
@@ -161,9 +175,11 @@ def test_output_is_utf8_in_any_locale(catalogued):
 def test_no_torch_is_imported_and_no_image_is_needed(embedded, scans, arguments):
     shutil.rmtree(scans)
     command = [sys.executable, "-X", "importtime", "-m", "lexiscope", *arguments]
-    done = subprocess.run([*command, "--store", embedded.path], capture_output=True, text=True)
+    done = subprocess.run(
+        [*command, "--store", embedded.path], capture_output=True, text=True, cwd=scans.parent
+    )
     assert done.returncode == 0, done.stderr
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "duckdb" in imported
-    assert not imported & {"torch", "open_clip"}
-    assert done.stdout
+    assert not imported & {"torch", "open_clip", "openai"}
+    assert done.stdout or (scans.parent / "report.html").exists()

@@ -37,7 +37,7 @@ def test_the_wheel_holds_one_package_with_all_its_files(wheel, repository):
         "lexiscope/" + path.relative_to(repository).as_posix().removeprefix("app/")
         for folder in ("app", "store", "jobs", "queries")
         for path in (repository / folder).rglob("*.*")
-        if path.suffix in (".py", ".json", ".typed")
+        if path.suffix in (".py", ".json", ".typed", ".html", ".css")
     }
 
 
@@ -63,6 +63,7 @@ def test_the_installed_wheel_runs_the_demo_and_the_commands_it_suggests(wheel, t
         line.split() for line in results.splitlines() if line.startswith("selection  all")
     )
     assert float(everything[4]) > 0.8  # the AUC: a real model tells jagged from smooth
+    assert "Best and worst matches" in (tmp_path / "my demo/report.html").read_text()
     commands = [line for line in suggestions.splitlines() if line.startswith("  ")]
     assert len(commands) > 3
     assert "jagged" in run("bash", "-ec", "\n".join(commands), **shell)

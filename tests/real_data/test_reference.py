@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 import lexiscope
+from lexiscope.summaries import by_statistic
+from support.files import import_sets
 
 pytestmark = [pytest.mark.real_data, pytest.mark.real_model]
 
@@ -67,6 +69,25 @@ def test_selection_over_draws(real, name, shots):
         tolerance = 4 * spread * math.sqrt(1 / RUNS + 1 / 1000)
         assert row[metric] == pytest.approx(expected[metric], abs=tolerance)
         assert row[f"{metric}_sd"] == pytest.approx(spread, rel=0.25)
+
+
+@pytest.mark.parametrize("name", TRAINED_DATASETS)
+def test_variability_of_five_sets_of_four(real, real_data, name, tmp_path):
+    published = json.loads((real_data / f"descriptors/{name}.json").read_text())
+    fifths = [{c: texts[at : at + 4] for c, texts in published.items()} for at in range(0, 20, 4)]
+    import_sets(real, tmp_path, f"{name} fifths", fifths)
+    found = by_statistic(real.variability(name, f"{name} fifths/*"))
+    for statistic, expected in REFERENCE[name]["five_sets_of_four_on_all_images"].items():
+        values = [row["value"] for row in found[statistic]]
+        assert values == pytest.approx(expected if statistic == "auc" else [expected], abs=0.002)
+
+
+def test_shape(real):
+    rows = real.shape("breast-ultrasound").to_pylist()
+    for feature in ("roundness", "rectangularity"):
+        found = {row["descriptor"]: row["spearman"] for row in rows if row["feature"] == feature}
+        expected = REFERENCE["breast-ultrasound"][f"spearman_with_{feature}"]
+        assert found == pytest.approx(expected, abs=0.002)
 
 
 @pytest.mark.parametrize("name", ["breast-ultrasound", "chest-xray"])

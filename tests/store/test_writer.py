@@ -120,3 +120,16 @@ def test_only_adding_starts_a_store(store):
         with pytest.raises(LexiscopeError, match="there is no store at"):
             verb()
     assert not store.path.exists()
+
+
+def test_extending_keeps_every_row_in_order_and_old_snapshots_whole(tmp_path):
+    folder, snapshots = StoreFolder(tmp_path / "store"), []
+    with writing(folder) as writer:
+        for key in range(20):
+            with writer.transaction("extend") as transaction:
+                rows = TEXT_KEYS.from_rows([{"text_key": key, "descriptor": str(key)}])
+                transaction.extend(TEXT_KEYS, rows)
+            snapshots.append(writer.snapshot)
+    for count, snapshot in enumerate(snapshots, start=1):
+        assert snapshot.read(TEXT_KEYS)["text_key"].to_pylist() == list(range(count))
+        assert len(snapshot.files) == count.bit_count()

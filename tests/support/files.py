@@ -46,6 +46,26 @@ def make_scans(root, train=(9, 7), test=(6, 5)):
     return root
 
 
+def lesion_mask(number):
+    """An oval that is flatter, and has a larger corner cut off, the higher its number."""
+    down, across = np.mgrid[-24:24, -24:24]
+    return (np.hypot(across, down * (1 + number / 5)) < 20) & (across + down < 30 - number)
+
+
+def make_lesions(root, count=12):
+    for number in range(count):
+        stem = root / ("test" if number % 3 == 2 else "train") / ("sick", "well")[number % 2]
+        save(stem / f"{number:02d}.png", noise(number, (48, 48)))
+        save(stem / f"{number:02d}_mask.png", lesion_mask(number))
+    return root
+
+
+def import_sets(store, folder, family, sets, **options):
+    for number, classes in enumerate(sets, start=1):
+        path = write_descriptors(folder / "one-of-several.json", classes)
+        store.import_descriptors(path, f"{family}/{number:03d}", **options)
+
+
 def rows(store, query, **options):
     return [tuple(row.values()) for row in store.sql(query, **options).to_pylist()]
 

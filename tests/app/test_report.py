@@ -1,0 +1,208 @@
+import base64
+import html
+import io
+import os
+import re
+import shutil
+import subprocess
+from xml.etree import ElementTree
+
+import matplotlib
+import numpy as np
+import pytest
+from PIL import Image
+
+from lexiscope import LexiscopeError
+from lexiscope.report import privacy
+from lexiscope.summaries import with_spread
+from support.files import (
+    DESCRIPTORS,
+    import_sets,
+    make_lesions,
+    noise,
+    rows,
+    save,
+    write,
+    write_descriptors,
+)
+
+SCRIPT = "<script>alert(1)</script>"
+ODD_TEXTS = [SCRIPT, "$x^$", '" onload="x', "{{ 7 * 7 }}", "_a & \\b", "丸い形"]
+STUDY = ["Classification", "Descriptor weights", "Best and worst matches", "t-SNE map"]
+ALWAYS = ["Images", "Provenance"]
+
+
+@pytest.fixture
+def report(store, tmp_path):
+    def written(dataset="scans", **options):
+        store.report(dataset, tmp_path / "report.html", **{"runs": 3} | options)
+        return (tmp_path / "report.html").read_text(encoding="utf-8")
+
+    return written
+
+
+def headings(page):
+    return [html.unescape(text) for text in re.findall(r"<h[23]>(.*?)</h[23]>", page)]
+
+
+def embedded_files(page, kind):
+    return [base64.b64decode(data) for data in re.findall(f'"data:{kind};base64,(.*?)"', page)]
+
+
+def figure_texts(page):
+    svgs = map(ElementTree.fromstring, embedded_files(page, r"image/svg\+xml"))
+    return {node.text for svg in svgs for node in svg.iter("{http://www.w3.org/2000/svg}text")}
+
+
+def test_a_full_report_has_every_section_and_the_commands_figures(lesions, report, llm, tmp_path):
+    lesions.generate_descriptors("gpt", subject="lumps", classes="sick,well", sets=3, count=2)
+    write(tmp_path / "lesions/train/sick/bad.png", "")
+    lesions.add("lesions", tmp_path / "lesions")
+    lesions.embed(workers=1)
+    page = report("lesions", seed=5)
+    assert headings(page) == [
+        *("Descriptors: signs", *STUDY),
+        *("Descriptors: gpt/*", "Variability between sets", *STUDY),
+        *("Shape", "Images", "Failures", "Provenance"),
+    ]
+    assert len(embedded_files(page, r"image/svg\+xml")) == 7 + 9 + 7
+    for row in lesions.evaluate("lesions", "signs", shots="0,2,all", runs=3, seed=5).to_pylist():
+        auc = re.escape(with_spread(row["auc"], row["auc_sd"]))
+        assert re.search(rf'<td>{row["shots"]}\s*<td class="n">{auc}', page)
+    mean_auc = lesions.variability("lesions", "gpt/*")["value"][0].as_py()
+    assert f"<b>{mean_auc:.3f}</b>Mean AUC" in page
+    assert f"{abs(lesions.shape('lesions')['spearman'][0].as_py()):.3f}" in page
+    snapshot = lesions.shape("lesions")["snapshot"][0]
+    for provenance in ("<code>original<", f"Snapshot<dd>{snapshot},", "Seed<dd>5", "served-llm"):
+        assert provenance in page
+
+
+def test_thumbnails_are_of_the_best_and_worst_matches(embedded, report, scans):
+    page = report(show_paths=True)
+    block = page.split('<div class="matches">')[1]
+    heaviest = embedded.select("scans", "signs")["descriptor"][0].as_py()
+    assert f"<h4>{heaviest} " in block
+    query = f"SELECT image_id FROM similarities WHERE descriptor = '{heaviest}' ORDER BY similarity"
+    ranked = [image_id for (image_id,) in rows(embedded, query)]
+    expected = ranked[:-5:-1] + ranked[:4]
+    assert re.findall(r"<br>([^<]*\.png)", block) == expected
+
+    def pixels(file):
+        return np.asarray(Image.open(file).resize((8, 8)), float)
+
+    for jpeg, image_id in zip(embedded_files(block, "image/jpeg"), expected, strict=True):
+        errors = {
+            id_: np.abs(pixels(io.BytesIO(jpeg)) - pixels(scans / id_)).sum() for id_ in ranked
+        }
+        assert min(errors, key=errors.get) == image_id
+
+    save(scans / expected[0], noise("other pixels"))
+    assert "File gone or changed" in report().split('<div class="matches">')[1]
+    assert "image/jpeg" not in report(thumbnails=False)
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "sections"),
+    [
+        ("test", {"split": "test"}, [STUDY[0], *STUDY[2:]]),
+        ("train", {"split": "train"}, STUDY[1:]),
+        ("train", {}, STUDY[2:]),
+        ("train/SICK", {}, STUDY[2:]),
+    ],
+)
+def test_what_does_not_apply_is_left_out(embedded, report, scans, source, options, sections):
+    embedded.add("part", scans / source, **options)
+    assert headings(report("part")) == ["Descriptors: signs", *sections, *ALWAYS]
+
+
+def test_other_sets_and_tiny_datasets(embedded, report, tmp_path):
+    embedded.import_descriptors(
+        write_descriptors(tmp_path / "three.json", DESCRIPTORS | {"odd": ["hazy patch"]})
+    )
+    assert "three" not in report()
+    assert headings(report(set="three")) == ["Descriptors: three", *STUDY[2:], *ALWAYS]
+    embedded.add("one", save(tmp_path / "one/other/0.png").parents[1])
+    with pytest.raises(LexiscopeError, match="1 image not yet embedded"):
+        report("one")
+    embedded.embed(workers=1)
+    assert headings(report("one")) == ALWAYS
+
+
+def test_no_path_or_file_name_is_shown_unless_asked_for(store, models, report, tmp_path):
+    folder = make_lesions(tmp_path / "secret folder")
+    for name in ("secret: a", "secret: copy"):
+        save(folder / f"train/sick/{name}.png", noise("one picture"))
+        save(folder / f"train/sick/{name}_mask.png", noise("too small", (3, 3)))
+    store.add("lesions", folder)
+    store.import_descriptors(write_descriptors(tmp_path / "secret.json"), "signs")
+    store.embed("tiny//secret/weights.safetensors", workers=1)
+    page = report("lesions")
+    assert "its mask: the mask is 3 × 3" in page
+    assert not re.search(
+        r"secret|\.png|" + re.escape(str(tmp_path)), page + str(figure_texts(page))
+    )
+    page = report("lesions", show_paths=True)
+    assert all(part in page for part in ("secret: copy.png", "secret.json", "/secret/weights"))
+
+
+@pytest.mark.parametrize("name", ["/home/me/llm", "./llm", "models/llm.gguf", r"C:\me\llm"])
+def test_an_llm_named_by_its_path_is_not_named(name):
+    assert privacy.llm_without_path(name) == "a local LLM"
+    assert privacy.llm_without_path("owner/llm") == "owner/llm"
+
+
+@pytest.fixture
+def odd_report(store, models, report, tmp_path):
+    """Odd text in every place that users' text can reach."""
+    labels = ["<i>$a^$", "_b"]
+    lines = ["path,label,split"]
+    for number in range(12):
+        path = save(tmp_path / f"x/{number}.png")
+        lines.append(f"{path},{labels[number % 2]},{'train' if number < 8 else 'test'}")
+    store.add(SCRIPT, write(tmp_path / "m.csv", "\n".join(lines)))
+    # Each text is in both classes, so one of the two keeps it.
+    classes = {labels[0]: [*ODD_TEXTS, "bell\a"], labels[1]: ODD_TEXTS}
+    import_sets(store, tmp_path, SCRIPT.replace("/", ""), [classes, classes])
+    store.embed(workers=1)
+    with matplotlib.rc_context({"text.usetex": True}):
+        return report(SCRIPT, figures=tmp_path / "figures", figure_format="png,pdf")
+
+
+def test_users_text_stays_text(odd_report, tmp_path):
+    assert not re.search(r"<script|<i>|onload=\"|\a", odd_report)
+    assert all(f">{text}<" in html.unescape(odd_report) for text in ODD_TEXTS)
+    assert figure_texts(odd_report) >= {*ODD_TEXTS, "<i>$a^$ (6)", "_b (6)", "_b"}
+    assert all(re.fullmatch(r"[\w-]+\.p..", file.name) for file in (tmp_path / "figures").iterdir())
+
+
+def test_the_page_refers_to_nothing_outside_itself(odd_report):
+    targets = re.findall(r'(?:src|href)="(.)', odd_report)
+    assert set(targets) == {"d", "#"}
+    assert not re.search(r"url\(|@import|https?:", odd_report)
+    for svg in embedded_files(odd_report, r"image/svg\+xml"):
+        assert set(re.findall(rb'href="\s*(.)', svg)) <= {b"#", b"d"}
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
+def test_chromium_shows_users_text_as_typed(odd_report, tmp_path):
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking "
+    flags += "disable-component-update disable-sync dump-dom"
+    flags += " no-sandbox" if os.geteuid() == 0 else ""
+    command = ["chromium", *(f"--{flag}" for flag in flags.split())]
+    command += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={tmp_path / 'profile'}"]
+    dom = subprocess.run(
+        [*command, tmp_path / "report.html"], capture_output=True, text=True, timeout=120
+    ).stdout
+    assert "<script" not in re.sub(r'"[^"]*"', "", dom)
+    assert all(f">{html.escape(text, quote=False)}<" in dom for text in ODD_TEXTS)
+
+
+def test_figures_are_saved_in_each_format(cli, embedded, tmp_path):
+    folder = tmp_path / "new/figures"
+    options = ["--output", tmp_path / "r.html", "--runs", 2, "--figures", folder]
+    assert cli("report", "scans", *options, "--figure-format", "PNG, svg,pdf").status == 0
+    names = "accuracy auc kept matches roc tsne weights-negative weights-positive"
+    for ending, start in (("png", b"\x89PNG"), ("svg", b"<?xml"), ("pdf", b"%PDF")):
+        files = sorted(folder.glob(f"*.{ending}"))
+        assert [file.stem for file in files] == [f"1-signs-{name}" for name in names.split()]
+        assert all(file.read_bytes().startswith(start) for file in files)

@@ -1,0 +1,27 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lexiscope.queries.metrics import auc
+from lexiscope.queries.roc import _steps, roc_curve
+from lexiscope.queries.study import StudyOptions, load_studies
+from lexiscope.store.folder import StoreFolder
+
+
+@given(st.lists(st.tuples(st.integers(0, 4), st.booleans()), max_size=20))
+def test_a_curve_rises_and_has_the_auc_under_it_ties_included(cases):
+    scores, positive = map(np.array, zip(*cases, (2, True), (2, False), strict=True))
+    heights = _steps(scores.astype(float), positive)
+    assert (np.diff(heights.ravel()) >= -1e-12).all()
+    assert heights.mean() == pytest.approx(auc(scores, positive))
+
+
+@pytest.mark.parametrize("shots", [0, 3, "all"])
+def test_the_area_is_the_auc_that_evaluate_gives(embedded, shots):
+    snapshot = StoreFolder(embedded.path).latest()
+    (study,) = load_studies(snapshot, StudyOptions("scans", "signs"), train=True, test=True)
+    curve = roc_curve(study, shots, runs=7)
+    assert np.trapezoid(curve.true_positive_rate, curve.false_positive_rate) == pytest.approx(
+        embedded.evaluate("scans", "signs", shots=shots, runs=7)["auc"][0].as_py()
+    )
