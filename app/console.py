@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 from lexiscope.store.reporting import Advance, Reporter
@@ -23,7 +23,13 @@ def printable(text: str) -> str:
 
 def say(message: str) -> None:
     erase = _ERASE_LINE if sys.stderr.isatty() else ""
-    print(erase + printable(message), file=sys.stderr, flush=True)
+    _write(erase + printable(message) + "\n")
+
+
+def _write(text: str) -> None:
+    # Ctrl-C also ends a `tee` that reads this, just when the job has work to save.
+    with suppress(OSError):
+        print(text, end="", file=sys.stderr, flush=True)
 
 
 class ConsoleReporter(Reporter):
@@ -50,7 +56,7 @@ class ConsoleReporter(Reporter):
             left = _clock((total - done) * (now - started) / done)
             line = f"{_so_far(activity, done, total, now - started)}, {left} left"
             if live:
-                print(_ERASE_LINE + printable(line), end="", file=sys.stderr, flush=True)
+                _write(_ERASE_LINE + printable(line))
             else:
                 say(line)
 

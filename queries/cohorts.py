@@ -95,8 +95,9 @@ class DatasetImages:
         return similarity_matrix(self.snapshot, self.model.model, image_keys, text_keys)
 
     def labels(self, split: str | None = None) -> set[str]:
-        """Those of a split, or of all, as they are compared, less the ignored ones."""
+        """Those of the embedded images of a split, or of all, folded, less the ignored ones."""
         rows = self._rows if split is None else self._rows.filter(pc.field("split") == split)
+        rows = rows.filter(pc.field("status") == "embedded")
         return set(map(fold, _distinct(rows["label"]))) - self._ignored
 
     def census(self) -> pa.Table:
@@ -107,15 +108,16 @@ class DatasetImages:
             [(key, "ascending") for key in keys]
         )
 
-    def embedded(self, splits: Sequence[str] = (), *, masked: bool = False) -> EmbeddedImages:
-        """The images of these splits, or of the whole dataset; with `masked`, those with a mask."""
+    def masked(self) -> EmbeddedImages:
+        """Every image with a mask, whatever its label."""
+        rows, where = self._in_splits(())
+        return _embedded(rows.filter(rows["masked"]), where)
+
+    def embedded(self, splits: Sequence[str] = ()) -> EmbeddedImages:
+        """The images of these splits, or of the whole dataset, less those of ignored labels."""
         rows, where = self._in_splits(splits)
         ignored = [label for label in _distinct(rows["label"]) if fold(label) in self._ignored]
-        rows = rows.filter(~_among(rows["label"], ignored))
-        rows = rows.filter(rows["masked"]) if masked else rows
-        status = rows["status"].to_numpy()
-        _refuse_pending(status, where)
-        return EmbeddedImages(rows.filter(status == "embedded"), int((status == "failed").sum()))
+        return _embedded(rows.filter(~_among(rows["label"], ignored)), where)
 
     def cohort(
         self, splits: Sequence[str], classes: TwoClassSet, *, apart_from: str | None = None
@@ -189,6 +191,12 @@ class DatasetImages:
             for column in ("content_hash", "group_id")
         )
         return same_bytes | same_group
+
+
+def _embedded(rows: pa.Table, where: str) -> EmbeddedImages:
+    status = rows["status"].to_numpy()
+    _refuse_pending(status, where)
+    return EmbeddedImages(rows.filter(status == "embedded"), int((status == "failed").sum()))
 
 
 def _refuse_pending(status: NDArray[np.object_], where: str) -> None:

@@ -122,7 +122,14 @@ def two_class_sets(
 
 
 def union(name: str, sets: Sequence[DescriptorSet]) -> DescriptorSet:
-    return DescriptorSet(name, [member for one in sets for member in one.members])
+    """A phrase takes its first spelling, or "Round" and "round" would weigh double."""
+    firsts: dict[tuple[str, str], Member] = {}
+    members = [
+        firsts.setdefault((fold(member.class_name or ""), fold(member.descriptor)), member)
+        for one in sets
+        for member in one.members
+    ]
+    return DescriptorSet(name, members)
 
 
 def common_positive(pattern: str, sets: Sequence[StoredSet]) -> str | None:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 
 import pyarrow as pa
 
@@ -25,8 +26,8 @@ from lexiscope.queries.study import StudyOptions, load_studies
 from lexiscope.queries.tsne import TooLittleToMap, tsne
 from lexiscope.queries.variability import variability
 from lexiscope.store import views
-from lexiscope.store.errors import listing
-from lexiscope.store.names import split_name
+from lexiscope.store.errors import listing, unknown
+from lexiscope.store.names import fold, split_name
 from lexiscope.store.reporting import Reporter
 from lexiscope.store.tables import SETS
 
@@ -103,14 +104,17 @@ def _fitting_patterns(images: DatasetImages, reporter: Reporter) -> list[str]:
     """Sets whose classes are labels of the dataset. Those named NAME/… go together."""
     labels = images.labels()
     families = defaultdict(list)
-    for one in matching_sets(images.snapshot, "*") if images.snapshot.files_of(SETS) else ():
-        family, slash, _ = one.name.partition("/")
+    stored = matching_sets(images.snapshot, "*") if images.snapshot.files_of(SETS) else []
+    for one in stored:
+        family, slash, _ = one.name.rpartition("/")
         families[f"{family}/*" if slash else one.name].append(one)
     patterns = []
     for pattern, sets in families.items():
         fitting = [s for s in sets if s.classes and (not labels or s.classes.keys() <= labels)]
         one_task = len({frozenset(one.classes) for one in sets}) == 1
-        patterns += [pattern] if fitting and one_task else [one.name for one in fitting]
+        matches_no_more = sum(fnmatchcase(one.name, pattern) for one in stored) == len(sets)
+        together = fitting and one_task and matches_no_more
+        patterns += [pattern] if together else [one.name for one in fitting]
     if not patterns:
         reporter.note(
             f"Left out the descriptors: no set has its classes among the labels of "
@@ -132,6 +136,8 @@ def _of_sets(
     found = SetFindings(pattern if len(sets) > 1 else sets[0].name, sets)
     pooled = union(found.name, sets)
     classes = set(pooled.classes)
+    if options.positive is not None and classes and fold(options.positive) not in classes:
+        raise unknown("class", options.positive, pooled.classes.values())
 
     # A missing class only rules a section out; a label that is no class goes on to its error.
     if all(len(one.classes) == 2 for one in sets) and not images.labels() < classes:
@@ -147,7 +153,10 @@ def _of_sets(
             )
         _classify(found, images, replace(options, pool=len(sets) > 1), depth, reporter)
     else:
-        reporter.note(f"Left out classification by {found.name}: it needs two labelled classes")
+        reporter.note(
+            f"Left out classification by {found.name}: it needs a set of exactly two classes, "
+            "and images of both"
+        )
 
     leading = _leading(pooled, found.weights)
     matches = extremes(images, [member.text_key for member in leading], _MATCHES_PER_END)
@@ -172,13 +181,15 @@ def _classify(
 
     shots, runs = depth.shots, depth.runs
     train = applies(options.train_split, StudyOptions.train_split) or shots not in (None, [0])
+    if shots == [0] and split_name(options.test_split) == split_name(options.train_split):
+        train = False  # zero-shot figures may be of any split, but nothing may be fitted on it
     test = applies(options.test_split, StudyOptions.test_split) or shots is not None
     for applied, what, split in (
-        (train, "selection", options.train_split),
-        (test, "the test figures", options.test_split),
+        (train, "selection", "training"),
+        (test, "the test figures", "test"),
     ):
         if not applied:
-            reporter.note(f"Left out {what} of {found.name}: no split {split!r} has both classes")
+            reporter.note(f"Left out {what} of {found.name}: no {split} split has both classes")
     (study,) = load_studies(images.snapshot, options, train=train, test=test)
     if train:
         found.weights = select_study(study, "all")

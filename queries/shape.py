@@ -61,7 +61,7 @@ def study_shape(
 
 
 def _measured_masks(images: DatasetImages) -> tuple[pa.Table, dict[str, int]]:
-    masked = images.embedded(masked=True)
+    masked = images.masked()
     # Read by the snapshot too, because DuckDB would not notice a damaged page.
     measured = images.snapshot.read(MASK_FEATURES)["image_key"].to_numpy()
     unmeasured = int((~np.isin(masked.image_keys, measured)).sum())

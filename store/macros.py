@@ -1,36 +1,58 @@
-"""The SQL macros over the views. docs/sql.md describes them, and tests hold them to `select`."""
+"""The SQL macros over the views. docs/sql.md describes them, and tests hold them to `select`.
+
+An argument is pasted in as written, so each is read once, where no column is in scope: else
+`class_scores(dataset, …)` in a subquery would compare our own column `dataset` with itself.
+"""
 
 MACROS = ("class_scores", "image_scores", "descriptor_scores")
 
-_MATCHES = "(set_name = set_pattern OR set_name GLOB set_pattern) AND class IS NOT NULL"
-
-# The dataset's name, or an error: a mistyped name or half-done work must not pass for a result.
-_CHECKED = f"""
-    CREATE MACRO stored.checked(dataset_name, set_pattern) AS (
+# The sets' descriptors, or an error: a wrong name or half-done work must not pass for a result.
+_CHOSEN = """
+    given AS (SELECT dataset_name AS wanted, set_pattern AS pattern),
+    matching AS (
+        SELECT d.* FROM main.descriptors d, given
+        WHERE (set_name = pattern OR set_name GLOB pattern) AND class IS NOT NULL
+    ),
+    checked AS (
         SELECT CASE
-            WHEN i.total = 0 THEN error(concat('unknown dataset ', dataset_name))
-            WHEN d.total = 0 THEN error(concat('no set with classes matches ', set_pattern))
+            WHEN i.total = 0 THEN error(concat('unknown dataset ', wanted))
+            WHEN d.total = 0 THEN error(concat('no set with classes matches ', pattern))
             WHEN i.pending + d.pending > 0 THEN error(concat(
                 'not yet embedded: ', i.pending, ' of the images and ', d.pending,
                 ' of the descriptors; run `lexiscope embed`'))
-            ELSE dataset_name END
-        FROM (SELECT count(*) AS total, count(*) FILTER (status = 'pending') AS pending
-              FROM main.images WHERE dataset = dataset_name) i,
-             (SELECT count(*) AS total, count(*) FILTER (status = 'pending') AS pending
-              FROM main.descriptors WHERE {_MATCHES}) d)"""
+            ELSE wanted END AS dataset
+        FROM given,
+            (SELECT count(*) AS total, count(*) FILTER (status = 'pending') AS pending
+             FROM main.images, given WHERE dataset = wanted) i,
+            (SELECT count(*) AS total, count(*) FILTER (status = 'pending') AS pending
+             FROM matching) d
+    ),
+    chosen AS (
+        FROM main.set_similarities SEMI JOIN matching USING (set_name, class)
+        WHERE dataset = (FROM checked)
+    )"""
 
+_NOT_TWO_CLASSES = "error(concat('this macro needs a set of two classes, unlike ', set_name))"
+
+# The second branch has no rows. It runs the check even where DuckDB knows the first to be empty.
 _CLASS_SCORES = f"""
     CREATE MACRO class_scores(dataset_name, set_pattern) AS TABLE
-    SELECT image_id, label, split, set_name, class, avg(similarity) AS score
-    FROM main.set_similarities
-    WHERE dataset = stored.checked(dataset_name, set_pattern) AND {_MATCHES}
-    GROUP BY ALL"""
+    WITH {_CHOSEN}
+    SELECT image_id, label COLLATE NOCASE AS label, split, set_name,
+        class COLLATE NOCASE AS class, score
+    FROM (
+        SELECT image_id, label, split, set_name, class, avg(similarity) AS score
+        FROM chosen GROUP BY ALL
+        UNION ALL
+        SELECT d, d, d, d, d, length(d) FROM checked AS c(d) WHERE d = ''
+    )"""
 
-_IMAGE_SCORES = """
+_IMAGE_SCORES = f"""
     CREATE MACRO image_scores(dataset_name, set_pattern) AS TABLE
     SELECT image_id, label, split, set_name, positive COLLATE NOCASE AS positive,
+        CASE WHEN bool_or(label = class) THEN label = positive END AS is_positive,
         CASE WHEN count(*) = 2 THEN sum(if(class = positive, score, -score))
-             ELSE error(concat('image_scores needs two classes, unlike ', set_name)) END AS score
+             ELSE {_NOT_TWO_CLASSES} END AS score
     FROM class_scores(dataset_name, set_pattern) JOIN stored.sets USING (set_name)
     GROUP BY image_id, label, split, set_name, positive"""
 
@@ -38,37 +60,44 @@ _DESCRIPTOR_SCORES = f"""
     CREATE MACRO descriptor_scores(
         dataset_name, set_pattern, train_split := 'train', test_split := 'test', ignore_labels := []
     ) AS TABLE
-    WITH tested AS (FROM stored.images WHERE dataset = dataset_name AND split = test_split),
+    WITH {_CHOSEN},
+    options AS (
+        SELECT lower(train_split) AS train, lower(test_split) AS test,
+            ignore_labels::VARCHAR[] AS ignored
+    ),
+    catalogue AS (FROM stored.images WHERE dataset = (FROM checked)),
+    tested AS (FROM catalogue, options WHERE split = test),
     training AS (
-        SELECT image_id, label FROM stored.images i
-        WHERE dataset = stored.checked(dataset_name, set_pattern) AND split = train_split
-            AND label IS NOT NULL
-            AND lower(label) NOT IN (SELECT lower(unnest(ignore_labels::VARCHAR[])))
+        SELECT image_id FROM catalogue i, options
+        WHERE split = train AND label IS NOT NULL
+            AND lower(label) NOT IN (SELECT lower(unnest(ignored)) FROM options)
             AND NOT EXISTS (FROM tested t WHERE t.content_hash = i.content_hash)
             AND NOT EXISTS (FROM tested t WHERE lower(t.group_id) = lower(i.group_id))
     ),
     gaps AS (
         SELECT set_name, class, descriptor, list(DISTINCT lower(label)) AS labels,
             avg(similarity) FILTER (label = class) - avg(similarity) FILTER (label != class) AS gap
-        FROM main.set_similarities SEMI JOIN training USING (image_id)
-        WHERE dataset = dataset_name AND {_MATCHES} GROUP BY set_name, class, descriptor
+        FROM chosen SEMI JOIN training USING (image_id) GROUP BY set_name, class, descriptor
     ),
+    classes AS (SELECT set_name, list(DISTINCT lower(class)) AS names FROM matching GROUP BY ALL),
     scores AS (
         SELECT set_name, class, descriptor, is_positive, CASE
-            WHEN test_split != 'test' AND NOT EXISTS (FROM tested)
-                THEN error(concat('unknown split ', test_split))
-            WHEN gap IS NULL THEN error(concat(
-                'split ', train_split, ' needs usable images of ', class, ' and of another class'))
-            WHEN NOT list_has_all(list(lower(class)) OVER (PARTITION BY set_name), labels)
+            WHEN len(names) != 2 THEN {_NOT_TWO_CLASSES}
+            WHEN test != 'test' AND NOT EXISTS (FROM tested)
+                THEN error(concat('unknown split ', test))
+            WHEN gap IS NULL
+                THEN error(concat('split ', train, ' needs usable images of both classes'))
+            WHEN NOT list_has_all(names, labels)
                 THEN error(concat('not all of the labels ', list_sort(labels)::VARCHAR,
                     ' are classes of ', set_name, '; name the others in ignore_labels'))
             ELSE gap / 2 END AS score
-        FROM main.descriptors LEFT JOIN gaps USING (set_name, class, descriptor)
-        WHERE {_MATCHES} AND stored.checked(dataset_name, set_pattern) IS NOT NULL
+        FROM options, matching JOIN classes USING (set_name)
+        LEFT JOIN gaps USING (set_name, class, descriptor)
+        WHERE (FROM checked) != ''
     )
     SELECT * EXCLUDE (is_positive), score > 0 AS kept, if(is_positive, 1, -1) * CASE
         WHEN bool_or(score > 0) OVER own THEN greatest(score, 0) / sum(greatest(score, 0)) OVER own
         ELSE 1 / count(*) OVER own END + 0 AS weight
     FROM scores WINDOW own AS (PARTITION BY set_name, class)"""
 
-MACRO_DEFINITIONS = ";".join([_CHECKED, _CLASS_SCORES, _IMAGE_SCORES, _DESCRIPTOR_SCORES])
+MACRO_DEFINITIONS = ";".join([_CLASS_SCORES, _IMAGE_SCORES, _DESCRIPTOR_SCORES])

@@ -72,8 +72,7 @@ def generate(
 ) -> None:
     """Ask an LLM for descriptor sets. A rerun asks only for those still missing."""
     destination = Destination(row_format, output)
-    # A scheduler's SIGTERM then waits for the replies in flight, as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _end_as_on_ctrl_c(signal.SIGTERM, signal.SIGHUP)
     destination.write(
         open_store(context, store).generate_descriptors(
             name,
@@ -93,3 +92,16 @@ def generate(
             timeout=timeout,
         )
     )
+
+
+def _end_as_on_ctrl_c(*endings: signal.Signals) -> None:
+    """A scheduler or a closed terminal then lets the job save the replies in flight."""
+
+    def interrupt(*_: object) -> None:
+        for ending in endings:  # these often come twice, and a second would abandon the replies
+            signal.signal(ending, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    for ending in endings:
+        if signal.getsignal(ending) == signal.SIG_DFL:  # nohup's choice stands
+            signal.signal(ending, interrupt)

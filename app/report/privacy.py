@@ -1,8 +1,12 @@
 """A report is made to be passed on, and paths and file names often hold patients' names."""
 
+import re
+
 from lexiscope.jobs.descriptors.builtin_sets import PREFIX
 from lexiscope.jobs.encoding.names import is_local
 from lexiscope.store.models import ModelIdentity
+
+_PATH = re.compile(r"^[/~.]|^\w:|/.*/|\\|\.(gguf|safetensors|bin|pth?)$")
 
 
 def reason_without_paths(reason: str) -> str:
@@ -20,8 +24,7 @@ def model_without_path(model: ModelIdentity) -> str:
 
 def llm_without_path(llm: str) -> str:
     """A local server may call its model by the path of its weights, not by OWNER/NAME."""
-    is_path = llm.startswith(("/", "~", ".")) or llm.count("/") > 2 or "\\" in llm
-    return "a local LLM" if is_path or llm.endswith(".gguf") else llm
+    return "a local LLM" if _PATH.search(llm) else llm
 
 
 def origin_without_file(origin: str) -> str:

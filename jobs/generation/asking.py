@@ -10,7 +10,7 @@ from lexiscope.jobs.descriptors.files import Pair
 from lexiscope.jobs.generation.ledger import ACCEPTED, Ledger
 from lexiscope.jobs.generation.replies import Reply, UnusableReply
 from lexiscope.jobs.generation.request import Request
-from lexiscope.jobs.generation.server import Server
+from lexiscope.jobs.generation.server import NotSent, Server
 from lexiscope.store.errors import LexiscopeError
 from lexiscope.store.reporting import Advance, Reporter, counted
 
@@ -27,7 +27,7 @@ class Asking:
         self._ledger = ledger
         self._attempts = attempts
         self._reporter = reporter
-        self._stopping = threading.Event()
+        self._stopping = server.stopping
         self._changed = threading.Condition()
         self._working = 0
         self._failed_in_a_row = 0
@@ -50,7 +50,7 @@ class Asking:
                 self._stopping.set()
                 self._reporter.note(
                     f"Waiting for {counted(self._working, 'request')} already sent, to save the "
-                    "replies; interrupt again to abandon them"
+                    "replies; Ctrl-C abandons them"
                 )
                 self._wait(waiting)
                 raise
@@ -86,13 +86,10 @@ class Asking:
                 self._changed.notify_all()
 
     def _get_set(self, name: str) -> bool:
-        for _ in range(self._attempts):
-            self._server.wait_for_turn(self._stopping)
-            if self._stopping.is_set():
-                break
-            if self._ask_once(name):
-                return True
-        return False
+        try:
+            return any(self._ask_once(name) for _ in range(self._attempts))
+        except NotSent:
+            return False
 
     def _ask_once(self, name: str) -> bool:
         request = self._request

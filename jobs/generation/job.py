@@ -40,8 +40,8 @@ def generate(
 ) -> pa.Table:
     """Ask for those of the sets NAME/001… that are missing. Return each set's class sizes."""
     check_set_name(name)
-    if name.endswith("/"):
-        raise UsageError(f"the name {name!r} must not end in /; its sets are named NAME/001…")
+    if "/" in name:  # or `--set 'NAME/*'` could match the sets of another generation
+        raise UsageError(f"the name {name!r} must not hold a /; its sets are named NAME/001…")
     server = Server(options.base_url, options.api_key_env, options.timeout, reporter)
     run = Run("generate", name)
     # The lock comes first: a reply that could not be saved would be paid for in vain.

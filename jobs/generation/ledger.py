@@ -1,7 +1,6 @@
 """The store's record of one generation: which sets it has, and every reply that it was given."""
 
 import json
-import re
 import threading
 from collections import Counter
 from typing import Any
@@ -90,9 +89,8 @@ class Ledger:
 
     def _check_same_request(self) -> None:
         """Everything that `--set 'NAME/*'` matches has to come from one request."""
-        numbered = re.compile(re.escape(self._name) + r"/\d+")
         for name in self._writer.snapshot.read(SETS).filter(self._is_ours)["set_name"].to_pylist():
-            if name not in self._done or not numbered.fullmatch(name):
+            if name not in self._done:
                 raise LexiscopeError(
                     f"the set {name!r} was not generated under {self._name!r}; choose another name"
                 )

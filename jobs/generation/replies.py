@@ -4,7 +4,9 @@ import json
 import re
 import textwrap
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Literal, Self
 
 from lexiscope.jobs.descriptors.files import Members, Pair
@@ -16,7 +18,8 @@ from lexiscope.store.reporting import counted
 MOST_REPLY_CHARACTERS = 1_000_000
 # A reasoning model's drafts are not its answer. Its template may supply the opening tag.
 _THINKING = re.compile(r"\A.*</think>|<think>.*", re.DOTALL)
-_OBJECT_START = re.compile(r'\{\s*"')
+_ANY_OBJECT = re.compile(r'(?=\{\s*")')
+_OPENING_OBJECT = re.compile(r"\A\s*(```\w*\s*)?(?=\{)")
 _MOST_OBJECTS = 1000
 
 Fault = Literal["refused", "cut off", "malformed"]
@@ -47,7 +50,10 @@ class Reply:
         except (ValueError, RecursionError):
             return cls(response)
         choice = ("choices", 0)
-        text = _at(body, str, *choice, "message", "content") or ""
+        parts = _at(body, list, *choice, "message", "content") or ()
+        text = _at(body, str, *choice, "message", "content") or "".join(
+            _at(part, str, "text") or "" for part in parts if _at(part, str, "type") == "text"
+        )
         return cls(
             response,
             text=text if _at(body, dict, *choice, "message") is not None else None,
@@ -66,16 +72,20 @@ class Reply:
             raise UnusableReply("refused", "the server's content filter refused the reply")
         if self.text is None:
             raise _malformed(f"is not a chat completion: {excerpt(self.response)}")
-        try:
-            return _whole_set(self.text, classes, count)
-        except UnusableReply:
-            if self.finish_reason != "length":
-                raise
-            raise UnusableReply(
-                "cut off",
-                "the reply was cut off at the token limit; raise --max-tokens or the server's "
-                "context size",
-            ) from None
+        if len(self.text) > MOST_REPLY_CHARACTERS:
+            raise _malformed(f"is longer than the limit of {MOST_REPLY_CHARACTERS:,} characters")
+        answer = _THINKING.sub("", self.text)
+        if self.finish_reason != "length":
+            return _only_set(answer, classes, count)
+        # An object after other words may be a draft, in thinking that never reached its end.
+        with suppress(UnusableReply):
+            for members in _objects(answer, _OPENING_OBJECT):
+                return _checked(members, classes, count)
+        raise UnusableReply(
+            "cut off",
+            "the reply was cut off at the token limit; raise --max-tokens or the server's "
+            "context size",
+        )
 
 
 def excerpt(text: str) -> str:
@@ -100,12 +110,10 @@ def _malformed(problem: str) -> UnusableReply:
     return UnusableReply("malformed", f"the reply {problem}")
 
 
-def _whole_set(text: str, classes: list[str], count: int | None) -> list[Pair]:
-    if len(text) > MOST_REPLY_CHARACTERS:
-        raise _malformed(f"is longer than the limit of {MOST_REPLY_CHARACTERS:,} characters")
+def _only_set(text: str, classes: list[str], count: int | None) -> list[Pair]:
     sets: list[list[Pair]] = []
     faults = []
-    for members in _objects(_THINKING.sub("", text)):
+    for members in _objects(text, _ANY_OBJECT):
         try:
             sets.append(_checked(members, classes, count))
         except UnusableReply as fault:
@@ -117,12 +125,12 @@ def _whole_set(text: str, classes: list[str], count: int | None) -> list[Pair]:
     return sets[0]
 
 
-def _objects(text: str) -> Iterator[Members]:
+def _objects(text: str, starts: re.Pattern[str]) -> Iterator[Members]:
     """Every whole JSON object, whether in a code fence, in prose or inside another object."""
     decoder = json.JSONDecoder(object_pairs_hook=Members)
-    for _, start in zip(range(_MOST_OBJECTS), _OBJECT_START.finditer(text), strict=False):
+    for start in islice(starts.finditer(text), _MOST_OBJECTS):
         try:
-            yield decoder.raw_decode(text, start.start())[0]
+            yield decoder.raw_decode(text, start.end())[0]
         except (ValueError, RecursionError):
             continue
 
@@ -144,11 +152,15 @@ def _checked(members: Members, classes: list[str], count: int | None) -> list[Pa
     except LexiscopeError as error:
         raise UnusableReply("malformed", str(error)) from None
 
-    phrases = {name: frozenset(fold(t) for own, t in pairs if own == name) for name in classes}
+    # CLIP reads "Round" as "round", which would then weigh double.
+    firsts: dict[Pair, Pair] = {}
+    for class_name, text in pairs:
+        firsts.setdefault((class_name, fold(text)), (class_name, text))
+    phrases = {name: frozenset(text for own, text in firsts if own == name) for name in classes}
     for name, own in phrases.items():
         if 2 * len(own) < (count or 1):
             asked = f", of the {count} asked for" if count else ""
             raise _malformed(f"has {counted(len(own), 'distinct phrase')} for {name!r}{asked}")
     if len(set(phrases.values())) < len(classes):
         raise _malformed("gives two classes the same descriptors")
-    return pairs
+    return list(firsts.values())

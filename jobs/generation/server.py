@@ -19,9 +19,16 @@ _OPENAI_URL = "https://api.openai.com/v1"
 _USUAL_KEY_VARIABLE = "OPENAI_API_KEY"
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _CONNECT_SECONDS = 10.0
-# Local servers take stand-ins such as "none" or "ollama", which are also words of a reply.
-_SHORTEST_SECRET = 8
+# Local servers take stand-ins such as "ollama" or "anything", which may be words of a reply.
+_SHORTEST_SECRET, _SHORTEST_SECRET_IN_REPLY = 8, 16
 _ABOUT_THE_SCHEMA = re.compile("response_format|schema|structured", re.IGNORECASE)
+_PLAIN_HEADER = re.compile(
+    "host|connection|user-agent|authorization|(accept|content|x-stainless).*"
+)
+
+
+class NotSent(openai.OpenAIError):
+    """The job is stopping. The SDK passes its own kind of error on without retrying."""
 
 
 class Server:
@@ -34,22 +41,26 @@ class Server:
         self._url = base_url or usual_url
         self.address, host = _address(self._url)
         self._is_openai = host == urlsplit(_OPENAI_URL).hostname or host.endswith(".api.openai.com")
-        # A key that is set for one server must not go to another unasked.
-        trusted = host in _LOOPBACK or host == _address(usual_url)[1]
-        self._key_variable = key_variable or (_USUAL_KEY_VARIABLE if trusted else None)
-        self._needs_key = self._is_openai or key_variable is not None
+        # What is set for one server must not go to another unasked.
+        self._trusted = host in _LOOPBACK or host == _address(usual_url)[1]
+        self._names_key = key_variable is not None
+        self._key_variable = key_variable or (_USUAL_KEY_VARIABLE if self._trusted else None)
         self._key = os.environ.get(self._key_variable or "", "").strip()
         self._timeout = timeout
         self._reporter = reporter
         self._takes_schema = True
         self._paused_until = 0.0
         self._told: set[str] = set()
+        self.stopping = threading.Event()  # once set, nothing more is sent, not even a retry
 
     def __enter__(self) -> "Server":
-        if self._needs_key and not self._key:
+        if self._names_key and not self._key:
+            # Not repeated, in case it is the key itself.
+            raise LexiscopeError("--api-key-env takes the name of a variable that holds the key")
+        if self._is_openai and not self._key:
             raise LexiscopeError(
-                f"{self.address} needs an API key: {self._key_advice()}"
-                + (", or name another server with --base-url" if self._is_openai else "")
+                f"{self.address} needs an API key: {self._key_advice()}, or name another server "
+                "with --base-url"
             )
         if not (self._key.isascii() and self._key.isprintable()):
             raise LexiscopeError(f"${self._key_variable} holds characters that no API key has")
@@ -59,16 +70,12 @@ class Server:
             timeout=openai.Timeout(self._timeout, connect=min(self._timeout, _CONNECT_SECONDS)),
             max_retries=RETRIES,
             on_retry=self._on_retry,
+            http_client=openai.DefaultHttpxClient(event_hooks={"request": [self._before_sending]}),
         )
         return self
 
     def __exit__(self, *_: object) -> None:
         self._client.close()
-
-    def wait_for_turn(self, stopping: threading.Event) -> None:
-        """A rate limit that one request has met holds back every new one."""
-        while (pause := self._paused_until - time.monotonic()) > 0 and not stopping.wait(pause):
-            pass
 
     def ask(self, request: Request) -> tuple[str, bool]:
         """The body of the response, and whether the schema was sent.
@@ -81,7 +88,7 @@ class Server:
                 **self._arguments(request, with_schema=with_schema)
             )
         except openai.APIStatusError as error:
-            if with_schema and _ABOUT_THE_SCHEMA.search(error.response.text):
+            if with_schema and error.status_code != 429 and _ABOUT_THE_SCHEMA.search(_said(error)):
                 self._takes_schema = False
                 self._tell_once(f"{self.address} takes no JSON schema; asking without one")
                 return self.ask(request)
@@ -96,7 +103,7 @@ class Server:
                 f"cannot reach {self.address} ({self._redacted(str(error.__cause__ or error))}); "
                 "check --base-url, and that the server is running"
             ) from None
-        return self._redacted(raw.text), with_schema
+        return self._redacted(raw.text, _SHORTEST_SECRET_IN_REPLY), with_schema
 
     def _arguments(self, request: Request, *, with_schema: bool) -> dict[str, Any]:
         schema = {"name": "descriptors", "strict": True, "schema": request.schema()}
@@ -124,14 +131,22 @@ class Server:
             "server expects, usually in /v1",
             429: "; the rate limit or the quota is used up, so wait, or lower --concurrency",
         }.get(status, "")
-        said = error.body.get("message") if isinstance(error.body, dict) else None
-        words = excerpt(self._redacted(str(said or error.response.text)))
-        return f"{self.address} answered {status}: {words}{advice}"
+        return f"{self.address} answered {status}: {excerpt(self._redacted(_said(error)))}{advice}"
 
     def _key_advice(self) -> str:
         if self._key_variable:
             return f"set ${self._key_variable}"
         return "name the variable that holds its key with --api-key-env"
+
+    def _before_sending(self, outgoing: Any) -> None:
+        # A rate limit that one request has met holds back all the others.
+        while (pause := self._paused_until - time.monotonic()) > 0 and not self.stopping.is_set():
+            self.stopping.wait(pause)
+        if self.stopping.is_set():
+            raise NotSent
+        if not self._trusted:  # the SDK adds the organisation and more from the environment
+            for name in [name for name in outgoing.headers if not _PLAIN_HEADER.fullmatch(name)]:
+                del outgoing.headers[name]
 
     def _on_retry(self, retry: openai.RetryEvent) -> None:
         if retry.status_code == 429:
@@ -144,20 +159,28 @@ class Server:
             self._told.add(message)
             self._reporter.note(message)
 
-    def _redacted(self, text: str) -> str:
+    def _redacted(self, text: str, shortest: int = _SHORTEST_SECRET) -> str:
         for secret in (self._key, urlsplit(self._url).password or ""):
-            if len(secret) >= _SHORTEST_SECRET:
+            if len(secret) >= shortest:
                 text = text.replace(secret, "[secret]")
         return text
 
 
+def _said(error: openai.APIStatusError) -> str:
+    message = error.body.get("message") if isinstance(error.body, dict) else None
+    return str(message or error.response.text)
+
+
 def _address(url: str) -> tuple[str, str]:
-    """The URL without a password or query, which may be secret, and its host."""
+    """The URL without its password, and its host."""
     try:
         parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+        is_web = parts.scheme in ("http", "https") and parts.port != 0
+        if is_web and parts.hostname and not parts.query:
             place = parts.netloc.rpartition("@")[2]
             return f"{parts.scheme}://{place}{parts.path.rstrip('/')}", parts.hostname
     except ValueError:
         pass
-    raise UsageError("--base-url and $OPENAI_BASE_URL take a URL such as http://localhost:8080/v1")
+    raise UsageError(
+        "--base-url and $OPENAI_BASE_URL take a URL with no query, such as http://localhost:8080/v1"
+    )

@@ -128,6 +128,25 @@ def test_other_sets_and_tiny_datasets(embedded, report, tmp_path):
     assert headings(report("one")) == ALWAYS
 
 
+def test_families_of_sets_stay_apart(embedded, report, tmp_path):
+    for family in ("llm/a", "llm/b"):
+        import_sets(embedded, tmp_path, family, [DESCRIPTORS] * 2)
+    titles = [title for title in headings(report(shots=0)) if title.startswith("Descriptors")]
+    assert titles == [f"Descriptors: {name}" for name in ("signs", "llm/a/*", "llm/b/*")]
+
+
+def test_a_split_whose_class_failed_still_gets_its_failures_shown(embedded, report, scans):
+    for path in scans.glob("test/WELL/*"):
+        write(path, "")
+    embedded.embed(workers=1)
+    assert headings(report()) == ["Descriptors: signs", *STUDY[1:], "Images", "Failures", ALWAYS[1]]
+    assert STUDY[1] not in headings(report(shots=0, test_split="train"))
+
+
+def test_an_ignored_label_still_counts_for_shape(lesions, report):
+    assert "on all 12 masked images" in report("lesions", ignore_labels="well")
+
+
 def test_no_path_or_file_name_is_shown_unless_asked_for(store, models, report, tmp_path):
     folder = make_lesions(tmp_path / "secret folder")
     for name in ("secret: a", "secret: copy"):
@@ -145,7 +164,7 @@ def test_no_path_or_file_name_is_shown_unless_asked_for(store, models, report, t
     assert all(part in page for part in ("secret: copy.png", "secret.json", "/secret/weights"))
 
 
-@pytest.mark.parametrize("name", ["/home/me/llm", "./llm", "models/llm.gguf", r"C:\me\llm"])
+@pytest.mark.parametrize("name", ["/llm", "./llm", "me/llm.gguf", r"me\llm", "C:/me", "a/me/llm"])
 def test_an_llm_named_by_its_path_is_not_named(name):
     assert privacy.llm_without_path(name) == "a local LLM"
     assert privacy.llm_without_path("owner/llm") == "owner/llm"

@@ -159,25 +159,47 @@ def test_only_openai_insists_on_a_key(store, llm, monkeypatch):
 
 
 def test_a_key_goes_only_to_the_server_it_is_for(store, llm, monkeypatch):
+    monkeypatch.setenv("OPENAI_ORG_ID", "dummy-organisation")
     monkeypatch.setenv("OTHER_KEY", "other-dummy-key")
     with LlmServer("127.0.0.2") as other:
         generate(store, "a")
         generate(store, "b", base_url=other.url)
         generate(store, "c", base_url=other.url, api_key_env="OTHER_KEY")
-    assert [request.authorization for request in llm.requests + other.requests] == [
-        "Bearer dummy-key-for-tests",
-        "Bearer none",
-        "Bearer other-dummy-key",
+    sent = [request.headers for request in llm.requests + other.requests]
+    assert [(headers["authorization"], headers["openai-organization"]) for headers in sent] == [
+        ("Bearer dummy-key-for-tests", "dummy-organisation"),
+        ("Bearer none", None),
+        ("Bearer other-dummy-key", None),
     ]
+
+
+def test_a_stand_in_key_is_not_cut_out_of_descriptors(store, llm, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "anything")
+    llm.script = [says('{"sick": ["anything dark"], "well": ["b"]}')]
+    generate(store)
+    assert value(store, "SELECT min(descriptor) FROM descriptors") == "anything dark"
+
+
+def test_no_retry_is_sent_once_the_job_is_stopping(store, llm):
+    denied = fails(401)
+    denied.held_until = threading.Event()
+    llm.script = [denied, fails(500, retry_after="1")]
+    threading.Thread(target=lambda: (llm.wait_for(2), denied.held_until.set())).start()
+    with pytest.raises(LexiscopeError, match="denied access"):
+        generate(store, sets=2, concurrency=2)
+    assert len(llm.requests) == 2
 
 
 def test_no_secret_reaches_the_store_or_a_message(cli, store, llm):
     key = "dummy-key-for-tests"
-    url = llm.url.replace("//", "//me:dummy-password@") + "?token=dummy-token"
+    url = llm.url.replace("//", "//me:dummy-password@")
     llm.script = [says(f"your key is {key}"), fails(400, f"bad {key} and dummy-password")]
     outcome = cli(*GENERATE, "--concurrency", 1, "--base-url", url)
     assert "[secret]" in outcome.err
-    assert "dummy" not in outcome.err + str(rows(store, "FROM generations"))
+    slips = [("--api-key-env", key), ("--base-url", f"{llm.url}?key={key}")]
+    messages = [cli(*GENERATE, *slip).err for slip in slips]
+    assert "dummy" not in outcome.err + str(messages) + str(rows(store, "FROM generations"))
+    assert len(llm.requests) == 2
 
 
 def test_a_server_that_rejects_the_schema_is_asked_without_it(store, llm):
@@ -254,7 +276,8 @@ def test_a_users_prompt_is_filled_in_once_and_keeps_its_braces(store, llm, tmp_p
         {"concurrency": 0},
         {"temperature": float("nan")},
         {"positive": "ill"},
-        {"name": "gpt/*"},
+        {"name": "gpt*"},
+        {"name": "llm/gpt"},
         {"base_url": "localhost:8080"},
     ],
     ids=str,
@@ -292,6 +315,24 @@ def test_a_job_that_is_ended_part_way_is_resumed(store, llm, ending, saved):
     assert len(llm.requests) == 5 + 8 - saved
     assert before < set(rows(store, "SELECT set_name, descriptor FROM descriptors"))
     assert rows(store, OUTCOMES) == [(f"gpt/00{n}", 1, "accepted") for n in range(1, 9)]
+
+
+def test_a_closed_terminal_loses_no_reply(store, llm):
+    llm.otherwise = Answer(held_until=threading.Event())
+    command = [sys.executable, "-m", "lexiscope", *GENERATE, "--count", "2", "--store", store.path]
+    with subprocess.Popen(
+        command,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
+    ) as job:
+        llm.wait_for(4)
+        job.stderr.close()
+        for _ in range(2):
+            job.send_signal(signal.SIGHUP)
+            with pytest.raises(subprocess.TimeoutExpired):
+                job.wait(0.5)
+        llm.otherwise.held_until.set()
+    assert len(set_names(store)) == len(llm.requests) == 4
 
 
 def test_many_replies_leave_few_files(store, llm):

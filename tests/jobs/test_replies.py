@@ -25,7 +25,7 @@ def read(text, finish_reason="stop", count=2):
         f'<think>{{"sick": ["x"], "well": ["y"]}}</think>{GOOD}',
         f'Drafting {{"sick": ["x"], "well": ["y"]}}</think>{GOOD}',
         f'The form is {{"sick": ["..."], "well": ["..."]}}: {GOOD} {GOOD}',
-        '{"Well ": ["d", " e", "d"], "note": "hi", "SICK": ["a {b}", "", "c"]}',
+        '{"Well ": ["d", " e", "d", "D"], "note": "hi", "SICK": ["a {b}", "", "c"]}',
         '{"sick": ["a {b}"], "well": ["d", "e"], "sick": ["c"]}',
     ],
 )
@@ -64,7 +64,14 @@ def test_a_cut_off_reply_is_whole_or_nothing():
     for length in range(len(GOOD)):
         with pytest.raises(UnusableReply, match="cut off"):
             read(GOOD[:length], "length")
-    assert read(GOOD + " And furthermo", "length") == PAIRS
+    assert read(f"```json\n{GOOD}\n``` And furthermo", "length") == PAIRS
+    with pytest.raises(UnusableReply, match="cut off"):
+        read(f"The form is {GOOD}. Now let me thi", "length")
+
+
+def test_text_may_come_in_parts():
+    parts = [{"type": "thinking", "text": GOOD.replace("a", "x")}, {"type": "text", "text": GOOD}]
+    assert read(parts) == PAIRS
 
 
 KEYS = st.sampled_from(["choices", "message", "content", "usage", "prompt_tokens", "model"])

@@ -70,6 +70,11 @@ def test_a_descriptor_counts_once_a_set_in_its_commonest_spelling(several):
     ]
 
 
+def test_a_pool_has_a_phrase_once_whatever_its_case(several):
+    pooled = several.select("scans", "llm/*", pool=True, shots=0)["descriptor"].to_pylist()
+    assert [text for text in pooled if "patch" in text] == ["Hazy patch"]
+
+
 def test_one_split_gives_the_aucs_of_evaluate(several):
     expected = several.evaluate("scans", "llm/*", shots=0)["auc"].to_pylist()
     assert figures(several, splits="Testing")["auc"] == expected

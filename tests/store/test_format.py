@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import lexiscope
+from lexiscope.store.shape_phrases import SHAPE_PHRASES
 from support.files import value, write_descriptors
 
 FIXTURE = Path(__file__).with_name("format-1")
@@ -28,7 +29,8 @@ def test_it_opens_whole(old, view):
 def test_it_can_be_extended_and_analysed(old, models, tmp_path):
     old.import_descriptors(write_descriptors(tmp_path / "more.json", ["hazy patch", "new"]))
     old.embed()
-    assert (models.images, models.texts) == ([], ["new", "new"])
-    assert value(old, "SELECT count(*) FROM all_similarities") == 2 * 7 * 4
+    shape_phrases = [text for texts in SHAPE_PHRASES.values() for text in texts]
+    assert (models.images, models.texts) == ([], ["new", *shape_phrases] * 2)
+    assert value(old, "SELECT count(*) FROM all_similarities") == 2 * 7 * (4 + 7)
     (row,) = old.evaluate("example", "signs", shots="all", model="tiny/b").to_pylist()
     assert (row["train_images"], row["test_images"], row["failed_images"]) == (5, 2, 1)

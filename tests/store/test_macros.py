@@ -4,7 +4,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from lexiscope import LexiscopeError
-from support.files import rows, save, value, write, write_descriptors
+from support.files import DESCRIPTORS, make_scans, rows, save, value, write, write_descriptors
 
 COLUMNS = ["class", "descriptor", "score", "kept", "weight"]
 
@@ -19,7 +19,7 @@ def check_against_select(store, dataset, set_name, arguments="", **options):
 
 
 def test_image_scores_give_the_zero_shot_figures(embedded):
-    query = "SELECT label = positive, score FROM image_scores('scans', 's*') WHERE split = 'test'"
+    query = "SELECT is_positive, score FROM image_scores('scans', 's*') WHERE split = 'test'"
     auc = roc_auc_score(*zip(*rows(embedded, query), strict=True))
     assert auc == pytest.approx(embedded.evaluate("scans", "signs", shots=0)["auc"][0].as_py())
 
@@ -52,6 +52,8 @@ def test_descriptor_scores_leave_out_what_select_does(embedded, scans):
     assert (row["leaked_images"], row["failed_images"], row["ignored_images"]) == (2, 1, 1)
     turned = ", train_split := 'test', test_split := 'train'"
     check_against_select(embedded, "messy", "signs", turned, train_split="test", test_split="train")
+    query = "SELECT DISTINCT label, is_positive FROM image_scores('messy', 'signs') ORDER BY ALL"
+    assert rows(embedded, query) == [("ODD", None), ("SICK", True), ("WELL", False)]
     with pytest.raises(LexiscopeError, match=r"odd.* are classes of signs"):
         embedded.sql("FROM descriptor_scores('messy', 'signs')")
 
@@ -87,3 +89,29 @@ def test_a_wrong_name_or_half_done_work_is_an_error(embedded, scans, macro):
 def test_nothing_embedded_is_an_error(catalogued, macro):
     with pytest.raises(LexiscopeError, match="embed"):
         catalogued.sql(f"FROM {macro}('scans', 'signs')")
+
+
+@pytest.mark.parametrize("macro", ["class_scores", "image_scores", "descriptor_scores"])
+def test_arguments_may_be_columns_named_like_ours(embedded, tmp_path, macro):
+    embedded.add("other", make_scans(tmp_path / "other", train=(3, 4), test=(1, 1)))
+    embedded.import_descriptors(
+        write_descriptors(tmp_path / "b.json", {"sick": ["x"], "well": ["y"]})
+    )
+    embedded.embed(workers=1)
+    found = rows(
+        embedded,
+        f"""SELECT dataset, set_name, (SELECT avg(score) FROM {macro}(dataset, set_name))
+        FROM (SELECT DISTINCT dataset, set_name FROM set_similarities)""",
+    )
+    assert len(found) == 4
+    for dataset, set_name, mean in found:
+        query = f"SELECT avg(score) FROM {macro}('{dataset}', '{set_name}')"
+        assert mean == pytest.approx(value(embedded, query))
+
+
+@pytest.mark.parametrize("macro", ["image_scores", "descriptor_scores"])
+def test_three_classes_are_refused(embedded, tmp_path, macro):
+    classes = DESCRIPTORS | {"odd": ["hazy patch"]}
+    embedded.import_descriptors(write_descriptors(tmp_path / "three.json", classes))
+    with pytest.raises(LexiscopeError, match="two classes, unlike three"):
+        embedded.sql(f"FROM {macro}('scans', 'three')")

@@ -44,7 +44,7 @@ def fails(status, message="trouble", **headers):
 @dataclass
 class Received:
     body: dict
-    authorization: str
+    headers: object
     at: float
 
 
@@ -73,7 +73,7 @@ class _Handler(BaseHTTPRequestHandler):
         server = self.server
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         with server.arrived:
-            server.requests.append(Received(body, self.headers["authorization"], time.monotonic()))
+            server.requests.append(Received(body, self.headers, time.monotonic()))
             number = len(server.requests)
             answer = server.script.pop(0) if server.script else server.otherwise
             server.arrived.notify_all()
