@@ -97,7 +97,7 @@ class Ledger:
         for row in self._done.values():
             before, now = json.loads(row["settings"]), vars(self._request)
             changes = [
-                f"{option} {_shown(before[key])}, not {_shown(now[key])}"
+                f"{option} {_shown(key, before[key])}, not {_shown(key, now[key])}"
                 for key, option in _DEFINING.items()
                 if before[key] != now[key]
             ]
@@ -109,10 +109,10 @@ class Ledger:
                 )
 
 
-def _shown(setting: object) -> str:
-    if isinstance(setting, list):
-        return ",".join(setting)
-    return "unset" if setting is None else str(setting)
+def _shown(key: str, setting: object) -> str:
+    if setting is None:
+        return "any" if key == "count" else "unset"
+    return ",".join(setting) if isinstance(setting, list) else str(setting)
 
 
 def _storable(value: object) -> object:

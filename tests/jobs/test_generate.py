@@ -214,7 +214,7 @@ def test_a_server_that_rejects_the_schema_is_asked_without_it(store, llm):
     [
         ({"subject": "others"}, "another --subject or --prompt"),
         ({"classes": "well,sick"}, "--classes sick,well, not well,sick"),
-        ({"count": "any"}, "--count 2, not"),
+        ({"count": "any"}, "--count 2, not any"),
         ({"llm": "b"}, "--llm a, not b"),
         ({"temperature": 1.0}, "--temperature unset, not 1.0"),
         ({"positive": "well"}, "--positive sick, not well"),
