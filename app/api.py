@@ -5,46 +5,41 @@ Each verb imports its own machinery, so that a quick query does not pay for the 
 
 import operator
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import duckdb
 import pyarrow as pa
 
+from lexiscope.arguments import (
+    Counts,
+    FittingOptions,
+    ImageOptions,
+    Names,
+    PathLike,
+    effort,
+    listed,
+    one_count,
+    split_names,
+    stored_model,
+    study_options,
+    words,
+)
 from lexiscope.console import ConsoleReporter
-from lexiscope.jobs.encoding.names import stored_name
+from lexiscope.files import check_target, replacing
 from lexiscope.jobs.sources.listing import Layout, SourceOptions
 from lexiscope.queries import sql
 from lexiscope.store.errors import UsageError
 from lexiscope.store.folder import StoreFolder
-from lexiscope.store.models import stored_models
-from lexiscope.store.names import split_name
 from lexiscope.store.reporting import Reporter
-from lexiscope.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from lexiscope.queries.cohorts import DatasetImages
-    from lexiscope.queries.study import StudyOptions
 
-PathLike = str | os.PathLike[str]
-Names = str | Sequence[str] | None
 MAP_SAMPLE = 10_000
-
-
-class AnalysisOptions(TypedDict, total=False):
-    """The options that `evaluate`, `select` and `report` share, named as on the command line."""
-
-    model: str | None
-    positive: str | None
-    train_split: str
-    test_split: str
-    ignore_labels: Sequence[str] | None
-    seed: int
-    replace: bool
-    sensitivity: float | None
-    specificity: float | None
+BOOTSTRAP = 1000
 
 
 class Lexiscope:
@@ -164,7 +159,7 @@ class Lexiscope:
         snapshot = self._folder.latest()
         megabytes = sum(file.size for file in snapshot.files) / 1e6
         self._reporter.note(f"{self.path}: snapshot {snapshot.number}, {megabytes:,.1f} MB")
-        return status(snapshot, _stored_model(snapshot, model))
+        return status(snapshot, stored_model(snapshot, model))
 
     def sql(
         self, query: str, *, model: str | None = None, tables: Mapping[str, PathLike] | None = None
@@ -179,53 +174,136 @@ class Lexiscope:
         """Like `sql`, for results larger than memory: `with store.stream_sql(q) as batches`."""
         files = {name: Path(path) for name, path in (tables or {}).items()}
         snapshot = self._folder.latest()
-        return sql.run_sql(snapshot, query, _stored_model(snapshot, model), files, self._reporter)
+        return sql.run_sql(snapshot, query, stored_model(snapshot, model), files, self._reporter)
 
     def connect(self, *, model: str | None = None) -> duckdb.DuckDBPyConnection:
         """A DuckDB connection with the views in place, fixed at the present snapshot."""
         snapshot = self._folder.latest()
-        return sql.connect(snapshot, _stored_model(snapshot, model), self._reporter)
+        return sql.connect(snapshot, stored_model(snapshot, model), self._reporter)
 
     def evaluate(
         self,
         dataset: str,
-        set: str,
+        set: Names = None,
         *,
-        method: str | Sequence[str] = "selection",
-        shots: int | str | Iterable[int | str] | None = None,
+        method: Names = "selection",
+        shots: Counts | None = None,
         runs: int = 100,
+        bootstrap: int = BOOTSTRAP,
         pool: bool = False,
-        **options: Unpack[AnalysisOptions],
+        model: str | None = None,
+        **options: Unpack[FittingOptions],
     ) -> pa.Table:
         """Zero-shot and n-shot figures on the test split, over `runs` seeded draws."""
-        from lexiscope.queries.draws import parse_shots
         from lexiscope.queries.evaluate import evaluate
 
         snapshot = self._folder.latest()
-        study = _study_options(snapshot, dataset, set, method, options, pool=pool)
-        counts = None if shots is None else parse_shots(shots)
-        return evaluate(snapshot, study, counts, runs, self._reporter)
+        study = study_options(snapshot, dataset, set, method, model, options, pool=pool)
+        return evaluate(snapshot, study, effort(shots, runs, bootstrap), self._reporter)
+
+    def compare(
+        self,
+        dataset: str,
+        set: Names = None,
+        *,
+        method: Names = "selection",
+        model: Names = None,
+        shots: Counts | None = None,
+        runs: int = 100,
+        bootstrap: int = BOOTSTRAP,
+        pool: bool = False,
+        **options: Unpack[FittingOptions],
+    ) -> pa.Table:
+        """Paired differences from the first method, set and model, on the same draws."""
+        from lexiscope.queries.compare import compare
+
+        snapshot = self._folder.latest()
+        studies = [
+            study_options(snapshot, dataset, set, method, name or None, options, pool=pool)
+            for name in listed(model) or [""]
+        ]
+        return compare(snapshot, studies, effort(shots, runs, bootstrap), self._reporter)
 
     def select(
         self,
         dataset: str,
-        set: str,
+        set: Names = None,
         *,
         method: str = "selection",
         shots: int | str = "all",
+        save: PathLike | None = None,
         pool: bool = False,
-        **options: Unpack[AnalysisOptions],
+        model: str | None = None,
+        **options: Unpack[FittingOptions],
     ) -> pa.Table:
-        """Each descriptor's score and weight, and the cut-off, from one draw."""
-        from lexiscope.queries.draws import parse_shots
+        """Each descriptor's weight, and the cut-off, from one draw. `save` keeps the classifier."""
+        from lexiscope.queries.saving import select_to_save
         from lexiscope.queries.select import select
 
         snapshot = self._folder.latest()
-        study = _study_options(snapshot, dataset, set, method, options, pool=pool)
-        count, *others = parse_shots(shots)
-        if others:
-            raise UsageError(f"select takes one number of shots, or 'all', not {shots!r}")
-        return select(snapshot, study, count)
+        study = study_options(snapshot, dataset, set, method, model, options, pool=pool)
+        if len(study.methods) > 1:
+            raise UsageError(f"select takes one method, not {method!r}")
+        if save is None:
+            return select(snapshot, study, one_count(shots))
+        path = Path(save).expanduser()
+        check_target(path)
+        table, classifier = select_to_save(snapshot, study, one_count(shots))
+        with replacing(path, binary=False) as stream:
+            stream.write(classifier.to_json())
+        return table
+
+    def predict(
+        self,
+        dataset: str,
+        classifier: PathLike,
+        *,
+        explain: int = 5,
+        splits: Names = None,
+        model: str | None = None,
+    ) -> pa.Table:
+        """Each image's class by a saved classifier, with the descriptors that drove it."""
+        from lexiscope.queries.cohorts import DatasetImages
+        from lexiscope.queries.predict import model_for, predict
+        from lexiscope.store.classifier_file import read_classifier
+
+        saved = read_classifier(Path(classifier).expanduser())
+        snapshot = self._folder.latest()
+        own_model = model_for(snapshot, saved, stored_model(snapshot, model))
+        images = DatasetImages(snapshot, own_model, dataset)
+        return predict(images, saved, split_names(splits), explain, self._reporter)
+
+    def ablate(self, dataset: str, set: Names, **options: Any) -> pa.Table:
+        """Each subset's members, with its AUCs. It takes the options of `stream_ablation`."""
+        return self.stream_ablation(dataset, set, **options).read_all()
+
+    def stream_ablation(
+        self,
+        dataset: str,
+        set: Names,
+        *,
+        design: str,
+        shots: int | str = 0,
+        runs: int = 1,
+        subsets: int | None = None,
+        sizes: Counts | None = None,
+        effects: bool = False,
+        control_set: str | None = None,
+        pool: bool = False,
+        model: str | None = None,
+        **options: Unpack[ImageOptions],
+    ) -> pa.RecordBatchReader:
+        """Like `ablate`, for results larger than memory. Subsets are scored as they are read."""
+        from lexiscope.queries.ablation.ablate import ablate
+        from lexiscope.queries.ablation.options import AblationOptions, parse_sizes
+
+        snapshot = self._folder.latest()
+        study = study_options(snapshot, dataset, set, "selection", model, options, pool=pool)
+        own_sizes = None if sizes is None else parse_sizes(sizes)
+        own = AblationOptions(
+            design, one_count(shots), runs, subsets, own_sizes, control_set, effects
+        )
+        return ablate(snapshot, study, own, self._reporter)
 
     def variability(
         self,
@@ -248,7 +326,7 @@ class Lexiscope:
             set,
             self._reporter,
             positive=positive,
-            splits=_splits(splits),
+            splits=split_names(splits),
             seed=seed,
             top=top,
         )
@@ -264,7 +342,7 @@ class Lexiscope:
         """Spearman's correlation of similarities with the masks' roundness and rectangularity."""
         from lexiscope.queries.shape import study_shape
 
-        return study_shape(self._images(dataset, model), _listed(descriptors), set).correlations
+        return study_shape(self._images(dataset, model), listed(descriptors), set).correlations
 
     def tsne(
         self,
@@ -290,7 +368,7 @@ class Lexiscope:
                 images,
                 one,
                 self._reporter,
-                splits=_splits(splits),
+                splits=split_names(splits),
                 seed=seed,
                 perplexity=perplexity,
                 sample=sample,
@@ -304,33 +382,33 @@ class Lexiscope:
         output: PathLike = "report.html",
         *,
         set: Names = None,
-        shots: int | str | Iterable[int | str] | None = None,
+        shots: Counts | None = None,
         runs: int = 100,
+        bootstrap: int = BOOTSTRAP,
         sample: int = MAP_SAMPLE,
         figures: PathLike | None = None,
         figure_format: Names = None,
         thumbnails: bool = True,
         show_paths: bool = False,
-        **options: Unpack[AnalysisOptions],
+        model: str | None = None,
+        **options: Unpack[FittingOptions],
     ) -> pa.Table:
         """Write one HTML file with every analysis that applies. Returns the files written."""
-        from lexiscope.queries.draws import parse_shots
-        from lexiscope.queries.findings import Depth, gather
+        from lexiscope.queries.findings.classification import reported_methods
+        from lexiscope.queries.findings.gather import Depth, gather
         from lexiscope.report.writing import ReportFiles, write_report
 
         files = ReportFiles(
             page=Path(output).expanduser(),
             figure_folder=None if figures is None else Path(figures).expanduser(),
-            figure_formats=[
-                word.strip().lower() for item in _listed(figure_format) for word in item.split(",")
-            ],
+            figure_formats=words(figure_format),
             with_thumbnails=thumbnails,
             show_paths=show_paths,
         )
-        depth = Depth(None if shots is None else parse_shots(shots), runs, sample)
-        images = self._images(dataset, options.get("model"), options.get("ignore_labels"))
-        study = _study_options(images.snapshot, dataset, "", "selection", options)
-        findings = gather(images, study, _listed(set), depth, self._reporter)
+        depth = Depth(effort(shots, runs, bootstrap), sample)
+        snapshot = self._folder.latest()
+        study = study_options(snapshot, dataset, set, reported_methods(), model, options)
+        findings = gather(snapshot, study, depth, self._reporter)
         return write_report(findings, files, self._reporter)
 
     def _images(
@@ -339,35 +417,6 @@ class Lexiscope:
         from lexiscope.queries.cohorts import DatasetImages
 
         snapshot = self._folder.latest()
-        return DatasetImages(
-            snapshot, _stored_model(snapshot, model), dataset, _listed(ignore_labels)
-        )
-
-
-def _listed(names: Names) -> list[str]:
-    return [names] if isinstance(names, str) else list(names or ())
-
-
-def _splits(names: Names) -> list[str]:
-    return list(dict.fromkeys(map(split_name, _listed(names))))
-
-
-def _stored_model(snapshot: Snapshot, model: str | None) -> str | None:
-    return model and (stored_name(model, stored_models(snapshot)) or model)
-
-
-def _study_options(
-    snapshot: Snapshot,
-    dataset: str,
-    set_pattern: str,
-    method: str | Sequence[str],
-    options: AnalysisOptions,
-    *,
-    pool: bool = False,
-) -> "StudyOptions":
-    from lexiscope.queries.study import StudyOptions, check_methods
-
-    check_methods(method)
-    options["model"] = _stored_model(snapshot, options.get("model"))
-    options["ignore_labels"] = _listed(options.get("ignore_labels"))
-    return StudyOptions(dataset, set_pattern, pool=pool, **options)
+        images = DatasetImages(snapshot, stored_model(snapshot, model), dataset)
+        images.ignore(listed(ignore_labels))
+        return images

@@ -11,7 +11,7 @@ from lexiscope.console import say
 from lexiscope.jobs.encoding.names import SMALL_MODEL
 from lexiscope.jobs.phantoms import draw_phantoms
 from lexiscope.store.errors import LexiscopeError
-from lexiscope.summaries import render_evaluation
+from lexiscope.summaries.classifiers import render_evaluation
 from lexiscope.text_table import render_table
 
 DATASET = "synthetic-phantoms"
@@ -80,8 +80,10 @@ def run_demo(folder: Path, store_path: Path | None) -> None:
         ["sql", _QUERY],
         ["select", DATASET, "--set", SET, "--shots", "5"],
         ["shape", DATASET],
-        ["descriptors", "import", "builtin:breast-ultrasound"],
+        ["ablate", DATASET, "--set", SET, "--design", "leave-one-out"],
+        ["descriptors", "import", "builtin:bank"],
         ["embed"],
+        ["select", DATASET, "--set", "bank", "--method", "sparse", "--positive", "jagged"],
     ):
         print(f"  {shlex.join([*_command(), *arguments])}")
 

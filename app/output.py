@@ -57,8 +57,12 @@ class Destination:
         render: Renderer = render_table,
         *,
         summary: Renderer | None = None,
+        digest: Callable[[pa.RecordBatchReader], str] | None = None,
     ) -> None:
-        """A table shows the first rows with `render`, or else a `summary` of them all."""
+        """A table shows the first rows with `render`, or else a `summary` of them all.
+
+        A `digest` is a summary that reads the rows as a stream.
+        """
         batches = rows.to_reader() if isinstance(rows, pa.Table) else rows
         with self._opened() as stream:
             if self._format == Format.parquet:
@@ -67,6 +71,8 @@ class Destination:
                 _write_csv(batches, stream)
             elif self._format == Format.json:
                 _write_json(batches, stream)
+            elif digest:
+                print(digest(batches), file=stream)
             else:
                 whole = self._path or summary
                 _write_table(batches, stream, summary or render, None if whole else MOST_TABLE_ROWS)

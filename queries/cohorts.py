@@ -2,15 +2,14 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from lexiscope.queries.descriptor_sets import TwoClassSet
-from lexiscope.queries.metrics import Flags, Floats
+from lexiscope.queries.metrics import NO_CLASS, Flags, Floats, Indices
 from lexiscope.queries.similarity_matrix import similarity_matrix
 from lexiscope.store import views
 from lexiscope.store.errors import LexiscopeError, listing, unknown
@@ -27,7 +26,8 @@ class Cohort:
     """The usable images of some splits, in the order of their ids, and counts of the rest."""
 
     image_keys: Keys
-    positive: Flags
+    labels: Indices  # each image's place among the classes, or NO_CLASS
+    units: Indices  # equal for images of one group; or, where there is no group, of one file
     leaked: int = 0
     failed: int = 0
     unlabelled: int = 0
@@ -36,8 +36,23 @@ class Cohort:
     def __len__(self) -> int:
         return len(self.image_keys)
 
+    @property
+    def class_sizes(self) -> list[int]:
+        sizes: list[int] = np.bincount(self.labels[self.labels != NO_CLASS]).tolist()
+        return sizes
 
-NO_IMAGES = Cohort(np.empty(0, np.int32), np.empty(0, np.bool_))
+
+NO_IMAGES = Cohort(np.empty(0, np.int32), np.empty(0, np.intp), np.empty(0, np.intp))
+
+
+class Identities(NamedTuple):
+    """What ties other images to these."""
+
+    hashes: list[str]
+    groups: list[str]
+
+
+_NOBODY = Identities([], [])
 
 
 @dataclass(frozen=True)
@@ -56,13 +71,7 @@ class EmbeddedImages:
 class DatasetImages:
     """One dataset, as one model has embedded it in one snapshot."""
 
-    def __init__(
-        self,
-        snapshot: Snapshot,
-        model: str | None,
-        dataset: str,
-        ignored_labels: Collection[str] | None = None,
-    ) -> None:
+    def __init__(self, snapshot: Snapshot, model: str | None, dataset: str) -> None:
         datasets = snapshot.partitions(IMAGES)
         if dataset not in datasets:
             raise unknown("dataset", dataset, datasets, hint="run `lexiscope add`")
@@ -81,12 +90,18 @@ class DatasetImages:
             ).to_arrow_table()
         self.without_split: int = self._rows["split"].null_count
         self.splits = _distinct(self._rows["split"])
-        labels = _distinct(self._rows["label"])
-        for label in ignored_labels or ():
-            if fold(label) not in map(fold, labels):
-                raise unknown("label", label, labels)
-        self._ignored = set(map(fold, ignored_labels or ()))
+        self._ignored: set[str] = set()
         self.has_masks: bool = pc.any(self._rows["masked"]).as_py() or False
+
+    def ignore(self, labels: Collection[str], *, also: "DatasetImages | None" = None) -> None:
+        """Leave out the images with these labels, here and in a dataset used beside this one."""
+        datasets = [self, also or self]
+        known = [label for images in datasets for label in _distinct(images._rows["label"])]
+        for label in labels:
+            if fold(label) not in map(fold, known):
+                raise unknown("label", label, known)
+        for images in datasets:
+            images._ignored = set(map(fold, labels))
 
     def provenance(self) -> dict[str, Any]:
         return {"dataset": self.name, "model": self.model.model, "snapshot": self.snapshot.number}
@@ -99,6 +114,20 @@ class DatasetImages:
         rows = self._rows if split is None else self._rows.filter(pc.field("split") == split)
         rows = rows.filter(pc.field("status") == "embedded")
         return set(map(fold, _distinct(rows["label"]))) - self._ignored
+
+    def spelt_labels(self, split: str) -> list[str]:
+        """The labels of a split that is to supply the classes, each in one spelling."""
+        rows, where = self._in_splits([split])
+        labels = {fold(label): label for label in reversed(_distinct(rows["label"]))}
+        kept = [label for folded, label in labels.items() if folded not in self._ignored]
+        if len(kept) < 2:
+            raise LexiscopeError(f"{where} needs two or more labels; it has: {listing(kept)}")
+        return kept
+
+    def identities(self, splits: Sequence[str]) -> Identities:
+        """Of the images of these splits or, with none, of all; whatever their label or status."""
+        rows = self._rows.filter(_among(self._rows["split"], splits)) if splits else self._rows
+        return Identities(_distinct(rows["content_hash"]), _distinct(rows["group_id"]))
 
     def census(self) -> pa.Table:
         """How many images have each split, label and status."""
@@ -120,20 +149,28 @@ class DatasetImages:
         return _embedded(rows.filter(~_among(rows["label"], ignored)), where)
 
     def cohort(
-        self, splits: Sequence[str], classes: TwoClassSet, *, apart_from: str | None = None
+        self,
+        splits: Sequence[str],
+        classes: Sequence[str],
+        *,
+        apart_from: Identities = _NOBODY,
+        unlabelled: bool = False,
     ) -> Cohort:
-        """With `apart_from`, leave out images that share bytes or a group with that split."""
+        """Images of these classes, and if asked those with no label, less any that would leak."""
         rows, where = self._in_splits(splits)
-        positive, negative = self._by_class(rows, classes, where)
-        in_classes = positive | negative
+        labels = self._places(rows, classes, where)
+        no_label = rows["label"].is_null().to_numpy()
+        wanted = (labels != NO_CLASS) | (no_label & unlabelled)
         status = rows["status"].to_numpy()
-        _refuse_pending(status[in_classes], where)
-        embedded = in_classes & (status == "embedded")
-        leaked = embedded & self._shared_with(apart_from, rows)
+        _refuse_pending(status[wanted], where)
+        embedded = wanted & (status == "embedded")
+        same_bytes = _among(rows["content_hash"], apart_from.hashes)
+        leaked = embedded & (same_bytes | _among(rows["group_id"], apart_from.groups))
         usable = embedded & ~leaked
-        failed = in_classes & ~embedded
+        failed = wanted & ~embedded
 
-        for name, members in ((classes.positive, positive), (classes.negative, negative)):
+        for place, name in enumerate(classes):
+            members = labels == place
             if not (usable & members).any():
                 lost = (
                     f" ({(failed & members).sum():,} failed, {(leaked & members).sum():,} share "
@@ -141,17 +178,18 @@ class DatasetImages:
                 )
                 raise LexiscopeError(
                     f"{where} has no usable image of class {name!r}{lost if members.any() else ''}"
-                    f", and both classes are needed; its labels: "
+                    f", and every class is needed; its labels: "
                     f"{listing(_distinct(rows['label']))}; the splits: {listing(self.splits)}"
                 )
-        unlabelled = rows["label"].null_count
+        used = rows.filter(usable)
         return Cohort(
-            image_keys=rows["image_key"].filter(usable).to_numpy(),
-            positive=positive[usable],
+            image_keys=used["image_key"].to_numpy(),
+            labels=labels[usable],
+            units=_units(used),
             leaked=int(leaked.sum()),
             failed=int(failed.sum()),
-            unlabelled=unlabelled,
-            ignored=int((~in_classes).sum()) - unlabelled,
+            unlabelled=int((no_label & ~wanted).sum()),
+            ignored=int((~no_label & ~wanted).sum()),
         )
 
     def _in_splits(self, splits: Sequence[str]) -> tuple[pa.Table, str]:
@@ -163,40 +201,35 @@ class DatasetImages:
         if not splits:
             return self._rows, f"dataset {self.name!r}"
         where = f"split {' and '.join(map(repr, splits))} of {self.name!r}"
-        return self._rows.filter(_among(self._rows["split"], list(splits))), where
+        return self._rows.filter(_among(self._rows["split"], splits)), where
 
-    def _by_class(self, rows: pa.Table, classes: TwoClassSet, where: str) -> tuple[Flags, Flags]:
+    def _places(self, rows: pa.Table, classes: Sequence[str], where: str) -> Indices:
         labels = [label for label in _distinct(rows["label"]) if fold(label) not in self._ignored]
-        names = (fold(classes.positive), fold(classes.negative))
+        names = list(map(fold, classes))
         strangers = [label for label in labels if fold(label) not in names]
         if strangers:
             # Dropping them unasked would let a misspelt label shrink the study unnoticed.
             remedy = "; leave them out with --ignore-label" if len(strangers) < len(labels) else ""
             raise LexiscopeError(
-                f"{where} has labels ({listing(strangers)}) that are not classes of set "
-                f"{classes.name!r} ({classes.positive}, {classes.negative}){remedy}"
+                f"{where} has labels ({listing(strangers)}) that are not among the classes "
+                f"({listing(classes)}){remedy}"
             )
-        positive, negative = (
-            _among(rows["label"], [label for label in labels if fold(label) == name])
-            for name in names
-        )
-        return positive, negative
-
-    def _shared_with(self, split: str | None, rows: pa.Table) -> Flags:
-        if split is None:
-            return np.zeros(len(rows), np.bool_)
-        others = self._rows.filter(pc.field("split") == split)
-        same_bytes, same_group = (
-            _among(rows[column], _distinct(others[column]))
-            for column in ("content_hash", "group_id")
-        )
-        return same_bytes | same_group
+        places = np.full(len(rows), NO_CLASS, np.intp)
+        for label in labels:
+            places[_among(rows["label"], [label])] = names.index(fold(label))
+        return places
 
 
 def _embedded(rows: pa.Table, where: str) -> EmbeddedImages:
     status = rows["status"].to_numpy()
     _refuse_pending(status, where)
     return EmbeddedImages(rows.filter(status == "embedded"), int((status == "failed").sum()))
+
+
+def _units(rows: pa.Table) -> Indices:
+    names = pc.coalesce(rows["group_id"], rows["content_hash"].cast(rows["group_id"].type))
+    units: Indices = names.combine_chunks().dictionary_encode().indices.to_numpy().astype(np.intp)
+    return units
 
 
 def _refuse_pending(status: NDArray[np.object_], where: str) -> None:
@@ -211,6 +244,6 @@ def _distinct(column: pa.ChunkedArray) -> list[str]:
     return sorted(pc.unique(column).drop_null().to_pylist())
 
 
-def _among(column: pa.ChunkedArray, values: list[str]) -> Flags:
+def _among(column: pa.ChunkedArray, values: Sequence[str]) -> Flags:
     flags: Flags = pc.is_in(column, pa.array(values, column.type)).to_numpy()
     return flags

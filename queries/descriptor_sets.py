@@ -6,33 +6,21 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.queries.metrics import Flags
 from lexiscope.store.errors import LexiscopeError, listing, unknown
 from lexiscope.store.names import counting_order, fold
 from lexiscope.store.reporting import counted
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import DESCRIPTORS, SETS
-from lexiscope.store.vectors import TEXT_AXIS, Keys
+from lexiscope.store.vectors import TEXT_AXIS
 
 
 class Member(NamedTuple):
     class_name: str | None
     descriptor: str
     text_key: int
-
-
-@dataclass(frozen=True)
-class TwoClassSet:
-    name: str
-    positive: str
-    negative: str
-    descriptors: list[str]
-    text_keys: Keys
-    for_positive: Flags
 
 
 @dataclass(frozen=True)
@@ -52,26 +40,6 @@ class DescriptorSet:
     @property
     def keys_by_text(self) -> dict[str, int]:
         return {member.descriptor: member.text_key for member in self.members}
-
-    def two_classes(self, positive: str | None) -> TwoClassSet:
-        classes = self.classes
-        if len(classes) != 2 or positive is None:
-            raise LexiscopeError(
-                f"this analysis needs a set of two classes, and {self.name!r} has {len(classes)}: "
-                f"{listing(classes.values())}"
-            )
-        if fold(positive) not in classes:
-            raise unknown("class", positive, classes.values())
-        (negative,) = classes.keys() - {fold(positive)}
-        keys = {(fold(name), text): key for name, text, key in self.members if name}
-        return TwoClassSet(
-            name=self.name,
-            positive=classes[fold(positive)],
-            negative=classes[negative],
-            descriptors=[descriptor for _, descriptor in keys],
-            text_keys=np.array(list(keys.values()), np.int32),
-            for_positive=np.array([class_name != negative for class_name, _ in keys]),
-        )
 
 
 @dataclass(frozen=True)
@@ -109,16 +77,6 @@ def embedded_sets(
                 "run `lexiscope embed`"
             )
     return sets
-
-
-def two_class_sets(
-    snapshot: Snapshot, model: str, pattern: str, positive: str | None, *, pool: bool
-) -> list[TwoClassSet]:
-    """Each set that the glob matches, or with `pool` their union."""
-    sets = embedded_sets(snapshot, model, pattern, with_classes=True)
-    if pool:
-        return [union(pattern, sets).two_classes(positive or common_positive(pattern, sets))]
-    return [one.two_classes(positive or one.positive) for one in sets]
 
 
 def union(name: str, sets: Sequence[DescriptorSet]) -> DescriptorSet:

@@ -1,15 +1,22 @@
 """Seeded draws of training images. They depend on no set, method or model."""
 
 from collections.abc import Iterable, Iterator
+from enum import IntEnum
 from typing import Literal
 
 import numpy as np
 
-from lexiscope.queries.metrics import Flags, Indices
+from lexiscope.queries.metrics import NO_CLASS, Indices
 from lexiscope.store.errors import UsageError
 
 Shots = int | Literal["all"]
 MOST_SHOTS = 1_000_000
+
+
+class Stream(IntEnum):
+    TEST_UNITS = 1
+    RUNS = 2
+    SUBSETS = 3
 
 
 def parse_shots(shots: int | str | Iterable[int | str]) -> list[Shots]:
@@ -36,6 +43,12 @@ def check_runs(runs: int) -> None:
         raise UsageError(f"--runs must be 1 or more, not {runs}")
 
 
+def generator_for(seed: int, stream: Stream, *keys: int) -> np.random.Generator:
+    """Random numbers that owe nothing to the draws', or to another stream's."""
+    sequence = np.random.SeedSequence(seed, spawn_key=(stream.value, *keys))
+    return np.random.Generator(np.random.PCG64(sequence))
+
+
 def shuffles(count: int, seed: int) -> Iterator[Indices]:
     """Endless seeded orders of `count` things."""
     generator = np.random.Generator(np.random.PCG64(seed))
@@ -44,16 +57,18 @@ def shuffles(count: int, seed: int) -> Iterator[Indices]:
 
 
 def draws(
-    positive: Flags, shots: Shots, runs: int, seed: int, *, replace: bool
+    labels: Indices, shots: Shots, runs: int, seed: int, *, replace: bool
 ) -> Iterator[Indices]:
     """Yield positions of `shots` images of each class, for each run; `all` is one run.
 
-    A run's draw is the same however many runs follow it, and whichever class is positive.
+    A run's draw is the same however many runs follow it, whichever class is positive, and
+    whatever unlabelled images lie between the others.
     """
+    labelled = np.flatnonzero(labels != NO_CLASS)
     if shots == "all":
-        yield np.arange(len(positive))
+        yield labelled
         return
-    classes = [np.flatnonzero(positive == positive[0]), np.flatnonzero(positive != positive[0])]
+    classes = [np.flatnonzero(labels == label) for label in dict.fromkeys(labels[labelled])]
     # Only `random` is used: numpy may change how `choice` draws between its releases.
     generator = np.random.Generator(np.random.PCG64([seed, shots]))
     for _ in range(runs):

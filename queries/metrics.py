@@ -1,4 +1,4 @@
-"""How well scores separate two classes."""
+"""How well scores separate classes."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,6 +6,9 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Indices = NDArray[np.intp]
+
+NO_CLASS = -1
+METRICS = ("accuracy", "balanced_accuracy", "auc", "sensitivity", "specificity")
 
 
 def auc(scores: Floats, positive: Flags) -> float:
@@ -17,11 +20,15 @@ def auc(scores: Floats, positive: Flags) -> float:
     return float((below + not_above) / (2 * len(negatives) * len(positives)))
 
 
-def measure(scores: Floats, positive: Flags, cutoff: float) -> dict[str, float]:
-    called = scores > cutoff
-    return {
-        "accuracy": float((called == positive).mean()),
-        "auc": auc(scores, positive),
-        "sensitivity": float(called[positive].mean()),
-        "specificity": float((~called[~positive]).mean()),
+def measure(scores: Floats, predicted: Indices, labels: Indices) -> dict[str, float]:
+    """`scores` has a row for the positive class, which is class 0, or one for each of several."""
+    right = predicted == labels
+    recalls = np.bincount(labels, right) / np.bincount(labels)
+    figures = {
+        "accuracy": right.mean(),
+        "balanced_accuracy": recalls.mean(),
+        "auc": np.mean([auc(row, labels == target) for target, row in enumerate(scores)]),
     }
+    if len(recalls) == 2:
+        figures |= {"sensitivity": recalls[0], "specificity": recalls[1]}
+    return {name: float(value) for name, value in figures.items()}

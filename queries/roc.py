@@ -18,10 +18,10 @@ class RocCurve:
 
 def roc_curve(study: Study, shots: Shots, runs: int) -> RocCurve:
     """The draws' curves, averaged vertically. The area under it is their mean AUC."""
-    positive = study.test.positive
+    positive = study.test.labels == 0
     steps = (
-        _steps(fitted.score(study.test_similarities), positive)
-        for fitted, _ in study.fits(shots, runs)
+        _steps(fitted.scores(study.test_features)[0], positive)
+        for fitted in study.fits(shots, runs)
     )
     total, count = next(steps), 1
     for other in steps:

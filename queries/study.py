@@ -1,149 +1,137 @@
-"""A two-class study: one dataset, descriptor set and model, checked and read from the store."""
+"""A study: one method, task and model, with the images that it is fitted and tested on."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from lexiscope.queries.cohorts import NO_IMAGES, Cohort, DatasetImages
-from lexiscope.queries.cutoff import check_requirement, choose_cutoff
-from lexiscope.queries.descriptor_sets import TwoClassSet, two_class_sets
-from lexiscope.queries.draws import MOST_SHOTS, Shots, check_seed, draws
-from lexiscope.queries.methods import selection
-from lexiscope.queries.metrics import Floats
-from lexiscope.store.errors import LexiscopeError, UsageError, listing, unknown
+from lexiscope.queries.classifier import Classifier
+from lexiscope.queries.cohorts import NO_IMAGES, Cohort
+from lexiscope.queries.cutoff import choose_cutoff
+from lexiscope.queries.draws import MOST_SHOTS, Shots, draws
+from lexiscope.queries.features import Features
+from lexiscope.queries.methods import Draw, Fit, Method, Training, find_method
+from lexiscope.queries.metrics import Indices
+from lexiscope.queries.study_options import StudyOptions
+from lexiscope.queries.tasks import Task
+from lexiscope.store.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.models import ModelIdentity
 from lexiscope.store.names import split_name
 from lexiscope.store.snapshot import Snapshot
-
-METHODS = ("selection",)
-
-
-@dataclass(frozen=True)
-class StudyOptions:
-    dataset: str
-    set_pattern: str
-    model: str | None = None
-    positive: str | None = None
-    pool: bool = False
-    train_split: str = "train"
-    test_split: str = "test"
-    ignore_labels: Sequence[str] | None = None
-    seed: int = 0
-    replace: bool = False
-    sensitivity: float | None = None
-    specificity: float | None = None
-
-    def __post_init__(self) -> None:
-        check_seed(self.seed)
-        check_requirement(self.sensitivity, self.specificity)
-
-    @property
-    def cutoff_rule(self) -> str:
-        if self.sensitivity:
-            return f"sensitivity {self.sensitivity:g}"
-        return f"specificity {self.specificity:g}" if self.specificity else "nearest corner"
 
 
 @dataclass(frozen=True)
 class Study:
     options: StudyOptions
-    model: str
-    snapshot_number: int
-    classes: TwoClassSet
-    images_without_split: int
+    snapshot: Snapshot
+    model: ModelIdentity
+    method_name: str
+    task: Task
     train: Cohort
     test: Cohort
-    train_similarities: Floats
-    test_similarities: Floats
+    test_split: str
+    images_without_split: int
+
+    @cached_property
+    def method(self) -> Method:
+        return find_method(self.method_name)
+
+    @cached_property
+    def train_features(self) -> Features:
+        return self.features(self.train, self.task)
+
+    @cached_property
+    def test_features(self) -> Features:
+        return self.features(self.test, self.task)
+
+    def features(self, cohort: Cohort, task: Task) -> Features:
+        return Features(self.snapshot, self.model.model, cohort.image_keys, task.text_keys)
+
+    @property
+    def phrases(self) -> int:
+        return self.method.phrases and (self.options.phrases or self.method.phrases)
+
+    @property
+    def has_zero_shot(self) -> bool:
+        return self.method.zero_shot is not None and self.task.has_sides
 
     @property
     def most_shots(self) -> int:
-        if self.options.replace and len(self.train):
-            return MOST_SHOTS
-        return int(min(self.train.positive.sum(), (~self.train.positive).sum()))
+        if not len(self.train):
+            return 0
+        return MOST_SHOTS if self.options.replace else min(self.train.class_sizes)
 
     def possible(self, shots: Sequence[Shots]) -> list[Shots]:
         return [count for count in shots if (1 if count == "all" else count) <= self.most_shots]
 
+    def applicable(self, shots: Sequence[Shots]) -> list[Shots]:
+        return [count for count in shots if count != 0 or self.has_zero_shot]
+
     def check_shots(self, shots: Shots) -> None:
+        if shots == 0 and self.method.zero_shot is None:
+            raise UsageError(f"{self.method_name} has no zero-shot form; give --shots 1 or more")
         if shots != "all" and shots > self.most_shots:
-            positives = int(self.train.positive.sum())
+            sizes = zip(self.train.class_sizes, self.task.classes, strict=True)
             raise LexiscopeError(
                 f"{shots:,} shots are too many: split {self.options.train_split!r} of "
-                f"{self.options.dataset!r} has {positives:,} {self.classes.positive} and "
-                f"{len(self.train) - positives:,} {self.classes.negative} images to draw from; "
+                f"{self.options.dataset!r} has these images to draw from: "
+                f"{listing(f'{size:,} {name}' for size, name in sizes)}; "
                 f"choose from 0 to {self.most_shots:,}, or all"
             )
 
-    def fits(self, shots: Shots, runs: int) -> Iterator[tuple[selection.Selection, float]]:
-        """A classifier and its cut-off for each draw. Only training images are looked at."""
-        if shots == 0:
-            yield selection.zero_shot(self.classes.for_positive), 0.0
-            return
+    def draws(self, shots: Shots, runs: int) -> Iterator[Indices]:
         options = self.options
-        for drawn in draws(self.train.positive, shots, runs, options.seed, replace=options.replace):
-            similarities, positive = self.train_similarities[drawn], self.train.positive[drawn]
-            fitted = selection.fit(similarities, positive, self.classes.for_positive)
-            scores = fitted.score(similarities)
-            yield fitted, choose_cutoff(scores, positive, options.sensitivity, options.specificity)
+        return draws(self.train.labels, shots, runs, options.seed, replace=options.replace)
 
-    def provenance(self, shots: Shots) -> dict[str, Any]:
-        """The columns that say what a result was computed from."""
-        train = NO_IMAGES if shots == 0 else self.train
-        return {
-            "positive": self.classes.positive,
-            "negative": self.classes.negative,
-            "train_images": len(train),
+    def fits(self, shots: Shots, runs: int) -> Iterator[Classifier]:
+        """A classifier for each draw. Only training images are looked at."""
+        targets = self.task.targets
+        if shots == 0:
+            assert self.method.zero_shot
+            rules = [self.method.zero_shot(self.task, target) for target in targets]
+            yield Classifier(rules, np.zeros(len(rules)), np.ones(len(rules)))
+            return
+        required = self.options.sensitivity, self.options.specificity
+        for rows in self.draws(shots, runs):
+            rules, cutoffs, scales = [], [], []
+            for target in targets:
+                positive = self.train.labels[rows] == target
+                rules.append(self._fit(Draw(rows, positive, target)))
+                scores = rules[-1].score(self.train_features, rows)
+                cutoffs.append(choose_cutoff(scores, positive, *required))
+                scales.append(scores.std() if np.ptp(scores) else 1.0)
+            yield Classifier(rules, np.array(cutoffs), np.array(scales))
+
+    @cached_property
+    def _fit(self) -> Fit:
+        return self.method.prepare(Training(self.task, self.train_features, self.phrases))
+
+    def heading(self, shots: Shots) -> dict[str, Any]:
+        return {"set_name": self.task.name, "method": self.method_name, "shots": str(shots)}
+
+    def provenance(self, shots: Shots, *, trains: bool = False) -> dict[str, Any]:
+        """What a result was computed from. `trains`: it used the training split at zero shots."""
+        options = self.options
+        train = self.train if shots != 0 or trains else NO_IMAGES
+        return self.task.provenance() | {
+            "phrases": self.phrases or None,
+            "train_images": sum(train.class_sizes),
+            "background_images": len(train) if self.method.uses_unlabelled else 0,
             "test_images": len(self.test),
             "leaked_images": train.leaked,
             "failed_images": train.failed + self.test.failed,
             "unlabelled_images": train.unlabelled + self.test.unlabelled,
             "ignored_images": train.ignored + self.test.ignored,
             "unsplit_images": self.images_without_split,
-            "dataset": self.options.dataset,
-            "train_split": split_name(self.options.train_split),
-            "test_split": split_name(self.options.test_split),
-            "cutoff_rule": "zero" if shots == 0 else self.options.cutoff_rule,
-            "replace": self.options.replace,
-            "model": self.model,
-            "seed": self.options.seed,
-            "snapshot": self.snapshot_number,
+            "dataset": options.dataset,
+            "train_split": split_name(options.train_split),
+            "test_dataset": options.test_dataset or options.dataset,
+            "test_split": self.test_split,
+            "cutoff_rule": "zero" if shots == 0 else options.cutoff_rule,
+            "replace": options.replace,
+            "model": self.model.model,
+            "seed": options.seed,
+            "snapshot": self.snapshot.number,
         }
-
-
-def check_methods(methods: str | Sequence[str]) -> None:
-    for method in methods.split(",") if isinstance(methods, str) else methods:
-        if method.strip() not in METHODS:
-            raise UsageError(f"unknown method {method!r}; choose from: {listing(METHODS)}")
-
-
-def load_studies(
-    snapshot: Snapshot, options: StudyOptions, *, train: bool | None, test: bool
-) -> Iterator[Study]:
-    """One study for each set. `train=None` takes the training split only if there is one."""
-    images = DatasetImages(snapshot, options.model, options.dataset, options.ignore_labels)
-    model = images.model.model
-    sets = two_class_sets(snapshot, model, options.set_pattern, options.positive, pool=options.pool)
-    train_split, test_split = split_name(options.train_split), split_name(options.test_split)
-    if train is None:
-        train = train_split in images.splits
-    if train and train_split == test_split:
-        raise UsageError(
-            f"--train-split and --test-split are both {test_split!r}; nothing may be fitted "
-            f"on test images; the splits: {listing(images.splits)}"
-        )
-    if test_split != StudyOptions.test_split and test_split not in images.splits:
-        # Even where it is not scored, a mistyped name would switch the leak check off.
-        raise unknown("split", test_split, images.splits)
-    for classes in sets:
-        tested = images.cohort([test_split], classes) if test else NO_IMAGES
-        trained = (
-            images.cohort([train_split], classes, apart_from=test_split) if train else NO_IMAGES
-        )
-        keys = np.concatenate([trained.image_keys, tested.image_keys])
-        matrix = images.similarities(keys, classes.text_keys)
-        parts = matrix[: len(trained)], matrix[len(trained) :]
-        yield Study(
-            options, model, snapshot.number, classes, images.without_split, trained, tested, *parts
-        )

@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from lexiscope.queries.classifier import weighted_sums
 from lexiscope.queries.cohorts import Cohort, DatasetImages
-from lexiscope.queries.descriptor_sets import TwoClassSet, common_positive, embedded_sets
+from lexiscope.queries.descriptor_sets import common_positive, embedded_sets
 from lexiscope.queries.draws import check_seed, shuffles
 from lexiscope.queries.icc import icc
 from lexiscope.queries.methods.selection import zero_shot
 from lexiscope.queries.metrics import Flags, Floats, Indices, auc
-from lexiscope.store.errors import LexiscopeError, UsageError
+from lexiscope.queries.tasks import Task, classed_task
+from lexiscope.store.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.names import fold
 from lexiscope.store.reporting import Reporter
 
@@ -50,18 +52,18 @@ def variability(
     if top < 0:
         raise UsageError(f"--top must be 0 or more, not {top}")
     sets = _comparable_sets(images, pattern, positive)
-    cohort = images.cohort(splits, sets[0])
+    cohort = images.cohort(splits, sets[0].classes)
     scores = _scores(images, cohort, sets, reporter)
     rows = [
-        *_agreement(scores, cohort.positive, sets),
-        *_growth(scores, cohort.positive, seed, reporter),
+        *_agreement(scores, cohort.labels == 0, sets),
+        *_growth(scores, cohort.labels == 0, seed, reporter),
         *_contents(sets, top),
     ]
     provenance = {
         "set_pattern": pattern,
         "sets": len(sets),
-        "positive": sets[0].positive,
-        "negative": sets[0].negative,
+        "positive": sets[0].classes[0],
+        "negative": sets[0].classes[1],
         "images": len(cohort),
         "failed_images": cohort.failed,
         "unlabelled_images": cohort.unlabelled,
@@ -75,9 +77,7 @@ def variability(
     return table
 
 
-def _comparable_sets(
-    images: DatasetImages, pattern: str, positive: str | None
-) -> list[TwoClassSet]:
+def _comparable_sets(images: DatasetImages, pattern: str, positive: str | None) -> list[Task]:
     stored = embedded_sets(images.snapshot, images.model.model, pattern, with_classes=True)
     first = stored[0]
     if len(stored) == 1:
@@ -90,13 +90,16 @@ def _comparable_sets(
                 f"the sets {first.name!r} and {other.name!r} have different classes; "
                 "narrow --set to sets of one task"
             )
+    if len(first.classes) != 2:
+        raise LexiscopeError(
+            f"variability needs sets of two classes, and {first.name!r} has "
+            f"{len(first.classes)}: {listing(first.classes.values())}"
+        )
     chosen = positive or common_positive(pattern, stored)
-    return [one.two_classes(chosen) for one in stored]
+    return [classed_task(one, chosen) for one in stored]
 
 
-def _scores(
-    images: DatasetImages, cohort: Cohort, sets: list[TwoClassSet], reporter: Reporter
-) -> Floats:
+def _scores(images: DatasetImages, cohort: Cohort, sets: list[Task], reporter: Reporter) -> Floats:
     """Sets × images. Only a block of the similarities is in memory at a time."""
     scores = np.empty((len(sets), len(cohort)))
     largest = max(len(one.text_keys) for one in sets)
@@ -108,12 +111,12 @@ def _scores(
             matrix = images.similarities(cohort.image_keys, np.concatenate(keys))
             parts = np.hsplit(matrix, np.cumsum([len(own) for own in keys[:-1]]).tolist())
             for at, (one, part) in enumerate(zip(block, parts, strict=True), start=first):
-                scores[at] = zero_shot(one.for_positive).score(part)
+                scores[at] = weighted_sums(part, zero_shot(one, 0).weights)
             advance(len(block))
     return scores
 
 
-def _agreement(scores: Floats, positive: Flags, sets: list[TwoClassSet]) -> Iterator[_Row]:
+def _agreement(scores: Floats, positive: Flags, sets: list[Task]) -> Iterator[_Row]:
     aucs = np.array([auc(own, positive) for own in scores])
     correlations = icc(scores.T)
     for statistic, value in {
@@ -165,19 +168,19 @@ def balanced_orders(sets: int, seed: int) -> list[Indices]:
     ]
 
 
-def _members(one: TwoClassSet) -> Iterator[tuple[bool, str]]:
-    return zip(one.for_positive.tolist(), map(fold, one.descriptors), strict=True)
+def _members(one: Task) -> Iterator[tuple[int, str]]:
+    return zip(one.sides.tolist(), map(fold, one.descriptors), strict=True)
 
 
-def _contents(sets: list[TwoClassSet], top: int) -> Iterator[_Row]:
+def _contents(sets: list[Task], top: int) -> Iterator[_Row]:
     spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for one in sets:
         for text in one.descriptors:
             spellings[fold(text)][text] += 1
     uses = Counter(member for one in sets for member in set(_members(one)))
-    for side, class_name in ((True, sets[0].positive), (False, sets[0].negative)):
+    for side, class_name in enumerate(sets[0].classes):
         of_class = {"class": class_name}
-        sizes = [int((one.for_positive == side).sum()) for one in sets]
+        sizes = [int((one.sides == side).sum()) for one in sets]
         yield of_class | {"statistic": "set_size_mean", "value": np.mean(sizes)}
         for one, size in zip(sets, sizes, strict=True):
             yield of_class | {"statistic": "set_size", "set_name": one.name, "value": size}

@@ -6,6 +6,7 @@ import unicodedata
 from lexiscope.store.errors import UsageError
 
 USUAL_SPLITS = ("train", "valid", "test")
+BANK_SET, CONTROL_SET = "bank", "control"
 _SPLIT_SYNONYMS = {"training": "train", "val": "valid", "validation": "valid", "testing": "test"}
 
 

@@ -90,3 +90,21 @@ def read_vectors(snapshot: Snapshot, axis: Axis, model: str, span: range) -> tup
     order = inside[np.argsort(keys[inside])]
     vectors = pc.list_flatten(rows["vector"]).to_numpy().reshape(len(rows), -1)
     return keys[order], vectors[order]
+
+
+def vectors_of(snapshot: Snapshot, axis: Axis, model: str, keys: Keys) -> Vectors:
+    """The vectors of these keys, in the order asked for."""
+    distinct, places = np.unique(keys, return_inverse=True)
+    vectors = np.full((len(distinct), find_model(snapshot, model).dimensions), np.nan, np.float32)
+    for file in snapshot.files_of(axis.table, model):
+        held = snapshot.read_files(axis.table, [file], [axis.key])[axis.key].to_numpy()
+        wanted = np.isin(held, distinct)
+        if wanted.any():
+            values = pc.list_flatten(snapshot.read_files(axis.table, [file], ["vector"])["vector"])
+            rows = np.searchsorted(distinct, held[wanted])
+            vectors[rows] = values.to_numpy().reshape(len(held), -1)[wanted]
+    if absent := int(np.isnan(vectors[:, 0]).sum()):
+        raise LexiscopeError(
+            f"the store lacks {absent:,} {axis.name} vectors; run `lexiscope embed`"
+        )
+    return vectors[places]

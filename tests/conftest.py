@@ -9,7 +9,7 @@ import lexiscope
 from lexiscope.cli.main import main
 from lexiscope.jobs.embedding import job
 from support.encoder import TinyModels
-from support.files import make_lesions, make_scans, write_descriptors
+from support.files import TRIO, make_lesions, make_scans, save, write_descriptors
 from support.llm_server import LlmServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -69,6 +69,18 @@ def lesions(store, models, tmp_path):
     store.import_descriptors(write_descriptors(tmp_path / "signs.json"))
     store.embed(workers=1)
     models.forget()
+    return store
+
+
+@pytest.fixture
+def three_classes(store, models, tmp_path):
+    """39 images of three classes as the dataset `three`, with the set `trio`."""
+    root = make_scans(tmp_path / "three")
+    for number in range(12):
+        save(root / ("train" if number < 8 else "test") / "ODD" / f"{number:02d}.png")
+    store.add("three", root)
+    store.import_descriptors(write_descriptors(tmp_path / "trio.json", TRIO))
+    store.embed(workers=1)
     return store
 
 

@@ -8,7 +8,7 @@ import typer
 
 from lexiscope.cli.main import app
 from lexiscope.store.macros import MACROS
-from lexiscope.summaries import by_statistic
+from lexiscope.summaries.wording import by_statistic
 from support.files import DESCRIPTORS, import_sets, make_lesions, make_scans
 
 

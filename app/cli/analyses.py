@@ -1,30 +1,30 @@
-"""The commands that analyse a dataset."""
+"""The commands that describe a dataset, and the report."""
 
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Unpack
 
 import typer
 
-from lexiscope.api import MAP_SAMPLE, AnalysisOptions
-from lexiscope.cli.options import Dataset, Model, Output, RowFormat, Store, open_store
+from lexiscope.api import BOOTSTRAP, MAP_SAMPLE
+from lexiscope.arguments import FittingOptions
+from lexiscope.cli.options import (
+    Dataset,
+    IgnoreLabels,
+    Model,
+    Output,
+    Pool,
+    Positive,
+    RowFormat,
+    Seed,
+    Store,
+    open_store,
+)
+from lexiscope.cli.study_options import Bootstrap, Runs, with_fitting_options
 from lexiscope.console import say
 from lexiscope.output import Destination
-from lexiscope.summaries import (
-    render_evaluation,
-    render_map,
-    render_selection,
-    render_shape,
-    render_variability,
-)
+from lexiscope.summaries.descriptive import render_map, render_shape, render_variability
 
 _Set = Annotated[str, typer.Option("--set", help="A descriptor set's name, or a glob.")]
-_Method = Annotated[str, typer.Option(help="How to fit the classifier.")]
-_Pool = Annotated[bool, typer.Option("--pool", help="Use the union of the matching sets.")]
-_Positive = Annotated[
-    str | None, typer.Option(metavar="CLASS", help="The positive class; default: the set's.")
-]
-_TrainSplit = Annotated[str, typer.Option(help="The split to draw from.")]
-_TestSplit = Annotated[str, typer.Option(help="The split that is scored, and never fitted on.")]
 _Splits = Annotated[
     list[str] | None,
     typer.Option(
@@ -35,92 +35,17 @@ _Splits = Annotated[
     ),
 ]
 _Sample = Annotated[int, typer.Option(help="The most images in a t-SNE map.")]
-_Runs = Annotated[int, typer.Option(help="Draws for each number of shots.")]
-_IgnoreLabels = Annotated[
-    list[str] | None,
-    typer.Option("--ignore-label", help="Leave out images with this label; repeatable."),
-]
-_Seed = Annotated[int, typer.Option(help="The seed of whatever is random.")]
-_Replace = Annotated[bool, typer.Option("--replace", help="Draw with replacement.")]
-_Requirement = Annotated[
-    float | None, typer.Option(help="Set the cut-off to reach this on the drawn images.")
-]
-
-
-def evaluate(
-    context: typer.Context,
-    dataset: Dataset,
-    set_pattern: _Set,
-    method: _Method = "selection",
-    shots: Annotated[
-        str | None, typer.Option(help="Training images of each class; default: 0,1,10,20,all.")
-    ] = None,
-    runs: _Runs = 100,
-    pool: _Pool = False,
-    positive: _Positive = None,
-    train_split: _TrainSplit = "train",
-    test_split: _TestSplit = "test",
-    ignore_labels: _IgnoreLabels = None,
-    seed: _Seed = 0,
-    replace: _Replace = False,
-    sensitivity: _Requirement = None,
-    specificity: _Requirement = None,
-    model: Model = None,
-    store: Store = None,
-    row_format: RowFormat = None,
-    output: Output = None,
-) -> None:
-    """Measure zero-shot and few-shot classification on the test split."""
-    destination = Destination(row_format, output)
-    result = open_store(context, store).evaluate(
-        dataset,
-        set_pattern,
-        method=method,
-        shots=shots,
-        runs=runs,
-        pool=pool,
-        **_analysis_options(locals()),
-    )
-    destination.write(result, summary=render_evaluation)
-
-
-def select(
-    context: typer.Context,
-    dataset: Dataset,
-    set_pattern: _Set,
-    method: _Method = "selection",
-    shots: Annotated[str, typer.Option(help="Training images of each class, or all.")] = "all",
-    pool: _Pool = False,
-    positive: _Positive = None,
-    train_split: _TrainSplit = "train",
-    test_split: _TestSplit = "test",
-    ignore_labels: _IgnoreLabels = None,
-    seed: _Seed = 0,
-    replace: _Replace = False,
-    sensitivity: _Requirement = None,
-    specificity: _Requirement = None,
-    model: Model = None,
-    store: Store = None,
-    row_format: RowFormat = None,
-    output: Output = None,
-) -> None:
-    """List the descriptors that selection keeps, with their weights."""
-    destination = Destination(row_format, output)
-    result = open_store(context, store).select(
-        dataset, set_pattern, method=method, shots=shots, pool=pool, **_analysis_options(locals())
-    )
-    destination.write(result, summary=render_selection)
 
 
 def variability(
     context: typer.Context,
     dataset: Dataset,
     set_pattern: Annotated[str, typer.Option("--set", help="A glob, such as 'NAME/*'.")],
-    positive: _Positive = None,
+    positive: Positive = None,
     splits: _Splits = None,
-    ignore_labels: _IgnoreLabels = None,
+    ignore_labels: IgnoreLabels = None,
     top: Annotated[int, typer.Option(help="The commonest descriptors to list in a class.")] = 10,
-    seed: _Seed = 0,
+    seed: Seed = 0,
     model: Model = None,
     store: Store = None,
     row_format: RowFormat = None,
@@ -168,14 +93,14 @@ def tsne(
     context: typer.Context,
     dataset: Dataset,
     set_pattern: _Set,
-    pool: _Pool = False,
+    pool: Pool = False,
     splits: _Splits = None,
-    ignore_labels: _IgnoreLabels = None,
+    ignore_labels: IgnoreLabels = None,
     perplexity: Annotated[
         float | None, typer.Option(help="Default: 30, or a third of the images if that is less.")
     ] = None,
     sample: _Sample = MAP_SAMPLE,
-    seed: _Seed = 0,
+    seed: Seed = 0,
     model: Model = None,
     store: Store = None,
     row_format: RowFormat = None,
@@ -197,6 +122,7 @@ def tsne(
     destination.write(result, render_map)
 
 
+@with_fitting_options
 def report(
     context: typer.Context,
     dataset: Dataset,
@@ -222,18 +148,12 @@ def report(
         bool, typer.Option("--show-paths", help="Show paths, file names and image ids.")
     ] = False,
     shots: Annotated[str | None, typer.Option(help="Default: 0,1,2,3,5,10,15,20,all.")] = None,
-    runs: _Runs = 100,
+    runs: Runs = 100,
     sample: _Sample = MAP_SAMPLE,
-    positive: _Positive = None,
-    train_split: _TrainSplit = "train",
-    test_split: _TestSplit = "test",
-    ignore_labels: _IgnoreLabels = None,
-    seed: _Seed = 0,
-    replace: _Replace = False,
-    sensitivity: _Requirement = None,
-    specificity: _Requirement = None,
+    bootstrap: Bootstrap = BOOTSTRAP,
     model: Model = None,
     store: Store = None,
+    **options: Unpack[FittingOptions],
 ) -> None:
     """Write one self-contained HTML file with every analysis that applies."""
     written = open_store(context, store).report(
@@ -247,13 +167,8 @@ def report(
         figure_format=figure_format,
         thumbnails=not no_thumbnails,
         show_paths=show_paths,
-        **_analysis_options(locals()),
+        bootstrap=bootstrap,
+        model=model,
+        **options,
     )
     say(f"Wrote {output}" + (f", and the figures in {figures}" if len(written) > 1 else ""))
-
-
-def _analysis_options(arguments: dict[str, Any]) -> AnalysisOptions:
-    """Pick from a command's arguments those that every analysis takes."""
-    return cast(
-        AnalysisOptions, {name: arguments[name] for name in AnalysisOptions.__annotations__}
-    )

@@ -20,7 +20,8 @@ def import_descriptors(
         str,
         typer.Argument(
             metavar="FILE",
-            help="A JSON, YAML or CSV file; or builtin:chest-xray, breast-ultrasound or shape.",
+            help="A JSON, YAML or CSV file, or a saved classifier; or builtin:chest-xray, "
+            "breast-ultrasound, shape, bank or control.",
         ),
     ],
     name: Annotated[str | None, typer.Option(help="The set's name; default: the file's.")] = None,

@@ -8,7 +8,7 @@ import pyarrow as pa
 import typer
 
 from lexiscope import LexiscopeError, UsageError, __version__
-from lexiscope.cli import analyses, descriptors, reading, writing
+from lexiscope.cli import analyses, classifying, descriptors, reading, writing
 from lexiscope.cli.options import Store
 from lexiscope.console import say
 
@@ -29,8 +29,11 @@ for command in (
     writing.embed,
     reading.status,
     reading.sql,
-    analyses.evaluate,
-    analyses.select,
+    classifying.evaluate,
+    classifying.compare,
+    classifying.select,
+    classifying.predict,
+    classifying.ablate,
     analyses.variability,
     analyses.shape,
     analyses.tsne,

@@ -19,6 +19,15 @@ RowFormat = Annotated[
 Output = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the rows to this file.")]
 Model = Annotated[str | None, typer.Option(help="Needed only where the store has several.")]
 Dataset = Annotated[str, typer.Argument(metavar="DATASET", help="The dataset's name.")]
+Pool = Annotated[bool, typer.Option("--pool", help="Use the union of the matching sets.")]
+Positive = Annotated[
+    str | None, typer.Option(metavar="CLASS", help="The positive class; default: the set's.")
+]
+IgnoreLabels = Annotated[
+    list[str] | None,
+    typer.Option("--ignore-label", help="Leave out images with this label; repeatable."),
+]
+Seed = Annotated[int, typer.Option(help="The seed of whatever is random.")]
 
 
 def named_store(context: typer.Context, store: Path | None) -> Path | None:

@@ -8,7 +8,7 @@ import typer
 from lexiscope.cli.options import Model, Output, RowFormat, Store, open_store
 from lexiscope.output import Destination
 from lexiscope.store.errors import UsageError
-from lexiscope.summaries import render_query
+from lexiscope.summaries.descriptive import render_query
 
 
 def status(

@@ -11,6 +11,7 @@ from typing import Any
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from lexiscope.console import printable
 from lexiscope.store.names import fold
@@ -18,9 +19,10 @@ from lexiscope.store.names import fold
 # Okabe and Ito's colours, which most colour-blind readers can tell apart.
 POSITIVE, NEGATIVE, GREEN, PURPLE = "#D55E00", "#0072B2", "#009E73", "#CC79A7"
 INK, GREY = "#1f2933", "#8a949e"
-_LABEL_COLOURS = (POSITIVE, NEGATIVE, GREEN, PURPLE, "#E69F00", "#56B4E9", "#000000")
+LABEL_COLOURS = (POSITIVE, NEGATIVE, GREEN, PURPLE, "#E69F00", "#56B4E9", "#000000")
 # Narrow enough for its text to stay readable on a phone.
 WIDTH = 4.6
+SHOTS_AXIS = "Training images of each class"
 
 _STYLE = {
     "text.parse_math": False,  # a descriptor may hold dollar signs
@@ -68,6 +70,20 @@ def legend_below(figure: Figure, entries: Sequence[tuple[Any, str]], columns: in
     figure.legend(handles, labels, loc="outside lower center", ncols=columns)
 
 
+def band(
+    axes: Axes,
+    across: Sequence[int],
+    means: Sequence[float],
+    spreads: Sequence[float],
+    colour: str,
+    marker: str = "",
+) -> Any:
+    low, high = ([m + s * sd for m, sd in zip(means, spreads, strict=True)] for s in (-1, 1))
+    band = axes.fill_between(across, low, high, color=colour, alpha=0.14, linewidth=0)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+    return band, axes.plot(across, means, color=colour, marker=marker, markersize=4)[0]
+
+
 def fitted(text: str, width: int, lines: int = 2) -> str:
     """Users' text, wrapped for a figure. The page's tables have it in full."""
     return textwrap.fill(printable(text), width, max_lines=lines, placeholder="…")
@@ -86,7 +102,7 @@ def scatter_by_label(
         (label for label in sizes if label),
         key=lambda x: (first.index(fold(x)) if fold(x) in first else len(first), -sizes[x], x),
     )
-    colours: dict[str | None, str] = dict(zip(named, _LABEL_COLOURS, strict=False))
+    colours: dict[str | None, str] = dict(zip(named, LABEL_COLOURS, strict=False))
     many = len(labels) > 1000
     # One collection, in an order that owes nothing to the labels, so that no class hides another.
     order = sorted(range(len(labels)), key=lambda at: points[0][at])

@@ -18,29 +18,31 @@ from lexiscope.report.charts import (
     GREEN,
     GREY,
     INK,
+    LABEL_COLOURS,
     NEGATIVE,
     POSITIVE,
     PURPLE,
+    SHOTS_AXIS,
     WIDTH,
+    band,
     fitted,
     legend_below,
     new_chart,
     scatter_by_label,
 )
-from lexiscope.summaries import by_statistic, shots_name
+from lexiscope.summaries.wording import by_statistic, shots_name
 
 _MOST_BARS = 10
-_SHOTS_AXIS = "Training images of each class"
 
 
 def by_shots(evaluation: pa.Table, metric: str, name: str) -> Figure:
-    figure, axes = new_chart(_SHOTS_AXIS, name)
+    figure, axes = new_chart(SHOTS_AXIS, name)
     legend_below(figure, _over_shots(axes, evaluation, metric, INK, "mean ± SD"))
     return figure
 
 
 def kept_by_shots(evaluation: pa.Table) -> Figure:
-    figure, axes = new_chart(_SHOTS_AXIS, "Descriptors kept")
+    figure, axes = new_chart(SHOTS_AXIS, "Descriptors kept")
     entries = [
         entry
         for side, colour in (("positive", POSITIVE), ("negative", NEGATIVE))
@@ -63,25 +65,11 @@ def _over_shots(
     means, spreads = (
         [rows[str(n)][name] or 0 for n in counts] for name in (column, f"{column}_sd")
     )
-    entries = [(_band(axes, counts, means, spreads, colour, marker="o"), label)]
+    entries = [(band(axes, counts, means, spreads, colour, marker="o"), label)]
     if whole:
         line = axes.axhline(whole[column], color=colour, linestyle="--", linewidth=1)
         entries.append((line, "whole training split"))
     return entries
-
-
-def _band(
-    axes: Axes,
-    across: Sequence[int],
-    means: Sequence[float],
-    spreads: Sequence[float],
-    colour: str,
-    marker: str = "",
-) -> Any:
-    low, high = ([m + s * sd for m, sd in zip(means, spreads, strict=True)] for s in (-1, 1))
-    band = axes.fill_between(across, low, high, color=colour, alpha=0.14, linewidth=0)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
-    return band, axes.plot(across, means, color=colour, marker=marker, markersize=4)[0]
 
 
 def roc(curves: list[RocCurve], evaluation: pa.Table) -> Figure:
@@ -100,13 +88,13 @@ def roc(curves: list[RocCurve], evaluation: pa.Table) -> Figure:
     return figure
 
 
-def weights(selection: pa.Table, side: str) -> Figure:
-    """The heaviest descriptors of the positive or negative class, on a scale that fits both."""
+def weights(selection: pa.Table, place: int) -> Figure:
+    """The heaviest descriptors of one class, on a scale that fits every class."""
     rows = [row for row in selection.to_pylist() if row["weight"]]
-    shown = [row for row in rows if row["class"] == row[side]][:_MOST_BARS]
+    shown = [row for row in rows if row["class"] == row["classes"][place]][:_MOST_BARS]
     places = min(_MOST_BARS, max(Counter(row["class"] for row in rows).values()))
     figure, axes = new_chart("Share of the class's score", "", height=0.8 + 0.33 * places)
-    colour = POSITIVE if side == "positive" else NEGATIVE
+    colour = LABEL_COLOURS[place] if place < len(LABEL_COLOURS) else GREY
     bars = axes.barh(range(len(shown)), [abs(row["weight"]) for row in shown], 0.65, color=colour)
     axes.bar_label(bars, fmt="{:.1%}", padding=3, fontsize=8)
     axes.set_yticks(range(len(shown)), [fitted(row["descriptor"], 26) for row in shown])
@@ -158,7 +146,7 @@ def growth(variability: pa.Table) -> Figure:
     )
     sizes = range(1, len(named) + 1)
     figure, axes = new_chart("Sets in the ensemble", "Zero-shot AUC")
-    shuffled = _band(axes, sizes, means, spreads, GREEN)
+    shuffled = band(axes, sizes, means, spreads, GREEN)
     (in_order,) = axes.plot(sizes, named, color=INK, linewidth=1)
     legend_below(figure, [(shuffled, "shuffled, mean ± SD"), (in_order, "in name order")])
     return figure

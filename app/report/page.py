@@ -4,7 +4,7 @@ import base64
 import io
 import json
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,19 @@ import jinja2
 from PIL.Image import Image
 
 from lexiscope.console import printable
-from lexiscope.queries.findings import Findings, SetFindings
+from lexiscope.queries.findings.gather import Findings, SetFindings
 from lexiscope.report import privacy
 from lexiscope.store.reporting import counted
 from lexiscope.store.version import VERSION
-from lexiscope.summaries import by_statistic, left_out, shots_name, with_spread
+from lexiscope.summaries.wording import (
+    Row,
+    by_statistic,
+    interval_of,
+    left_out,
+    method_name,
+    shots_name,
+    with_spread,
+)
 
 _MOST_FAILURE_ROWS = 200
 
@@ -40,6 +48,9 @@ def render_page(
     environment.filters |= {"counted": counted, "number": _number, "visible": printable}
     environment.globals |= {
         "by_statistic": by_statistic,
+        "by_member": _by_member,
+        "interval_of": interval_of,
+        "method_name": method_name,
         "left_out": left_out,
         "shots_name": shots_name,
         "with_spread": with_spread,
@@ -61,6 +72,10 @@ def render_page(
         written_at=datetime.now(UTC),
         snapshot_at=datetime.fromisoformat(images.snapshot.created_at),
     )
+
+
+def _by_member(rows: Iterable[Row]) -> dict[tuple[str | None, str], Row]:
+    return {(row["class"], row["descriptor"]): row for row in rows}
 
 
 def _number(value: float | None, form: str = ",") -> str:

@@ -12,8 +12,9 @@ from PIL.Image import Image
 
 from lexiscope.files import check_target, replacing
 from lexiscope.jobs.thumbnails import thumbnails
-from lexiscope.queries.findings import Findings, SetFindings
-from lexiscope.report import figures
+from lexiscope.queries.findings.classification import Classification
+from lexiscope.queries.findings.gather import Findings, SetFindings
+from lexiscope.report import figures, study_figures
 from lexiscope.report.charts import house_style, rendered
 from lexiscope.report.page import render_page
 from lexiscope.store.errors import LexiscopeError, UsageError, listing
@@ -99,21 +100,37 @@ def _thumbnails(findings: Findings, reporter: Reporter) -> Mapping[str, Image]:
 
 
 def _set_drawings(found: SetFindings) -> _Drawings:
-    if found.evaluation is not None:
-        evaluation = found.evaluation
-        if len(set(evaluation["shots"].to_pylist()) - {"all"}) > 1:
-            yield "auc", partial(figures.by_shots, evaluation, "auc", "AUC")
-            yield "accuracy", partial(figures.by_shots, evaluation, "accuracy", "Accuracy")
-            yield "kept", partial(figures.kept_by_shots, evaluation)
-        yield "roc", partial(figures.roc, found.roc, evaluation)
-    if found.weights is not None:
-        for side in ("positive", "negative"):
-            yield f"weights-{side}", partial(figures.weights, found.weights, side)
+    if found.classification:
+        yield from _classification_drawings(found.classification)
     if found.tsne is not None:
         yield "tsne", partial(figures.tsne, found.tsne, _classes(found))
     if found.variability is not None:
         yield "auc-by-set", partial(figures.auc_by_set, found.variability)
         yield "growth", partial(figures.growth, found.variability)
+
+
+def _classification_drawings(task: Classification) -> _Drawings:
+    if task.evaluation is not None:
+        evaluation = task.evaluation
+        if len(set(evaluation["shots"].to_pylist()) - {"all"}) > 1:
+            yield "auc", partial(figures.by_shots, evaluation, "auc", "AUC")
+            yield "accuracy", partial(figures.by_shots, evaluation, "accuracy", "Accuracy")
+            if len(task.classes) == 2:
+                yield "kept", partial(figures.kept_by_shots, evaluation)
+        if task.roc:
+            yield "roc", partial(figures.roc, task.roc, evaluation)
+    if task.weights is not None:
+        weighted = {row["class"] for row in task.weights.to_pylist() if row["weight"]}
+        for place, name in enumerate(task.classes):
+            if name in weighted:
+                yield f"weights-{place + 1}", partial(figures.weights, task.weights, place)
+    if task.comparison:
+        yield "methods", partial(study_figures.methods, task.comparison.evaluation)
+        yield "differences", partial(study_figures.differences, task.comparison.differences)
+    if task.ablations.keys() & {"subsets", "forward", "control"}:
+        yield "subsets", partial(study_figures.by_size, task.ablations)
+    if "forward" in task.ablations:  # there are training AUCs
+        yield "single", partial(study_figures.alone, task.ablations["single"], task.classes)
 
 
 def _shape_drawings(findings: Findings) -> _Drawings:
@@ -125,7 +142,6 @@ def _shape_drawings(findings: Findings) -> _Drawings:
 
 def _classes(found: SetFindings) -> list[str]:
     """The positive class first, so that it has one colour in every figure."""
-    for table in (found.weights, found.evaluation, found.variability):
-        if table is not None:
-            return [table["positive"][0].as_py(), table["negative"][0].as_py()]
+    if found.classification:
+        return found.classification.classes
     return list(found.sets[0].classes.values())

@@ -26,6 +26,7 @@ from lexiscope.jobs.decoding.framing import Framing, Pixels
 from lexiscope.jobs.decoding.inputs import ImageFault, ImageInput
 from lexiscope.jobs.decoding.mask_features import MaskFeatures
 from lexiscope.jobs.decoding.worker import READY
+from lexiscope.store.cores import usable_cores
 from lexiscope.store.errors import LexiscopeError
 
 SECONDS_PER_FILE = 120.0
@@ -46,9 +47,7 @@ _Outcome = Pixels | MaskFeatures | ImageFault
 
 
 def default_workers() -> int:
-    # A scheduler may grant fewer cores than the machine has.
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MOST_DEFAULT_WORKERS)
+    return min(usable_cores(), _MOST_DEFAULT_WORKERS)
 
 
 def decode_all(

@@ -1,10 +1,13 @@
 """The descriptor sets that come with Lexiscope."""
 
+from collections.abc import Callable
 from pathlib import Path
 
+from lexiscope.jobs.descriptors.composed import bank_phrases, control_strings
 from lexiscope.jobs.descriptors.files import Pair, read_descriptors
 from lexiscope.jobs.descriptors.sets import store_set, stored_set
 from lexiscope.store.errors import unknown
+from lexiscope.store.names import BANK_SET, CONTROL_SET
 from lexiscope.store.shape_phrases import SHAPE_PHRASES, SHAPE_SET
 from lexiscope.store.writer import Transaction
 
@@ -14,6 +17,13 @@ _CREDITS = {
     "chest-xray": f"{_PAPER}, Appendix A",
     "breast-ultrasound": f"{_PAPER}, Appendix A",
     SHAPE_SET: _PAPER,
+    BANK_SET: "composed from word lists",
+    CONTROL_SET: "random letters",
+}
+_CLASSLESS: dict[str, Callable[[], list[str]]] = {
+    SHAPE_SET: lambda: [text for texts in SHAPE_PHRASES.values() for text in texts],
+    BANK_SET: bank_phrases,
+    CONTROL_SET: control_strings,
 }
 
 
@@ -22,8 +32,8 @@ def read_builtin(name: str) -> tuple[list[Pair], str]:
     if name not in _CREDITS:
         raise unknown("built-in set", name, _CREDITS)
     origin = f"{PREFIX}{name} ({_CREDITS[name]})"
-    if name == SHAPE_SET:
-        return [(None, text) for texts in SHAPE_PHRASES.values() for text in texts], origin
+    if name in _CLASSLESS:
+        return [(None, text) for text in _CLASSLESS[name]()], origin
     return read_descriptors(Path(__file__).with_name("builtin") / f"{name}.json"), origin
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import yaml
 
 from lexiscope.jobs.text_files import column_key, read_sheet, read_text
+from lexiscope.store import classifier_file
 from lexiscope.store.errors import LexiscopeError, listing
 
 # A descriptor as written, after its class or None.
@@ -39,7 +40,10 @@ def read_descriptors(path: Path) -> list[Pair]:
         return _from_sheet(path)
     try:
         if ending == ".json":
-            return _from_document(path, json.loads(read_text(path), object_pairs_hook=Members))
+            document = json.loads(read_text(path), object_pairs_hook=Members)
+            if isinstance(document, Members) and ("format", classifier_file.FORMAT) in document:
+                return [(None, text) for text in classifier_file.read_classifier(path).texts]
+            return _from_document(path, document)
         if ending in (".yaml", ".yml"):
             return _from_document(path, yaml.load(read_text(path), _TextLoader))
     except (json.JSONDecodeError, yaml.YAMLError, RecursionError) as error:

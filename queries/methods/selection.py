@@ -1,44 +1,51 @@
-"""Descriptor selection (Byra, Rachmadi and Skibbe, 2023). docs/methods.md has the definitions.
-
-`similarities` is images × descriptors; `for_positive` says which descriptors are the positive
-class's, and `positive` which images are.
-"""
-
-from dataclasses import dataclass
+"""Descriptor selection (Byra, Rachmadi and Skibbe, 2023). docs/methods.md has the definitions."""
 
 import numpy as np
 
-from lexiscope.queries.metrics import Flags, Floats
+from lexiscope.queries.classifier import Rule
+from lexiscope.queries.methods import Draw, Fit, Method, Training
+from lexiscope.queries.metrics import NO_CLASS, Flags, Floats, Indices
+from lexiscope.queries.tasks import Task
 
 
-@dataclass(frozen=True)
-class Selection:
-    relevance: Floats | None  # r for each descriptor; None at zero shots
-    kept: Flags
-    weights: Floats  # summing to 1 over the positive class, and to −1 over the negative
-
-    def score(self, similarities: Floats) -> Floats:
-        # Not a matrix product: BLAS may round equal rows differently, which would break ties.
-        scores: Floats = (similarities * self.weights).sum(axis=1)
-        return scores
+def zero_shot(task: Task, target: int) -> Rule:
+    evenly = np.ones(len(task.sides))
+    weights = signed_shares(evenly, task.sides, target)
+    return Rule(np.arange(len(weights)), weights, task.sides == target, evenly > 0)
 
 
-def zero_shot(for_positive: Flags) -> Selection:
-    evenly = np.ones(len(for_positive))
-    return Selection(None, evenly > 0, _signed_shares(evenly, for_positive))
+def prepare(training: Training) -> Fit:
+    def fit(draw: Draw) -> Rule:
+        similarities = training.images.similarities[draw.rows]
+        return select(similarities, draw.positive, training.task.sides, draw.target)
+
+    return fit
 
 
-def fit(similarities: Floats, positive: Flags, for_positive: Flags) -> Selection:
+def select(similarities: Floats, positive: Flags, sides: Indices, target: int) -> Rule:
     gap = similarities[positive].mean(axis=0) - similarities[~positive].mean(axis=0)
-    relevance = np.where(for_positive, gap, -gap) / 2
-    kept = relevance > 0
-    return Selection(relevance, kept, _signed_shares(np.where(kept, relevance, 0), for_positive))
+    for_class = np.where(sides == NO_CLASS, gap > 0, sides == target)
+    relevance = np.where(for_class, gap, -gap) / 2 + 0.0
+    weights = signed_shares(relevance.clip(0), np.where(for_class, 0, 1), 0)
+    return Rule(np.arange(len(gap)), weights, for_class, relevance > 0, relevance)
 
 
-def _signed_shares(strengths: Floats, for_positive: Flags) -> Floats:
-    weights = np.zeros(len(strengths))
-    for members, sign in ((for_positive, 1), (~for_positive, -1)):
-        total = strengths[members].sum()
+def signed_shares(strengths: Floats, sides: Indices, target: int) -> Floats:
+    """Weights that sum to 1 over the target's descriptors; the other sides share −1 equally.
+
+    The last axis is the descriptors, so that many subsets can be weighted at once.
+    """
+    shares = np.zeros(strengths.shape)
+    rivals = np.zeros((*strengths.shape[:-1], 1))
+    for side in range(sides.max() + 1):
+        members = sides == side
+        own = strengths * members
         # A class that keeps nothing falls back to the plain mean of all its descriptors.
-        weights[members] = sign * (strengths[members] / total if total else 1 / members.sum())
-    return weights + 0.0  # turns −0 into 0
+        own = np.where(own.any(axis=-1, keepdims=True), own, members)
+        total = own.sum(axis=-1, keepdims=True)
+        shares += own / np.where(total, total, 1)
+        rivals += (total > 0) & (side != target)
+    return np.where(sides == target, shares, -shares / rivals.clip(1)) + 0.0  # turns −0 into 0
+
+
+METHOD = Method(prepare, descriptors="set", zero_shot=zero_shot)

@@ -35,7 +35,7 @@ def test_tables_state_the_positive_class_and_what_was_left_out(cli, embedded, sc
     out = cli(*EVALUATE, "--positive", "well").out
     assert "positive class: well" in out
     assert "16 in train, 11 in test; left out: 1 failed" in out
-    assert "positive above a score of" in cli("select", "scans", "--set", "signs").out
+    assert "Positive above a score of" in cli("select", "scans", "--set", "signs").out
 
 
 @pytest.mark.parametrize(
@@ -57,16 +57,20 @@ def test_tables_state_the_positive_class_and_what_was_left_out(cli, embedded, sc
         (
             (*EVALUATE, "--shots", "1,8"),
             1,
-            "9 sick and 7 well images to draw from; choose from 0 to 7",
+            "to draw from: 9 sick, 7 well; choose from 0 to 7",
         ),
         ((*EVALUATE, "--train-split", "fit"), 1, "unknown split 'fit'; choose from: test, train"),
         (("select", *EVALUATE[1:], "--test-split", "tst"), 1, "unknown split 'tst'"),
         ((*EVALUATE, "--ignore-label", "x"), 1, "unknown label 'x'; choose from: SICK, WELL"),
         (("evaluate", "lone", "--set", "signs"), 1, "no usable image of class 'well'"),
-        (("evaluate", "scans", "--set", "other"), 1, "(SICK, WELL) that are not classes of set"),
-        (("evaluate", "scans", "--set", "three"), 1, "two classes, and 'three' has 3: a, b, c"),
+        (("evaluate", "scans", "--set", "other"), 1, "(SICK, WELL) that are not among the classes"),
+        (("evaluate", "scans", "--set", "three"), 1, "not among the classes (a, b, c)"),
         ((*EVALUATE, "--shots", "1", "--train-split", "test"), 2, "nothing may be fitted"),
-        ((*EVALUATE, "--method", "magic"), 2, "unknown method 'magic'; choose from: selection"),
+        (
+            (*EVALUATE, "--method", "magic"),
+            2,
+            "unknown method 'magic'; choose from: discriminant, ",
+        ),
         ((*EVALUATE, "--shots", "-1"), 2, "--shots takes whole numbers"),
         ((*EVALUATE, "--runs", "0"), 2, "--runs must be 1 or more"),
         ((*EVALUATE, "--seed", "-1"), 2, "--seed must be"),
@@ -74,7 +78,11 @@ def test_tables_state_the_positive_class_and_what_was_left_out(cli, embedded, sc
         (("embed", "--device", "tpu"), 2, "unknown device 'tpu'; choose from: cpu, cuda"),
         (("status", "--output", "x.tsv"), 2, "choose --format from: table, json, csv, parquet"),
         (("embed", "--batch-size", "0"), 2, "--batch-size must be 1 or more"),
-        (("descriptors", "import", "builtin:x"), 1, "choose from: breast-ultrasound, chest-xray"),
+        (
+            ("descriptors", "import", "builtin:x"),
+            1,
+            "choose from: bank, breast-ultrasound, chest-xray",
+        ),
         (("variability", *EVALUATE[1:]), 1, "two or more sets, and 'signs' matches only"),
         (("variability", "scans", "--set", "[os]*"), 1, "'other' and 'signs' have different"),
         (("shape", "scans"), 1, "a mask that is not empty, and 'scans' has 0"),
@@ -85,7 +93,7 @@ def test_tables_state_the_positive_class_and_what_was_left_out(cli, embedded, sc
         (("report", "scans", "--output", "r.pdf"), 2, "a report is HTML"),
         (("report", "scans", "--figure-format", "pdf"), 2, "needs --figures DIR"),
         (("report", "scans", "--figures", "f", "--figure-format", "gif"), 2, "png, svg, pdf"),
-        (("report", "scans", "--set", "other"), 1, "(SICK, WELL) that are not classes of set"),
+        (("report", "scans", "--set", "other"), 1, "(SICK, WELL) that are not among the classes"),
         (("report", "scans", "--test-split", "tst"), 1, "unknown split 'tst'"),
         (("sql", "SELECT nothing FROM images"), 1, '"nothing" not found'),
         (("sql", "SELECT label::INT FROM images"), 1, "Could not convert"),

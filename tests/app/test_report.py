@@ -14,7 +14,7 @@ from PIL import Image
 
 from lexiscope import LexiscopeError
 from lexiscope.report import privacy
-from lexiscope.summaries import with_spread
+from lexiscope.summaries.wording import with_spread
 from support.files import (
     DESCRIPTORS,
     import_sets,
@@ -28,7 +28,10 @@ from support.files import (
 
 SCRIPT = "<script>alert(1)</script>"
 ODD_TEXTS = [SCRIPT, "$x^$", '" onload="x', "{{ 7 * 7 }}", "_a & \\b", "丸い形"]
-STUDY = ["Classification", "Descriptor weights", "Best and worst matches", "t-SNE map"]
+TESTED = ["Classification", "Methods compared", "Ablations"]
+WEIGHTS = "Descriptor weights"
+UNFITTED = ["Best and worst matches", "t-SNE map"]
+STUDY = [*TESTED, WEIGHTS, *UNFITTED]
 ALWAYS = ["Images", "Provenance"]
 
 
@@ -65,7 +68,7 @@ def test_a_full_report_has_every_section_and_the_commands_figures(lesions, repor
         *("Descriptors: gpt/*", "Variability between sets", *STUDY),
         *("Shape", "Images", "Failures", "Provenance"),
     ]
-    assert len(embedded_files(page, r"image/svg\+xml")) == 7 + 9 + 7
+    assert len(embedded_files(page, r"image/svg\+xml")) == 11 + 13 + 7
     for row in lesions.evaluate("lesions", "signs", shots="0,2,all", runs=3, seed=5).to_pylist():
         auc = re.escape(with_spread(row["auc"], row["auc_sd"]))
         assert re.search(rf'<td>{row["shots"]}\s*<td class="n">{auc}', page)
@@ -75,6 +78,38 @@ def test_a_full_report_has_every_section_and_the_commands_figures(lesions, repor
     snapshot = lesions.shape("lesions")["snapshot"][0]
     for provenance in ("<code>original<", f"Snapshot<dd>{snapshot},", "Seed<dd>5", "served-llm"):
         assert provenance in page
+
+
+def test_the_comparison_and_ablations_are_the_commands_own(embedded, report):
+    for name in ("bank", "control"):
+        embedded.import_descriptors(f"builtin:{name}")
+    assert "phrases from “signs”" in report(shots=3)  # the bank awaits `embed`
+    embedded.embed(workers=1)
+    page = report(shots=3, phrases=4)
+    assert "phrases from “bank”" in page
+    options = {"method": "selection,sparse", "shots": 3, "runs": 3, "phrases": 4}
+    compared = embedded.compare("scans", ["signs", "bank"], **options).to_pylist()
+    (gap,) = (
+        row
+        for row in compared
+        if (row["method"], row["set_name"], row["metric"]) == ("sparse", "bank", "auc")
+    )
+    cells = f'sparse (4)<td class="n">{gap["value"]:.3f}<td class="n">{gap["difference"]:+z.3f}'
+    assert cells.replace("-", "−") in page
+    control = embedded.ablate("scans", "signs", design="control", shots="all")["test_auc"]
+    assert f"<b>{np.mean(control):.3f}</b>AUC, meaningless strings" in page
+    step = embedded.ablate("scans", "signs", design="forward", shots="all").to_pylist()[0]
+    assert f'{step["descriptor"]}<td class="n">{step["train_auc"]:.3f}' in page
+
+
+def test_several_classes_and_sets_without_any_are_classified(three_classes, report, tmp_path):
+    three_classes.import_descriptors(write_descriptors(tmp_path / "plain.json", ["even grey", "x"]))
+    three_classes.embed(workers=1)
+    for name in ("trio", "plain"):
+        page = report("three", set=name, shots="0,2")
+        assert headings(page) == [f"Descriptors: {name}", *STUDY, *ALWAYS]
+        row = three_classes.evaluate("three", name, shots=2, runs=3).to_pylist()[0]
+        assert with_spread(row["balanced_accuracy"], row["balanced_accuracy_sd"]) in page
 
 
 def test_thumbnails_are_of_the_best_and_worst_matches(embedded, report, scans):
@@ -104,10 +139,10 @@ def test_thumbnails_are_of_the_best_and_worst_matches(embedded, report, scans):
 @pytest.mark.parametrize(
     ("source", "options", "sections"),
     [
-        ("test", {"split": "test"}, [STUDY[0], *STUDY[2:]]),
-        ("train", {"split": "train"}, STUDY[1:]),
-        ("train", {}, STUDY[2:]),
-        ("train/SICK", {}, STUDY[2:]),
+        ("test", {"split": "test"}, ["Classification", "Ablations", *UNFITTED]),
+        ("train", {"split": "train"}, [WEIGHTS, *UNFITTED]),
+        ("train", {}, UNFITTED),
+        ("train/SICK", {}, UNFITTED),
     ],
 )
 def test_what_does_not_apply_is_left_out(embedded, report, scans, source, options, sections):
@@ -120,7 +155,7 @@ def test_other_sets_and_tiny_datasets(embedded, report, tmp_path):
         write_descriptors(tmp_path / "three.json", DESCRIPTORS | {"odd": ["hazy patch"]})
     )
     assert "three" not in report()
-    assert headings(report(set="three")) == ["Descriptors: three", *STUDY[2:], *ALWAYS]
+    assert headings(report(set="three")) == ["Descriptors: three", *UNFITTED, *ALWAYS]
     embedded.add("one", save(tmp_path / "one/other/0.png").parents[1])
     with pytest.raises(LexiscopeError, match="1 image not yet embedded"):
         report("one")
@@ -139,8 +174,15 @@ def test_a_split_whose_class_failed_still_gets_its_failures_shown(embedded, repo
     for path in scans.glob("test/WELL/*"):
         write(path, "")
     embedded.embed(workers=1)
-    assert headings(report()) == ["Descriptors: signs", *STUDY[1:], "Images", "Failures", ALWAYS[1]]
-    assert STUDY[1] not in headings(report(shots=0, test_split="train"))
+    assert headings(report()) == [
+        "Descriptors: signs",
+        WEIGHTS,
+        *UNFITTED,
+        "Images",
+        "Failures",
+        ALWAYS[1],
+    ]
+    assert WEIGHTS not in headings(report(shots=0, test_split="train"))
 
 
 def test_an_ignored_label_still_counts_for_shape(lesions, report):
@@ -220,7 +262,8 @@ def test_figures_are_saved_in_each_format(cli, embedded, tmp_path):
     folder = tmp_path / "new/figures"
     options = ["--output", tmp_path / "r.html", "--runs", 2, "--figures", folder]
     assert cli("report", "scans", *options, "--figure-format", "PNG, svg,pdf").status == 0
-    names = "accuracy auc kept matches roc tsne weights-negative weights-positive"
+    names = "accuracy auc differences kept matches methods roc single subsets tsne"
+    names += " weights-1 weights-2"
     for ending, start in (("png", b"\x89PNG"), ("svg", b"<?xml"), ("pdf", b"%PDF")):
         files = sorted(folder.glob(f"*.{ending}"))
         assert [file.stem for file in files] == [f"1-signs-{name}" for name in names.split()]

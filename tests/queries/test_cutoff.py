@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.metrics import accuracy_score, recall_score, roc_auc_score
+from sklearn.metrics import accuracy_score, balanced_accuracy_score, recall_score, roc_auc_score
 
 from lexiscope.queries.cutoff import choose_cutoff
 from lexiscope.queries.metrics import measure
@@ -19,6 +19,10 @@ def arrays(positives, negatives):
     return scores, np.arange(len(scores)) < len(positives)
 
 
+def measured(scores, positive, cutoff):
+    return measure(scores[None], np.where(scores > cutoff, 0, 1), np.where(positive, 0, 1))
+
+
 def rates(positives, negatives, cutoff):
     sensitivity = Fraction(sum(score > cutoff for score in positives), len(positives))
     return sensitivity, Fraction(sum(score <= cutoff for score in negatives), len(negatives))
@@ -27,9 +31,10 @@ def rates(positives, negatives, cutoff):
 @given(class_scores, class_scores, st.integers(-4, 4))
 def test_metrics_agree_with_scikit_learn(positives, negatives, cutoff):
     scores, positive = arrays(positives, negatives)
-    assert measure(scores, positive, cutoff) == pytest.approx(
+    assert measured(scores, positive, cutoff) == pytest.approx(
         {
             "accuracy": accuracy_score(positive, scores > cutoff),
+            "balanced_accuracy": balanced_accuracy_score(positive, scores > cutoff),
             "auc": roc_auc_score(positive, scores),
             "sensitivity": recall_score(positive, scores > cutoff),
             "specificity": recall_score(~positive, scores <= cutoff),
@@ -66,4 +71,4 @@ def test_large_classes_do_not_overflow():
 def test_neighbouring_floats_are_still_separated():
     low = np.nextafter(1.0, 2)
     scores, positive = arrays([np.nextafter(low, 2)], [low])
-    assert measure(scores, positive, choose_cutoff(scores, positive))["accuracy"] == 1
+    assert measured(scores, positive, choose_cutoff(scores, positive))["accuracy"] == 1

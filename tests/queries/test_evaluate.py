@@ -12,7 +12,7 @@ from lexiscope.store import tiles
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.tables import SIMILARITIES
 from lexiscope.store.writer import writing
-from support.files import DESCRIPTORS, make_scans, rows, save, write, write_descriptors
+from support.files import DESCRIPTORS, make_scans, manifest_of, rows, save, write, write_descriptors
 
 FIGURES = ["accuracy", "auc", "sensitivity", "specificity", "kept_positive", "kept_negative"]
 
@@ -24,13 +24,6 @@ def figures(store, dataset="scans", set_name="signs", **options):
 def only_row(table):
     (row,) = table.to_pylist()
     return row
-
-
-def manifest_of(scans, edit=lambda records: records):
-    paths = sorted(path.relative_to(scans) for path in scans.rglob("*.png"))
-    records = edit([[str(path), path.parts[1], path.parts[0], ""] for path in paths])
-    lines = ["path,label,split,patient", *map(",".join, records)]
-    return write(scans / "manifest.csv", "\n".join(lines))
 
 
 def test_zero_shot_is_the_same_from_sql_numpy_and_evaluate(embedded):
@@ -101,18 +94,6 @@ def test_naming_the_other_class_positive_swaps_the_rates(embedded):
     assert (swapped["auc"], swapped["sensitivity"]) == (usual["auc"], usual["specificity"])
 
 
-def test_nothing_is_fitted_on_test_labels(embedded, scans):
-    def flip(records):
-        other = {"SICK": "WELL", "WELL": "SICK"}
-        return [[p, other[label] if s == "test" else label, s, g] for p, label, s, g in records]
-
-    embedded.add("flipped", manifest_of(scans, flip))
-    fitted = [embedded.select(name, "signs", shots=3) for name in ("scans", "flipped")]
-    assert fitted[0].drop_columns("dataset").equals(fitted[1].drop_columns("dataset"))
-    aucs = [figures(embedded, name, shots=3)[0]["auc"] for name in ("scans", "flipped")]
-    assert sum(aucs) == pytest.approx(1)
-
-
 def test_training_images_that_share_bytes_or_a_group_with_the_test_split_are_left_out(
     embedded, scans
 ):
@@ -168,7 +149,7 @@ def test_missing_similarities_are_refused_and_embed_restores_them(embedded, mode
     expected = figures(embedded)
     with writing(StoreFolder(embedded.path)) as writer, writer.transaction("test") as transaction:
         transaction.overwrite(SIMILARITIES, SIMILARITIES.from_rows([]))
-    with pytest.raises(LexiscopeError, match="lacks 189 similarities"):
+    with pytest.raises(LexiscopeError, match="lacks 77 similarities"):
         figures(embedded)
     embedded.embed()
     assert (figures(embedded), models.loads) == (expected, [])

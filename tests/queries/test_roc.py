@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from lexiscope.queries.metrics import auc
 from lexiscope.queries.roc import _steps, roc_curve
-from lexiscope.queries.study import StudyOptions, load_studies
+from lexiscope.queries.study_loading import load_studies
+from lexiscope.queries.study_options import StudyOptions
 from lexiscope.store.folder import StoreFolder
 
 
@@ -20,7 +21,7 @@ def test_a_curve_rises_and_has_the_auc_under_it_ties_included(cases):
 @pytest.mark.parametrize("shots", [0, 3, "all"])
 def test_the_area_is_the_auc_that_evaluate_gives(embedded, shots):
     snapshot = StoreFolder(embedded.path).latest()
-    (study,) = load_studies(snapshot, StudyOptions("scans", "signs"), train=True, test=True)
+    (study,) = load_studies(snapshot, StudyOptions("scans", ["signs"]), train=True, test=True)
     curve = roc_curve(study, shots, runs=7)
     assert np.trapezoid(curve.true_positive_rate, curve.false_positive_rate) == pytest.approx(
         embedded.evaluate("scans", "signs", shots=shots, runs=7)["auc"][0].as_py()

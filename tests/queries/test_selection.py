@@ -1,16 +1,17 @@
 import numpy as np
 import pytest
 
+from lexiscope.queries.classifier import weighted_sums
 from lexiscope.queries.draws import draws
 from lexiscope.queries.methods import selection
 
-FOR_POSITIVE = np.array([True, True, True, False, False])
+SIDES = np.array([0, 0, 0, 1, 1])
 POSITIVE = np.array([True, True, True, False])
 
 
 def test_a_worked_example_on_unbalanced_classes():
     similarities = np.array([[5, 4, 1, 1, 2], [7, 4, 1, 1, 2], [9, 4, 1, 1, 2], [1, 2, 3, 5, 2]])
-    fitted = selection.fit(similarities / 10, POSITIVE, FOR_POSITIVE)
+    fitted = selection.select(similarities / 10, POSITIVE, SIDES, 0)
     assert fitted.relevance == pytest.approx([0.3, 0.1, -0.1, 0.2, 0])
     assert fitted.kept.tolist() == [True, True, False, True, False]
     assert fitted.weights == pytest.approx([0.75, 0.25, 0, -1, 0])
@@ -18,20 +19,20 @@ def test_a_worked_example_on_unbalanced_classes():
 
 def test_a_descriptor_that_is_equal_in_both_classes_is_dropped():
     for level in np.linspace(0.1, 0.4, 31, dtype=np.float32):
-        fitted = selection.fit(np.full((4, 5), level, np.float64), POSITIVE, FOR_POSITIVE)
+        fitted = selection.select(np.full((4, 5), level, np.float64), POSITIVE, SIDES, 0)
         assert not fitted.kept.any()
 
 
 def test_a_class_that_keeps_nothing_falls_back_to_its_plain_mean():
-    fitted = selection.fit(np.array([[2.0] * 5] * 3 + [[1.0] * 5]), POSITIVE, FOR_POSITIVE)
+    fitted = selection.select(np.array([[2.0] * 5] * 3 + [[1.0] * 5]), POSITIVE, SIDES, 0)
     assert fitted.kept.tolist() == [True, True, True, False, False]
     assert fitted.weights == pytest.approx([1 / 3, 1 / 3, 1 / 3, -0.5, -0.5])
 
 
-def test_equal_images_get_exactly_equal_scores():
-    generator = np.random.default_rng(0)
-    fitted = selection.Selection(None, np.ones(37, bool), generator.normal(size=37))
-    assert len(set(fitted.score(np.tile(generator.normal(size=37), (1003, 1))))) == 1
+@pytest.mark.parametrize("width", [3, 37, 512, 9001])
+def test_equal_images_get_exactly_equal_scores(width):
+    row, weights = np.random.default_rng(0).normal(size=(2, width))
+    assert len(set(weighted_sums(np.tile(row, (1003, 1)), weights))) == 1
 
 
 def test_draws_are_balanced_uniform_and_without_replacement():

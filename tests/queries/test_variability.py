@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 from lexiscope import LexiscopeError
 from lexiscope.queries import variability
 from lexiscope.queries.icc import icc
-from lexiscope.summaries import by_statistic
+from lexiscope.summaries.wording import by_statistic
 from support.files import import_sets, rows, save, write
 
 SETS = [
@@ -103,7 +103,7 @@ def test_what_is_left_out_is_counted_and_pending_work_is_refused(several, scans,
     with pytest.raises(LexiscopeError, match="2 images not yet embedded"):
         figures(several, ignore_labels="odd")
     several.embed(workers=1)
-    with pytest.raises(LexiscopeError, match=r"labels \(ODD\) that are not classes"):
+    with pytest.raises(LexiscopeError, match=r"labels \(ODD\) that are not among the classes"):
         figures(several)
     row = several.variability("scans", "llm/*", ignore_labels="odd").to_pylist()[0]
     counts = [row[f"{kind}images"] for kind in ("", "failed_", "unlabelled_", "ignored_")]

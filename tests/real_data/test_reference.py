@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import lexiscope
-from lexiscope.summaries import by_statistic
+from lexiscope.summaries.wording import by_statistic
 from support.files import import_sets
 
 pytestmark = [pytest.mark.real_data, pytest.mark.real_model]

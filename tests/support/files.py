@@ -10,6 +10,7 @@ DESCRIPTORS = {
     "sick": ["hazy patch", "bright spots", "rough texture", "blurred edge"],
     "well": ["clear field", "even grey", "sharp outline"],
 }
+TRIO = DESCRIPTORS | {"odd": ["dark band", "hazy patch"]}
 
 
 def noise(seed, shape=(16, 16)):
@@ -46,6 +47,14 @@ def make_scans(root, train=(9, 7), test=(6, 5)):
     return root
 
 
+def manifest_of(scans, edit=lambda records: records):
+    """`edit` gets, and returns, a list of [path, label, split, patient]."""
+    paths = sorted(path.relative_to(scans) for path in scans.rglob("*.png"))
+    records = edit([[str(path), path.parts[1], path.parts[0], ""] for path in paths])
+    lines = ["path,label,split,patient", *map(",".join, records)]
+    return write(scans / "manifest.csv", "\n".join(lines))
+
+
 def lesion_mask(number):
     """An oval that is flatter, and has a larger corner cut off, the higher its number."""
     down, across = np.mgrid[-24:24, -24:24]
@@ -73,3 +82,18 @@ def rows(store, query, **options):
 def value(store, query, **options):
     ((only,),) = rows(store, query, **options)
     return only
+
+
+def by_image(store, dataset, split):
+    """Each image's label, vector and similarity to every descriptor, read through SQL."""
+    where = f"WHERE dataset = '{dataset}' AND split = '{split}' ORDER BY image_id"
+    labels, vectors = zip(
+        *rows(store, f"SELECT lower(label), vector FROM images NATURAL JOIN image_vectors {where}"),
+        strict=True,
+    )
+    similarities = rows(
+        store,
+        f"""SELECT descriptor, list(similarity ORDER BY image_id)
+        FROM (FROM similarities NATURAL JOIN images {where}) GROUP BY descriptor""",
+    )
+    return np.array(labels), np.array(vectors), {t: np.array(own) for t, own in similarities}

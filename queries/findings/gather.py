@@ -1,7 +1,6 @@
-"""Everything that a report shows, from one snapshot, by the same code as the other analyses."""
+"""Choosing a report's sets, and gathering what applies to each."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
@@ -16,22 +15,21 @@ from lexiscope.queries.descriptor_sets import (
     matching_sets,
     union,
 )
-from lexiscope.queries.draws import Shots, check_runs
-from lexiscope.queries.evaluate import evaluate_study
+from lexiscope.queries.findings.classification import Classification, classify
 from lexiscope.queries.matches import Extremes, extremes
-from lexiscope.queries.roc import RocCurve, roc_curve
-from lexiscope.queries.select import select_study
 from lexiscope.queries.shape import ShapeStudy, TooFewMasks, study_shape
-from lexiscope.queries.study import StudyOptions, load_studies
+from lexiscope.queries.study_loading import open_datasets
+from lexiscope.queries.study_options import StudyOptions
+from lexiscope.queries.trials import Effort
 from lexiscope.queries.tsne import TooLittleToMap, tsne
 from lexiscope.queries.variability import variability
 from lexiscope.store import views
 from lexiscope.store.errors import listing, unknown
 from lexiscope.store.names import fold, split_name
 from lexiscope.store.reporting import Reporter
+from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import SETS
 
-USUAL_SHOTS: list[Shots] = [0, 1, 2, 3, 5, 10, 15, 20, "all"]
 MOST_UNNAMED_SETS = 4
 _LEADING_PER_CLASS = 3
 _MOST_LEADING = 12
@@ -41,8 +39,7 @@ _FREQUENT_PER_CLASS = 10
 
 @dataclass(frozen=True)
 class Depth:
-    shots: list[Shots] | None  # None: those of the usual ones that the training split allows
-    runs: int
+    effort: Effort
     sample: int  # the most images in a t-SNE map
 
 
@@ -52,9 +49,7 @@ class SetFindings:
 
     name: str
     sets: list[StoredSet]
-    evaluation: pa.Table | None = None
-    roc: list[RocCurve] = field(default_factory=list)
-    weights: pa.Table | None = None
+    classification: Classification | None = None
     matches: list[tuple[Member, Extremes]] = field(default_factory=list)
     tsne: pa.Table | None = None
     variability: pa.Table | None = None
@@ -70,19 +65,13 @@ class Findings:
     generations: pa.Table  # a row for each accepted reply
 
 
-def gather(
-    images: DatasetImages,
-    options: StudyOptions,
-    patterns: Sequence[str],
-    depth: Depth,
-    reporter: Reporter,
-) -> Findings:
-    """With no `patterns`, take the sets that fit the dataset's labels."""
-    check_runs(depth.runs)
+def gather(snapshot: Snapshot, options: StudyOptions, depth: Depth, reporter: Reporter) -> Findings:
+    """Where the options name no set, take those that fit the dataset's labels."""
+    images, _ = open_datasets(snapshot, options)
     images.embedded()  # refuses half-done work before any time is spent
     by_set = [
-        _of_sets(images, replace(options, set_pattern=pattern), depth, reporter)
-        for pattern in dict.fromkeys(patterns or _fitting_patterns(images, reporter))
+        _of_sets(images, replace(options, set_patterns=[pattern]), depth, reporter)
+        for pattern in dict.fromkeys(options.set_patterns or _fitting_patterns(images, reporter))
     ]
     shape = None
     try:
@@ -131,7 +120,7 @@ def _of_sets(
     depth: Depth,
     reporter: Reporter,
 ) -> SetFindings:
-    pattern = options.set_pattern
+    (pattern,) = options.set_patterns
     sets = embedded_sets(images.snapshot, images.model.model, pattern, with_classes=True)
     found = SetFindings(pattern if len(sets) > 1 else sets[0].name, sets)
     pooled = union(found.name, sets)
@@ -140,8 +129,10 @@ def _of_sets(
         raise unknown("class", options.positive, pooled.classes.values())
 
     # A missing class only rules a section out; a label that is no class goes on to its error.
-    if all(len(one.classes) == 2 for one in sets) and not images.labels() < classes:
-        if len(sets) > 1:
+    task = classes or images.labels(split_name(options.train_split))
+    one_task = all(one.classes.keys() == classes for one in sets)
+    if one_task and len(task) > 1 and not images.labels() < task:
+        if len(sets) > 1 and len(classes) == 2:
             found.variability = variability(
                 images,
                 pattern,
@@ -151,14 +142,15 @@ def _of_sets(
                 seed=options.seed,
                 top=_FREQUENT_PER_CLASS,
             )
-        _classify(found, images, replace(options, pool=len(sets) > 1), depth, reporter)
+        pooling = replace(options, pool=len(sets) > 1)
+        found.classification = classify(images, pooling, task, depth.effort, reporter)
     else:
         reporter.note(
-            f"Left out classification by {found.name}: it needs a set of exactly two classes, "
-            "and images of both"
+            f"Left out classification by {found.name}: it needs one set of two or more classes, "
+            "and images of each"
         )
 
-    leading = _leading(pooled, found.weights)
+    leading = _leading(pooled, found.classification.weights if found.classification else None)
     matches = extremes(images, [member.text_key for member in leading], _MATCHES_PER_END)
     found.matches = [pair for pair in zip(leading, matches, strict=True) if pair[1].best]
     try:
@@ -168,41 +160,9 @@ def _of_sets(
     return found
 
 
-def _classify(
-    found: SetFindings,
-    images: DatasetImages,
-    options: StudyOptions,
-    depth: Depth,
-    reporter: Reporter,
-) -> None:
-    def applies(split: str, usual: str) -> bool:
-        """What the user asked for by name is attempted, so that a mistake gets its error."""
-        return split != usual or not images.labels(split_name(split)) < set(found.sets[0].classes)
-
-    shots, runs = depth.shots, depth.runs
-    train = applies(options.train_split, StudyOptions.train_split) or shots not in (None, [0])
-    if shots == [0] and split_name(options.test_split) == split_name(options.train_split):
-        train = False  # zero-shot figures may be of any split, but nothing may be fitted on it
-    test = applies(options.test_split, StudyOptions.test_split) or shots is not None
-    for applied, what, split in (
-        (train, "selection", "training"),
-        (test, "the test figures", "test"),
-    ):
-        if not applied:
-            reporter.note(f"Left out {what} of {found.name}: no {split} split has both classes")
-    (study,) = load_studies(images.snapshot, options, train=train, test=test)
-    if train:
-        found.weights = select_study(study, "all")
-    if test:
-        chosen = shots or study.possible(USUAL_SHOTS)
-        found.evaluation = evaluate_study(study, chosen, runs, reporter)
-        most = max((count for count in chosen if count != "all"), default=0)
-        found.roc = [roc_curve(study, count, runs) for count in chosen if count in (0, most, "all")]
-
-
 def _leading(pooled: DescriptorSet, weights: pa.Table | None) -> list[Member]:
     """Each class's heaviest descriptors; with no weights its commonest, then its first."""
-    if weights is None:
+    if weights is None or not len(weights):
         ranked = [member for member, _ in Counter(pooled.members).most_common()]
     else:
         keys = pooled.keys_by_text

@@ -1,0 +1,1 @@
+"""Analyses laid out for reading. The other formats carry every column."""

@@ -1,0 +1,100 @@
+"""Summaries of `evaluate`, `compare`, `select` and `predict`."""
+
+import pyarrow as pa
+
+from lexiscope.summaries.wording import (
+    Row,
+    grouped,
+    interval_of,
+    method_name,
+    sheet,
+    shots_name,
+    study_heading,
+    with_spread,
+)
+from lexiscope.text_table import render_table
+
+
+def render_evaluation(table: pa.Table) -> str:
+    return "\n\n".join(
+        sheet(_heading_of_fullest(rows), [_evaluation_line(row) for row in rows])
+        for rows in grouped(table.to_pylist(), "set_name").values()
+    )
+
+
+def _evaluation_line(row: Row) -> Row:
+    def figures(*names: str) -> Row:
+        return {name: with_spread(row[name], row[f"{name}_sd"]) for name in names}
+
+    kept = row["kept_positive"], row["kept_negative"]
+    return (
+        {"method": method_name(row), "shots": row["shots"], "runs": row["runs"]}
+        | figures("accuracy", "auc")
+        | ({"auc, 95%": interval_of(row, "auc")} if row["resamples"] else {})
+        | figures(*(("sensitivity", "specificity") if row["positive"] else ("balanced_accuracy",)))
+        | {"kept +/-": "" if None in kept else "{:.1f} / {:.1f}".format(*kept)}
+        | {"fallbacks": row["fallback_runs"]}
+    )
+
+
+def render_comparison(table: pa.Table) -> str:
+    everything = table.to_pylist()
+    models = list(dict.fromkeys(r[key] for r in everything for key in ("baseline_model", "model")))
+    rows = [row for row in everything if row["metric"] in ("auc", "accuracy")]
+    rows.sort(key=lambda row: row["metric"] != "auc")
+
+    def arm(method: str, set_name: str | None, model: str) -> str:
+        return ", ".join(filter(None, [method, set_name, model if len(models) > 1 else None]))
+
+    lines = [
+        {
+            "metric": row["metric"],
+            "shots": row["shots"],
+            "of": arm(method_name(row), row["set_name"], row["model"]),
+            "value": f"{row['value']:.3f}",
+            "less": arm(row["baseline_method"], row["baseline_set"], row["baseline_model"]),
+            "its value": f"{row['baseline_value']:.3f}",
+            "difference": f"{row['difference']:+z.3f}",
+            "95%": interval_of(row, "difference", "+z.3f"),
+            "p": "" if row["p_value"] is None else f"{row['p_value']:.2g}",
+            "wins": f"{row['wins']} of {row['runs']}",
+        }
+        for row in rows
+    ]
+    together = {"set_name": None, "model": " and ".join(models)}
+    return sheet(_heading_of_fullest([row | together for row in rows]), lines)
+
+
+def _heading_of_fullest(rows: list[Row]) -> list[str]:
+    heading = study_heading(max(rows, key=lambda row: row["train_images"]))
+    if users := {
+        row["method"]: row["background_images"] for row in rows if row["background_images"]
+    }:
+        count = max(users.values())
+        heading.append(f"Seen without their labels by {' and '.join(users)}: {count:,} images")
+    return heading
+
+
+def render_selection(table: pa.Table) -> str:
+    sheets = []
+    for of_set in grouped(table.to_pylist(), "set_name").values():
+        first = of_set[0]
+        how = f"Method {method_name(first)}, {shots_name(first['shots'])}"
+        sheets.append(sheet([*_heading_of_fullest(of_set), how]))
+        for name, rows in grouped(of_set, "scored_class").items():
+            verdict = "Positive" if first["positive"] else f"{name}, against the rest: positive"
+            columns = ["class", "descriptor", "weight"]
+            if first["score"] is not None:
+                columns[2:2] = ["score", "kept"]
+            lines = [{c: row[c] for c in columns} for row in rows if row["descriptor"]]
+            sheets.append(sheet([f"{verdict} above a score of {rows[0]['cutoff']:.6g}"], lines))
+    return "\n\n".join(sheets)
+
+
+def render_predictions(table: pa.Table) -> str:
+    pushes = [
+        "; ".join(f"{part['descriptor']} {part['push']:+.2g}" for part in explanation)
+        for explanation in table["explanation"].to_pylist()
+    ]
+    shown = table.select(["image_id", "label", "prediction", "score", "cutoff"])
+    return render_table(shown.append_column("pushed by", [pushes]) if any(pushes) else shown)

@@ -1,0 +1,80 @@
+"""The pieces that summaries and the report share."""
+
+from collections import defaultdict
+from typing import Any
+
+import pyarrow as pa
+
+from lexiscope.console import printable
+from lexiscope.text_table import render_table
+
+Row = dict[str, Any]
+_LEFT_OUT = {
+    "failed_images": "failed",
+    "leaked_images": "sharing bytes or a group with a test image",
+    "unlabelled_images": "unlabelled",
+    "ignored_images": "with an ignored label",
+    "unsplit_images": "in no split",
+    "empty_masks": "with an empty mask",
+}
+
+
+def grouped(rows: list[Row], column: str) -> dict[Any, list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row[column]].append(row)
+    return groups
+
+
+def by_statistic(variability: pa.Table) -> dict[str, list[Row]]:
+    return grouped(variability.to_pylist(), "statistic")
+
+
+def left_out(row: Row) -> str:
+    return ", ".join(f"{row[name]:,} {why}" for name, why in _LEFT_OUT.items() if row.get(name))
+
+
+def and_left_out(row: Row) -> str:
+    return f"; left out: {left_out(row)}" if left_out(row) else ""
+
+
+def shots_name(shots: str) -> str:
+    named = {"0": "zero-shot", "1": "1 shot", "all": "whole split"}
+    return named.get(shots, f"{shots} shots")
+
+
+def method_name(row: Row) -> str:
+    return f"{row['method']} ({row['phrases']})" if row["phrases"] else str(row["method"])
+
+
+def with_spread(mean: float, spread: float | None) -> str:
+    return f"{mean:.3f}" if spread is None else f"{mean:.3f} ± {spread:.3f}"
+
+
+def interval_of(row: Row, name: str, form: str = ".3f") -> str:
+    low, high = row[f"{name}_low"], row[f"{name}_high"]
+    return "" if low is None else f"{low:{form}} to {high:{form}}"
+
+
+def study_heading(row: Row) -> list[str]:
+    """What a result of `evaluate`, `compare`, `select` or `ablate` was computed from."""
+    subject = f", set {row['set_name']}" if row["set_name"] else ""
+    positive = row["positive"]
+    classes = f"positive class: {positive}" if positive else f"classes: {', '.join(row['classes'])}"
+    images = f"Images: {row['train_images']:,} in {row['train_split']}"
+    if "test_images" in row:
+        other = "" if row["test_dataset"] == row["dataset"] else f" of {row['test_dataset']}"
+        split = "all" if row["test_split"] == "*" else row["test_split"]
+        images += f", {row['test_images']:,} in {split}{other}"
+    draws = f"seed {row['seed']}{', with replacement' if row['replace'] else ''}"
+    cutoff = f"; cut-off: {row['cutoff_rule']}" if "cutoff_rule" in row else ""
+    return [
+        f"Dataset {row['dataset']}{subject}; {classes}",
+        f"Model {row['model']}, snapshot {row['snapshot']}, {draws}{cutoff}",
+        images + and_left_out(row),
+    ]
+
+
+def sheet(heading: list[str], *tables: pa.Table | list[Row]) -> str:
+    filled = (t if isinstance(t, pa.Table) else pa.Table.from_pylist(t) for t in tables if len(t))
+    return "\n\n".join(["\n".join(map(printable, heading)), *map(render_table, filled)])

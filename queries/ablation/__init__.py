@@ -1,0 +1,1 @@
+"""Ablations: the AUCs of many subsets of a set's descriptors."""

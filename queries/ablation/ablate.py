@@ -1,0 +1,117 @@
+"""Running an ablation, as a stream of rows that need never all be in memory."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+
+from lexiscope.queries.ablation.designs import Block, Design, make_design
+from lexiscope.queries.ablation.digest import digests, effects
+from lexiscope.queries.ablation.options import AblationOptions
+from lexiscope.queries.ablation.scorer import Scorer, scorers
+from lexiscope.queries.ablation.threads import in_parallel
+from lexiscope.queries.metrics import NO_CLASS, Floats, Indices
+from lexiscope.queries.result_rows import with_constants
+from lexiscope.queries.study import Study
+from lexiscope.queries.study_loading import load_studies
+from lexiscope.queries.study_options import StudyOptions
+from lexiscope.store.errors import UsageError
+from lexiscope.store.names import split_name
+from lexiscope.store.reporting import Reporter
+from lexiscope.store.snapshot import Snapshot
+
+
+def ablate(
+    snapshot: Snapshot, study_options: StudyOptions, options: AblationOptions, reporter: Reporter
+) -> pa.RecordBatchReader:
+    train: bool | None = True
+    if options.shots == 0 and options.design != "forward":
+        if split_name(study_options.test_split) == split_name(study_options.train_split):
+            train = study_options.is_transfer  # with nothing chosen, any split may be scored
+        elif study_options.train_split == StudyOptions.train_split:
+            train = None
+    studies = load_studies(snapshot, study_options, train=train, test=True)
+    rows = ablate_studies(studies, options, reporter)
+    return effects(digests(rows)).to_reader() if options.effects else rows
+
+
+def ablate_studies(
+    studies: Iterable[Study], options: AblationOptions, reporter: Reporter
+) -> pa.RecordBatchReader:
+    plans = []
+    for study in studies:
+        study.check_shots(options.shots)
+        if options.shots == 0 and not study.has_zero_shot:
+            raise UsageError(f"set {study.task.name!r} has no classes, so it needs --shots")
+        plans.append((study, make_design(study, options)))
+    batches = (
+        batch
+        for study, design in plans
+        for rows in _rows(study, design, options, reporter)
+        for batch in rows.to_batches()
+    )
+    first = next(batches)
+    return pa.RecordBatchReader.from_batches(first.schema, chain([first], batches))
+
+
+def _rows(
+    study: Study, design: Design, options: AblationOptions, reporter: Reporter
+) -> Iterator[pa.Table]:
+    shots, runs = options.shots, options.draw_count
+    provenance = study.provenance(shots, trains=True)
+    for name in ("phrases", "background_images", "cutoff_rule"):
+        del provenance[name]
+    about = {"set_name": study.task.name, "design": options.design, "shots": str(shots)}
+    whole_set = np.arange(len(study.task.sides))[None]
+    others = None if design.task is study.task else scorers(study, design.task, shots, runs)
+    activity = f"Ablating {study.task.name} ({options.design})"
+    with reporter.progress(activity, design.count * runs) as advance:
+        for run, real in enumerate(scorers(study, study.task, shots, runs), start=1):
+            train, test = real.aucs(whole_set, real.train, real.test)
+            constants = {
+                "set_train_auc": None if train is None else train.item(),
+                "set_test_auc": None if test is None else test.item(),
+                "run": run,
+            }
+            scorer = next(others) if others else real
+            score = partial(_scored, scorer, pa.array(design.task.descriptors))
+            done = 0
+            for rows in in_parallel(partial(score, block) for block in design.blocks(scorer)):
+                numbered = rows.add_column(0, "subset", [np.arange(len(rows)) + done + 1])
+                done += len(rows)
+                advance(len(rows))
+                yield with_constants(numbered, constants | about | provenance)
+
+
+def _scored(scorer: Scorer, texts: pa.Array, make: Callable[[], Block]) -> pa.Table:
+    block = make()
+    count, size = block.members.shape
+    train, test = scorer.aucs(block.members, scorer.train, scorer.test)
+    sides = scorer.sides
+    classes = pa.array(scorer.task.classes).take(pa.array(sides, mask=sides == NO_CLASS))
+    offsets = pa.array(np.arange(count + 1) * size, pa.int32())
+
+    def of_subject(values: pa.Array) -> pa.Array:
+        return (
+            pa.nulls(count, pa.string()) if block.subjects is None else values.take(block.subjects)
+        )
+
+    def of_members(values: pa.Array, members: Indices) -> pa.Array:
+        return pa.ListArray.from_arrays(offsets, values.take(members.ravel()))
+
+    def figures(aucs: Floats | None) -> pa.Array:
+        return pa.nulls(count, pa.float64()) if aucs is None else pa.array(aucs)
+
+    return pa.table(
+        {
+            "size": np.full(count, size),
+            "class": of_subject(classes),
+            "descriptor": of_subject(texts),
+            "members": of_members(texts, block.members),
+            "member_classes": of_members(classes, block.members),
+            "train_auc": figures(train),
+            "test_auc": figures(test),
+        }
+    )

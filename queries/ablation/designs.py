@@ -1,0 +1,160 @@
+"""Which subsets each design scores. docs/ablations.md has the definitions."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from lexiscope.queries.ablation.options import AblationOptions
+from lexiscope.queries.ablation.sampling import random_subsets
+from lexiscope.queries.ablation.scorer import Scorer
+from lexiscope.queries.ablation.threads import in_parallel
+from lexiscope.queries.descriptor_sets import embedded_sets, union
+from lexiscope.queries.metrics import NO_CLASS, Indices
+from lexiscope.queries.study import Study
+from lexiscope.queries.tasks import Task, classless_task
+from lexiscope.store.errors import LexiscopeError
+from lexiscope.store.names import CONTROL_SET
+from lexiscope.store.tables import SETS
+
+USUAL_SIZES = (5, 10, 20)
+USUAL_FORWARD_SIZE = 10
+_MOST_BLOCK_SUBSETS = 8192
+_MOST_BLOCK_VALUES = 8_000_000
+_MOST_BLOCK_MEMBERS = 500_000
+
+
+@dataclass(frozen=True)
+class Block:
+    members: Indices  # subsets × size, as places in the task
+    subjects: Indices | None = None  # the descriptor that each subset leaves out, isolates or adds
+
+
+Blocks = Iterator[Callable[[], Block]]  # each is made on the thread that scores it
+
+
+@dataclass(frozen=True)
+class Design:
+    task: Task  # whose descriptors the subsets hold
+    count: int  # subsets for each draw
+    blocks: Callable[[Scorer], Blocks]
+
+
+def make_design(study: Study, options: AblationOptions) -> Design:
+    makers = {
+        "leave-one-out": _leave_one_out,
+        "single": _single,
+        "subsets": _subsets,
+        "forward": _forward,
+        "control": _control,
+    }
+    return makers[options.design](study, options)
+
+
+def _leave_one_out(study: Study, options: AblationOptions) -> Design:
+    total = len(study.task.sides)
+    if total < 2:
+        raise LexiscopeError(f"set {study.task.name!r} has no descriptor to spare")
+
+    def block(numbers: range) -> Block:
+        left_out, places = np.array(numbers), np.arange(total - 1)
+        return Block(places + (places >= left_out[:, None]), left_out)
+
+    return Design(study.task, total, lambda _: _in_blocks(block, total, total - 1, total))
+
+
+def _single(study: Study, options: AblationOptions) -> Design:
+    total = len(study.task.sides)
+
+    def block(numbers: range) -> Block:
+        return Block(np.array(numbers)[:, None], np.array(numbers))
+
+    return Design(study.task, total, lambda _: _in_blocks(block, total, 1, 1))
+
+
+def _subsets(study: Study, options: AblationOptions) -> Design:
+    sides, count = study.task.sides, options.subset_count
+    usual = [size for size in USUAL_SIZES if size < len(sides)] or [max(1, len(sides) // 2)]
+    sizes = _checked(options.sizes or usual, study.task)
+
+    def block(size: int, numbers: range) -> Block:
+        return Block(np.sort(random_subsets(sides, size, numbers, study.options.seed), axis=1))
+
+    def blocks(_: Scorer) -> Blocks:
+        for size in sizes:
+            yield from _in_blocks(partial(block, size), count, size, len(sides))
+
+    return Design(study.task, count * len(sizes), blocks)
+
+
+def _forward(study: Study, options: AblationOptions) -> Design:
+    total = len(study.task.sides)
+    most = max(_checked(options.sizes or [min(USUAL_FORWARD_SIZE, total)], study.task))
+
+    def blocks(scorer: Scorer) -> Blocks:
+        chosen = np.empty(0, np.intp)
+        for _ in range(most):
+            chosen = np.append(chosen, _best_addition(scorer, chosen))
+            yield partial(Block, chosen[None], chosen[-1:])
+
+    return Design(study.task, most, blocks)
+
+
+def _best_addition(scorer: Scorer, chosen: Indices) -> int:
+    """By training AUC; of equals the strongest descriptor, and then the first."""
+    candidates = np.setdiff1d(np.arange(len(scorer.task.sides)), chosen)
+    members = np.column_stack([np.tile(chosen, (len(candidates), 1)), candidates])
+    parts = np.array_split(members, -(-len(members) // 256))
+    found = in_parallel(partial(scorer.aucs, part, scorer.train) for part in parts)
+    aucs = np.concatenate([part for (part,) in found]).round(12)
+    return int(candidates[np.lexsort((-scorer.strengths[candidates], -aucs))[0]])
+
+
+def _control(study: Study, options: AblationOptions) -> Design:
+    """Each descriptor of the set is replaced by a meaningless string, which takes its class."""
+    real, name = study.task, options.control_set or CONTROL_SET
+    if name == CONTROL_SET and name not in study.snapshot.read(SETS)["set_name"].to_pylist():
+        raise LexiscopeError(
+            f"the design control needs its strings; run `lexiscope descriptors import "
+            f"builtin:{CONTROL_SET}`, then `lexiscope embed`"
+        )
+    pooled = union(name, embedded_sets(study.snapshot, study.model.model, name))
+    strings = classless_task(name, pooled.keys_by_text, real.classes)
+    size, total = len(real.sides), len(strings.sides)
+    if size > total:
+        raise LexiscopeError(
+            f"set {real.name!r} has {size:,} descriptors, and the control {name!r} only {total:,}; "
+            "name a larger one with --control-set"
+        )
+    sides = np.unique(real.sides)
+    in_every_class = replace(
+        strings,
+        descriptors=strings.descriptors * len(sides),
+        text_keys=np.tile(strings.text_keys, len(sides)),
+        sides=np.repeat(sides, total),
+    )
+    offsets = np.where(real.sides == NO_CLASS, 0, real.sides * total)
+
+    def block(numbers: range) -> Block:
+        return Block(offsets + random_subsets(strings.sides, size, numbers, study.options.seed))
+
+    count = options.subset_count
+    return Design(in_every_class, count, lambda _: _in_blocks(block, count, size, total))
+
+
+def _checked(sizes: list[int], task: Task) -> list[int]:
+    if max(sizes) > len(task.sides):
+        raise LexiscopeError(
+            f"size {max(sizes):,} is more than the {len(task.sides):,} descriptors of {task.name!r}"
+        )
+    return sizes
+
+
+def _in_blocks(block: Callable[[range], Block], count: int, size: int, width: int) -> Blocks:
+    """`width` is how many values it takes to make one subset."""
+    step = max(
+        1, min(_MOST_BLOCK_SUBSETS, _MOST_BLOCK_MEMBERS // size, _MOST_BLOCK_VALUES // width)
+    )
+    for first in range(0, count, step):
+        yield partial(block, range(first, min(first + step, count)))

@@ -1,0 +1,27 @@
+"""Work on every core, with few results waiting. numpy, SciPy and Arrow release the GIL."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from lexiscope.store.cores import usable_cores
+
+_Result = TypeVar("_Result")
+_MOST_THREADS = 32
+
+
+def in_parallel(jobs: Iterable[Callable[[], _Result]]) -> Iterator[_Result]:
+    """The results, in order."""
+    threads = min(usable_cores(), _MOST_THREADS)
+    waiting: deque[Future[_Result]] = deque()
+    pool = ThreadPoolExecutor(threads)
+    try:
+        for job in jobs:
+            waiting.append(pool.submit(job))
+            if len(waiting) > threads + 1:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

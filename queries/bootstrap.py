@@ -1,0 +1,112 @@
+"""How far test figures would move with other patients, and other draws."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lexiscope.queries.cohorts import Cohort
+from lexiscope.queries.draws import Stream, generator_for
+from lexiscope.queries.metrics import Flags, Floats, Indices
+from lexiscope.store.errors import UsageError
+
+FEWEST_RESAMPLES, MOST_RESAMPLES = 100, 100_000
+_WEIGHTS_AT_ONCE = 4_000_000
+
+Counts = NDArray[np.uint8]
+_Weights = NDArray[np.float32]  # whole numbers, which it holds exactly
+
+
+def check_resamples(count: int) -> None:
+    if count and not FEWEST_RESAMPLES <= count <= MOST_RESAMPLES:
+        raise UsageError(
+            f"--bootstrap must be 0, or from {FEWEST_RESAMPLES} to {MOST_RESAMPLES:,}, not {count}"
+        )
+
+
+class Resamples:
+    """Seeded resamples of the test units. They depend on no set, method or model."""
+
+    def __init__(self, test: Cohort, count: int, seed: int) -> None:
+        self._test, self._seed = test, seed
+        units_by_class = [np.unique(test.units[test.labels == c]) for c in np.unique(test.labels)]
+        if min(map(len, units_by_class)) < 2:
+            count = 0  # one patient shows no variation, and an interval would claim there is none
+        counts = _resampled(test.units.max() + 1, count, generator_for(seed, Stream.TEST_UNITS))
+        whole = np.all([counts[units].any(axis=0) for units in units_by_class], axis=0)
+        self.counts: Counts = np.ascontiguousarray(counts[:, whole])  # units × resamples
+
+    def __len__(self) -> int:
+        return int(self.counts.shape[1])
+
+    def run_shares(self, runs: int) -> Floats:
+        """Runs × resamples: each draw's weight in the mean, when draws are resampled too."""
+        shares: Floats = _resampled(runs, len(self), generator_for(self._seed, Stream.RUNS)) / runs
+        return shares
+
+    def measure(self, scores: Floats, predicted: Indices) -> dict[str, Floats]:
+        """What `metrics.measure` gives, for each resample."""
+        step = max(1, _WEIGHTS_AT_ONCE // len(self._test))
+        parts = [
+            _measure(weights.astype(np.float32), scores, predicted, self._test.labels)
+            for first in range(0, len(self), step)
+            for weights in [self.counts[self._test.units, first : first + step]]
+        ]
+        return {name: np.concatenate([p[name] for p in parts]) for name in next(iter(parts), ())}
+
+
+def interval(values: Floats | None) -> tuple[float | None, float | None]:
+    """The central 95%."""
+    if values is None:
+        return None, None
+    low, high = np.percentile(values, [2.5, 97.5]).tolist()
+    return low, high
+
+
+def p_value(differences: Floats) -> float:
+    """Two-sided, for no difference. The observed one counts as a resample, so it is never 0."""
+    fewer = min((differences <= 0).sum(), (differences >= 0).sum())
+    return min(1.0, float(2 * (fewer + 1) / (len(differences) + 1)))
+
+
+def _resampled(size: int, count: int, generator: np.random.Generator) -> Counts:
+    """How often each of `size` things is taken, in each of `count` resamples."""
+    counts = np.empty((count, size), np.uint8)
+    for row in counts:
+        row[:] = np.bincount((generator.random(size) * size).astype(np.intp), minlength=size)
+    return counts.T
+
+
+def _measure(
+    weights: _Weights, scores: Floats, predicted: Indices, labels: Indices
+) -> dict[str, Floats]:
+    members = labels == np.arange(labels.max() + 1)[:, None]
+    sizes, right = (
+        (flags.astype(np.float32) @ weights).astype(np.float64)
+        for flags in (members, members & (predicted == labels))
+    )
+    recalls, total = right / sizes, sizes.sum(axis=0)
+    aucs = [
+        _ordered_pairs(weights, row, own) / (size * (total - size))
+        for row, own, size in zip(scores, members, sizes, strict=False)
+    ]
+    figures = {
+        "accuracy": right.sum(axis=0) / total,
+        "balanced_accuracy": recalls.mean(axis=0),
+        "auc": np.mean(aucs, axis=0),
+    }
+    if len(recalls) == 2:
+        figures |= {"sensitivity": recalls[0], "specificity": recalls[1]}
+    return figures
+
+
+def _ordered_pairs(weights: _Weights, scores: Floats, positive: Flags) -> Floats:
+    """The weight of the pairs in which the positive scores higher; ties count half."""
+    negatives = np.flatnonzero(~positive)
+    negatives = negatives[np.argsort(scores[negatives])]
+    lower = np.zeros((len(negatives) + 1, weights.shape[1]), np.float32)
+    np.cumsum(weights[negatives], axis=0, out=lower[1:])
+    ranked, own = scores[negatives], scores[positive]
+    credit = lower[np.searchsorted(ranked, own, "left")]
+    credit += lower[np.searchsorted(ranked, own, "right")]
+    credit *= weights[positive]
+    pairs: Floats = credit.sum(axis=0, dtype=np.float64) / 2
+    return pairs

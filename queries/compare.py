@@ -1,0 +1,108 @@
+"""Paired differences between methods, sets and models, on the same draws and resamples."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from lexiscope.queries.bootstrap import interval, p_value
+from lexiscope.queries.cohorts import Cohort
+from lexiscope.queries.evaluate import spread
+from lexiscope.queries.metrics import METRICS, NO_CLASS
+from lexiscope.queries.result_rows import Row, result_table
+from lexiscope.queries.study import Study
+from lexiscope.queries.study_options import StudyOptions
+from lexiscope.queries.trials import Effort, Trial, run_trials, studies_for
+from lexiscope.store.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.names import fold
+from lexiscope.store.reporting import Reporter
+from lexiscope.store.snapshot import Snapshot
+
+_DECIMALS = 12  # equal figures can differ by rounding, which must not count as a win
+
+
+def compare(
+    snapshot: Snapshot, by_model: Sequence[StudyOptions], effort: Effort, reporter: Reporter
+) -> pa.Table:
+    """Each combination of model, method and set, less the first."""
+    studies = (study for options in by_model for study in studies_for(snapshot, options, effort))
+    table = differences(run_trials(paired(studies), effort, reporter))
+    if not len(table):
+        raise UsageError(
+            "compare needs two or more methods, sets or models that apply at the same shots"
+        )
+    return table
+
+
+def paired(studies: Iterable[Study]) -> Iterator[Study]:
+    """The distinct studies, each checked to have the classes and images of the first."""
+    first, seen = None, set()
+    for study in studies:
+        first = first or study
+        _check_pairing(first, study)
+        own_set = None if study.method.descriptors == "none" else study.task.name
+        if (arm := (study.model.model, study.method_name, own_set)) not in seen:
+            seen.add(arm)
+            yield study
+
+
+def differences(trials: list[Trial]) -> pa.Table:
+    by_shots = defaultdict(list)
+    for trial in trials:
+        by_shots[trial.heading["shots"]].append(trial)
+    return result_table(
+        [
+            _difference(trial, baseline, metric)
+            for baseline, *others in by_shots.values()
+            for trial in others
+            for metric in METRICS
+            if metric in trial.by_run
+        ]
+    )
+
+
+def _difference(trial: Trial, baseline: Trial, metric: str) -> Row:
+    by_run = np.round(trial.by_run[metric] - baseline.by_run[metric], _DECIMALS)
+    resampled = None
+    if metric in trial.resampled:
+        resampled = np.round(trial.resampled[metric] - baseline.resampled[metric], _DECIMALS)
+    low, high = interval(resampled)
+    figures = {
+        "metric": metric,
+        "value": float(trial.by_run[metric].mean()),
+        "baseline_value": float(baseline.by_run[metric].mean()),
+        "difference": float(by_run.mean()),
+        "difference_sd": spread(by_run),
+        "difference_low": low,
+        "difference_high": high,
+        "p_value": None if resampled is None else p_value(resampled),
+        "wins": int((by_run > 0).sum()),
+        "losses": int((by_run < 0).sum()),
+        "baseline_set": baseline.heading["set_name"],
+        "baseline_method": baseline.heading["method"],
+        "baseline_model": baseline.provenance["model"],
+    }
+    return trial.heading | figures | trial.provenance
+
+
+def _check_pairing(first: Study, other: Study) -> None:
+    ours, theirs = (list(map(fold, study.task.classes)) for study in (first, other))
+    names = f"{first.task.name!r} and {other.task.name!r}"
+    if set(ours) != set(theirs):
+        raise LexiscopeError(f"the sets {names} have different classes, and cannot be compared")
+    if first.task.is_binary and ours != theirs:
+        raise LexiscopeError(
+            f"the sets {names} have different positive classes; choose with --positive: "
+            f"{listing(first.task.classes)}"
+        )
+    if not (_same_images(first.train, other.train) and _same_images(first.test, other.test)):
+        raise LexiscopeError(
+            f"{first.model.model} and {other.model.model} failed on different images, so their "
+            "figures cannot be paired; the view `failures` lists them"
+        )
+
+
+def _same_images(first: Cohort, other: Cohort) -> bool:
+    ours, theirs = (cohort.image_keys[cohort.labels != NO_CLASS] for cohort in (first, other))
+    return np.array_equal(ours, theirs)

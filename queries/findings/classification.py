@@ -1,0 +1,126 @@
+"""The report's figures for selection, and for the other methods beside it."""
+
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lexiscope.queries.ablation.digest import Digest
+from lexiscope.queries.cohorts import DatasetImages
+from lexiscope.queries.compare import differences, paired
+from lexiscope.queries.draws import Shots
+from lexiscope.queries.evaluate import evaluation
+from lexiscope.queries.findings.ablations import embedded_size, reported_ablations
+from lexiscope.queries.methods import method_names
+from lexiscope.queries.roc import RocCurve, roc_curve
+from lexiscope.queries.select import fit_once, selection_table
+from lexiscope.queries.study import Study
+from lexiscope.queries.study_loading import load_studies
+from lexiscope.queries.study_options import StudyOptions
+from lexiscope.queries.trials import Effort, Trial, run_trials
+from lexiscope.store.names import BANK_SET, split_name
+from lexiscope.store.reporting import Reporter
+
+USUAL_SHOTS: list[Shots] = [0, 1, 2, 3, 5, 10, 15, 20, "all"]
+_COMPARED_SHOTS = ("1", "5", "10", "20", "all")
+_FIRST_METHODS = ("selection", "discriminant", "sparse")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    evaluation: pa.Table  # of every method
+    differences: pa.Table  # from selection
+    shots: str  # the most that were drawn
+    phrases: list[pa.Table]  # what each method that picks them picked in the first such draw
+
+
+@dataclass
+class Classification:
+    """What does not apply is None or empty."""
+
+    classes: list[str]
+    evaluation: pa.Table | None = None
+    roc: list[RocCurve] = field(default_factory=list)
+    weights: pa.Table | None = None
+    comparison: Comparison | None = None
+    ablations: dict[str, Digest] = field(default_factory=dict)
+
+
+def reported_methods() -> list[str]:
+    return list(dict.fromkeys([*_FIRST_METHODS, *method_names()]))
+
+
+def classify(
+    images: DatasetImages,
+    options: StudyOptions,
+    classes: set[str],
+    effort: Effort,
+    reporter: Reporter,
+) -> Classification:
+    """`options` name one set, or several to pool. `classes` are folded."""
+
+    def applies(split: str, usual: str) -> bool:
+        """What the user asked for by name is attempted, so that a mistake gets its error."""
+        return split != usual or not images.labels(split_name(split)) < classes
+
+    shots = effort.shots
+    train = applies(options.train_split, StudyOptions.train_split) or shots not in (None, [0])
+    same_split = split_name(options.test_split) == split_name(options.train_split)
+    if shots == [0] and same_split and not options.is_transfer:
+        train = False  # zero-shot figures may be of any split, but nothing may be fitted on it
+    test = applies(options.test_split, StudyOptions.test_split)
+    test = test or shots is not None or options.is_transfer
+    selecting = replace(options, methods=["selection"], phrases=None)
+    (study,) = load_studies(images.snapshot, selecting, train=train, test=test)
+    for applied, what, split in (
+        (train, "selection", "training"),
+        (test, "the test figures", "test"),
+    ):
+        if not applied:
+            reporter.note(f"Left out {what} of {study.task.name}: no {split} split has every class")
+
+    found = Classification(study.task.classes)
+    if train:
+        found.weights = _own_descriptors(selection_table(study, fit_once(study, "all"), "all"))
+    if test:
+        chosen = study.applicable(shots or study.possible(USUAL_SHOTS))
+        trials = run_trials([study], replace(effort, shots=chosen or [0]), reporter)
+        found.evaluation = evaluation(trials)
+        most = max((count for count in chosen if count != "all"), default=0)
+        if study.task.is_binary:
+            found.roc = [roc_curve(study, n, effort.runs) for n in chosen if n in (0, most, "all")]
+        compared = [n for n in chosen if n != 0 and (shots or str(n) in _COMPARED_SHOTS)]
+        if compared:
+            own = replace(effort, shots=compared)
+            found.comparison = _compare(study, trials, options, own, reporter)
+        found.ablations = reported_ablations(study, reporter)
+    return found
+
+
+def _own_descriptors(selection: pa.Table) -> pa.Table:
+    """With several classes, each rule also lists the descriptors of the rest."""
+    is_binary = pc.field("positive").is_valid()
+    return selection.filter(is_binary | (pc.field("class") == pc.field("scored_class")))
+
+
+def _compare(
+    baseline: Study,
+    selected: list[Trial],
+    options: StudyOptions,
+    effort: Effort,
+    reporter: Reporter,
+) -> Comparison:
+    """The methods that pick phrases take them from the bank, if the store has it."""
+    assert effort.shots
+    others = replace(options, methods=options.methods[1:], positive=baseline.task.classes[0])
+    if embedded_size(baseline, BANK_SET):
+        others = replace(others, set_patterns=[BANK_SET])
+    _, *studies = paired(
+        [baseline, *load_studies(baseline.snapshot, others, train=True, test=True)]
+    )
+    trials = [t for t in selected if t.heading["shots"] in map(str, effort.shots)]
+    trials += run_trials(studies, effort, reporter)
+    drawn = [count for count in effort.shots if count != "all"]
+    most: Shots = max(drawn) if drawn else "all"
+    phrases = [selection_table(s, fit_once(s, most), most) for s in studies if s.phrases]
+    return Comparison(evaluation(trials), differences(trials), str(most), phrases)

@@ -1,0 +1,32 @@
+"""The Gaussian discriminant of Wang et al. (ICLR 2024), without its text term."""
+
+import numpy as np
+
+from lexiscope.queries.classifier import Rule
+from lexiscope.queries.methods import Fit, Method, Training
+from lexiscope.queries.metrics import Flags, Floats
+
+
+def prepare(training: Training) -> Fit:
+    vectors = training.images.vectors
+    return lambda draw: Rule(direction=discriminant(vectors[draw.rows], draw.positive))
+
+
+def discriminant(vectors: Floats, positive: Flags) -> Floats:
+    """(S + tr(S)/(N − 1) · I)⁻¹ (μ₊ − μ₋), with S the within-class scatter."""
+    own, rest = vectors[positive].mean(axis=0), vectors[~positive].mean(axis=0)
+    gap: Floats = own - rest
+    centred = vectors - np.where(positive[:, None], own, rest)
+    count, dimensions = centred.shape
+    ridge = float(np.vdot(centred, centred)) / (count - 1)
+    if not ridge:
+        return gap
+    if count >= dimensions:
+        return np.linalg.solve(centred.T @ centred + ridge * np.eye(dimensions), gap)
+    # Woodbury's identity gives the same from a system of the size of the draw.
+    inner = np.linalg.solve(centred @ centred.T + ridge * np.eye(count), centred @ gap)
+    direction: Floats = (gap - inner @ centred) / ridge
+    return direction
+
+
+METHOD = Method(prepare, descriptors="none")

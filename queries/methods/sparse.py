@@ -1,0 +1,20 @@
+"""The discriminant, said in a few phrases."""
+
+from lexiscope.queries.classifier import Rule
+from lexiscope.queries.methods import Draw, Fit, Method, Training
+from lexiscope.queries.methods.discriminant import discriminant
+from lexiscope.queries.pursuit import Phrasebook
+
+
+def prepare(training: Training) -> Fit:
+    vectors, texts = training.images.vectors, training.images.text_vectors
+    phrasebook = Phrasebook(vectors, texts)
+
+    def fit(draw: Draw) -> Rule:
+        target = discriminant(vectors[draw.rows], draw.positive)
+        return Rule.in_phrases(*phrasebook.pursue(target, training.phrases), texts)
+
+    return fit
+
+
+METHOD = Method(prepare, descriptors="pool", phrases=10, uses_unlabelled=True)

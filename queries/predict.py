@@ -1,0 +1,169 @@
+"""Scoring a dataset with a saved classifier, and saying which descriptors drove each decision."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from lexiscope.queries.classifier import Classifier, Rule
+from lexiscope.queries.cohorts import DatasetImages
+from lexiscope.queries.features import Features
+from lexiscope.queries.metrics import Floats, Indices
+from lexiscope.queries.result_rows import with_constants
+from lexiscope.store.classifier_file import SavedClassifier, SavedRule
+from lexiscope.store.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.models import ModelIdentity, find_model, stored_models
+from lexiscope.store.reporting import Reporter, counted
+from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.tables import TEXT_KEYS
+from lexiscope.store.vectors import TEXT_AXIS, Keys
+
+_VALUES_AT_ONCE = 8_000_000
+
+
+def model_for(snapshot: Snapshot, saved: SavedClassifier, name: str | None) -> str:
+    """The store's model with the classifier's identity, under whatever name."""
+    models = list(stored_models(snapshot).values())
+    if name is not None or not models:
+        models = [find_model(snapshot, name)]
+    models.sort(key=lambda model: model.model != saved.model.model)
+    for model in models:
+        if not _differences(model, saved.model):
+            return model.model
+    unlike = listing(f"{m.model} (other {_differences(m, saved.model)[0]})" for m in models)
+    raise LexiscopeError(
+        f"the classifier was fitted on the vectors of {saved.model.model}, and cannot score "
+        f"those of {unlike}; run `lexiscope embed --model` with its own model"
+    )
+
+
+def predict(
+    images: DatasetImages,
+    saved: SavedClassifier,
+    splits: Sequence[str],
+    explain: int,
+    reporter: Reporter,
+) -> pa.Table:
+    if explain < 0:
+        raise UsageError(f"--explain must be 0 or more, not {explain}")
+    text_keys = _text_keys(images, saved)
+    embedded = images.embedded(splits)
+    if not len(embedded.rows):
+        raise LexiscopeError(f"no image of {images.name!r} could be embedded; see `failures`")
+    if embedded.failed:
+        reporter.note(f"No prediction for {counted(embedded.failed, 'image')} in `failures`")
+    step = max(1, _VALUES_AT_ONCE // max(len(text_keys), saved.model.dimensions))
+    parts = []
+    with reporter.progress("Predicting", len(embedded.rows)) as advance:
+        for first in range(0, len(embedded.rows), step):
+            keys = embedded.image_keys[first : first + step]
+            block = Features(images.snapshot, images.model.model, keys, text_keys)
+            rows = embedded.rows.slice(first, step)
+            about = {name: rows[name] for name in ("image_id", "label", "split")}
+            parts.append(pa.table(about | _decisions(block, saved, explain)))
+            advance(len(keys))
+    constants = {"method": saved.method, "failed_images": embedded.failed}
+    return with_constants(pa.concat_tables(parts), constants | images.provenance())
+
+
+def _differences(offered: ModelIdentity, needed: ModelIdentity) -> list[str]:
+    parts = (part for part in vars(needed) if part != "model")
+    return [p.removesuffix("_hash") for p in parts if vars(offered)[p] != vars(needed)[p]]
+
+
+def _text_keys(images: DatasetImages, saved: SavedClassifier) -> Keys:
+    rows = images.snapshot.read(TEXT_KEYS)
+    known = dict(zip(rows["descriptor"].to_pylist(), rows["text_key"].to_pylist(), strict=True))
+    if absent := [text for text in saved.texts if text not in known]:
+        raise LexiscopeError(
+            f"the store lacks {counted(len(absent), 'descriptor')} of the classifier, such as "
+            f"{absent[0]!r}; give its file to `lexiscope descriptors import`, then run `embed`"
+        )
+    keys = np.array([known[text] for text in saved.texts], np.int32)
+    done = np.isin(keys, TEXT_AXIS.embedded_keys(images.snapshot, images.model.model))
+    if not done.all():
+        raise LexiscopeError(
+            f"the classifier has {counted(int((~done).sum()), 'descriptor')} not yet embedded; "
+            "run `lexiscope embed`"
+        )
+    return keys
+
+
+def _decisions(images: Features, saved: SavedClassifier, explain: int) -> dict[str, pa.Array]:
+    places = {text: place for place, text in enumerate(saved.texts)}
+    rules = [
+        Rule(
+            columns=np.array([places[part.descriptor] for part in rule.descriptors], np.intp),
+            weights=np.array([part.weight for part in rule.descriptors]),
+            direction=None if rule.vector is None else np.array(rule.vector),
+        )
+        for rule in saved.rules
+    ]
+    cutoffs, scales = np.array([(rule.cutoff, rule.scale) for rule in saved.rules]).T
+    classifier = Classifier(rules, cutoffs, scales)
+    scores = classifier.scores(images)
+    predicted = classifier.decide(scores)
+    everyone = np.arange(len(predicted))
+    deciding = predicted if len(rules) > 1 else np.zeros_like(predicted)
+
+    groups = [np.flatnonzero(deciding == place) for place in range(len(rules))]
+    explained = [
+        _explain(images, rows, rule, own, np.where(predicted[rows] == place, 1, -1), explain)
+        for place, (rows, rule, own) in enumerate(zip(groups, rules, saved.rules, strict=True))
+    ]
+    in_order = np.argsort(np.concatenate(groups))
+    explanation, others = (pa.concat_arrays(p).take(in_order) for p in zip(*explained, strict=True))
+    classes, margins = pa.array(saved.classes), classifier.margins(scores)
+    return {
+        "prediction": classes.take(predicted),
+        "scored_class": classes.take(deciding),
+        "score": pa.array(scores[deciding, everyone]),
+        "cutoff": pa.array(cutoffs[deciding]),
+        "margins": pa.MapArray.from_arrays(
+            _offsets(len(everyone), len(rules)),
+            classes.take(np.tile(np.arange(len(rules)), len(everyone))),
+            margins.T.ravel(),
+        ),
+        "explanation": explanation,
+        "other_contribution": others,
+    }
+
+
+def _explain(
+    images: Features, rows: Indices, rule: Rule, saved: SavedRule, towards: Indices, most: int
+) -> tuple[pa.Array, pa.Array]:
+    """The descriptors that push hardest towards each decision, and what the rest contribute."""
+    contributions = images.similarities[np.ix_(rows, rule.columns)] * rule.weights
+    pushes = contributions - _borderline_contributions(saved)
+    order = np.argsort(-pushes * towards[:, None], axis=1, kind="stable")
+    listed = order[:, :most]
+    texts = pa.array([part.descriptor for part in saved.descriptors], pa.string())
+    entries = pa.StructArray.from_arrays(
+        [
+            texts.take(listed.ravel()),
+            np.take_along_axis(contributions, listed, axis=1).ravel(),
+            np.take_along_axis(pushes, listed, axis=1).ravel(),
+        ],
+        ["descriptor", "contribution", "push"],
+    )
+    others = np.take_along_axis(contributions, order[:, most:], axis=1).sum(axis=1)
+    return (
+        pa.ListArray.from_arrays(_offsets(*listed.shape), entries),
+        pa.array(others, mask=np.full(len(rows), saved.vector is not None)),
+    )
+
+
+def _borderline_contributions(rule: SavedRule) -> Floats:
+    """Those of a typical image whose similarities are all moved alike, until it is at the cut-off.
+
+    Similarities differ little between images, so raw contributions rank alike for every image.
+    """
+    weights = np.array([part.weight for part in rule.descriptors])
+    typical = weights * [part.typical_similarity for part in rule.descriptors]
+    shares = np.abs(weights) / (np.abs(weights).sum() or 1)
+    borderline: Floats = typical + shares * (rule.cutoff - typical.sum())
+    return borderline
+
+
+def _offsets(lists: int, length: int) -> pa.Array:
+    return pa.array(np.arange(lists + 1) * length, pa.int32())

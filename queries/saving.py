@@ -1,0 +1,75 @@
+"""A fitted classifier, in the form that is saved."""
+
+from collections import defaultdict
+
+import pyarrow as pa
+
+from lexiscope.queries.classifier import Classifier
+from lexiscope.queries.cohorts import DatasetImages
+from lexiscope.queries.draws import Shots
+from lexiscope.queries.features import Features
+from lexiscope.queries.select import descriptor_rows, fit_once, selection_table
+from lexiscope.queries.study import Study
+from lexiscope.queries.study_loading import load_studies
+from lexiscope.queries.study_options import StudyOptions
+from lexiscope.store.classifier_file import SavedClassifier, SavedDescriptor, SavedRule
+from lexiscope.store.errors import UsageError
+from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.version import VERSION
+
+
+def select_to_save(
+    snapshot: Snapshot, options: StudyOptions, shots: Shots
+) -> tuple[pa.Table, SavedClassifier]:
+    """What `select` returns, and the classifier."""
+    study, *others = load_studies(snapshot, options, train=shots != 0, test=False)
+    if others:
+        raise UsageError(
+            f"--save takes one classifier, and --set matches {len(others) + 1:,} sets; "
+            "name one, or give --pool"
+        )
+    fitted = fit_once(study, shots)
+    return selection_table(study, fitted, shots), _saved_form(study, fitted, shots)
+
+
+def _saved_form(study: Study, fitted: Classifier, shots: Shots) -> SavedClassifier:
+    task = study.task
+    typical = _typical_similarities(study)
+    rules = []
+    for target, rule in enumerate(fitted.rules):
+        weights: dict[str, float] = defaultdict(float)  # a text may stand in two classes
+        for row in descriptor_rows(task, rule, target):
+            weights[row["descriptor"]] += row["weight"]
+        in_vector = rule.direction if study.method.descriptors == "none" else None
+        rules.append(
+            SavedRule(
+                scored_class=task.classes[target],
+                cutoff=float(fitted.cutoffs[target]),
+                scale=float(fitted.scales[target]),
+                descriptors=[
+                    SavedDescriptor(descriptor=t, weight=weight, typical_similarity=typical[t])
+                    for t, weight in weights.items()
+                    if weight
+                ],
+                vector=None if in_vector is None else in_vector.tolist(),
+            )
+        )
+    record = study.heading(shots) | study.provenance(shots) | {"lexiscope": VERSION}
+    elsewhere = ("method", "model", "classes", "positive", "negative", "test_images")
+    return SavedClassifier(
+        method=study.method_name,
+        classes=task.classes,
+        rules=rules,
+        model=study.model,
+        fitted_on={name: value for name, value in record.items() if name not in elsewhere},
+    )
+
+
+def _typical_similarities(study: Study) -> dict[str, float]:
+    """Means over the training images or, at zero shots, the dataset's. They only explain."""
+    images = study.train_features
+    if not len(study.train):
+        everything = DatasetImages(study.snapshot, images.model, study.options.dataset).embedded()
+        images = Features(study.snapshot, images.model, everything.image_keys, images.text_keys)
+    means = images.text_vectors @ images.vectors.sum(axis=0) / max(1, len(images.image_keys))
+    return dict(zip(study.task.descriptors, means.tolist(), strict=True))

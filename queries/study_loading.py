@@ -1,0 +1,141 @@
+"""From a study's options to its sets and images, with every check that can be made early."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+from lexiscope.queries.cohorts import NO_IMAGES, Cohort, DatasetImages, Identities
+from lexiscope.queries.descriptor_sets import (
+    DescriptorSet,
+    StoredSet,
+    common_positive,
+    embedded_sets,
+    matching_sets,
+    union,
+)
+from lexiscope.queries.methods import find_method
+from lexiscope.queries.study import Study
+from lexiscope.queries.study_options import EVERY_SPLIT, StudyOptions
+from lexiscope.queries.tasks import Task, classed_task, classes_for, classless_task
+from lexiscope.store.errors import LexiscopeError, UsageError, listing, unknown
+from lexiscope.store.names import fold, split_name
+from lexiscope.store.snapshot import Snapshot
+
+
+def load_studies(
+    snapshot: Snapshot, options: StudyOptions, *, train: bool | None, test: bool
+) -> Iterator[Study]:
+    """One for each method and set. `train=None` takes the training split only if there is one."""
+    images, tested = open_datasets(snapshot, options)
+    train_split, test_splits = split_name(options.train_split), _test_splits(tested, options)
+    if train is None:
+        train = train_split in images.splits
+    if train and tested is images and test_splits in ([train_split], []):
+        raise UsageError(
+            f"--train-split and --test-split both hold {train_split!r}; nothing may be fitted "
+            f"on test images; the splits: {listing(images.splits)}"
+        )
+    held_out = tested.identities(test_splits)
+    if options.separate_groups:
+        held_out = Identities(held_out.hashes, [])
+
+    @cache
+    def training(classes: tuple[str, ...], unlabelled: bool) -> Cohort:
+        return images.cohort([train_split], classes, apart_from=held_out, unlabelled=unlabelled)
+
+    @cache
+    def testing(classes: tuple[str, ...]) -> Cohort:
+        return tested.cohort(test_splits, classes)
+
+    plan = [(name, task) for name in options.methods for task in _tasks(images, options, name)]
+    for name, task in plan:
+        classes = tuple(task.classes)
+        if not task.is_binary and (options.sensitivity or options.specificity):
+            raise UsageError(
+                f"--sensitivity and --specificity need two classes, not {listing(classes)}"
+            )
+        test_cohort = testing(classes) if test else NO_IMAGES
+        unlabelled = find_method(name).uses_unlabelled
+        yield Study(
+            options=options,
+            snapshot=snapshot,
+            model=images.model,
+            method_name=name,
+            task=task,
+            train=training(classes, unlabelled) if train else NO_IMAGES,
+            test=test_cohort,
+            test_split=test_splits[0] if test_splits else EVERY_SPLIT,
+            images_without_split=images.without_split
+            + (tested.without_split if options.is_transfer and test_splits else 0),
+        )
+
+
+def open_datasets(snapshot: Snapshot, options: StudyOptions) -> tuple[DatasetImages, DatasetImages]:
+    """The dataset to fit on and the one to test on, which is usually the same."""
+    images = tested = DatasetImages(snapshot, options.model, options.dataset)
+    if options.test_dataset is not None and options.is_transfer:
+        tested = DatasetImages(snapshot, options.model, options.test_dataset)
+    images.ignore(options.ignore_labels or (), also=tested)
+    return images, tested
+
+
+def _test_splits(tested: DatasetImages, options: StudyOptions) -> list[str]:
+    """No name stands for every image."""
+    name = split_name(options.test_split)
+    usual = name == StudyOptions.test_split
+    if name == EVERY_SPLIT or (usual and options.is_transfer and not tested.splits):
+        return []
+    if name not in tested.splits and (options.is_transfer or not usual):
+        # Even where it is not scored, a mistyped name would switch the leak check off.
+        raise unknown("split", name, tested.splits)
+    return [name]
+
+
+def _tasks(images: DatasetImages, options: StudyOptions, method_name: str) -> Iterator[Task]:
+    use = find_method(method_name).descriptors
+    patterns = list(dict.fromkeys(options.set_patterns))
+    if not patterns and use != "none":
+        raise UsageError(f"{method_name} needs descriptors; name them with --set")
+    named = [one for pattern in patterns for one in matching_sets(images.snapshot, pattern)]
+
+    def without_classes(name: str | None, members: dict[str, int]) -> Task:
+        labels = images.spelt_labels(split_name(options.train_split))
+        return classless_task(name, members, classes_for(labels, named, options.positive))
+
+    if not patterns:
+        yield without_classes(None, {})
+    for sets, name in _groups(images, options, patterns, use):
+        pooled = union(name, sets) if len(sets) > 1 or use == "pool" else sets[0]
+        if use == "set" and pooled.classes:
+            positive = common_positive(name, sets) if _needs_positive(pooled, options) else None
+            yield classed_task(DescriptorSet(name, pooled.members), options.positive or positive)
+        elif use == "none":
+            yield without_classes(name, {})
+        else:
+            firsts = {fold(member.descriptor): member for member in reversed(pooled.members)}
+            spelt_once = (firsts[fold(member.descriptor)] for member in pooled.members)
+            yield without_classes(name, {text: key for _, text, key in spelt_once})
+
+
+def _needs_positive(pooled: DescriptorSet, options: StudyOptions) -> bool:
+    return options.positive is None and len(pooled.classes) == 2
+
+
+def _groups(
+    images: DatasetImages, options: StudyOptions, patterns: Sequence[str], use: str
+) -> list[tuple[list[StoredSet], str]]:
+    """The sets that make up each task, and its name."""
+    snapshot, model = images.snapshot, images.model.model
+    matches = [embedded_sets(snapshot, model, p, with_classes=use != "pool") for p in patterns]
+    if options.pool and patterns:
+        sets = [one for matched in matches for one in matched]
+        classless = [one.name for one in sets if not one.classes]
+        if use == "set" and 0 < len(classless) < len(sets):
+            raise LexiscopeError(
+                f"{listing(classless)} cannot be pooled with sets that have classes, "
+                "except by a method that picks phrases"
+            )
+        return [(sets, " + ".join(patterns))]
+    if use == "pool":
+        return list(zip(matches, patterns, strict=True))
+    distinct = {one.name: one for matched in matches for one in matched}
+    return [([one], name) for name, one in distinct.items()]

@@ -1,0 +1,56 @@
+"""The options that shape a study, checked before any work."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lexiscope.queries.cutoff import check_requirement
+from lexiscope.queries.draws import check_seed
+from lexiscope.queries.methods import find_method
+from lexiscope.store.errors import UsageError, listing
+
+MOST_PHRASES = 200
+EVERY_SPLIT = "*"
+
+
+@dataclass(frozen=True)
+class StudyOptions:
+    dataset: str
+    set_patterns: Sequence[str] = ()
+    methods: Sequence[str] = ("selection",)
+    phrases: int | None = None
+    model: str | None = None
+    positive: str | None = None
+    pool: bool = False
+    train_split: str = "train"
+    test_split: str = "test"
+    test_dataset: str | None = None
+    separate_groups: bool = False
+    ignore_labels: Sequence[str] | None = None
+    seed: int = 0
+    replace: bool = False
+    sensitivity: float | None = None
+    specificity: float | None = None
+
+    def __post_init__(self) -> None:
+        check_seed(self.seed)
+        check_requirement(self.sensitivity, self.specificity)
+        methods = [find_method(name) for name in self.methods]
+        if not methods:
+            raise UsageError("--method needs at least one method")
+        if self.phrases is not None:
+            if not any(method.phrases for method in methods):
+                raise UsageError(f"--phrases has no effect on {listing(self.methods)}")
+            if not 1 <= self.phrases <= MOST_PHRASES:
+                raise UsageError(f"--phrases must be from 1 to {MOST_PHRASES}, not {self.phrases}")
+        if self.separate_groups and not self.is_transfer:
+            raise UsageError("--separate-groups needs another dataset as --test-dataset")
+
+    @property
+    def is_transfer(self) -> bool:
+        return self.test_dataset not in (None, self.dataset)
+
+    @property
+    def cutoff_rule(self) -> str:
+        if self.sensitivity:
+            return f"sensitivity {self.sensitivity:g}"
+        return f"specificity {self.specificity:g}" if self.specificity else "nearest corner"

@@ -1,0 +1,86 @@
+"""What a classifier is to tell apart, and the descriptors that it may use for that."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lexiscope.queries.descriptor_sets import DescriptorSet, StoredSet, common_positive
+from lexiscope.queries.metrics import NO_CLASS, Indices
+from lexiscope.store.errors import LexiscopeError, listing, unknown
+from lexiscope.store.names import fold
+from lexiscope.store.vectors import Keys
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str | None  # of the set
+    classes: list[str]  # of two, the positive first
+    descriptors: list[str]
+    text_keys: Keys
+    sides: Indices  # each descriptor's place in `classes`; or NO_CLASS for them all
+
+    @property
+    def is_binary(self) -> bool:
+        return len(self.classes) == 2
+
+    @property
+    def has_sides(self) -> bool:
+        return bool((self.sides != NO_CLASS).any())
+
+    @property
+    def targets(self) -> range:
+        """The classes that are each set against the rest."""
+        return range(1 if self.is_binary else len(self.classes))
+
+    def provenance(self) -> dict[str, object]:
+        positive, negative = self.classes if self.is_binary else (None, None)
+        return {"positive": positive, "negative": negative, "classes": self.classes}
+
+
+def classed_task(source: DescriptorSet, positive: str | None) -> Task:
+    """The set's own classes, with the descriptors that have one."""
+    if len(source.classes) < 2:
+        raise LexiscopeError(
+            f"this analysis needs a set of two or more classes, and {source.name!r} has "
+            f"{len(source.classes)}: {listing(source.classes.values())}"
+        )
+    classes = positive_first(list(source.classes.values()), positive)
+    places = {fold(name): place for place, name in enumerate(classes)}
+    keys = {(places[fold(name)], text): key for name, text, key in source.members if name}
+    return Task(
+        name=source.name,
+        classes=classes,
+        descriptors=[text for _, text in keys],
+        text_keys=np.array(list(keys.values()), np.int32),
+        sides=np.array([side for side, _ in keys], np.intp),
+    )
+
+
+def classless_task(name: str | None, keys_by_text: dict[str, int], classes: list[str]) -> Task:
+    keys = np.array(list(keys_by_text.values()), np.int32)
+    return Task(name, classes, list(keys_by_text), keys, np.full(len(keys), NO_CLASS, np.intp))
+
+
+def classes_for(
+    labels: Sequence[str], sets: Sequence[StoredSet], positive: str | None
+) -> list[str]:
+    """The classes for descriptors that have none: those of the sets beside them, or the labels."""
+    labelled = set(map(fold, labels))
+    related = [one for one in sets if len(one.classes) > 1 and one.classes.keys() & labelled]
+    if len({frozenset(one.classes) for one in related}) == 1:
+        classes = list(related[0].classes.values())
+        if len(classes) == 2:
+            positive = positive or common_positive("--set", related)
+        return positive_first(classes, positive)
+    classes = sorted(labels, key=fold)
+    # As in scikit-learn. It suits 0 and 1, no and yes, benign and malignant.
+    return positive_first(classes[::-1] if len(classes) == 2 else classes, positive)
+
+
+def positive_first(classes: list[str], positive: str | None) -> list[str]:
+    if positive is None:
+        return classes
+    if fold(positive) not in map(fold, classes):
+        raise unknown("class", positive, classes)
+    return sorted(classes, key=lambda name: fold(name) != fold(positive))

@@ -1,0 +1,90 @@
+"""A saved classifier: one JSON file that people can read. docs/classifiers.md has the format."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from lexiscope.store.errors import LexiscopeError
+from lexiscope.store.models import ModelIdentity
+from lexiscope.store.names import fold
+
+FORMAT, VERSION = "lexiscope-classifier", 1
+MOST_FILE_BYTES = 64 * 1024**2
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, strict=True)
+
+
+class SavedDescriptor(_Part):
+    descriptor: str
+    weight: float
+    typical_similarity: float
+
+
+class SavedRule(_Part):
+    scored_class: str
+    cutoff: float
+    scale: Annotated[float, Field(gt=0)]
+    descriptors: list[SavedDescriptor]
+    vector: list[float] | None = None  # in place of descriptors
+
+
+class SavedClassifier(_Part):
+    format: str = FORMAT
+    version: int = VERSION
+    method: str
+    classes: Annotated[list[str], Field(min_length=2)]
+    rules: list[SavedRule]
+    model: ModelIdentity
+    fitted_on: dict[str, Any]
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if len(set(map(fold, self.classes))) < len(self.classes):
+            raise ValueError("a class is named twice")
+        scored = self.classes[:1] if len(self.classes) == 2 else self.classes
+        if [rule.scored_class for rule in self.rules] != scored:
+            raise ValueError(f"the rules must score {scored}, in that order")
+        for rule in self.rules:
+            texts = [part.descriptor for part in rule.descriptors]
+            if len(set(texts)) < len(texts):
+                raise ValueError(f"the rule for {rule.scored_class!r} has a descriptor twice")
+            if rule.vector is not None and (texts or len(rule.vector) != self.model.dimensions):
+                raise ValueError(
+                    f"a vector needs {self.model.dimensions} numbers, and no descriptors beside it"
+                )
+        return self
+
+    @property
+    def texts(self) -> list[str]:
+        return list(dict.fromkeys(p.descriptor for rule in self.rules for p in rule.descriptors))
+
+    def to_json(self) -> str:
+        return self.model_dump_json(indent=2, exclude_none=True) + "\n"
+
+
+def read_classifier(path: Path) -> SavedClassifier:
+    if not path.is_file():
+        raise LexiscopeError(f"the classifier {path} does not exist; `select --save` writes one")
+    if path.stat().st_size > MOST_FILE_BYTES:
+        raise LexiscopeError(f"{path} is larger than the limit of {MOST_FILE_BYTES:,} bytes")
+    try:
+        document = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise LexiscopeError(f"{path} is not valid JSON: {error}") from error
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise LexiscopeError(f"{path} is not a classifier; `select --save` writes one")
+    if document.get("version") != VERSION:
+        raise LexiscopeError(
+            f"{path} has classifier version {document.get('version')!r}, and this release of "
+            f"Lexiscope reads version {VERSION}"
+        )
+    try:
+        return SavedClassifier.model_validate_json(json.dumps(document))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        where = ".".join(map(str, fault["loc"]))
+        raise LexiscopeError(f"{path}{where and ', at ' + where}: {fault['msg']}") from error

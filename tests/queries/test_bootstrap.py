@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+
+from lexiscope import UsageError
+from lexiscope.queries import bootstrap
+from lexiscope.queries.bootstrap import Resamples, interval, p_value
+from lexiscope.queries.cohorts import Cohort
+from lexiscope.queries.metrics import METRICS, measure
+from support.files import manifest_of
+
+
+def cohort(labels, units):
+    return Cohort(np.arange(len(labels), dtype=np.int32), np.array(labels), np.array(units))
+
+
+def auc_interval(scores, labels, units, count=400):
+    figures = Resamples(cohort(labels, units), count, 0).measure(scores[None], labels)
+    return interval(figures["auc"])
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_a_resample_is_measured_as_its_images_would_be(classes, monkeypatch):
+    monkeypatch.setattr(bootstrap, "_WEIGHTS_AT_ONCE", 200)
+    generator = np.random.default_rng(classes)
+    labels, units = np.arange(30) % classes, np.arange(30) // 3
+    scores = generator.integers(0, 5, (1 if classes == 2 else classes, 30)).astype(float)
+    predicted = generator.integers(0, classes, 30)
+    resamples = Resamples(cohort(labels, units), 100, seed=0)
+    found = resamples.measure(scores, predicted)
+    assert resamples.counts.sum(axis=0).tolist() == [10] * 100
+    for at, counts in enumerate(resamples.counts.T):
+        rows = np.repeat(np.arange(30), counts[units])
+        expected = measure(scores[:, rows], predicted[rows], labels[rows])
+        assert {name: values[at] for name, values in found.items()} == pytest.approx(expected)
+
+
+def test_about_95_of_100_intervals_hold_the_true_auc():
+    generator, labels = np.random.default_rng(0), np.arange(120) % 2
+    truth = 0.76025  # Φ(1/√2), for unit normals one apart
+    intervals = [
+        auc_interval(generator.normal(size=120) - labels, labels, np.arange(120))
+        for _ in range(200)
+    ]
+    assert 0.9 <= np.mean([low < truth < high for low, high in intervals]) <= 0.99
+
+
+def test_more_images_of_the_same_patients_do_not_narrow_it():
+    labels = np.arange(60) % 2
+    scores = np.random.default_rng(0).normal(size=60) - labels
+    once = auc_interval(scores, labels, np.arange(60))
+    repeated = np.repeat(scores, 9), np.repeat(labels, 9)
+    assert auc_interval(*repeated, np.arange(540) // 9) == pytest.approx(once)
+    assert np.ptp(auc_interval(*repeated, np.arange(540))) == pytest.approx(
+        np.ptp(once) / 3, rel=0.2
+    )
+
+
+def test_a_resample_that_lacks_a_class_is_dropped():
+    labels = np.array([0, 0, *[1] * 20])
+    resamples = Resamples(cohort(labels, np.arange(22)), 1000, seed=0)
+    assert len(resamples) == pytest.approx(1000 * (1 - (20 / 22) ** 22), abs=40)
+    assert np.isfinite(resamples.measure(np.arange(22.0)[None], labels)["auc"]).all()
+
+
+def test_p_values():
+    assert p_value(np.ones(999)) == 0.002
+    assert p_value(np.arange(999) - 23.5) == 0.05
+    assert p_value(np.zeros(999)) == 1
+
+
+def test_evaluate_resamples_by_group(embedded, scans, capsys):
+    def figures(name, patient, **options):
+        edit = lambda records: [[*record[:3], patient(record)] for record in records]  # noqa: E731
+        embedded.add(name, manifest_of(scans, edit))
+        return embedded.evaluate(name, "signs", shots=2, runs=20, **options).to_pylist()[0]
+
+    alone, paired = figures("alone", lambda r: ""), figures("paired", lambda r: r[2] + r[0][-6:])
+    assert all(alone[f"{name}_low"] < alone[name] < alone[f"{name}_high"] for name in METRICS)
+    assert (paired["auc"], paired["resamples"]) == (alone["auc"], 1000)
+    assert paired["auc_low"] != alone["auc_low"]
+    for row in (figures("one", lambda r: r[2] + r[1]), figures("off", lambda r: "", bootstrap=0)):
+        assert (row["auc"], row["auc_low"], row["resamples"]) == (alone["auc"], None, 0)
+    assert capsys.readouterr().err.count("Left out the intervals") == 1
+    with pytest.raises(UsageError, match="--bootstrap must be 0, or from 100"):
+        embedded.evaluate("scans", "signs", bootstrap=5)

@@ -1,0 +1,140 @@
+import json
+
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import lexiscope
+from lexiscope import LexiscopeError, UsageError
+from lexiscope.queries import predict
+from lexiscope.queries.methods import method_names
+from support.files import DESCRIPTORS, by_image, import_sets, save, write
+
+FITS = [("selection", 0), *((name, 3) for name in method_names())]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "classifier.json"
+
+
+@pytest.mark.parametrize(("method", "shots"), FITS)
+@pytest.mark.parametrize(
+    ("fixture", "dataset", "set_name"),
+    [("embedded", "scans", "signs"), ("three_classes", "three", "trio")],
+)
+def test_predictions_give_evaluates_figures_and_their_parts_add_up(
+    request, path, fixture, dataset, set_name, method, shots
+):
+    store, options = request.getfixturevalue(fixture), {"method": method, "shots": shots, "seed": 2}
+    store.select(dataset, set_name, save=path, **options)
+    (figures,) = store.evaluate(dataset, set_name, runs=1, **options).to_pylist()
+    labels, _, phi = by_image(store, dataset, "test")
+    rows = store.predict(dataset, path, splits="test", explain=99).to_pylist()
+    assert np.mean(labels == [row["prediction"] for row in rows]) == figures["accuracy"]
+    margins = [dict(row["margins"]) for row in rows]
+    aucs = [roc_auc_score(labels == name, [m[name] for m in margins]) for name in margins[0]]
+    assert np.mean(aucs) == pytest.approx(figures["auc"])
+
+    saved = {rule["scored_class"]: rule for rule in json.loads(path.read_text())["rules"]}
+    short = store.predict(dataset, path, splits="test", explain=2).to_pylist()
+    for at, (row, cut) in enumerate(zip(rows, short, strict=True)):
+        parts = row["explanation"]
+        assert cut["explanation"] == parts[:2]
+        if method == "discriminant":
+            assert (parts, row["other_contribution"]) == ([], None)
+            continue
+        weights = {d["descriptor"]: d["weight"] for d in saved[row["scored_class"]]["descriptors"]}
+        expected = {text: weight * phi[text][at] for text, weight in weights.items()}
+        assert {p["descriptor"]: p["contribution"] for p in parts} == pytest.approx(expected)
+        for own in (row, cut):
+            total = sum(p["contribution"] for p in own["explanation"]) + own["other_contribution"]
+            assert total == pytest.approx(row["score"])
+        pushes = [p["push"] for p in parts]
+        assert sum(pushes) == pytest.approx(row["score"] - row["cutoff"])
+        assert pushes == sorted(pushes, reverse=row["prediction"] == row["scored_class"])
+
+
+def test_unlabelled_images_are_scored_and_failed_ones_counted(
+    embedded, path, tmp_path, monkeypatch
+):
+    embedded.select("scans", "signs", save=path)
+    for number in range(5):
+        save(tmp_path / f"new/{number}.png")
+    write(tmp_path / "new/bad.png", "")
+    embedded.add("new", tmp_path / "new")
+    with pytest.raises(LexiscopeError, match="not yet embedded"):
+        embedded.predict("new", path)
+    embedded.embed(workers=1)
+    table = embedded.predict("new", path)
+    assert table["image_id"].to_pylist() == [f"{number}.png" for number in range(5)]
+    assert set(table["failed_images"].to_pylist()) == {1}
+    monkeypatch.setattr(predict, "_VALUES_AT_ONCE", 24)
+    assert embedded.predict("new", path).equals(table)
+
+
+def test_a_classifier_travels_to_a_store_with_the_same_model(
+    embedded, models, scans, path, tmp_path
+):
+    embedded.select("scans", "signs", method="sparse", save=path)
+    expected = embedded.predict("scans", path)["score"].to_pylist()
+    other = lexiscope.open(tmp_path / "other")
+    other.add("scans", scans)
+    other.embed(workers=1)
+    with pytest.raises(LexiscopeError, match=r"lacks 7 descriptors.*descriptors import"):
+        other.predict("scans", path)
+    other.import_descriptors(path)
+    with pytest.raises(LexiscopeError, match="7 descriptors not yet embedded"):
+        other.predict("scans", path)
+    other.embed(workers=1)
+    assert other.predict("scans", path)["score"].to_pylist() == pytest.approx(expected, abs=1e-5)
+
+
+def test_another_models_vectors_are_refused_whatever_its_name(
+    embedded, models, scans, path, tmp_path
+):
+    embedded.select("scans", "signs", method="discriminant", save=path)
+    models.weights_hash = "retrained"
+    embedded.embed("tiny/0", workers=1)
+    assert embedded.predict("scans", path)["model"][0].as_py() == "tiny/a"
+    with pytest.raises(LexiscopeError, match=r"cannot score those of tiny/0 \(other weights\)"):
+        embedded.predict("scans", path, model="tiny/0")
+    other = lexiscope.open(tmp_path / "other")
+    other.add("scans", scans)
+    other.embed("tiny/a", workers=1)
+    with pytest.raises(LexiscopeError, match=r"tiny/a \(other weights\)"):
+        other.predict("scans", path)
+
+
+def test_a_file_saved_again_by_an_editor_gives_the_same(embedded, path):
+    embedded.select("scans", "signs", save=path)
+    expected, text = embedded.predict("scans", path), path.read_text().replace("\n", "\r\n")
+    for encoding in ("utf-8-sig", "utf-16"):
+        assert embedded.predict("scans", write(path, text.encode(encoding))).equals(expected)
+
+
+def test_a_spoilt_file_is_refused_with_the_cause(embedded, path):
+    embedded.select("scans", "signs", shots=0, save=path)
+    text = path.read_text()
+    for old, new, message in [
+        ("}", "", "not valid JSON"),
+        ("lexiscope-classifier", "other", "not a classifier"),
+        ('"version": 1', '"version": 2', "version 2"),
+        ('"cutoff": 0.0', '"cutoff": NaN', r"rules\.0\.cutoff.*finite"),
+        ('"weight": 0.25', '"weight": true', "weight.*number"),
+        ('"scale": 1.0', '"scale": 0', "greater than 0"),
+        ('"weight"', '"wieght"', "weight: Field required"),
+        ('"scored_class": "sick"', '"scored_class": "well"', "must score"),
+        ("bright spots", "hazy patch", "a descriptor twice"),
+        ('"scale"', '"vector": [1], "scale"', "needs 12 numbers"),
+    ]:
+        with pytest.raises(LexiscopeError, match=message):
+            embedded.predict("scans", write(path, text.replace(old, new, 1)))
+
+
+def test_a_failed_save_leaves_the_old_file(embedded, path, tmp_path):
+    import_sets(embedded, tmp_path, "two", [DESCRIPTORS] * 2)
+    write(path, "precious")
+    with pytest.raises(UsageError, match="matches 2 sets"):
+        embedded.select("scans", "two/*", save=path)
+    assert path.read_text() == "precious"
