@@ -245,10 +245,10 @@ class Lexiscope:
         if len(study.methods) > 1:
             raise UsageError(f"select takes one method, not {method!r}")
         if save is None:
-            return select(snapshot, study, one_count(shots))
+            return select(snapshot, study, one_count(shots), self._reporter)
         path = Path(save).expanduser()
         check_target(path)
-        table, classifier = select_to_save(snapshot, study, one_count(shots))
+        table, classifier = select_to_save(snapshot, study, one_count(shots), self._reporter)
         with replacing(path, binary=False) as stream:
             stream.write(classifier.to_json())
         return table

@@ -9,6 +9,8 @@ from lexiscope.queries.metrics import Flags, Floats, Indices
 from lexiscope.store.errors import UsageError
 
 FEWEST_RESAMPLES, MOST_RESAMPLES = 100, 100_000
+# Units in the smallest class. With two, "95%" intervals held the truth 70% of the time.
+FEWEST_UNITS, AMPLE_UNITS = 5, 20
 _WEIGHTS_AT_ONCE = 4_000_000
 
 Counts = NDArray[np.uint8]
@@ -28,8 +30,9 @@ class Resamples:
     def __init__(self, test: Cohort, count: int, seed: int) -> None:
         self._test, self._seed = test, seed
         units_by_class = [np.unique(test.units[test.labels == c]) for c in np.unique(test.labels)]
-        if min(map(len, units_by_class)) < 2:
-            count = 0  # one patient shows no variation, and an interval would claim there is none
+        self.fewest_units = min(map(len, units_by_class))
+        if self.fewest_units < FEWEST_UNITS:
+            count = 0
         counts = _resampled(test.units.max() + 1, count, generator_for(seed, Stream.TEST_UNITS))
         whole = np.all([counts[units].any(axis=0) for units in units_by_class], axis=0)
         self.counts: Counts = np.ascontiguousarray(counts[:, whole])  # units × resamples
@@ -54,11 +57,11 @@ class Resamples:
 
 
 def interval(values: Floats | None) -> tuple[float | None, float | None]:
-    """The central 95%."""
+    """The central 95%. It excludes 0 exactly when `p_value` is at most 0.05."""
     if values is None:
         return None, None
-    low, high = np.percentile(values, [2.5, 97.5]).tolist()
-    return low, high
+    ranked, place = np.sort(values), max(1, (len(values) + 1) // 40)
+    return float(ranked[place - 1]), float(ranked[-place])
 
 
 def p_value(differences: Floats) -> float:

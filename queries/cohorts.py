@@ -51,6 +51,9 @@ class Identities(NamedTuple):
     hashes: list[str]
     groups: list[str]
 
+    def tied_to(self, rows: pa.Table) -> Flags:
+        return _among(rows["content_hash"], self.hashes) | _among(rows["group_id"], self.groups)
+
 
 _NOBODY = Identities([], [])
 
@@ -92,6 +95,7 @@ class DatasetImages:
         self.splits = _distinct(self._rows["split"])
         self._ignored: set[str] = set()
         self.has_masks: bool = pc.any(self._rows["masked"]).as_py() or False
+        self.is_cropped: bool = (pc.mean(self._rows["masked"]).as_py() or 0) > 0.5
 
     def ignore(self, labels: Collection[str], *, also: "DatasetImages | None" = None) -> None:
         """Leave out the images with these labels, here and in a dataset used beside this one."""
@@ -164,8 +168,7 @@ class DatasetImages:
         status = rows["status"].to_numpy()
         _refuse_pending(status[wanted], where)
         embedded = wanted & (status == "embedded")
-        same_bytes = _among(rows["content_hash"], apart_from.hashes)
-        leaked = embedded & (same_bytes | _among(rows["group_id"], apart_from.groups))
+        leaked = embedded & apart_from.tied_to(rows)
         usable = embedded & ~leaked
         failed = wanted & ~embedded
 
@@ -218,6 +221,14 @@ class DatasetImages:
         for label in labels:
             places[_among(rows["label"], [label])] = names.index(fold(label))
         return places
+
+
+def cropping_note(fitted_on_crops: bool, dataset: str) -> str:
+    kinds = ("whole images", "images cropped to their masks")
+    return (
+        f"The classifier is fitted on {kinds[fitted_on_crops]}, and {dataset!r} has mostly "
+        f"{kinds[not fitted_on_crops]}: expect poor results"
+    )
 
 
 def _embedded(rows: pa.Table, where: str) -> EmbeddedImages:

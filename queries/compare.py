@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +27,9 @@ def compare(
     snapshot: Snapshot, by_model: Sequence[StudyOptions], effort: Effort, reporter: Reporter
 ) -> pa.Table:
     """Each combination of model, method and set, less the first."""
-    studies = (study for options in by_model for study in studies_for(snapshot, options, effort))
+    studies = (
+        study for options in by_model for study in studies_for(snapshot, options, effort, reporter)
+    )
     table = differences(run_trials(paired(studies), effort, reporter))
     if not len(table):
         raise UsageError(
@@ -41,8 +44,9 @@ def paired(studies: Iterable[Study]) -> Iterator[Study]:
     for study in studies:
         first = first or study
         _check_pairing(first, study)
-        own_set = None if study.method.descriptors == "none" else study.task.name
-        if (arm := (study.model.model, study.method_name, own_set)) not in seen:
+        if study.method.descriptors == "none":
+            study = replace(study, task=replace(study.task, name=None))
+        if (arm := (study.model.model, study.method_name, study.task.name)) not in seen:
             seen.add(arm)
             yield study
 

@@ -14,7 +14,9 @@ from lexiscope.store.snapshot import Snapshot
 def evaluate(
     snapshot: Snapshot, options: StudyOptions, effort: Effort, reporter: Reporter
 ) -> pa.Table:
-    return evaluation(run_trials(studies_for(snapshot, options, effort), effort, reporter))
+    return evaluation(
+        run_trials(studies_for(snapshot, options, effort, reporter), effort, reporter)
+    )
 
 
 def evaluation(trials: list[Trial]) -> pa.Table:

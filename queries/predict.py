@@ -1,21 +1,21 @@
-"""Scoring a dataset with a saved classifier, and saying which descriptors drove each decision."""
+"""Scoring a dataset with a saved classifier."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from lexiscope.queries.classifier import Classifier, Rule
-from lexiscope.queries.cohorts import DatasetImages
+from lexiscope.queries.cohorts import DatasetImages, cropping_note
+from lexiscope.queries.decisions import decisions
 from lexiscope.queries.features import Features
-from lexiscope.queries.metrics import Floats, Indices
 from lexiscope.queries.result_rows import with_constants
-from lexiscope.store.classifier_file import SavedClassifier, SavedRule
+from lexiscope.store.classifier_file import SavedClassifier
 from lexiscope.store.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.models import ModelIdentity, find_model, stored_models
+from lexiscope.store.names import fold
 from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import TEXT_KEYS
+from lexiscope.store.tables import IMAGES, TEXT_KEYS
 from lexiscope.store.vectors import TEXT_AXIS, Keys
 
 _VALUES_AT_ONCE = 8_000_000
@@ -52,18 +52,52 @@ def predict(
         raise LexiscopeError(f"no image of {images.name!r} could be embedded; see `failures`")
     if embedded.failed:
         reporter.note(f"No prediction for {counted(embedded.failed, 'image')} in `failures`")
+    if images.is_cropped != saved.cropped_to_masks:
+        reporter.note(cropping_note(saved.cropped_to_masks, images.name))
     step = max(1, _VALUES_AT_ONCE // max(len(text_keys), saved.model.dimensions))
     parts = []
     with reporter.progress("Predicting", len(embedded.rows)) as advance:
         for first in range(0, len(embedded.rows), step):
             keys = embedded.image_keys[first : first + step]
             block = Features(images.snapshot, images.model.model, keys, text_keys)
-            rows = embedded.rows.slice(first, step)
-            about = {name: rows[name] for name in ("image_id", "label", "split")}
-            parts.append(pa.table(about | _decisions(block, saved, explain)))
+            parts.append(pa.table(decisions(block, saved, explain)))
             advance(len(keys))
+    decided = pa.concat_tables(parts)
+    labels = _spelt_as_classes(embedded.rows["label"], saved.classes)
+    in_training = _in_training(images, embedded.rows, saved)
+    if seen := in_training.true_count:
+        reporter.note(
+            f"Of the images, {seen:,} share bytes or a group with the classifier's training "
+            "split; leave out those marked `in_training` to measure it"
+        )
+    about = {
+        "image_id": embedded.rows["image_id"],
+        "split": embedded.rows["split"],
+        "in_training": in_training,
+        "label": labels,
+    }
+    table = pa.table(about | dict(zip(decided.column_names, decided.columns, strict=True)))
     constants = {"method": saved.method, "failed_images": embedded.failed}
-    return with_constants(pa.concat_tables(parts), constants | images.provenance())
+    return with_constants(table, constants | images.provenance())
+
+
+def _spelt_as_classes(labels: pa.ChunkedArray, classes: list[str]) -> pa.Array:
+    """Or `label = prediction` would be false where the folder is NORMAL and the class normal."""
+    spellings = {fold(name): name for name in classes}
+    spelt = [label and spellings.get(fold(label), label) for label in labels.to_pylist()]
+    return pa.array(spelt, pa.string())
+
+
+def _in_training(images: DatasetImages, rows: pa.Table, saved: SavedClassifier) -> pa.Array:
+    """By the training split as it is now; unknown if this store does not have it."""
+    dataset, split = (str(saved.fitted_on.get(key)) for key in ("dataset", "train_split"))
+    if saved.fitted_on.get("shots") == "0":
+        return pa.repeat(False, len(rows))
+    if dataset in images.snapshot.partitions(IMAGES):
+        fitted_on = DatasetImages(images.snapshot, images.model.model, dataset)
+        if split in fitted_on.splits:
+            return pa.array(fitted_on.identities([split]).tied_to(rows))
+    return pa.nulls(len(rows), pa.bool_())
 
 
 def _differences(offered: ModelIdentity, needed: ModelIdentity) -> list[str]:
@@ -87,83 +121,3 @@ def _text_keys(images: DatasetImages, saved: SavedClassifier) -> Keys:
             "run `lexiscope embed`"
         )
     return keys
-
-
-def _decisions(images: Features, saved: SavedClassifier, explain: int) -> dict[str, pa.Array]:
-    places = {text: place for place, text in enumerate(saved.texts)}
-    rules = [
-        Rule(
-            columns=np.array([places[part.descriptor] for part in rule.descriptors], np.intp),
-            weights=np.array([part.weight for part in rule.descriptors]),
-            direction=None if rule.vector is None else np.array(rule.vector),
-        )
-        for rule in saved.rules
-    ]
-    cutoffs, scales = np.array([(rule.cutoff, rule.scale) for rule in saved.rules]).T
-    classifier = Classifier(rules, cutoffs, scales)
-    scores = classifier.scores(images)
-    predicted = classifier.decide(scores)
-    everyone = np.arange(len(predicted))
-    deciding = predicted if len(rules) > 1 else np.zeros_like(predicted)
-
-    groups = [np.flatnonzero(deciding == place) for place in range(len(rules))]
-    explained = [
-        _explain(images, rows, rule, own, np.where(predicted[rows] == place, 1, -1), explain)
-        for place, (rows, rule, own) in enumerate(zip(groups, rules, saved.rules, strict=True))
-    ]
-    in_order = np.argsort(np.concatenate(groups))
-    explanation, others = (pa.concat_arrays(p).take(in_order) for p in zip(*explained, strict=True))
-    classes, margins = pa.array(saved.classes), classifier.margins(scores)
-    return {
-        "prediction": classes.take(predicted),
-        "scored_class": classes.take(deciding),
-        "score": pa.array(scores[deciding, everyone]),
-        "cutoff": pa.array(cutoffs[deciding]),
-        "margins": pa.MapArray.from_arrays(
-            _offsets(len(everyone), len(rules)),
-            classes.take(np.tile(np.arange(len(rules)), len(everyone))),
-            margins.T.ravel(),
-        ),
-        "explanation": explanation,
-        "other_contribution": others,
-    }
-
-
-def _explain(
-    images: Features, rows: Indices, rule: Rule, saved: SavedRule, towards: Indices, most: int
-) -> tuple[pa.Array, pa.Array]:
-    """The descriptors that push hardest towards each decision, and what the rest contribute."""
-    contributions = images.similarities[np.ix_(rows, rule.columns)] * rule.weights
-    pushes = contributions - _borderline_contributions(saved)
-    order = np.argsort(-pushes * towards[:, None], axis=1, kind="stable")
-    listed = order[:, :most]
-    texts = pa.array([part.descriptor for part in saved.descriptors], pa.string())
-    entries = pa.StructArray.from_arrays(
-        [
-            texts.take(listed.ravel()),
-            np.take_along_axis(contributions, listed, axis=1).ravel(),
-            np.take_along_axis(pushes, listed, axis=1).ravel(),
-        ],
-        ["descriptor", "contribution", "push"],
-    )
-    others = np.take_along_axis(contributions, order[:, most:], axis=1).sum(axis=1)
-    return (
-        pa.ListArray.from_arrays(_offsets(*listed.shape), entries),
-        pa.array(others, mask=np.full(len(rows), saved.vector is not None)),
-    )
-
-
-def _borderline_contributions(rule: SavedRule) -> Floats:
-    """Those of a typical image whose similarities are all moved alike, until it is at the cut-off.
-
-    Similarities differ little between images, so raw contributions rank alike for every image.
-    """
-    weights = np.array([part.weight for part in rule.descriptors])
-    typical = weights * [part.typical_similarity for part in rule.descriptors]
-    shares = np.abs(weights) / (np.abs(weights).sum() or 1)
-    borderline: Floats = typical + shares * (rule.cutoff - typical.sum())
-    return borderline
-
-
-def _offsets(lists: int, length: int) -> pa.Array:
-    return pa.array(np.arange(lists + 1) * length, pa.int32())

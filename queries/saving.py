@@ -1,28 +1,31 @@
 """A fitted classifier, in the form that is saved."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 import pyarrow as pa
 
 from lexiscope.queries.classifier import Classifier
 from lexiscope.queries.cohorts import DatasetImages
 from lexiscope.queries.draws import Shots
-from lexiscope.queries.features import Features
 from lexiscope.queries.select import descriptor_rows, fit_once, selection_table
 from lexiscope.queries.study import Study
 from lexiscope.queries.study_loading import load_studies
 from lexiscope.queries.study_options import StudyOptions
 from lexiscope.store.classifier_file import SavedClassifier, SavedDescriptor, SavedRule
 from lexiscope.store.errors import UsageError
+from lexiscope.store.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.version import VERSION
 
 
 def select_to_save(
-    snapshot: Snapshot, options: StudyOptions, shots: Shots
+    snapshot: Snapshot, options: StudyOptions, shots: Shots, reporter: Reporter
 ) -> tuple[pa.Table, SavedClassifier]:
     """What `select` returns, and the classifier."""
-    study, *others = load_studies(snapshot, options, train=shots != 0, test=False)
+    study, *others = load_studies(
+        snapshot, options, train=shots != 0, test=False, reporter=reporter
+    )
     if others:
         raise UsageError(
             f"--save takes one classifier, and --set matches {len(others) + 1:,} sets; "
@@ -34,7 +37,8 @@ def select_to_save(
 
 def _saved_form(study: Study, fitted: Classifier, shots: Shots) -> SavedClassifier:
     task = study.task
-    typical = _typical_similarities(study)
+    dataset = DatasetImages(study.snapshot, study.model.model, study.options.dataset)
+    typical = _typical_similarities(study, dataset)
     rules = []
     for target, rule in enumerate(fitted.rules):
         weights: dict[str, float] = defaultdict(float)  # a text may stand in two classes
@@ -61,15 +65,15 @@ def _saved_form(study: Study, fitted: Classifier, shots: Shots) -> SavedClassifi
         classes=task.classes,
         rules=rules,
         model=study.model,
+        cropped_to_masks=dataset.is_cropped,
         fitted_on={name: value for name, value in record.items() if name not in elsewhere},
     )
 
 
-def _typical_similarities(study: Study) -> dict[str, float]:
+def _typical_similarities(study: Study, dataset: DatasetImages) -> dict[str, float]:
     """Means over the training images or, at zero shots, the dataset's. They only explain."""
     images = study.train_features
     if not len(study.train):
-        everything = DatasetImages(study.snapshot, images.model, study.options.dataset).embedded()
-        images = Features(study.snapshot, images.model, everything.image_keys, images.text_keys)
+        images = replace(images, image_keys=dataset.embedded().image_keys)
     means = images.text_vectors @ images.vectors.sum(axis=0) / max(1, len(images.image_keys))
     return dict(zip(study.task.descriptors, means.tolist(), strict=True))

@@ -14,13 +14,14 @@ from lexiscope.queries.study_loading import load_studies
 from lexiscope.queries.study_options import StudyOptions
 from lexiscope.queries.tasks import Task
 from lexiscope.store.errors import UsageError
+from lexiscope.store.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
 
 _NO_DESCRIPTOR = dict.fromkeys(("class", "descriptor", "score", "kept", "weight"))
 
 
-def select(snapshot: Snapshot, options: StudyOptions, shots: Shots) -> pa.Table:
-    studies = load_studies(snapshot, options, train=shots != 0, test=False)
+def select(snapshot: Snapshot, options: StudyOptions, shots: Shots, reporter: Reporter) -> pa.Table:
+    studies = load_studies(snapshot, options, train=shots != 0, test=False, reporter=reporter)
     return pa.concat_tables(selection_table(s, fit_once(s, shots), shots) for s in studies)
 
 

@@ -1,9 +1,9 @@
 """From a study's options to its sets and images, with every check that can be made early."""
 
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 
-from lexiscope.queries.cohorts import NO_IMAGES, Cohort, DatasetImages, Identities
+from lexiscope.queries.cohorts import NO_IMAGES, Cohort, DatasetImages, Identities, cropping_note
 from lexiscope.queries.descriptor_sets import (
     DescriptorSet,
     StoredSet,
@@ -15,25 +15,39 @@ from lexiscope.queries.descriptor_sets import (
 from lexiscope.queries.methods import find_method
 from lexiscope.queries.study import Study
 from lexiscope.queries.study_options import EVERY_SPLIT, StudyOptions
-from lexiscope.queries.tasks import Task, classed_task, classes_for, classless_task
+from lexiscope.queries.tasks import (
+    Task,
+    classed_task,
+    classes_beside,
+    classless_task,
+    labels_as_classes,
+)
 from lexiscope.store.errors import LexiscopeError, UsageError, listing, unknown
 from lexiscope.store.names import fold, split_name
+from lexiscope.store.reporting import SILENT, Reporter
 from lexiscope.store.snapshot import Snapshot
 
 
 def load_studies(
-    snapshot: Snapshot, options: StudyOptions, *, train: bool | None, test: bool
+    snapshot: Snapshot,
+    options: StudyOptions,
+    *,
+    train: bool | None,
+    test: bool,
+    reporter: Reporter = SILENT,
 ) -> Iterator[Study]:
     """One for each method and set. `train=None` takes the training split only if there is one."""
     images, tested = open_datasets(snapshot, options)
     train_split, test_splits = split_name(options.train_split), _test_splits(tested, options)
     if train is None:
         train = train_split in images.splits
-    if train and tested is images and test_splits in ([train_split], []):
+    if train and options.tests_on_training_split:
         raise UsageError(
             f"--train-split and --test-split both hold {train_split!r}; nothing may be fitted "
             f"on test images; the splits: {listing(images.splits)}"
         )
+    if train and images.is_cropped != tested.is_cropped:
+        reporter.note(cropping_note(images.is_cropped, tested.name))
     held_out = tested.identities(test_splits)
     if options.separate_groups:
         held_out = Identities(held_out.hashes, [])
@@ -46,14 +60,14 @@ def load_studies(
     def testing(classes: tuple[str, ...]) -> Cohort:
         return tested.cohort(test_splits, classes)
 
-    plan = [(name, task) for name in options.methods for task in _tasks(images, options, name)]
+    classes = cache(partial(_classes_for_phrases, images, options, reporter))
+    plan = [(m, task) for m in options.methods for task in _tasks(images, options, m, classes)]
     for name, task in plan:
-        classes = tuple(task.classes)
         if not task.is_binary and (options.sensitivity or options.specificity):
             raise UsageError(
-                f"--sensitivity and --specificity need two classes, not {listing(classes)}"
+                f"--sensitivity and --specificity need two classes, not {listing(task.classes)}"
             )
-        test_cohort = testing(classes) if test else NO_IMAGES
+        test_cohort = testing(tuple(task.classes)) if test else NO_IMAGES
         unlabelled = find_method(name).uses_unlabelled
         yield Study(
             options=options,
@@ -61,11 +75,12 @@ def load_studies(
             model=images.model,
             method_name=name,
             task=task,
-            train=training(classes, unlabelled) if train else NO_IMAGES,
+            train=training(tuple(task.classes), unlabelled) if train else NO_IMAGES,
             test=test_cohort,
             test_split=test_splits[0] if test_splits else EVERY_SPLIT,
-            images_without_split=images.without_split
-            + (tested.without_split if options.is_transfer and test_splits else 0),
+            images_without_split=sum(
+                own.without_split for own in {images, tested} if test_splits or own is not tested
+            ),
         )
 
 
@@ -90,30 +105,42 @@ def _test_splits(tested: DatasetImages, options: StudyOptions) -> list[str]:
     return [name]
 
 
-def _tasks(images: DatasetImages, options: StudyOptions, method_name: str) -> Iterator[Task]:
+def _classes_for_phrases(
+    images: DatasetImages, options: StudyOptions, reporter: Reporter
+) -> list[str]:
+    """The classes of a task whose descriptors have none, or that uses no descriptors."""
+    labels = images.spelt_labels(split_name(options.train_split))
+    named = [one for own in options.set_patterns for one in matching_sets(images.snapshot, own)]
+    if classes := classes_beside(named, labels, options.positive):
+        return classes
+    classes = labels_as_classes(labels, options.positive)
+    if len(classes) == 2 and options.positive is None:
+        if options.sensitivity or options.specificity:
+            raise UsageError(f"a required rate needs --positive; choose from: {listing(classes)}")
+        reporter.note(f"No set names the positive class: took {classes[0]}; --positive chooses")
+    return classes
+
+
+def _tasks(
+    images: DatasetImages, options: StudyOptions, method_name: str, classes: Callable[[], list[str]]
+) -> Iterator[Task]:
     use = find_method(method_name).descriptors
     patterns = list(dict.fromkeys(options.set_patterns))
     if not patterns and use != "none":
         raise UsageError(f"{method_name} needs descriptors; name them with --set")
-    named = [one for pattern in patterns for one in matching_sets(images.snapshot, pattern)]
-
-    def without_classes(name: str | None, members: dict[str, int]) -> Task:
-        labels = images.spelt_labels(split_name(options.train_split))
-        return classless_task(name, members, classes_for(labels, named, options.positive))
-
     if not patterns:
-        yield without_classes(None, {})
+        yield classless_task(None, {}, classes())
     for sets, name in _groups(images, options, patterns, use):
         pooled = union(name, sets) if len(sets) > 1 or use == "pool" else sets[0]
         if use == "set" and pooled.classes:
             positive = common_positive(name, sets) if _needs_positive(pooled, options) else None
             yield classed_task(DescriptorSet(name, pooled.members), options.positive or positive)
         elif use == "none":
-            yield without_classes(name, {})
+            yield classless_task(name, {}, classes())
         else:
             firsts = {fold(member.descriptor): member for member in reversed(pooled.members)}
             spelt_once = (firsts[fold(member.descriptor)] for member in pooled.members)
-            yield without_classes(name, {text: key for _, text, key in spelt_once})
+            yield classless_task(name, {text: key for _, text, key in spelt_once}, classes())
 
 
 def _needs_positive(pooled: DescriptorSet, options: StudyOptions) -> bool:

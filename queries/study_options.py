@@ -7,6 +7,7 @@ from lexiscope.queries.cutoff import check_requirement
 from lexiscope.queries.draws import check_seed
 from lexiscope.queries.methods import find_method
 from lexiscope.store.errors import UsageError, listing
+from lexiscope.store.names import split_name
 
 MOST_PHRASES = 200
 EVERY_SPLIT = "*"
@@ -48,6 +49,11 @@ class StudyOptions:
     @property
     def is_transfer(self) -> bool:
         return self.test_dataset not in (None, self.dataset)
+
+    @property
+    def tests_on_training_split(self) -> bool:
+        scored = split_name(self.test_split)
+        return not self.is_transfer and scored in (split_name(self.train_split), EVERY_SPLIT)
 
     @property
     def cutoff_rule(self) -> str:

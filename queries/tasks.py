@@ -62,20 +62,23 @@ def classless_task(name: str | None, keys_by_text: dict[str, int], classes: list
     return Task(name, classes, list(keys_by_text), keys, np.full(len(keys), NO_CLASS, np.intp))
 
 
-def classes_for(
-    labels: Sequence[str], sets: Sequence[StoredSet], positive: str | None
-) -> list[str]:
-    """The classes for descriptors that have none: those of the sets beside them, or the labels."""
+def classes_beside(
+    sets: Sequence[StoredSet], labels: Sequence[str], positive: str | None
+) -> list[str] | None:
+    """The classes of those sets that fit the labels, if there are any and they agree."""
     labelled = set(map(fold, labels))
     related = [one for one in sets if len(one.classes) > 1 and one.classes.keys() & labelled]
-    if len({frozenset(one.classes) for one in related}) == 1:
-        classes = list(related[0].classes.values())
-        if len(classes) == 2:
-            positive = positive or common_positive("--set", related)
-        return positive_first(classes, positive)
-    classes = sorted(labels, key=fold)
-    # As in scikit-learn. It suits 0 and 1, no and yes, benign and malignant.
-    return positive_first(classes[::-1] if len(classes) == 2 else classes, positive)
+    if len({frozenset(one.classes) for one in related}) != 1:
+        return None
+    classes = list(related[0].classes.values())
+    if len(classes) == 2:
+        positive = positive or common_positive("--set", related)
+    return positive_first(classes, positive)
+
+
+def labels_as_classes(labels: Sequence[str], positive: str | None) -> list[str]:
+    """Of two the later is positive, as in scikit-learn. That suits 0 and 1, or no and yes."""
+    return positive_first(sorted(labels, key=fold, reverse=len(labels) == 2), positive)
 
 
 def positive_first(classes: list[str], positive: str | None) -> list[str]:

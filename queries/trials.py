@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lexiscope.queries.bootstrap import Resamples, check_resamples
+from lexiscope.queries.bootstrap import AMPLE_UNITS, Resamples, check_resamples
 from lexiscope.queries.classifier import Classifier
 from lexiscope.queries.cohorts import Cohort
 from lexiscope.queries.draws import Shots, check_runs
@@ -16,7 +16,7 @@ from lexiscope.queries.study import Study
 from lexiscope.queries.study_loading import load_studies
 from lexiscope.queries.study_options import StudyOptions
 from lexiscope.store.errors import UsageError, listing
-from lexiscope.store.reporting import Reporter
+from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.snapshot import Snapshot
 
 DEFAULT_SHOTS: list[Shots] = [0, 1, 10, 20, "all"]
@@ -43,11 +43,13 @@ class Trial:
     resampled: dict[str, Floats]  # each metric's mean over the runs, in each resample
 
 
-def studies_for(snapshot: Snapshot, options: StudyOptions, effort: Effort) -> Iterator[Study]:
+def studies_for(
+    snapshot: Snapshot, options: StudyOptions, effort: Effort, reporter: Reporter
+) -> Iterator[Study]:
     train: bool | None = effort.shots != [0]
     if effort.shots is None and options.train_split == StudyOptions.train_split:
         train = None
-    return load_studies(snapshot, options, train=train, test=True)
+    return load_studies(snapshot, options, train=train, test=True, reporter=reporter)
 
 
 def run_trials(studies: Iterable[Study], effort: Effort, reporter: Reporter) -> list[Trial]:
@@ -68,12 +70,16 @@ def run_trials(studies: Iterable[Study], effort: Effort, reporter: Reporter) -> 
                 f"{study.most_shots} training images"
             )
         shots = study.applicable(wanted)
+        if shots != wanted and (study.method.zero_shot or not shots):
+            note_once(f"Left out zero shots for {study.method_name} with {study.task.name}")
         for count in shots:
             study.check_shots(count)
         if resampled is None or resampled[0] is not study.test:
             resampled = study.test, Resamples(study.test, effort.resamples, study.options.seed)
-        if effort.resamples and not len(resampled[1]):
-            note_once("Left out the intervals: each class needs two or more test images or groups")
+        if effort.resamples and resampled[1].fewest_units < AMPLE_UNITS:
+            outcome = "The intervals run narrow" if len(resampled[1]) else "Left out the intervals"
+            units = counted(resampled[1].fewest_units, "independent test case")
+            note_once(f"{outcome}: the smallest class has only {units} (groups or images)")
         trials += [_trial(study, n, effort.runs, resampled[1], reporter) for n in shots]
     if not trials:
         raise UsageError("zero shots need the method selection, and a set with classes")
@@ -101,7 +107,8 @@ def _trial(
             advance(1)
     return Trial(
         study.heading(shots) | {"runs": runs},
-        {"resamples": len(resamples)} | study.provenance(shots),
+        {"resamples": len(resamples), "test_units": len(resamples.counts)}
+        | study.provenance(shots),
         {name: np.array(values) for name, values in by_run.items()},
         resampled,
     )

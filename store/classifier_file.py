@@ -39,6 +39,7 @@ class SavedClassifier(_Part):
     classes: Annotated[list[str], Field(min_length=2)]
     rules: list[SavedRule]
     model: ModelIdentity
+    cropped_to_masks: bool
     fitted_on: dict[str, Any]
 
     @model_validator(mode="after")

@@ -18,5 +18,8 @@ class Reporter:
         yield lambda done: None
 
 
+SILENT = Reporter()
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lexiscope.store.reporting import Reporter
+from lexiscope.store.reporting import SILENT, Reporter
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import SIMILARITIES
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Keys, Vectors, read_vectors
@@ -17,7 +17,6 @@ from lexiscope.store.writer import ROW_GROUP_ROWS, Transaction
 MOST_TILE_IMAGES = 65_536
 MOST_TILE_TEXTS = 4_096
 _PAIRS_PER_PRODUCT = 4_000_000
-_SILENT = Reporter()
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ def missing_tiles(snapshot: Snapshot, model: str) -> list[Tile]:
     return uncovered(whole, (Tile(f.span(IMAGE_AXIS.name), f.span(TEXT_AXIS.name)) for f in files))
 
 
-def extend_similarities(transaction: Transaction, model: str, reporter: Reporter = _SILENT) -> int:
+def extend_similarities(transaction: Transaction, model: str, reporter: Reporter = SILENT) -> int:
     """Write every pair of the model's vectors that has no similarity yet; return how many.
 
     Called in the transaction that adds the vectors, it keeps each snapshot whole: no reader sees

@@ -100,16 +100,36 @@ def test_the_documented_options_are_the_real_ones(repository):
     assert set(documented) == set(options(typer.main.get_command(app)))
 
 
+@pytest.mark.parametrize("page", ["ablations", "comparisons", "classifiers"])
+def test_a_pages_commands_run(after_readme, cli, repository, page):
+    commands = commands_in("".join(blocks(repository / f"docs/{page}.md", "sh")))
+    assert len(commands) > 2
+    for arguments in commands:
+        outcome = cli(*arguments)
+        assert outcome.status == 0, outcome
+        assert len(outcome.out.splitlines()) > 2 or "--output" in arguments
+
+
 def test_every_result_column_is_documented(lesions, repository, tmp_path):
-    documented = set(re.findall(r"`(\w+)`", (repository / "docs/methods.md").read_text()))
+    def documented(*pages):
+        text = "".join((repository / f"docs/{page}.md").read_text() for page in pages)
+        return set(re.findall(r"`(\w+)`", text))
+
+    def columns(*results):
+        return {re.sub("_(sd|low|high)$", "", name) for r in results for name in r.column_names}
+
     import_sets(lesions, tmp_path, "twice", [DESCRIPTORS] * 2)
     variability = lesions.variability("lesions", "twice/*")
     results = [
         lesions.evaluate("lesions", "signs", runs=1),
-        lesions.select("lesions", "signs"),
+        lesions.select("lesions", "signs", save=tmp_path / "saved.json"),
         lesions.shape("lesions"),
         lesions.tsne("lesions", "signs"),
         variability,
     ]
-    columns = {name.removesuffix("_sd") for rows in results for name in rows.column_names}
-    assert columns | set(variability["statistic"].to_pylist()) <= documented
+    assert columns(*results) | set(variability["statistic"].to_pylist()) <= documented("methods")
+    compared = lesions.compare("lesions", "twice/*", runs=1)
+    assert columns(compared) <= documented("methods", "comparisons")
+    assert columns(lesions.predict("lesions", tmp_path / "saved.json")) <= documented("classifiers")
+    ablations = (lesions.ablate("lesions", "signs", design="subsets", effects=e) for e in (0, 1))
+    assert columns(*ablations) <= documented("methods", "ablations")

@@ -31,6 +31,7 @@ _Splits = Annotated[
         "--split",
         "--train-split",
         "--test-split",
+        metavar="NAME",
         help="Use only the splits named; repeatable. Default: every image.",
     ),
 ]
@@ -71,7 +72,9 @@ def shape(
     dataset: Dataset,
     descriptors: Annotated[
         list[str] | None,
-        typer.Option("--descriptor", help="An embedded phrase, for the paper's; repeatable."),
+        typer.Option(
+            "--descriptor", metavar="TEXT", help="An embedded phrase, for the paper's; repeatable."
+        ),
     ] = None,
     set_pattern: Annotated[
         str | None, typer.Option("--set", help="Use every descriptor of this set, or glob.")
@@ -132,7 +135,9 @@ def report(
     set_patterns: Annotated[
         list[str] | None,
         typer.Option(
-            "--set", help="A set or glob; repeatable. Default: those that fit the labels."
+            "--set",
+            metavar="SET",
+            help="A set or glob; repeatable. Default: those that fit the labels.",
         ),
     ] = None,
     figures: Annotated[

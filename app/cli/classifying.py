@@ -20,12 +20,15 @@ from lexiscope.summaries.classifiers import (
 )
 
 _Sets = Annotated[
-    list[str] | None, typer.Option("--set", help="A descriptor set's name, or a glob; repeatable.")
+    list[str] | None,
+    typer.Option("--set", metavar="SET", help="A descriptor set's name, or a glob; repeatable."),
 ]
 _METHODS = "selection, discriminant, sparse or propagated"
 _Methods = Annotated[
     list[str] | None,
-    typer.Option("--method", help=f"{_METHODS}; several with commas. Default: selection."),
+    typer.Option(
+        "--method", metavar="NAME", help=f"{_METHODS}; several with commas. Default: selection."
+    ),
 ]
 _Shots = Annotated[
     str | None, typer.Option(help="Training images of each class; default: 0,1,10,20,all.")
@@ -72,7 +75,8 @@ def compare(
     sets: _Sets = None,
     methods: _Methods = None,
     models: Annotated[
-        list[str] | None, typer.Option("--model", help="A model of the store; repeatable.")
+        list[str] | None,
+        typer.Option("--model", metavar="NAME", help="A model of the store; repeatable."),
     ] = None,
     shots: _Shots = None,
     runs: Runs = 100,
@@ -134,7 +138,8 @@ def predict(
     classifier: Annotated[Path, typer.Option(metavar="FILE", help="From select --save.")],
     explain: Annotated[int, typer.Option(help="The descriptors to list for each image.")] = 5,
     splits: Annotated[
-        list[str] | None, typer.Option("--split", help="Score only this split; repeatable.")
+        list[str] | None,
+        typer.Option("--split", metavar="NAME", help="Score only this split; repeatable."),
     ] = None,
     model: Annotated[str | None, typer.Option(help="Default: the classifier's own.")] = None,
     store: Store = None,

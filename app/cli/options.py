@@ -25,7 +25,9 @@ Positive = Annotated[
 ]
 IgnoreLabels = Annotated[
     list[str] | None,
-    typer.Option("--ignore-label", help="Leave out images with this label; repeatable."),
+    typer.Option(
+        "--ignore-label", metavar="LABEL", help="Leave out images with this label; repeatable."
+    ),
 ]
 Seed = Annotated[int, typer.Option(help="The seed of whatever is random.")]
 

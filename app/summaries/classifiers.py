@@ -91,10 +91,13 @@ def render_selection(table: pa.Table) -> str:
     return "\n\n".join(sheets)
 
 
+def _push(part: Row) -> str:
+    """A phrase with a negative weight raises the score of an image that lacks it."""
+    amount = "more" if part["push"] * part["weight"] > 0 else "less"
+    return f"{amount} {part['descriptor']!r} {part['push']:+.2g}"
+
+
 def render_predictions(table: pa.Table) -> str:
-    pushes = [
-        "; ".join(f"{part['descriptor']} {part['push']:+.2g}" for part in explanation)
-        for explanation in table["explanation"].to_pylist()
-    ]
-    shown = table.select(["image_id", "label", "prediction", "score", "cutoff"])
+    pushes = ["; ".join(map(_push, parts)) for parts in table["explanation"].to_pylist()]
+    shown = table.select(["image_id", "split", "label", "prediction", "score", "cutoff"])
     return render_table(shown.append_column("pushed by", [pushes]) if any(pushes) else shown)

@@ -66,6 +66,8 @@ def study_heading(row: Row) -> list[str]:
         other = "" if row["test_dataset"] == row["dataset"] else f" of {row['test_dataset']}"
         split = "all" if row["test_split"] == "*" else row["test_split"]
         images += f", {row['test_images']:,} in {split}{other}"
+        if row.get("test_units", row["test_images"]) < row["test_images"]:
+            images += f" ({row['test_units']:,} independent)"
     draws = f"seed {row['seed']}{', with replacement' if row['replace'] else ''}"
     cutoff = f"; cut-off: {row['cutoff_rule']}" if "cutoff_rule" in row else ""
     return [

@@ -18,7 +18,6 @@ from lexiscope.queries.study import Study
 from lexiscope.queries.study_loading import load_studies
 from lexiscope.queries.study_options import StudyOptions
 from lexiscope.store.errors import UsageError
-from lexiscope.store.names import split_name
 from lexiscope.store.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
 
@@ -28,11 +27,11 @@ def ablate(
 ) -> pa.RecordBatchReader:
     train: bool | None = True
     if options.shots == 0 and options.design != "forward":
-        if split_name(study_options.test_split) == split_name(study_options.train_split):
-            train = study_options.is_transfer  # with nothing chosen, any split may be scored
+        if study_options.tests_on_training_split:
+            train = False  # with nothing chosen, any split may be scored
         elif study_options.train_split == StudyOptions.train_split:
             train = None
-    studies = load_studies(snapshot, study_options, train=train, test=True)
+    studies = load_studies(snapshot, study_options, train=train, test=True, reporter=reporter)
     rows = ablate_studies(studies, options, reporter)
     return effects(digests(rows)).to_reader() if options.effects else rows
 
@@ -64,6 +63,7 @@ def _rows(
     for name in ("phrases", "background_images", "cutoff_rule"):
         del provenance[name]
     about = {"set_name": study.task.name, "design": options.design, "shots": str(shots)}
+    about["classes_from"] = "set" if study.task.has_sides else "draw"
     whole_set = np.arange(len(study.task.sides))[None]
     others = None if design.task is study.task else scorers(study, design.task, shots, runs)
     activity = f"Ablating {study.task.name} ({options.design})"

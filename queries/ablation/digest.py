@@ -1,7 +1,9 @@
 """What an ablation's rows come to. They are read as a stream, of which only sums are kept."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -14,6 +16,8 @@ from lexiscope.queries.result_rows import Row, result_table
 _BEST_PER_SIZE = 3
 _OF_SUBSET = ("subset", "size", "class", "descriptor", "members", "member_classes", "run")
 _AUCS = ("train_auc", "test_auc", "set_train_auc", "set_test_auc")
+
+_SumsByMember = dict[tuple[str | None, str], Floats]
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,7 @@ class _Tally:
     lowest: float = 1.0
     highest: float = 0.0
     as_good: int = 0
-    by_descriptor: dict[tuple[str | None, str], Floats] = field(default_factory=dict)
+    by_descriptor: _SumsByMember = field(default_factory=dict)
     best: list[Row] = field(default_factory=list)
 
 
@@ -54,10 +58,13 @@ def _digest(batches: Iterator[pa.RecordBatch]) -> Digest:
         (first,) = batch.slice(0, 1).to_pylist()
         _add(tallies.setdefault(first["size"], _Tally()), batch, first)
     about = {name: value for name, value in first.items() if name not in _OF_SUBSET + _AUCS}
-    rows_of = _effects if about["design"] == "subsets" else _means
+    if about["classes_from"] == "draw":
+        for tally in tallies.values():
+            tally.by_descriptor = _whatever_the_class(tally.by_descriptor)
+    rows_of = partial(_effects, runs=first["run"]) if about["design"] == "subsets" else _means
     return Digest(
         about | {"runs": first["run"]},
-        [_size_row(size, tally) for size, tally in tallies.items()],
+        [_size_row(size, tally, first["run"]) for size, tally in tallies.items()],
         [{"size": size} | row for size, tally in tallies.items() for row in rows_of(tally)],
         [row for tally in tallies.values() for row in tally.best],
     )
@@ -91,13 +98,24 @@ def _add(tally: _Tally, batch: pa.RecordBatch, first: Row) -> None:
             tally.by_descriptor[key] = tally.by_descriptor.get(key, 0) + own
 
 
-def _size_row(size: int, tally: _Tally) -> Row:
+def _whatever_the_class(sums: _SumsByMember) -> _SumsByMember:
+    """Draws may give one descriptor different classes, and it is then listed with none."""
+    by_text = defaultdict(list)
+    for (class_name, text), own in sums.items():
+        by_text[text].append((class_name, own))
+    return {
+        (parts[0][0] if len(parts) == 1 else None, text): np.sum([own for _, own in parts], axis=0)
+        for text, parts in by_text.items()
+    }
+
+
+def _size_row(size: int, tally: _Tally, runs: int) -> Row:
     count, *sums, squares = tally.sums
     means = dict(zip(_AUCS, np.array(sums) / count, strict=True))
     deviations = max(0, squares - count * means["test_auc"] ** 2)
     return {name: _figure(mean) for name, mean in means.items()} | {
         "size": size,
-        "subsets": int(count),
+        "subsets": int(count) // runs,
         "test_auc_sd": float(np.sqrt(deviations / (count - 1))) if count > 1 else None,
         "test_auc_min": float(tally.lowest),
         "test_auc_max": float(tally.highest),
@@ -114,14 +132,14 @@ def _means(tally: _Tally) -> list[Row]:
     return sorted(rows, key=lambda row: -(row["train_auc"] or 0))
 
 
-def _effects(tally: _Tally) -> list[Row]:
+def _effects(tally: _Tally, runs: int) -> list[Row]:
     """The mean AUC of the subsets that hold a descriptor, less that of those that do not."""
     rows = []
     for (class_name, text), holding in tally.by_descriptor.items():
         lacking = tally.sums[:3] - holding
         gaps = holding[1:] / holding[0] - lacking[1:] / (lacking[0] or np.nan)
         rows.append(
-            {"class": class_name, "descriptor": text, "subsets": int(holding[0])}
+            {"class": class_name, "descriptor": text, "subsets": int(holding[0]) // runs}
             | {"train_effect": _figure(gaps[0]), "test_effect": _figure(gaps[1])}
         )
     return sorted(rows, key=lambda row: (-(row["train_effect"] or 0), row["descriptor"]))

@@ -65,13 +65,12 @@ def classify(
 
     shots = effort.shots
     train = applies(options.train_split, StudyOptions.train_split) or shots not in (None, [0])
-    same_split = split_name(options.test_split) == split_name(options.train_split)
-    if shots == [0] and same_split and not options.is_transfer:
+    if shots == [0] and options.tests_on_training_split:
         train = False  # zero-shot figures may be of any split, but nothing may be fitted on it
     test = applies(options.test_split, StudyOptions.test_split)
     test = test or shots is not None or options.is_transfer
     selecting = replace(options, methods=["selection"], phrases=None)
-    (study,) = load_studies(images.snapshot, selecting, train=train, test=test)
+    (study,) = load_studies(images.snapshot, selecting, train=train, test=test, reporter=reporter)
     for applied, what, split in (
         (train, "selection", "training"),
         (test, "the test figures", "test"),

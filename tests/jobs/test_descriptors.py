@@ -78,3 +78,19 @@ def test_a_bad_file_names_its_fault_and_stores_nothing(store, tmp_path, name, te
     with pytest.raises(LexiscopeError, match=cause):
         store.import_descriptors(write(tmp_path / name, text))
     assert not store.path.exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "digest"),
+    [
+        ("bank", 2962, "d86b6a93e304ef81a6cbda2ead6cb136"),
+        ("control", 1000, "8e5dbc5018e675d1f45ff959ed862b57"),
+    ],
+)
+def test_the_composed_sets_never_change(store, name, count, digest):
+    (row,) = store.import_descriptors(f"builtin:{name}").to_pylist()
+    assert (row["class"], row["descriptors"]) == (None, count)
+    texts = value(
+        store, "SELECT md5(string_agg(descriptor, ',' ORDER BY position)) FROM descriptors"
+    )
+    assert texts == digest

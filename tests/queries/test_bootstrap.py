@@ -56,10 +56,22 @@ def test_more_images_of_the_same_patients_do_not_narrow_it():
 
 
 def test_a_resample_that_lacks_a_class_is_dropped():
-    labels = np.array([0, 0, *[1] * 20])
-    resamples = Resamples(cohort(labels, np.arange(22)), 1000, seed=0)
-    assert len(resamples) == pytest.approx(1000 * (1 - (20 / 22) ** 22), abs=40)
-    assert np.isfinite(resamples.measure(np.arange(22.0)[None], labels)["auc"]).all()
+    labels = np.array([*[0] * 5, *[1] * 95])
+    resamples = Resamples(cohort(labels, np.arange(100)), 5000, seed=0)
+    assert len(resamples) == pytest.approx(5000 * (1 - 0.95**100), abs=20)
+    assert np.isfinite(resamples.measure(np.arange(100.0)[None], labels)["auc"]).all()
+
+
+def test_a_handful_of_patients_gets_no_interval_however_many_images_they_have():
+    units = np.arange(900) // 100
+    assert len(Resamples(cohort(1 * (units < 4), units), 100, seed=0)) == 0
+
+
+@pytest.mark.parametrize("count", [100, 999, 1000])
+def test_the_interval_excludes_zero_exactly_when_p_is_at_most_5_percent(count):
+    for shift in range(40):
+        differences = np.arange(count) - shift
+        assert (interval(differences)[0] > 0) == (p_value(differences) <= 0.05)
 
 
 def test_p_values():
@@ -76,7 +88,7 @@ def test_evaluate_resamples_by_group(embedded, scans, capsys):
 
     alone, paired = figures("alone", lambda r: ""), figures("paired", lambda r: r[2] + r[0][-6:])
     assert all(alone[f"{name}_low"] < alone[name] < alone[f"{name}_high"] for name in METRICS)
-    assert (paired["auc"], paired["resamples"]) == (alone["auc"], 1000)
+    assert (paired["auc"], paired["test_units"], alone["test_units"]) == (alone["auc"], 6, 11)
     assert paired["auc_low"] != alone["auc_low"]
     for row in (figures("one", lambda r: r[2] + r[1]), figures("off", lambda r: "", bootstrap=0)):
         assert (row["auc"], row["auc_low"], row["resamples"]) == (alone["auc"], None, 0)

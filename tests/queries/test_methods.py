@@ -90,13 +90,14 @@ def test_sparse_pools_what_the_glob_matches_and_lists_signed_weights(banked):
     assert len(picked) == 10
 
 
-def test_without_a_set_of_classes_the_labels_are_the_classes(banked):
+def test_without_a_set_of_classes_the_labels_are_the_classes(banked, capsys):
     def positive(sets, **options):
         table = banked.evaluate("scans", sets, method="discriminant", shots=1, runs=1, **options)
         return table["positive"][0].as_py()
 
     assert [positive(None), positive("plain", positive="sick")] == ["WELL", "SICK"]
     assert positive(["plain", "signs"]) == "sick"
+    assert capsys.readouterr().err.count("No set names the positive class: took WELL") == 1
 
 
 def test_selection_gives_a_classless_descriptor_to_the_class_that_it_fits(banked):
@@ -193,6 +194,7 @@ METHOD = Method(prepare, descriptors="none")
     [
         ("signs", {"method": "sparse", "shots": 0}, "zero"),
         ("plain", {"shots": 0}, "classes"),
+        ("plain", {"sensitivity": 0.9}, "needs --positive"),
         (None, {"method": "sparse"}, "needs descriptors"),
         ("signs", {"phrases": 5}, "no effect on selection"),
         ("signs", {"method": "sparse", "phrases": 0}, "from 1 to 200"),

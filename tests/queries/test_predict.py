@@ -138,3 +138,36 @@ def test_a_failed_save_leaves_the_old_file(embedded, path, tmp_path):
     with pytest.raises(UsageError, match="matches 2 sets"):
         embedded.select("scans", "two/*", save=path)
     assert path.read_text() == "precious"
+
+
+def test_labels_compare_with_predictions_and_training_images_are_marked(embedded, path, scans):
+    embedded.select("scans", "signs", save=path)
+    embedded.add("copies", scans / "train")
+    assert set(embedded.predict("copies", path)["in_training"].to_pylist()) == {True}
+    unseen = [row for row in embedded.predict("scans", path).to_pylist() if not row["in_training"]]
+    expected = embedded.evaluate("scans", "signs", shots="all")["accuracy"][0].as_py()
+    assert np.mean([row["label"] == row["prediction"] for row in unseen]) == expected
+
+
+def test_crops_against_whole_images_are_pointed_out(lesions, scans, path, capsys):
+    lesions.add("scans", scans)
+    lesions.embed(workers=1)
+    lesions.select("lesions", "signs", save=path)
+    for name in ("lesions", "scans"):
+        lesions.predict(name, path)
+        lesions.evaluate("lesions", "signs", shots="all", test_dataset=name)
+        notes = capsys.readouterr().err.count("fitted on images cropped to their masks")
+        assert notes == 2 * (name == "scans")
+
+
+def test_the_command_says_which_way_each_phrase_pushed(cli, embedded, path):
+    assert (
+        cli("select", "scans", "--set", "signs", "--method", "sparse", "--save", path).status == 0
+    )
+    _, _, phi = by_image(embedded, "scans", "test")
+    shown = cli("predict", "scans", "--classifier", path, "--split", "test", "--explain", 7).out
+    for text, values in phi.items():
+        lines = np.array(shown.splitlines()[2:])
+        assert f"more {text!r}" in lines[values.argmax()]
+        assert f"less {text!r}" in lines[values.argmin()]
+    assert cli("predict", "scans", "--classifier", path, "--output", path).status == 2

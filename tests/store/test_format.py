@@ -34,3 +34,8 @@ def test_it_can_be_extended_and_analysed(old, models, tmp_path):
     assert value(old, "SELECT count(*) FROM all_similarities") == 2 * 7 * (4 + 7)
     (row,) = old.evaluate("example", "signs", shots="all", model="tiny/b").to_pylist()
     assert (row["train_images"], row["test_images"], row["failed_images"]) == (5, 2, 1)
+
+
+def test_a_version_1_classifier_scores_as_it_did(old):
+    table = old.predict("example", FIXTURE.with_name("classifier-1.json"), splits="test")
+    assert table["score"].to_pylist() == pytest.approx([-0.148215, 0.151281], abs=1e-6)

@@ -159,7 +159,7 @@ def test_parquet_can_be_queried_beside_the_views(cli, embedded, tmp_path):
     options = ["--design", "subsets", "--subsets", 20_000, "--sizes", 3, "--output", path]
     assert cli("ablate", "scans", "--set", "signs", *options).status == 0
     assert len(pq.read_table(path)) == 20_000
-    query = "SELECT count(*) FROM found, descriptors WHERE list_contains(members, descriptors.descriptor)"
+    query = "SELECT count(*) FROM found, descriptors d WHERE list_contains(members, d.descriptor)"
     outcome = cli("sql", query, "--table", f"found={path}", "--format", "csv")
     assert outcome.out.split()[1] == "60000"
 
@@ -183,3 +183,23 @@ def test_a_mistake_is_refused_before_any_row(embedded, tmp_path, options, messag
     embedded.import_descriptors(write_descriptors(tmp_path / "few.json", DESCRIPTORS["well"][:2]))
     with pytest.raises(LexiscopeError, match=message):
         embedded.stream_ablation("scans", "signs", **options)
+
+
+def test_a_descriptor_whose_class_changes_between_draws_is_summed_once(embedded, tmp_path):
+    embedded.import_descriptors(write_descriptors(tmp_path / "plain.json", DESCRIPTORS["sick"]))
+    options = {"design": "leave-one-out", "shots": 1, "runs": 12}
+    table = embedded.ablate("scans", "plain", **options)
+    assert len(table.group_by(["class", "descriptor"]).aggregate([])) > 4
+    means = table.group_by("descriptor").aggregate([("test_auc", "mean")]).to_pylist()
+    (digest,) = digests(embedded.stream_ablation("scans", "plain", **options))
+    assert len(digest.by_descriptor) == digest.by_size[0]["subsets"] == 4
+    assert {row["descriptor"]: row["test_auc"] for row in digest.by_descriptor} == pytest.approx(
+        {row["descriptor"]: row["test_auc_mean"] for row in means}
+    )
+
+
+def test_at_zero_shots_every_image_can_be_scored(embedded, scans):
+    embedded.add("unsplit", scans / "test")
+    for name, images in (("scans", 27), ("unsplit", 11)):
+        row = embedded.ablate(name, "signs", design="single", test_split="*").to_pylist()[0]
+        assert (row["test_images"], row["unsplit_images"], row["train_auc"]) == (images, 0, None)

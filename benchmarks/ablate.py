@@ -1,0 +1,124 @@
+"""Time a million random subsets, beside a loop of scikit-learn's `roc_auc_score`.
+
+    python benchmarks/ablate.py chest-xray --store benchmark-store
+
+The first run embeds the whole folder; --store keeps that work for the next.
+"""
+
+import argparse
+import csv
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+from sklearn.metrics import roc_auc_score
+
+import lexiscope
+from lexiscope.jobs.descriptors.composed import bank_phrases
+from lexiscope.jobs.encoding.names import SMALL_MODEL
+
+DESCRIPTORS, SIZE, LOOPED, COPIES = 1000, 20, 10_000, 60
+SET = "thousand"
+DATASETS = {
+    "ablate-test": "the test images",
+    "ablate-tied": f"the same, {COPIES} swapped for copies from the other class",
+    "ablate-both": "the test and training images",
+}
+
+
+def command(store, *arguments):
+    """Seconds and peak bytes of a whole process."""
+    started = time.perf_counter()
+    arguments = [sys.executable, "-m", "lexiscope", "--store", store.path, *arguments]
+    process = subprocess.Popen(list(map(str, arguments)), stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{arguments} failed")
+    return time.perf_counter() - started, usage.ru_maxrss * 1024
+
+
+def build(store, images):
+    store.add("ablate-both", images)
+    store.add("ablate-test", images / "test", split="test")
+    tested = store.sql("FROM images WHERE dataset = 'ablate-test' ORDER BY label, image_id")
+    paths, labels = tested["path"].to_pylist(), tested["label"].to_pylist()
+    paths[:COPIES] = paths[-COPIES:]
+    manifest, descriptors = (
+        store.path.with_name(f"{store.path.name}-{n}") for n in ("tied.csv", "set.json")
+    )
+    with manifest.open("w", newline="") as stream:
+        rows = zip(range(len(paths)), paths, labels, strict=True)
+        csv.writer(stream).writerows([("id", "path", "label"), *rows])
+    store.add("ablate-tied", manifest, split="test")
+    phrases = bank_phrases()[::2][:DESCRIPTORS]
+    descriptors.write_text(json.dumps({labels[-1]: phrases[::2], labels[0]: phrases[1::2]}))
+    store.import_descriptors(descriptors, SET)
+    command(store, "embed", "--model", SMALL_MODEL)
+
+
+def looped(store, dataset, path):
+    """Seconds a subset, and the largest difference, on subsets from all over the file."""
+    cached = store.sql(
+        f"""SELECT descriptor, list(similarity ORDER BY image_id) AS similarities,
+            list(label ORDER BY image_id) AS labels, any_value(class) AS class
+        FROM set_similarities WHERE dataset = '{dataset}' AND set_name = '{SET}' AND split = 'test'
+        GROUP BY descriptor""",
+        model=SMALL_MODEL,
+    ).to_pydict()
+    places = {text: place for place, text in enumerate(cached["descriptor"])}
+    similarities = np.array(cached["similarities"])
+    subsets = []
+    file = pq.ParquetFile(path)
+    for batch in file.iter_batches(
+        max(1, file.metadata.num_rows // LOOPED), columns=["members", "test_auc", "positive"]
+    ):
+        subsets += batch.slice(0, 1).to_pylist()
+    positive, own = (
+        np.array(x) == subsets[0]["positive"] for x in (cached["labels"][0], cached["class"])
+    )
+    members = np.array([[places[text] for text in row["members"]] for row in subsets])
+
+    started, aucs = time.perf_counter(), []
+    for subset in members:
+        first, second = subset[own[subset]], subset[~own[subset]]
+        scores = similarities[first].mean(axis=0) - similarities[second].mean(axis=0)
+        aucs.append(roc_auc_score(positive, scores))
+    seconds = (time.perf_counter() - started) / len(subsets)
+    return seconds, np.abs(np.array(aucs) - [row["test_auc"] for row in subsets]).max()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("images", type=Path, help="a folder of SPLIT/CLASS/IMAGE, of two classes")
+    parser.add_argument("--store", type=Path)
+    parser.add_argument("--subsets", type=int, default=1_000_000)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as top:
+        store = lexiscope.open(arguments.store or Path(top, "store"), quiet=True)
+        build(store, arguments.images)
+        options = ["--set", SET, "--model", SMALL_MODEL, "--design", "subsets", "--sizes", SIZE]
+        options += ["--subsets", arguments.subsets]
+        # All of these run first: a child's peak memory is never below its parent's present use.
+        runs = {
+            name: command(store, "ablate", name, *options, "--output", Path(top, f"{name}.parquet"))
+            for name in DATASETS
+        }
+        for name, (seconds, peak) in runs.items():
+            path = Path(top, f"{name}.parquet")
+            each, difference = looped(store, name, path)
+            print(
+                f"{DATASETS[name]}: {seconds:.1f} s, {peak / 1e9:.2f} GB, a file of "
+                f"{path.stat().st_size / 1e6:.0f} MB; {seconds / arguments.subsets * 1e6:.1f} µs a "
+                f"subset against {each * 1e6:,.0f} (test images only), "
+                f"{each * arguments.subsets / seconds:.0f}× as fast; AUCs within {difference:.1g}"
+            )
+
+
+if __name__ == "__main__":
+    main()
