@@ -62,26 +62,28 @@ def build(store, images):
     command(store, "embed", "--model", SMALL_MODEL)
 
 
-def looped(store, dataset, path):
-    """Seconds a subset, and the largest difference, on subsets from all over the file."""
+def sampled(path):
+    """Subsets from all over the file."""
+    file = pq.ParquetFile(path)
+    columns = ["members", "train_auc", "test_auc", "positive"]
+    batches = file.iter_batches(max(1, file.metadata.num_rows // LOOPED), columns=columns)
+    return [batch.slice(0, 1).to_pylist()[0] for batch in batches]
+
+
+def looped(store, dataset, split, subsets):
+    """Seconds a subset, and the largest difference from `ablate`'s AUCs."""
     cached = store.sql(
         f"""SELECT descriptor, list(similarity ORDER BY image_id) AS similarities,
             list(label ORDER BY image_id) AS labels, any_value(class) AS class
-        FROM set_similarities WHERE dataset = '{dataset}' AND set_name = '{SET}' AND split = 'test'
+        FROM set_similarities
+        WHERE dataset = '{dataset}' AND set_name = '{SET}' AND split = '{split}'
         GROUP BY descriptor""",
         model=SMALL_MODEL,
     ).to_pydict()
     places = {text: place for place, text in enumerate(cached["descriptor"])}
     similarities = np.array(cached["similarities"])
-    subsets = []
-    file = pq.ParquetFile(path)
-    for batch in file.iter_batches(
-        max(1, file.metadata.num_rows // LOOPED), columns=["members", "test_auc", "positive"]
-    ):
-        subsets += batch.slice(0, 1).to_pylist()
-    positive, own = (
-        np.array(x) == subsets[0]["positive"] for x in (cached["labels"][0], cached["class"])
-    )
+    positive = np.array(cached["labels"][0]) == subsets[0]["positive"]
+    own = np.array(cached["class"]) == subsets[0]["positive"]
     members = np.array([[places[text] for text in row["members"]] for row in subsets])
 
     started, aucs = time.perf_counter(), []
@@ -90,7 +92,7 @@ def looped(store, dataset, path):
         scores = similarities[first].mean(axis=0) - similarities[second].mean(axis=0)
         aucs.append(roc_auc_score(positive, scores))
     seconds = (time.perf_counter() - started) / len(subsets)
-    return seconds, np.abs(np.array(aucs) - [row["test_auc"] for row in subsets]).max()
+    return seconds, np.abs(np.array(aucs) - [row[f"{split}_auc"] for row in subsets]).max()
 
 
 def main():
@@ -111,11 +113,13 @@ def main():
         }
         for name, (seconds, peak) in runs.items():
             path = Path(top, f"{name}.parquet")
-            each, difference = looped(store, name, path)
+            splits = ["test", "train"] if name == "ablate-both" else ["test"]
+            times, gaps = zip(*(looped(store, name, s, sampled(path)) for s in splits), strict=True)
+            each, difference = sum(times), max(gaps)
             print(
                 f"{DATASETS[name]}: {seconds:.1f} s, {peak / 1e9:.2f} GB, a file of "
                 f"{path.stat().st_size / 1e6:.0f} MB; {seconds / arguments.subsets * 1e6:.1f} µs a "
-                f"subset against {each * 1e6:,.0f} (test images only), "
+                f"subset against {each * 1e6:,.0f}, "
                 f"{each * arguments.subsets / seconds:.0f}× as fast; AUCs within {difference:.1g}"
             )
 
