@@ -35,6 +35,7 @@ def real(real_data, tmp_path_factory):
         store.add("chest-xray", real_data / "chest-xray/test", split="test")
     for name in ("breast-ultrasound", "chest-xray"):
         store.import_descriptors(f"builtin:{name}")
+    store.import_descriptors("builtin:bank")
     assert store.embed(REFERENCE["model"], fp32=True)["failed"].to_pylist() == [0]
     return store
 
@@ -60,15 +61,26 @@ def test_selection_on_all_of_the_training_split(real, name):
 
 
 @pytest.mark.parametrize("shots", [1, 10, 20])
+@pytest.mark.parametrize("method", ["selection", "discriminant"])
 @pytest.mark.parametrize("name", TRAINED_DATASETS)
-def test_selection_over_draws(real, name, shots):
-    (row,) = real.evaluate(name, name, shots=shots, runs=RUNS).to_pylist()
-    expected = REFERENCE[name][f"selection_{shots}_shot_mean_of_1000"]
+def test_means_over_draws(real, name, method, shots):
+    (row,) = real.evaluate(
+        name, name, method=method, shots=shots, runs=RUNS, bootstrap=0
+    ).to_pylist()
+    expected = REFERENCE[name][f"{method}_{shots}_shot_mean_of_1000"]
     for metric in ("accuracy", "auc"):
         spread = expected[f"{metric}_sd"]
         tolerance = 4 * spread * math.sqrt(1 / RUNS + 1 / 1000)
         assert row[metric] == pytest.approx(expected[metric], abs=tolerance)
         assert row[f"{metric}_sd"] == pytest.approx(spread, rel=0.25)
+
+
+@pytest.mark.parametrize("name", TRAINED_DATASETS)
+def test_a_few_phrases_of_the_bank_come_near_the_discriminant(real, name):
+    table = real.compare(name, "bank", method="discriminant,sparse,propagated", shots=20)
+    gaps = [row["difference"] for row in table.to_pylist() if row["metric"] == "auc"]
+    assert len(gaps) == 2
+    assert min(gaps) > -0.025
 
 
 @pytest.mark.parametrize("name", TRAINED_DATASETS)
