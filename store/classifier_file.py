@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from lexiscope.store.errors import LexiscopeError
 from lexiscope.store.models import ModelIdentity
-from lexiscope.store.names import fold
+from lexiscope.store.names import fold, tidy_descriptor
 
 FORMAT, VERSION = "lexiscope-classifier", 1
 MOST_FILE_BYTES = 64 * 1024**2
@@ -19,7 +19,7 @@ class _Part(BaseModel):
 
 
 class SavedDescriptor(_Part):
-    descriptor: str
+    descriptor: Annotated[str, AfterValidator(tidy_descriptor)]
     weight: float
     typical_similarity: float
 

@@ -109,6 +109,7 @@ def test_another_models_vectors_are_refused_whatever_its_name(
 def test_a_file_saved_again_by_an_editor_gives_the_same(embedded, path):
     embedded.select("scans", "signs", save=path)
     expected, text = embedded.predict("scans", path), path.read_text().replace("\n", "\r\n")
+    text = text.replace("even grey", "even\N{NO-BREAK SPACE}grey ").replace("hazy ", " hazy ")
     for encoding in ("utf-8-sig", "utf-16"):
         assert embedded.predict("scans", write(path, text.encode(encoding))).equals(expected)
 
