@@ -19,6 +19,8 @@ from lexiscope.arguments import (
     ImageOptions,
     Names,
     PathLike,
+    Paths,
+    absolute_paths,
     effort,
     listed,
     one_count,
@@ -36,6 +38,7 @@ from lexiscope.store.folder import StoreFolder
 from lexiscope.store.reporting import Reporter
 
 if TYPE_CHECKING:
+    from lexiscope.concepts import Concepts
     from lexiscope.queries.cohorts import DatasetImages
 
 MAP_SAMPLE = 10_000
@@ -56,6 +59,13 @@ class Lexiscope:
     def path(self) -> Path:
         return self._folder.root
 
+    @property
+    def concepts(self) -> "Concepts":
+        """The verbs `evaluate`, `predict` and `score` of concept detection."""
+        from lexiscope.concepts import Concepts
+
+        return Concepts(self._folder, self._reporter)
+
     def add(
         self,
         dataset: str,
@@ -71,6 +81,8 @@ class Lexiscope:
         split_column: str | None = None,
         mask_column: str | None = None,
         group_column: str | None = None,
+        concepts: Paths = None,
+        metadata: Paths = None,
         prune: bool = False,
     ) -> pa.Table:
         """Catalogue a folder or manifest, or bring it up to date with the options it had."""
@@ -87,6 +99,8 @@ class Lexiscope:
             split_column=split_column,
             mask_column=mask_column,
             group_column=group_column,
+            concepts=absolute_paths(concepts),
+            metadata=absolute_paths(metadata),
         )
         return add(
             self._folder, dataset, Path(source), options, prune=prune, reporter=self._reporter
@@ -144,13 +158,14 @@ class Lexiscope:
         batch_size: int | None = None,
         workers: int | None = None,
         fp32: bool = False,
+        reindex: bool = False,
     ) -> pa.Table:
         """Embed whatever is new. A bad file raises nothing: see the column `new_failures`."""
         from lexiscope.jobs.embedding.job import embed
         from lexiscope.jobs.encoding.encoder import EncoderOptions
 
         options = EncoderOptions(device=device, batch_size=batch_size, fp32=fp32)
-        return embed(self._folder, model, options, workers, self._reporter)
+        return embed(self._folder, model, options, workers, self._reporter, reindex=reindex)
 
     def status(self, *, model: str | None = None) -> pa.Table:
         """How much of each dataset and set is embedded, pending or failed, for each model."""
@@ -375,6 +390,61 @@ class Lexiscope:
             )
             for one in ([union(set, sets)] if pool else sets)
         )
+
+    def neighbours(
+        self,
+        dataset: str | None = None,
+        image_id: str | None = None,
+        *,
+        descriptor: str | None = None,
+        set: str | None = None,
+        among: str | None = None,
+        top: int = 10,
+        splits: Names = None,
+        labels: Names = None,
+        exact: bool = False,
+        model: str | None = None,
+    ) -> pa.Table:
+        """Images like an image; with `set` or `descriptor`, descriptors like it."""
+        from lexiscope.queries.neighbours import Scope, neighbours
+
+        snapshot = self._folder.latest()
+        return neighbours(
+            snapshot,
+            stored_model(snapshot, model),
+            Scope(split_names(splits), listed(labels), top, exact),
+            image=(dataset, image_id),
+            descriptor=descriptor,
+            set_pattern=set,
+            among=among,
+        )
+
+    def search(
+        self,
+        dataset: str,
+        text: str,
+        *,
+        top: int = 10,
+        splits: Names = None,
+        labels: Names = None,
+        exact: bool = False,
+        model: str | None = None,
+    ) -> pa.Table:
+        """The images that best match any text. One that the store lacks is embedded, not kept."""
+        from lexiscope.jobs.encoding.query_text import text_vector
+        from lexiscope.queries.neighbours import ImageSearch, Scope
+
+        images = self._images(dataset, model)
+        search = ImageSearch(images, Scope(split_names(splits), listed(labels), top, exact))
+        return search.like_text(text_vector(images.snapshot, images.model, text, self._reporter))
+
+    def audit(
+        self, dataset: str, *, similarity: float | None = None, model: str | None = None
+    ) -> pa.Table:
+        """Identical and near-identical images, and groups that cross splits."""
+        from lexiscope.queries.audit import audit
+
+        return audit(self._images(dataset, model), similarity, self._reporter)
 
     def report(
         self,

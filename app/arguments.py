@@ -3,6 +3,7 @@
 import operator
 import os
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from lexiscope.jobs.encoding.names import stored_name
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from lexiscope.queries.trials import Effort
 
 PathLike = str | os.PathLike[str]
+Paths = PathLike | Sequence[PathLike] | None
 Names = str | Sequence[str] | None
 Counts = int | str | Iterable[int | str]
 
@@ -42,6 +44,13 @@ class FittingOptions(ImageOptions, total=False):
 
 def listed(names: Names) -> list[str]:
     return [names] if isinstance(names, str) else list(names or ())
+
+
+def absolute_paths(paths: Paths) -> list[str] | None:
+    if paths is None:
+        return None
+    given = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return list(dict.fromkeys(str(Path(path).expanduser().absolute()) for path in given))
 
 
 def words(names: Names) -> list[str]:

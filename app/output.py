@@ -44,9 +44,9 @@ class Destination:
             raise UsageError(
                 f"no format ends in .{ending}; choose --format from: {listing(Format)}"
             )
-        self._format = format or Format.__members__.get(ending, Format.table)
+        self.format = format or Format.__members__.get(ending, Format.table)
         self._path = path
-        if self._format == Format.parquet and not path and sys.stdout.isatty():
+        if self.format == Format.parquet and not path and sys.stdout.isatty():
             raise UsageError("--format parquet needs --output FILE")
         if path:
             check_target(path)
@@ -65,11 +65,11 @@ class Destination:
         """
         batches = rows.to_reader() if isinstance(rows, pa.Table) else rows
         with self._opened() as stream:
-            if self._format == Format.parquet:
+            if self.format == Format.parquet:
                 _write_parquet(batches, stream)
-            elif self._format == Format.csv:
+            elif self.format == Format.csv:
                 _write_csv(batches, stream)
-            elif self._format == Format.json:
+            elif self.format == Format.json:
                 _write_json(batches, stream)
             elif digest:
                 print(digest(batches), file=stream)
@@ -79,7 +79,7 @@ class Destination:
 
     @contextmanager
     def _opened(self) -> Iterator[IO[Any]]:
-        binary = self._format == Format.parquet
+        binary = self.format == Format.parquet
         if self._path:
             with replacing(self._path, binary=binary) as stream:
                 yield stream

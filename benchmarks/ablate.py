@@ -8,9 +8,6 @@ The first run embeds the whole folder; --store keeps that work for the next.
 import argparse
 import csv
 import json
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -22,6 +19,7 @@ from sklearn.metrics import roc_auc_score
 import lexiscope
 from lexiscope.jobs.descriptors.composed import bank_phrases
 from lexiscope.jobs.encoding.names import SMALL_MODEL
+from support import command
 
 DESCRIPTORS, SIZE, LOOPED, COPIES = 1000, 20, 10_000, 60
 SET = "thousand"
@@ -30,17 +28,6 @@ DATASETS = {
     "ablate-tied": f"the same, {COPIES} swapped for copies from the other class",
     "ablate-both": "the test and training images",
 }
-
-
-def command(store, *arguments):
-    """Seconds and peak bytes of a whole process."""
-    started = time.perf_counter()
-    arguments = [sys.executable, "-m", "lexiscope", "--store", store.path, *arguments]
-    process = subprocess.Popen(list(map(str, arguments)), stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{arguments} failed")
-    return time.perf_counter() - started, usage.ru_maxrss * 1024
 
 
 def build(store, images):
@@ -106,7 +93,7 @@ def main():
         build(store, arguments.images)
         options = ["--set", SET, "--model", SMALL_MODEL, "--design", "subsets", "--sizes", SIZE]
         options += ["--subsets", arguments.subsets]
-        # All of these run first: a child's peak memory is never below its parent's present use.
+        # All of these run first, while this process is still small.
         runs = {
             name: command(store, "ablate", name, *options, "--output", Path(top, f"{name}.parquet"))
             for name in DATASETS

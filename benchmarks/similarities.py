@@ -4,25 +4,22 @@ python benchmarks/similarities.py --images 100000 --descriptors 1000
 """
 
 import argparse
-import json
 import resource
 import tempfile
 import timeit
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 import lexiscope
 from lexiscope.store.folder import StoreFolder
-from lexiscope.store.models import ModelIdentity, Preprocessing, bind_model
-from lexiscope.store.tables import IMAGES, SIMILARITIES
-from lexiscope.store.tiles import MOST_TILE_IMAGES, extend_similarities
-from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, append_vectors
+from lexiscope.store.tables import SIMILARITIES
+from lexiscope.store.tiles import MOST_TILE_IMAGES
+from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS
 from lexiscope.store.writer import writing
+from support import add_vectors, catalogue, import_numbered
 
 DIMENSIONS = 512
-MODEL = "random"
 # Each query through the similarity table, and the same computed from the stored vectors.
 QUERIES = {
     "one descriptor's top ten": (
@@ -40,33 +37,17 @@ QUERIES = {
 }
 
 
-def add_random_vectors(writer, axis, keys, **columns):
-    vectors = np.random.default_rng([len(axis.name), keys.start]).standard_normal(
-        (len(keys), DIMENSIONS), np.float32
-    )
-    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-    columns["computed_on"] = [MODEL] * len(keys)
-    with writer.transaction("benchmark") as transaction:
-        append_vectors(transaction, axis, MODEL, list(keys), vectors, **columns)
-        extend_similarities(transaction, MODEL)
+def add_random_vectors(writer, axis, keys):
+    generator = np.random.default_rng([len(axis.name), keys.start])
+    add_vectors(writer, axis, keys, generator.standard_normal((len(keys), DIMENSIONS), np.float32))
 
 
 def build(store, images, descriptors):
-    for name, count in (("all", descriptors), ("forty", 40)):
-        path = store.path.with_name(f"{name}.json")
-        path.write_text(json.dumps([f"d{number}" for number in range(count)]))
-        store.import_descriptors(path)
-    columns = {field.name: pa.nulls(images, field.type) for field in IMAGES.schema} | {
-        "dataset": ["random"] * images,
-        "image_id": [f"{number:08d}.png" for number in range(images)],
-        "image_key": range(images),
-    }
-    preprocessing = Preprocessing(1, 1, "squash", "bicubic", 0, [], [])
+    import_numbered(store, "all", descriptors)
+    import_numbered(store, "forty", 40)
     with writing(StoreFolder(store.path)) as writer:
-        with writer.transaction("benchmark") as transaction:
-            bind_model(transaction, ModelIdentity(MODEL, "", "", preprocessing, DIMENSIONS))
-            transaction.append(IMAGES, [pa.table(columns, IMAGES.schema)], "random")
-        add_random_vectors(writer, TEXT_AXIS, range(descriptors), truncated=[False] * descriptors)
+        catalogue(writer, images, DIMENSIONS)
+        add_random_vectors(writer, TEXT_AXIS, range(descriptors))
         for start in range(0, images, MOST_TILE_IMAGES):
             add_random_vectors(writer, IMAGE_AXIS, range(images)[start : start + MOST_TILE_IMAGES])
         return sum(file.size for file in writer.snapshot.files_of(SIMILARITIES))

@@ -13,14 +13,19 @@ from lexiscope.jobs.decoding.inputs import ImageFault
 from lexiscope.jobs.descriptors.builtin_sets import add_shape_set
 from lexiscope.jobs.runs import Run
 from lexiscope.jobs.sources import guards
+from lexiscope.jobs.sources.annotations import (
+    commonest_spellings,
+    concept_rows,
+    spell_concepts_alike,
+)
 from lexiscope.jobs.sources.guards import Row, files_of
 from lexiscope.jobs.sources.listing import SourceOptions
 from lexiscope.jobs.sources.reading import locate_source, read_source
 from lexiscope.store.errors import LexiscopeError
 from lexiscope.store.folder import StoreFolder
-from lexiscope.store.names import check_name, fold
+from lexiscope.store.names import check_name
 from lexiscope.store.reporting import Reporter, counted
-from lexiscope.store.tables import IMAGES, SOURCES
+from lexiscope.store.tables import CONCEPTS, IMAGES, SOURCES
 from lexiscope.store.writer import Transaction, writing
 
 
@@ -69,6 +74,8 @@ def add(
         updated = IMAGES.from_rows(others + rows).sort_by("image_id")
         if not updated.equals(catalogue):
             transaction.overwrite(IMAGES, updated, dataset)
+        annotated = concept_rows(rows, options.concepts or [], reporter)
+        _save_concepts(transaction, dataset, replaced, annotated, rows, prune=prune)
         _save_options(transaction, dataset, source, options, {row["source"] for row in others})
         if any(row["masks"] for row in rows):
             add_shape_set(transaction)
@@ -125,11 +132,28 @@ def _save_options(
         transaction.overwrite(SOURCES, SOURCES.from_rows(rows), dataset)
 
 
+def _save_concepts(
+    transaction: Transaction,
+    dataset: str,
+    replaced: list[str],
+    annotated: list[Row],
+    images: list[Row],
+    *,
+    prune: bool,
+) -> None:
+    stored = transaction.snapshot.read(CONCEPTS, dataset)
+    earlier = stored.filter(pc.field("source").isin(replaced))
+    if not prune:
+        guards.check_annotations_stay(earlier["image_id"].to_pylist(), annotated, images)
+    rows = stored.filter(~pc.field("source").isin(replaced)).to_pylist() + annotated
+    spell_concepts_alike(rows)
+    updated = CONCEPTS.from_rows(sorted(rows, key=lambda row: row["source"]))
+    if not updated.equals(stored):
+        transaction.overwrite(CONCEPTS, updated, dataset)
+
+
 def _spell_labels_alike(rows: list[Row]) -> None:
-    """`Benign` and `benign` are one class, written as it most often is."""
-    uses = Counter(row["label"] for row in rows if row["label"])
-    commonest = {fold(label): label for label in sorted(uses, key=lambda x: (uses[x], x))}
-    spelling = {label: commonest[fold(label)] for label in uses}
+    spelling = commonest_spellings(Counter(row["label"] for row in rows if row["label"]))
     for row in rows:
         row["label"] = spelling.get(row["label"])
 

@@ -5,10 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lexiscope.jobs.decoding.inputs import ImageFault, ImageInput
+from lexiscope.jobs.decoding.pool import DecodeTask
 from lexiscope.store.keys import assign_keys
 from lexiscope.store.reporting import Reporter
+from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import IMAGE_KEYS, IMAGES
 from lexiscope.store.writer import Transaction
 
@@ -25,6 +28,17 @@ def iterate(rows: pa.Table, columns: Sequence[str]) -> Iterator[tuple[Any, ...]]
     """The rows as tuples, without turning a whole catalogue into Python objects at once."""
     for batch in rows.select(columns).to_batches(_ROWS_AT_ONCE):
         yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+
+
+def decode_tasks(snapshot: Snapshot, dataset: str, image_ids: Sequence[str]) -> list[DecodeTask]:
+    """For the very bytes that were catalogued, in the order asked for."""
+    columns = ["image_id", "path", "masks", "margin", "input_hash"]
+    rows = snapshot.read(IMAGES, dataset, columns).filter(pc.field("image_id").isin(image_ids))
+    tasks = {
+        image_id: DecodeTask(ImageInput(path, masks, margin), input_hash)
+        for image_id, path, masks, margin, input_hash in iterate(rows, columns)
+    }
+    return [tasks[image_id] for image_id in image_ids]
 
 
 def identify(

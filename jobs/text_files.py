@@ -11,7 +11,7 @@ from pathlib import Path
 from lexiscope.store.errors import LexiscopeError, listing
 
 _DELIMITERS = ",\t;|"
-_HEADER_WITHIN_ROWS = 30
+HEADER_WITHIN_ROWS = 30
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,9 @@ def read_sheet(path: Path, is_key_column: Callable[[str], bool], needed: str) ->
     headers = [
         (line, -len(cells), delimiter, cells)
         for delimiter in _DELIMITERS
-        for line, cells in islice(_rows(path, text, delimiter, strict=False), _HEADER_WITHIN_ROWS)
+        for line, cells in islice(
+            sheet_rows(path, text, delimiter, strict=False), HEADER_WITHIN_ROWS
+        )
         if any(map(is_key_column, cells))
     ]
     if not headers:
@@ -56,7 +58,7 @@ def read_sheet(path: Path, is_key_column: Callable[[str], bool], needed: str) ->
         )
     header_line, _, delimiter, header = min(headers)
     rows = []
-    for line, cells in _rows(path, text, delimiter, strict=True, after_line=header_line):
+    for line, cells in sheet_rows(path, text, delimiter, strict=True, after_line=header_line):
         if any(cells[len(header) :]):
             raise LexiscopeError(
                 f"{path}, line {line}: {len(cells)} cells under a header of {len(header)}; "
@@ -68,7 +70,7 @@ def read_sheet(path: Path, is_key_column: Callable[[str], bool], needed: str) ->
     return Sheet(header, rows)
 
 
-def _rows(
+def sheet_rows(
     path: Path, text: str, delimiter: str, *, strict: bool, after_line: int = 0
 ) -> Iterator[tuple[int, list[str]]]:
     """The rows that are not blank. With `strict`, a stray quote cannot swallow later rows."""
@@ -90,6 +92,6 @@ def _likely_header(path: Path, text: str) -> str:
     rows = (
         cells
         for delimiter in _DELIMITERS
-        for _, cells in islice(_rows(path, text, delimiter, strict=False), _HEADER_WITHIN_ROWS)
+        for _, cells in islice(sheet_rows(path, text, delimiter, strict=False), HEADER_WITHIN_ROWS)
     )
     return listing(filter(None, max(rows, key=lambda cells: sum(map(bool, cells)), default=[])))

@@ -1,19 +1,17 @@
 """Small pictures of what the model saw, decoded from the very bytes that it embedded."""
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from contextlib import closing
 
-import pyarrow.compute as pc
 from PIL import Image
 
-from lexiscope.jobs.catalogue import iterate
+from lexiscope.jobs.catalogue import decode_tasks
 from lexiscope.jobs.decoding.framing import Framing
-from lexiscope.jobs.decoding.inputs import ImageFault, ImageInput
-from lexiscope.jobs.decoding.pool import DecodeTask, decode_all, default_workers
+from lexiscope.jobs.decoding.inputs import ImageFault
+from lexiscope.jobs.decoding.pool import decode_all, default_workers
 from lexiscope.store.models import ModelIdentity
 from lexiscope.store.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import IMAGES
 
 _SIDE = 192
 
@@ -22,25 +20,20 @@ def thumbnails(
     snapshot: Snapshot,
     model: ModelIdentity,
     dataset: str,
-    image_ids: Collection[str],
+    image_ids: Sequence[str],
     reporter: Reporter,
 ) -> dict[str, Image.Image]:
     """By id. A file that has gone or changed has none. Only pixels are kept, never metadata."""
     if not image_ids:
         return {}
-    columns = ["image_id", "path", "masks", "margin", "input_hash"]
-    rows = snapshot.read(IMAGES, dataset, columns).filter(pc.field("image_id").isin(image_ids))
-    tasks = {
-        image_id: DecodeTask(ImageInput(path, masks, margin), input_hash)
-        for image_id, path, masks, margin, input_hash in iterate(rows, columns)
-    }
+    tasks = decode_tasks(snapshot, dataset, image_ids)
     pictures = {}
     framing = Framing.for_model(model.preprocessing)
     with (
         reporter.progress("Making thumbnails", len(tasks)) as advance,
-        closing(decode_all(tasks.values(), framing, default_workers())) as outcomes,
+        closing(decode_all(tasks, framing, default_workers())) as outcomes,
     ):
-        for image_id, (_, pixels) in zip(tasks, outcomes, strict=True):
+        for image_id, (_, pixels) in zip(image_ids, outcomes, strict=True):
             if not isinstance(pixels, ImageFault):
                 planes = [Image.fromarray(plane) for plane in pixels]
                 pictures[image_id] = Image.merge("L" if len(planes) == 1 else "RGB", planes)

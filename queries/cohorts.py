@@ -13,6 +13,7 @@ from lexiscope.queries.metrics import NO_CLASS, Flags, Floats, Indices
 from lexiscope.queries.similarity_matrix import similarity_matrix
 from lexiscope.store import views
 from lexiscope.store.errors import LexiscopeError, listing, unknown
+from lexiscope.store.image_ids import IdMatcher, file_stem
 from lexiscope.store.models import find_model
 from lexiscope.store.names import fold
 from lexiscope.store.reporting import counted
@@ -146,11 +147,34 @@ class DatasetImages:
         rows, where = self._in_splits(())
         return _embedded(rows.filter(rows["masked"]), where)
 
-    def embedded(self, splits: Sequence[str] = ()) -> EmbeddedImages:
-        """The images of these splits, or of the whole dataset, less those of ignored labels."""
+    def embedded(self, splits: Sequence[str] = (), labels: Sequence[str] = ()) -> EmbeddedImages:
+        """The images of these splits and labels, by default any, less those of ignored labels."""
         rows, where = self._in_splits(splits)
+        spellings = {fold(label): label for label in _distinct(self._rows["label"])}
+        for label in labels:
+            if fold(label) not in spellings:
+                raise unknown("label", label, spellings.values())
+        if labels:
+            rows = rows.filter(_among(rows["label"], [spellings[fold(name)] for name in labels]))
         ignored = [label for label in _distinct(rows["label"]) if fold(label) in self._ignored]
         return _embedded(rows.filter(~_among(rows["label"], ignored)), where)
+
+    def rows(self, splits: Sequence[str] = ()) -> pa.Table:
+        """Whatever their status."""
+        return self._in_splits(splits)[0]
+
+    def find(self, written_id: str) -> tuple[str, int]:
+        """An embedded image's id and key."""
+        ids = self._rows["image_id"]
+        alike = ids.filter(pc.match_substring(ids, file_stem(written_id))).to_pylist()
+        image_id = IdMatcher(alike).find(written_id, f"dataset {self.name!r}")
+        if image_id is None:
+            raise unknown("image", written_id, alike or ids[:1000].to_pylist())
+        (row,) = self._rows.filter(pc.field("image_id") == image_id).to_pylist()
+        if row["status"] != "embedded":
+            remedy = "run `lexiscope embed`" if row["status"] == "pending" else "see `failures`"
+            raise LexiscopeError(f"the image {image_id!r} has no vector; {remedy}")
+        return image_id, row["image_key"]
 
     def cohort(
         self,
@@ -188,7 +212,7 @@ class DatasetImages:
         return Cohort(
             image_keys=used["image_key"].to_numpy(),
             labels=labels[usable],
-            units=_units(used),
+            units=units_of(used),
             leaked=int(leaked.sum()),
             failed=int(failed.sum()),
             unlabelled=int((no_label & ~wanted).sum()),
@@ -237,7 +261,7 @@ def _embedded(rows: pa.Table, where: str) -> EmbeddedImages:
     return EmbeddedImages(rows.filter(status == "embedded"), int((status == "failed").sum()))
 
 
-def _units(rows: pa.Table) -> Indices:
+def units_of(rows: pa.Table) -> Indices:
     names = pc.coalesce(rows["group_id"], rows["content_hash"].cast(rows["group_id"].type))
     units: Indices = names.combine_chunks().dictionary_encode().indices.to_numpy().astype(np.intp)
     return units

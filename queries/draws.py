@@ -17,6 +17,7 @@ class Stream(IntEnum):
     TEST_UNITS = 1
     RUNS = 2
     SUBSETS = 3
+    FOLDS = 4
 
 
 def parse_shots(shots: int | str | Iterable[int | str]) -> list[Shots]:

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from lexiscope.queries.metrics import Flags, Floats, Indices
+from lexiscope.store.vectors import Vectors
 
 _NEIGHBOURS = 10
 _STEPS, _DECAY = 30, 0.8
@@ -15,10 +16,8 @@ _PAIRS_AT_ONCE = 8_000_000
 class NeighbourGraph:
     """Each image is linked, both ways, to those nearest it by cosine."""
 
-    def __init__(self, points: Floats) -> None:
-        count = len(points)
-        lengths = np.linalg.norm(points, axis=1, keepdims=True)
-        units = (points / np.where(lengths, lengths, 1)).astype(np.float32)
+    def __init__(self, units: Vectors) -> None:
+        count = len(units)
         anchors = np.arange(0, count, -(-count // _MOST_ANCHORS))
         each = min(_NEIGHBOURS, len(anchors) - 1)
         candidates, step = units[anchors].T, _PAIRS_AT_ONCE // len(anchors)

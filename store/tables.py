@@ -13,6 +13,7 @@ class Table:
     # Integer columns that mostly rise, and float columns: each has a far smaller encoding.
     rising: tuple[str, ...] = ()
     floats: tuple[str, ...] = ()
+    group_rows: int | None = None  # smaller row groups than usual, so that single rows read fast
 
     def from_rows(self, rows: list[dict[str, Any]]) -> pa.Table:
         return pa.Table.from_pylist(rows, schema=self.schema)
@@ -47,6 +48,31 @@ IMAGES = Table(
         content_hash=_TEXT,
         input_hash=_TEXT,
         image_key=_KEY,
+    ),
+)
+
+# Partitioned by dataset. An empty list is an image annotated with no concept.
+CONCEPTS = Table(
+    "concepts",
+    _schema(
+        dataset=_TEXT, image_id=_TEXT, source=_TEXT, written_id=_TEXT, concepts=pa.list_(_TEXT)
+    ),
+)
+
+# Partitioned by dataset. `inputs` is a hash of all that a prediction was made from.
+PREDICTIONS = Table(
+    "predictions",
+    _schema(
+        dataset=_TEXT,
+        image_id=_TEXT,
+        image_key=_KEY,
+        method=_TEXT,
+        model=_TEXT,
+        concepts=pa.list_(_TEXT),
+        scores=pa.list_(pa.float64()),
+        settings=_TEXT,
+        inputs=_TEXT,
+        predicted_at=_TIME,
     ),
 )
 
@@ -124,6 +150,7 @@ IMAGE_VECTORS = Table(
     _schema(image_key=_KEY, ordinal=_KEY, vector=_VECTOR, computed_on=_TEXT),
     rising=("image_key", "ordinal"),
     floats=("vector.list.element",),
+    group_rows=512,
 )
 
 TEXT_VECTORS = Table(
@@ -139,6 +166,24 @@ SIMILARITIES = Table(
     rising=("text_key", "image_key"),
     floats=("similarity",),
 )
+
+# One row for a model that has an approximate index. `vectors` is how many ordinals it covers.
+INDEXES = Table(
+    "indexes",
+    _schema(
+        vectors=pa.int64(),
+        trained_on=pa.int64(),
+        image_recall=pa.float64(),
+        image_shortlist=pa.int64(),
+        text_recall=pa.float64(),
+        text_shortlist=pa.int64(),
+        built_at=_TIME,
+        mean=_VECTOR,
+        centroids=_VECTOR,
+    ),
+)
+
+INDEX_CODES = Table("index_codes", _schema(image_key=_KEY, code=pa.binary()), rising=("image_key",))
 
 FAILURES = Table(
     "failures",

@@ -4,7 +4,7 @@ Each model numbers its image vectors and its text vectors in the order in which 
 committed. Similarity tiles record what they cover as ranges of these ordinals.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -92,19 +92,35 @@ def read_vectors(snapshot: Snapshot, axis: Axis, model: str, span: range) -> tup
     return keys[order], vectors[order]
 
 
-def vectors_of(snapshot: Snapshot, axis: Axis, model: str, keys: Keys) -> Vectors:
-    """The vectors of these keys, in the order asked for."""
-    distinct, places = np.unique(keys, return_inverse=True)
-    vectors = np.full((len(distinct), find_model(snapshot, model).dimensions), np.nan, np.float32)
+def vector_parts(
+    snapshot: Snapshot, axis: Axis, model: str, keys: Keys
+) -> Iterator[tuple[Keys, Vectors]]:
+    """The vectors of these distinct keys, a file at a time. Only their row groups are decoded."""
+    absent = len(keys)
     for file in snapshot.files_of(axis.table, model):
-        held = snapshot.read_files(axis.table, [file], [axis.key])[axis.key].to_numpy()
-        wanted = np.isin(held, distinct)
-        if wanted.any():
-            values = pc.list_flatten(snapshot.read_files(axis.table, [file], ["vector"])["vector"])
-            rows = np.searchsorted(distinct, held[wanted])
-            vectors[rows] = values.to_numpy().reshape(len(held), -1)[wanted]
-    if absent := int(np.isnan(vectors[:, 0]).sum()):
+        with snapshot.opened(file) as parquet:
+            held = parquet.read([axis.key])[axis.key].to_numpy()
+            wanted = np.isin(held, keys)
+            if not wanted.any():
+                continue
+            sizes = [parquet.metadata.row_group(n).num_rows for n in range(parquet.num_row_groups)]
+            group_of = np.repeat(np.arange(len(sizes)), sizes)
+            groups = np.unique(group_of[wanted])
+            values = pc.list_flatten(parquet.read_row_groups(groups.tolist(), ["vector"])["vector"])
+        chosen = wanted[np.isin(group_of, groups)]
+        vectors = values.to_numpy().reshape(len(chosen), -1)
+        absent -= int(wanted.sum())
+        yield held[wanted], vectors if chosen.all() else vectors[chosen]
+    if absent:
         raise LexiscopeError(
             f"the store lacks {absent:,} {axis.name} vectors; run `lexiscope embed`"
         )
+
+
+def vectors_of(snapshot: Snapshot, axis: Axis, model: str, keys: Keys) -> Vectors:
+    """The vectors of these keys, in the order asked for."""
+    distinct, places = np.unique(keys, return_inverse=True)
+    vectors = np.empty((len(distinct), find_model(snapshot, model).dimensions), np.float32)
+    for part_keys, part in vector_parts(snapshot, axis, model, distinct):
+        vectors[np.searchsorted(distinct, part_keys)] = part
     return vectors[places]

@@ -18,6 +18,10 @@ from lexiscope.store.tables import Table
 
 # These would mix the vectors of different models, so they exist only once one is chosen.
 _ONE_MODEL_VIEWS = ("similarities", "set_similarities", "image_vectors", "text_vectors")
+# Of a row of `stored.images`: its column `modality`, or else its label, such as its folder's name.
+MODALITY = """lower(coalesce(
+    list_filter(map_entries(metadata), lambda pair: lower(pair.key) = 'modality')[1].value, label
+))"""
 
 
 def shown_models(snapshot: Snapshot, model: str | None) -> list[str]:
@@ -67,7 +71,7 @@ def view_statements(snapshot: Snapshot, model: str | None) -> list[str]:
     """Views under `stored` show the tables with their integer keys; the rest are public."""
     every_model = list(stored_models(snapshot))
     shown = shown_models(snapshot, model)
-    views = _stored_views(snapshot, shown) | _public_views(snapshot, every_model, len(shown))
+    views = _stored_views(snapshot, shown) | _public_views(snapshot, every_model, shown)
     if len(shown) > 1:
         views = {name: query for name, query in views.items() if name not in _ONE_MODEL_VIEWS}
     return ["CREATE SCHEMA stored", *(f"CREATE VIEW {n} AS {query}" for n, query in views.items())]
@@ -85,6 +89,7 @@ def _stored_views(snapshot: Snapshot, models: Sequence[str]) -> dict[str, str]:
         tables.SETS,
         tables.DESCRIPTORS,
         tables.MASK_FEATURES,
+        tables.CONCEPTS,
     )
     per_model = (tables.IMAGE_VECTORS, tables.TEXT_VECTORS, tables.SIMILARITIES, tables.FAILURES)
     return {f"stored.{t.name}": f"SELECT * FROM {scan(snapshot, t)}" for t in shared} | {
@@ -92,11 +97,13 @@ def _stored_views(snapshot: Snapshot, models: Sequence[str]) -> dict[str, str]:
     }
 
 
-def _public_views(snapshot: Snapshot, every_model: Sequence[str], shown: int) -> dict[str, str]:
+def _public_views(
+    snapshot: Snapshot, every_model: Sequence[str], shown: Sequence[str]
+) -> dict[str, str]:
     # NOCASE makes `label = class` true where the folder is NORMAL and the class is normal.
     image_columns = """i.dataset, i.image_id, i.path, i.label COLLATE NOCASE AS label, i.split,
         i.group_id, i.metadata"""
-    needed = max(shown, 1)
+    needed = max(len(shown), 1)
     return {
         # A failure stops counting when its row is removed, its file changes or a retry works.
         "failures": """
@@ -151,6 +158,23 @@ def _public_views(snapshot: Snapshot, every_model: Sequence[str], shown: int) ->
                 area / (box_width * box_height) AS rectangularity,
                 area, perimeter, box_width, box_height
             FROM stored.images i JOIN stored.mask_features USING (image_key) WHERE area > 0""",
+        "concepts": f"""
+            SELECT dataset, image_id, concept COLLATE NOCASE AS concept, split,
+                {MODALITY} AS modality
+            FROM (SELECT dataset, image_id, unnest(concepts) AS concept FROM stored.concepts)
+            JOIN stored.images USING (dataset, image_id)""",
+        # A prediction goes when its image does, or changes.
+        "predictions": f"""
+            SELECT dataset, image_id, method, model, concept COLLATE NOCASE AS concept, score,
+                settings, predicted_at
+            FROM (
+                SELECT *, unnest(concepts) AS concept, unnest(scores) AS score
+                FROM {scan(snapshot, tables.PREDICTIONS)}
+                WHERE model IS NULL OR list_contains([{", ".join(map(literal, shown))}], model)
+            ) SEMI JOIN stored.images USING (dataset, image_id, image_key)""",
+        "indexes": f"""
+            SELECT * EXCLUDE (mean, centroids)
+            FROM ({_by_model(snapshot, tables.INDEXES, shown)})""",
         "generations": f"SELECT * FROM {scan(snapshot, tables.GENERATIONS)}",
         "models": f"SELECT * FROM {scan(snapshot, tables.MODELS)}",
         "runs": f"SELECT * FROM {scan(snapshot, tables.RUNS)}",

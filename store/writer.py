@@ -183,7 +183,7 @@ def _write_parquet(path: Path, table: Table, parts: Iterable[pa.Table]) -> int:
         write_page_checksum=True,
     ) as parquet:
         for part in parts:
-            parquet.write_table(part, row_group_size=ROW_GROUP_ROWS)
+            parquet.write_table(part, row_group_size=table.group_rows or ROW_GROUP_ROWS)
             rows += part.num_rows
     return rows
 

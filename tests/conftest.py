@@ -8,8 +8,9 @@ from hypothesis import settings
 import lexiscope
 from lexiscope.cli.main import main
 from lexiscope.jobs.embedding import job
+from lexiscope.jobs.encoding import query_text
 from support.encoder import TinyModels
-from support.files import TRIO, make_lesions, make_scans, save, write_descriptors
+from support.files import TRIO, make_figures, make_lesions, make_scans, save, write_descriptors
 from support.llm_server import LlmServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -34,6 +35,7 @@ def llm(monkeypatch):
 def models(monkeypatch):
     tiny = TinyModels()
     monkeypatch.setattr(job, "ModelProvider", tiny)
+    monkeypatch.setattr(query_text, "ModelProvider", tiny)
     return tiny
 
 
@@ -80,6 +82,14 @@ def three_classes(store, models, tmp_path):
         save(root / ("train" if number < 8 else "test") / "ODD" / f"{number:02d}.png")
     store.add("three", root)
     store.import_descriptors(write_descriptors(tmp_path / "trio.json", TRIO))
+    store.embed(workers=1)
+    return store
+
+
+@pytest.fixture
+def annotated(store, models, tmp_path):
+    """64 images with concepts as the dataset `figures`; its truth is in test.csv."""
+    store.add("figures", tmp_path / "figures", concepts=make_figures(tmp_path / "figures"))
     store.embed(workers=1)
     return store
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import typer
 
 from lexiscope import LexiscopeError, UsageError, __version__
-from lexiscope.cli import analyses, classifying, descriptors, reading, writing
+from lexiscope.cli import analyses, classifying, concepts, descriptors, reading, searching, writing
 from lexiscope.cli.options import Store
 from lexiscope.console import say
 
@@ -23,6 +23,10 @@ sets = typer.Typer(no_args_is_help=True, help="Import or generate descriptor set
 sets.command("import")(descriptors.import_descriptors)
 sets.command()(descriptors.generate)
 app.add_typer(sets, name="descriptors")
+detection = typer.Typer(no_args_is_help=True, help="Detect concepts, several to an image.")
+for verb in (concepts.evaluate, concepts.predict, concepts.score):
+    detection.command()(verb)
+app.add_typer(detection, name="concepts")
 for command in (
     writing.demo,
     writing.add,
@@ -37,6 +41,9 @@ for command in (
     analyses.variability,
     analyses.shape,
     analyses.tsne,
+    searching.neighbours,
+    searching.search,
+    searching.audit,
     analyses.report,
 ):
     app.command()(command)

@@ -1,29 +1,27 @@
 """The options of the commands that fit classifiers, declared once."""
 
-import inspect
-from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated
 
 import typer
 
 from lexiscope.arguments import FittingOptions, ImageOptions
 from lexiscope.cli.options import IgnoreLabels, Positive, Seed
+from lexiscope.cli.shared_options import sharing
 
+TrainSplit = Annotated[str, typer.Option(help="The split to fit on.")]
+TestSplit = Annotated[str, typer.Option(help="The split that is scored, and never fitted on.")]
 Runs = Annotated[int, typer.Option(help="Draws for each number of shots.")]
 Bootstrap = Annotated[int, typer.Option(help="Resamples for the 95% intervals; 0 for none.")]
 
 _Requirement = Annotated[
     float | None, typer.Option(help="Set the cut-off to reach this on the drawn images.")
 ]
-_Command = TypeVar("_Command", bound=Callable[..., None])
 
 
 def _every_option(
     positive: Positive = None,
-    train_split: Annotated[str, typer.Option(help="The split to draw from.")] = "train",
-    test_split: Annotated[
-        str, typer.Option(help="The split that is scored, and never fitted on.")
-    ] = "test",
+    train_split: TrainSplit = "train",
+    test_split: TestSplit = "test",
     test_dataset: Annotated[
         str | None, typer.Option(metavar="DATASET", help="Take the test images from this dataset.")
     ] = None,
@@ -43,23 +41,5 @@ def _every_option(
     """Only its signature is used."""
 
 
-def _taking(options: Any) -> Callable[[_Command], _Command]:
-    """Make Typer see these options where the command has `**options`."""
-    shared = inspect.signature(_every_option).parameters
-
-    def decorate(command: _Command) -> _Command:
-        *own, _ = inspect.signature(command).parameters.values()
-        parameters = [*own, *(shared[name] for name in options.__annotations__)]
-        vars(command)["__signature__"] = inspect.Signature(parameters)
-        command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return command
-
-    return decorate
-
-
-def with_image_options(command: _Command) -> _Command:
-    return _taking(ImageOptions)(command)
-
-
-def with_fitting_options(command: _Command) -> _Command:
-    return _taking(FittingOptions)(command)
+with_image_options = sharing(_every_option, ImageOptions.__annotations__)
+with_fitting_options = sharing(_every_option, FittingOptions.__annotations__)

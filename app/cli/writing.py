@@ -37,6 +37,16 @@ def add(
     split_column: _Column = None,
     mask_column: _Column = None,
     group_column: _Column = None,
+    concepts: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE", help="Each image's concepts, or a folder of such; repeatable."
+        ),
+    ] = None,
+    metadata: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Further columns by id, such as modality; repeatable."),
+    ] = None,
     prune: Annotated[
         bool, typer.Option("--prune", help="Accept that over a tenth of the files have gone.")
     ] = False,
@@ -59,6 +69,8 @@ def add(
             split_column=split_column,
             mask_column=mask_column,
             group_column=group_column,
+            concepts=concepts,
+            metadata=metadata,
             prune=prune,
         )
     )
@@ -77,6 +89,9 @@ def embed(
     ] = None,
     batch_size: Annotated[int | None, typer.Option(help="Images in a batch.")] = None,
     workers: Annotated[int | None, typer.Option(help="Decoding processes.")] = None,
+    reindex: Annotated[
+        bool, typer.Option("--reindex", help="Build the approximate index anew.")
+    ] = False,
     fp32: Annotated[bool, typer.Option("--fp32", help="Use full precision on a GPU too.")] = False,
     store: Store = None,
     row_format: RowFormat = None,
@@ -85,7 +100,7 @@ def embed(
     """Embed every new image and descriptor, and extend the similarities."""
     destination = Destination(row_format, output)
     result = open_store(context, store).embed(
-        model, device=device, batch_size=batch_size, workers=workers, fp32=fp32
+        model, device=device, batch_size=batch_size, workers=workers, fp32=fp32, reindex=reindex
     )
     destination.write(result)
     if any(result["new_failures"].to_pylist()):

@@ -15,6 +15,8 @@ _LEFT_OUT = {
     "unlabelled_images": "unlabelled",
     "ignored_images": "with an ignored label",
     "unsplit_images": "in no split",
+    "unannotated_images": "with no annotation",
+    "images_without_concepts": "with no true concept",
     "empty_masks": "with an empty mask",
 }
 

@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from lexiscope.jobs.decoding.pool import default_workers
 from lexiscope.jobs.embedding.failures import FailureLedger
+from lexiscope.jobs.embedding.index import keep_index
 from lexiscope.jobs.embedding.masks import ensure_shape_set, measure_masks
 from lexiscope.jobs.embedding.pipeline import Pipeline
 from lexiscope.jobs.embedding.plan import make_plan, refresh_catalogue
@@ -29,6 +30,8 @@ def embed(
     options: EncoderOptions,
     workers: int | None,
     reporter: Reporter,
+    *,
+    reindex: bool = False,
 ) -> pa.Table:
     """Embed what the model lacks, or what every stored model lacks. Return a row for each."""
     for option, value in (("--batch-size", options.batch_size), ("--workers", workers)):
@@ -50,6 +53,7 @@ def embed(
             pipeline = Pipeline(writer, name, provider, run, reporter)
             pipeline.carry_out(plan, ledger, workers)
             measure_masks(writer, name, unreadable, workers, run, reporter)
+            keep_index(writer, name, run, reporter, rebuild=reindex)
             run.counts.update(dict.fromkeys(_COUNTS, 0))
             run.counts.update(failed=len(ledger), new_failures=len(ledger.new))
             with writer.transaction("embed") as transaction:

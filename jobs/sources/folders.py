@@ -9,14 +9,10 @@ from pathlib import Path, PurePosixPath
 from lexiscope.jobs.sources.listing import Entry, Layout, Listing
 from lexiscope.store.errors import LexiscopeError, listing
 from lexiscope.store.folder import MARKER_NAME
+from lexiscope.store.image_ids import IMAGE_ENDINGS
 from lexiscope.store.names import USUAL_SPLITS, split_name
 from lexiscope.store.reporting import counted
 
-# DICOM is listed so that such a file becomes a failure with a reason, not a silent gap.
-_IMAGE_ENDINGS = frozenset(
-    {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp"}
-    | {".jp2", ".pgm", ".ppm", ".dcm", ".dicom"}
-)
 _SYSTEM_NAMES = frozenset({"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"})
 _MASK_SUFFIX = re.compile(r"[_-](mask|seg|segmentation)[_ -]?(\d*|\(\d+\))$", re.IGNORECASE)
 _IMAGE_FOLDERS = ("images", "image")
@@ -27,7 +23,7 @@ _Stem = tuple[str, ...]
 
 def list_folder(root: Path, layout: Layout | None) -> Listing:
     files = sorted(_walk(root, PurePosixPath(), frozenset()))
-    pictures = [file for file in files if file.suffix.lower() in _IMAGE_ENDINGS]
+    pictures = [file for file in files if file.suffix.lower() in IMAGE_ENDINGS]
     images, masks = _separate_masks(pictures)
     paired = {stem for stem, _ in images.values()}
     notes = []
@@ -37,7 +33,7 @@ def list_folder(root: Path, layout: Layout | None) -> Listing:
     others = Counter(
         file.suffix or ("no ending" if (root / file).exists() else f"broken link {file}")
         for file in files
-        if file.suffix.lower() not in _IMAGE_ENDINGS
+        if file.suffix.lower() not in IMAGE_ENDINGS
     )
     if others:
         endings = listing(f"{ending} ({count:,})" for ending, count in others.most_common())

@@ -61,3 +61,14 @@ def check_few_gone(source: Path, earlier: list[Row], rows: list[Row]) -> None:
                 f"{len(gone):,} of the {len(before):,} {kind} of {source} have gone, as for "
                 f"{gone[0]['image_id']}; nothing was changed; if that is intended, add --prune"
             )
+
+
+def check_annotations_stay(earlier_ids: list[str], annotated: list[Row], images: list[Row]) -> None:
+    """A second `--concepts` takes the first one's place, which may not be what was meant."""
+    bare = {row["image_id"] for row in images} - {row["image_id"] for row in annotated}
+    gone = [image_id for image_id in earlier_ids if image_id in bare]
+    if len(gone) > _MOST_GONE_WITHOUT_PRUNE * len(earlier_ids):
+        raise LexiscopeError(
+            f"{len(gone):,} of {len(earlier_ids):,} images would lose their concepts, such as "
+            f"{gone[0]}; nothing was changed; repeat --concepts for every file, or add --prune"
+        )

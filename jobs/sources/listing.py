@@ -21,8 +21,10 @@ class SourceOptions:
     split_column: str | None = None
     mask_column: str | None = None
     group_column: str | None = None
+    concepts: list[str] | None = None
+    metadata: list[str] | None = None
 
-    def given(self) -> dict[str, str | int]:
+    def given(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if value is not None}
 
 

@@ -31,7 +31,7 @@ def list_manifest(manifest: Path, options: SourceOptions) -> Listing:
         f"column {path_names[0]!r} (--path-column names the column of image files)",
     )
     columns = _assign_columns(manifest, sheet.header, named)
-    others = _other_columns(sheet.header, set(columns.values()))
+    others = other_columns(sheet.header, set(columns.values()))
     base = Path(options.root or manifest.parent)
 
     entries = []
@@ -84,7 +84,7 @@ def _assign_columns(
     return columns
 
 
-def _other_columns(header: list[str], used: set[int]) -> dict[str, int]:
+def other_columns(header: list[str], used: set[int]) -> dict[str, int]:
     others: dict[str, int] = {}
     for index, name in enumerate(header):
         if name and index not in used:

@@ -4,6 +4,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, get_args
 
+from lexiscope.jobs.sources.annotations import attach_metadata
 from lexiscope.jobs.sources.folders import list_folder
 from lexiscope.jobs.sources.listing import DEFAULT_MARGIN, Entry, Layout, Listing, SourceOptions
 from lexiscope.jobs.sources.manifest import MANIFEST_ENDINGS, list_manifest
@@ -41,7 +42,7 @@ def read_source(source: Path, options: SourceOptions, reporter: Reporter) -> lis
             f"{source} has splits of its own ({listing(sorted(own_splits))}), which --split "
             f"{split} would overwrite; leave the option out, or add one split's folder"
         )
-    return [
+    rows = [
         {
             "image_id": entry.image_id,
             "source": str(source),
@@ -55,11 +56,15 @@ def read_source(source: Path, options: SourceOptions, reporter: Reporter) -> lis
         }
         for entry in found.entries
     ]
+    attach_metadata(rows, options.metadata or [], reporter)
+    return rows
 
 
 def _list(source: Path, options: SourceOptions) -> Listing:
     if source.is_dir():
-        misplaced = sorted(options.given().keys() - {"split", "layout", "margin"})
+        misplaced = sorted(
+            options.given().keys() - {"split", "layout", "margin", "concepts", "metadata"}
+        )
         if misplaced:
             option = misplaced[0].replace("_", "-")
             raise UsageError(f"--{option} is for a manifest, and {source} is a folder")

@@ -8,6 +8,7 @@ from lexiscope.queries.methods.discriminant import discriminant
 from lexiscope.queries.metrics import Floats
 from lexiscope.queries.neighbour_graph import NeighbourGraph
 from lexiscope.queries.pursuit import Phrasebook
+from lexiscope.queries.whitening import whitener
 
 _WHITENING_RIDGE = 0.001  # as a share of the total variance
 
@@ -17,7 +18,7 @@ def prepare(training: Training) -> Fit:
     variances, axes = np.linalg.eigh(np.cov(vectors, rowvar=False))
     total = variances.sum() or 1
     centred = vectors - vectors.mean(axis=0)
-    graph = NeighbourGraph(centred @ (axes / np.sqrt(variances + _WHITENING_RIDGE * total)))
+    graph = NeighbourGraph(whitener(vectors, _WHITENING_RIDGE)(vectors))
     # Ridge regression on all the images, with the discriminant's own ridge.
     regression = axes / (variances + total / len(vectors)) @ axes.T / len(vectors)
     phrasebook = Phrasebook(vectors, texts)

@@ -7,6 +7,7 @@ from lexiscope.queries import neighbour_graph
 from lexiscope.queries.methods import Draw, Training, find_method
 from lexiscope.queries.metrics import auc
 from lexiscope.queries.neighbour_graph import NeighbourGraph
+from support.encoder import unit
 
 
 def clusters(generator, count):
@@ -35,6 +36,6 @@ def test_labels_spread_within_clusters_and_not_beyond(monkeypatch, most_anchors)
     monkeypatch.setattr(neighbour_graph, "_MOST_ANCHORS", most_anchors)
     monkeypatch.setattr(neighbour_graph, "_PAIRS_AT_ONCE", 5000)
     noise = np.random.default_rng(0).normal(scale=0.05, size=(180, 3))
-    graph = NeighbourGraph(np.repeat(np.eye(3), 60, axis=0) + noise)
+    graph = NeighbourGraph(unit(np.repeat(np.eye(3), 60, axis=0) + noise))
     spread = graph.spread(np.array([1, 61]), np.array([True, False]))
     assert spread.tolist() == [1] * 60 + [-1] * 60 + [0] * 60

@@ -97,3 +97,20 @@ def by_image(store, dataset, split):
         FROM (FROM similarities NATURAL JOIN images {where}) GROUP BY descriptor""",
     )
     return np.array(labels), np.array(vectors), {t: np.array(own) for t, own in similarities}
+
+
+def make_figures(root, train=48, test=16):
+    """`split/modality/*.png`, each with the concepts of its bright halves. Returns their files."""
+    files = []
+    for split, count in (("train", train), ("test", test)):
+        lines = ["ID,CUIs"]
+        for number in reversed(range(count)):
+            modality, top, left = ("ct", "mr")[number % 2], number // 2 % 2, number // 4 % 2
+            pixels = noise((split, number)) // 4
+            pixels[:8] += np.uint8(90 * top)
+            pixels[:, :8] += np.uint8(90 * left)
+            save(root / split / modality / f"{split}{number}.png", pixels)
+            concepts = ["scan", f"is-{modality}", *["top"] * top, *["left"] * left]
+            lines.append(f"{split}{number},{';'.join(concepts)}")
+        files.append(write(root.with_name(f"{split}.csv"), "\n".join(lines)))
+    return files

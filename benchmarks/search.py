@@ -1,0 +1,102 @@
+"""The approximate index's recall and speed, beside exact search.
+
+    python benchmarks/search.py STORE --images 500000
+
+STORE supplies real image and text vectors, such as those of the bank. Each synthetic image is a
+real one plus noise with the real covariance. --images 0 indexes the real ones as they are.
+"""
+
+import argparse
+import statistics
+import tempfile
+import time
+import timeit
+from pathlib import Path
+
+import numpy as np
+
+import lexiscope
+from lexiscope.jobs.indexing import update_index
+from lexiscope.queries.cohorts import DatasetImages
+from lexiscope.queries.neighbours import ImageSearch, Scope
+from lexiscope.store import index_state
+from lexiscope.store.folder import StoreFolder
+from lexiscope.store.reporting import SILENT
+from lexiscope.store.tiles import MOST_TILE_IMAGES
+from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS
+from lexiscope.store.writer import writing
+from support import DATASET, MODEL, add_vectors, catalogue, image_id, import_numbered, unit
+
+QUERIES, STORED_TEXTS = 50, 100
+
+
+def like(real, count, generator):
+    variances, axes = np.linalg.eigh(np.cov(real, rowvar=False))
+    noise = generator.standard_normal((count, real.shape[1]), np.float32)
+    noise = noise @ (axes * np.sqrt(variances.clip(0)) / 2).T.astype(np.float32)
+    return unit(real[generator.integers(len(real), size=count)] + noise)
+
+
+def build(store, images, texts):
+    import_numbered(store, "texts", len(texts))
+    with writing(StoreFolder(store.path)) as writer:
+        catalogue(writer, len(images), images.shape[1])
+        add_vectors(writer, TEXT_AXIS, range(len(texts)), texts)
+        for first in range(0, len(images), MOST_TILE_IMAGES):
+            keys = range(len(images))[first : first + MOST_TILE_IMAGES]
+            add_vectors(writer, IMAGE_AXIS, keys, images[keys])
+        started = time.perf_counter()
+        with writer.transaction("index") as transaction:
+            update_index(transaction, MODEL, SILENT, rebuild=True)
+        return writer.snapshot, time.perf_counter() - started
+
+
+def recall(found, similarities):
+    truth = map(image_id, np.argsort(-similarities)[: len(found)])
+    assert not found["exact"][0].as_py()
+    return len(set(found["image_id"].to_pylist()) & set(truth)) / len(found)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("store", type=Path)
+    parser.add_argument("--images", type=int, default=500_000)
+    arguments = parser.parse_args()
+    generator, real = np.random.default_rng(0), lexiscope.open(arguments.store)
+    images, texts = (
+        generator.permutation(np.stack(real.sql(query)["vector"].to_numpy()))
+        for query in (
+            f"SELECT DISTINCT vector FROM {k}_vectors ORDER BY 1" for k in ("image", "text")
+        )
+    )
+    if arguments.images:
+        images = like(images, arguments.images, generator)
+    index_state.INDEXED_ABOVE = 0
+    with tempfile.TemporaryDirectory() as scratch:
+        store = lexiscope.open(Path(scratch, "store"), quiet=True)
+        snapshot, seconds = build(store, images, texts[:STORED_TEXTS])
+        print(
+            f"{len(images):,} images, indexed in {seconds:.0f} s:",
+            *store.sql("FROM indexes").to_pylist(),
+        )
+        dataset = DatasetImages(snapshot, MODEL, DATASET)
+        search, exact = (ImageSearch(dataset, Scope([], [], 10, e)) for e in (False, True))
+        by_image = []
+        for number in generator.integers(len(images), size=QUERIES):
+            similarities = images @ images[number]
+            similarities[number] = -1
+            by_image.append(recall(search.like_image(dataset, image_id(number)), similarities))
+        by_text = [recall(search.like_text(t[None]), images @ t) for t in texts[-QUERIES:]]
+        fast, slow = (
+            statistics.median(timeit.repeat(lambda s=s: s.like_text(texts[-1:]), number=1))
+            for s in (search, exact)
+        )
+        print(
+            f"Recall@10 on other queries: images {np.mean(by_image):.3f}, texts "
+            f"{np.mean(by_text):.3f}; a search takes {fast:.2f} s, against {slow:.2f} s exactly "
+            f"({slow / fast:.1f}×)"
+        )
+
+
+if __name__ == "__main__":
+    main()

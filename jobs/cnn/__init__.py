@@ -1,0 +1,1 @@
+"""The multi-label CNN of the ImageCLEF 2020 entry from SSN College of Engineering."""

@@ -1,0 +1,92 @@
+"""Keeping a model's approximate index up with its vectors, and measuring its recall."""
+
+from datetime import UTC, datetime
+
+import numpy as np
+
+from lexiscope.store.index import Codebook, Codes, read_codes, stored_codebook
+from lexiscope.store.index_state import LEAST_RECALL, RECALL_AT, index_state
+from lexiscope.store.knn import best_keys
+from lexiscope.store.reporting import Reporter
+from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.tables import INDEX_CODES, INDEXES
+from lexiscope.store.vectors import (
+    IMAGE_AXIS,
+    TEXT_AXIS,
+    Axis,
+    Keys,
+    Vectors,
+    read_vectors,
+    vector_parts,
+    vectors_of,
+)
+from lexiscope.store.writer import Transaction
+
+_TRAINING_VECTORS = 20_000
+_VECTORS_PER_FILE = 65_536
+_QUERIES = 100
+_SHORTLISTS = (50, 100, 200, 400, 800, 1600, 3200)
+_WANTED_RECALL = 0.99  # well above what is promised, as the same queries choose and measure
+
+
+def update_index(
+    transaction: Transaction, model: str, reporter: Reporter, *, rebuild: bool
+) -> None:
+    """Add the new vectors' codes. The codebook is trained anew once their number has doubled."""
+    snapshot = transaction.snapshot
+    total, state = (
+        IMAGE_AXIS.count(snapshot, model),
+        None if rebuild else index_state(snapshot, model),
+    )
+    if state and total < 2 * state["trained_on"]:
+        codebook, done, trained_on = stored_codebook(state), state["vectors"], state["trained_on"]
+    else:
+        reporter.note(f"Training the search index of {model}")
+        sample = _sample(snapshot, IMAGE_AXIS, model, _TRAINING_VECTORS, seed=0)
+        codebook, done, trained_on = Codebook.train(sample), 0, total
+        transaction.overwrite(INDEX_CODES, INDEX_CODES.from_rows([]), model)
+    with reporter.progress("Indexing images", total - done) as advance:
+        for first in range(done, total, _VECTORS_PER_FILE):
+            span = range(first, min(total, first + _VECTORS_PER_FILE))
+            rows = codebook.code_rows(*read_vectors(snapshot, IMAGE_AXIS, model, span))
+            transaction.append(INDEX_CODES, [rows], model, {IMAGE_AXIS.name: span})
+            advance(len(span))
+
+    row = {
+        "vectors": total,
+        "trained_on": trained_on,
+        "built_at": datetime.now(UTC),
+        "mean": codebook.mean,
+        "centroids": codebook.centroids,
+    }
+    coded = read_codes(transaction.snapshot, model, IMAGE_AXIS.embedded_keys(snapshot, model))
+    for axis in (IMAGE_AXIS, TEXT_AXIS):
+        if axis.count(snapshot, model):
+            shortlist, recall = _measure(snapshot, model, axis, codebook, *coded)
+            row |= {f"{axis.name}_shortlist": shortlist, f"{axis.name}_recall": recall}
+            outcome = "" if recall >= LEAST_RECALL else ", too low: such searches stay exact"
+            reporter.note(
+                f"Index recall@{RECALL_AT} for {axis.name} queries: {recall:.3f}{outcome}"
+            )
+    transaction.overwrite(INDEXES, INDEXES.from_rows([row]), model)
+
+
+def _measure(
+    snapshot: Snapshot, model: str, axis: Axis, codebook: Codebook, keys: Keys, codes: Codes
+) -> tuple[int, float]:
+    """The shortest shortlist that holds nearly all the true neighbours, and its recall."""
+    queries = _sample(snapshot, axis, model, _QUERIES, seed=1)
+    is_text = axis is TEXT_AXIS
+    itself = 0 if is_text else 1  # finding the query's own vector proves nothing
+    parts = vector_parts(snapshot, IMAGE_AXIS, model, keys)
+    truth = best_keys(queries, parts, RECALL_AT + itself)[1][:, itself:]
+    listed = keys[codebook.shortlist(codes, queries, _SHORTLISTS[-1], text=is_text)]
+    found = truth[:, :, None] == listed[:, None, :]
+    recalls = {length: float(found[:, :, :length].any(axis=2).mean()) for length in _SHORTLISTS}
+    length = next((n for n in _SHORTLISTS if recalls[n] >= _WANTED_RECALL), _SHORTLISTS[-1])
+    return length, recalls[length]
+
+
+def _sample(snapshot: Snapshot, axis: Axis, model: str, count: int, seed: int) -> Vectors:
+    keys = np.random.default_rng(seed).permutation(axis.embedded_keys(snapshot, model))[:count]
+    return vectors_of(snapshot, axis, model, keys)

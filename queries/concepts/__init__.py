@@ -1,0 +1,1 @@
+"""Multi-label concept detection. docs/concepts.md has the definitions."""

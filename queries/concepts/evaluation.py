@@ -1,0 +1,63 @@
+"""A method's F1 on the test split, overall and by modality."""
+
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lexiscope.queries.bootstrap import Resamples, interval
+from lexiscope.queries.cohorts import Cohort, units_of
+from lexiscope.queries.concepts.metric import image_figures
+from lexiscope.queries.concepts.study import ConceptStudy
+from lexiscope.queries.metrics import Flags, Floats
+from lexiscope.queries.result_rows import Row
+from lexiscope.store.errors import LexiscopeError
+
+
+def scorable(study: ConceptStudy) -> Flags:
+    """Which test images have a true concept. To be called before the work."""
+    flags: Flags = pc.list_value_length(study.test["concepts"]).fill_null(0).to_numpy() > 0
+    if not flags.any():
+        raise LexiscopeError(
+            f"no image of split {study.provenance['test_split']!r} has a concept to score against; "
+            "`concepts predict` needs none"
+        )
+    return flags
+
+
+def evaluation_row(study: ConceptStudy, predicted: pa.Table, resamples: int, seed: int) -> Row:
+    scored = scorable(study)
+    test, predicted = study.test.filter(scored), predicted.filter(scored)
+    pairs = zip(predicted["concepts"].to_pylist(), test["concepts"].to_pylist(), strict=True)
+    figures = pa.Table.from_pylist([image_figures(*pair) for pair in pairs])
+    f1, modalities = figures["f1"].to_numpy(), test["modality"].to_numpy()
+    low, high = interval(_resampled_means(f1, test, resamples, seed))
+    unannotated = study.test["concepts"].null_count
+    row = {"f1": float(f1.mean()), "f1_low": low, "f1_high": high}
+    row |= {name: pc.mean(figures[name]).as_py() for name in ("precision", "recall")}
+    return {
+        **row,
+        "mean_concepts": pc.mean(pc.list_value_length(predicted["concepts"])).as_py(),
+        "modalities": [
+            {"modality": name, "images": int(own.sum()), "f1": float(f1[own].mean())}
+            for name in np.unique(modalities)
+            for own in [modalities == name]
+        ],
+        "settings": json.dumps(
+            [json.loads(s) for s in pc.unique(predicted["settings"]).to_pylist()]
+        ),
+        "test_images": len(test),
+        "images_without_concepts": len(study.test) - len(test) - unannotated,
+        **study.provenance,
+        "unannotated_images": study.provenance["unannotated_images"] + unannotated,
+        "seed": seed,
+    }
+
+
+def _resampled_means(values: Floats, test: pa.Table, count: int, seed: int) -> Floats | None:
+    units = units_of(test)
+    cohort = Cohort(test["image_key"].to_numpy(), np.zeros(len(units), np.intp), units)
+    counts = Resamples(cohort, count, seed).counts.T
+    sums, sizes = np.bincount(units, values), np.bincount(units)
+    return np.array([(own @ sums) / (own @ sizes) for own in counts]) if len(counts) else None

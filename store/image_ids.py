@@ -1,0 +1,55 @@
+"""Matching the ids in users' files to the catalogue's, with or without folders and file ending."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from lexiscope.store.errors import LexiscopeError, listing
+from lexiscope.store.names import tidy_descriptor
+
+# DICOM is listed so that such a file becomes a failure with a reason, not a silent gap.
+IMAGE_ENDINGS = frozenset(
+    {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp"}
+    | {".jp2", ".pgm", ".ppm", ".dcm", ".dicom"}
+)
+
+
+def without_ending(name: str) -> str:
+    """Only an image's ending: the dots in `1.2.840.113` are part of the id."""
+    stem, dot, ending = name.rpartition(".")
+    return stem if stem and (dot + ending).lower() in IMAGE_ENDINGS else name
+
+
+def file_stem(name: str) -> str:
+    return without_ending(name.replace("\\", "/").rpartition("/")[2])
+
+
+class IdMatcher:
+    def __init__(self, ids: Iterable[str]) -> None:
+        self._by_stem: defaultdict[str, list[str]] = defaultdict(list)
+        for image_id in ids:
+            self._by_stem[_parts(image_id)[-1]].append(image_id)
+        self._exact = {image_id for same in self._by_stem.values() for image_id in same}
+
+    def find(self, written: str, where: str) -> str | None:
+        """The one id that agrees in its stem, and in as many folders as both name."""
+        if written in self._exact:
+            return written
+        parts = _parts(written)
+        found = [i for i in self._by_stem.get(parts[-1], ()) if _ends_alike(_parts(i), parts)]
+        if len(found) > 1:
+            ending = written[len(without_ending(written)) :]
+            found = [i for i in found if ending and i.endswith(ending)] or found
+            found = [i for i in found if _parts(i) == parts] or found
+        if len(found) > 1:
+            raise LexiscopeError(
+                f"{where}: {written!r} could be any of {listing(found)}; give its whole id"
+            )
+        return found[0] if found else None
+
+
+def _parts(name: str) -> list[str]:
+    return without_ending(tidy_descriptor(name)).replace("\\", "/").removeprefix("./").split("/")
+
+
+def _ends_alike(first: list[str], second: list[str]) -> bool:
+    return all(a == b for a, b in zip(reversed(first), reversed(second), strict=False))

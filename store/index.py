@@ -1,0 +1,79 @@
+"""The approximate index: FAISS product codes of a model's image vectors, a sixteenth their size.
+
+It only shortlists. It knows keys, not images, so the catalogue alone decides what can be found.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import faiss
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.tables import INDEX_CODES
+from lexiscope.store.vectors import Keys, Vectors
+
+Codes = NDArray[np.uint8]
+_BITS = 8
+
+
+@dataclass(frozen=True)
+class Codebook:
+    mean: Vectors
+    centroids: Vectors
+
+    @classmethod
+    def train(cls, sample: Vectors) -> Self:
+        mean = sample.mean(axis=0)
+        index = _empty_index(len(mean), faiss.METRIC_L2)
+        index.pq.cp.min_points_per_centroid = 1  # else it prints a warning for each code byte
+        index.train(sample - mean)
+        return cls(mean, faiss.vector_to_array(index.pq.centroids))
+
+    def code_rows(self, keys: Keys, vectors: Vectors) -> pa.Table:
+        codes = self._index(faiss.METRIC_L2).sa_encode(vectors - self.mean)
+        kind = pa.binary(codes.shape[1])
+        column = pa.FixedSizeBinaryArray.from_buffers(kind, len(keys), [None, pa.py_buffer(codes)])
+        return pa.table([keys, column.cast(pa.binary())], schema=INDEX_CODES.schema)
+
+    def shortlist(
+        self, codes: Codes, queries: Vectors, count: int, *, text: bool
+    ) -> NDArray[np.int64]:
+        """Places in `codes`, the likeliest first."""
+        # Both rank unit vectors alike. Distance errs less near an image, and a text is near none.
+        index = self._index(faiss.METRIC_INNER_PRODUCT if text else faiss.METRIC_L2)
+        index.add_sa_codes(codes)
+        _, places = index.search(queries if text else queries - self.mean, min(count, len(codes)))
+        return np.asarray(places)
+
+    def _index(self, metric: int) -> faiss.IndexPQ:
+        index = _empty_index(len(self.mean), metric)
+        faiss.copy_array_to_vector(self.centroids, index.pq.centroids)
+        index.is_trained = True
+        return index
+
+
+def stored_codebook(row: dict[str, object]) -> Codebook:
+    return Codebook(np.array(row["mean"], np.float32), np.array(row["centroids"], np.float32))
+
+
+def read_codes(snapshot: Snapshot, model: str, wanted: Keys) -> tuple[Keys, Codes]:
+    """Those of the wanted keys that the index has, with their codes."""
+    keys, codes = [], []
+    for file in snapshot.files_of(INDEX_CODES, model):
+        rows = snapshot.read_files(INDEX_CODES, [file])
+        column = rows["code"].combine_chunks()
+        held = rows["image_key"].to_numpy()
+        size = len(column[0].as_py())
+        matrix = np.frombuffer(column.buffers()[2], np.uint8, len(held) * size).reshape(-1, size)
+        kept = np.isin(held, wanted)
+        keys.append(held[kept])
+        codes.append(matrix[kept])
+    return np.concatenate(keys), np.concatenate(codes)
+
+
+def _empty_index(dimensions: int, metric: int) -> faiss.IndexPQ:
+    per_byte = next(size for size in (4, 2, 1) if dimensions % size == 0)
+    return faiss.IndexPQ(dimensions, dimensions // per_byte, _BITS, metric)
