@@ -11,6 +11,7 @@ import statistics
 import tempfile
 import time
 import timeit
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -87,15 +88,17 @@ def main():
             similarities[number] = -1
             by_image.append(recall(search.like_image(dataset, image_id(number)), similarities))
         by_text = [recall(search.like_text(t[None]), images @ t) for t in texts[-QUERIES:]]
-        fast, slow = (
-            statistics.median(timeit.repeat(lambda s=s: s.like_text(texts[-1:]), number=1))
-            for s in (search, exact)
-        )
-        print(
-            f"Recall@10 on other queries: images {np.mean(by_image):.3f}, texts "
-            f"{np.mean(by_text):.3f}; a search takes {fast:.2f} s, against {slow:.2f} s exactly "
-            f"({slow / fast:.1f}×)"
-        )
+        for kind, recalls, ask in (
+            ("images", by_image, lambda s: s.like_image(dataset, image_id(0))),
+            ("texts", by_text, lambda s: s.like_text(texts[-1:])),
+        ):
+            fast, slow = (
+                statistics.median(timeit.repeat(partial(ask, s), number=1)) for s in (search, exact)
+            )
+            print(
+                f"By {kind}: recall@10 {np.mean(recalls):.3f} on other queries; {fast:.2f} s, "
+                f"against {slow:.2f} s exactly ({slow / fast:.1f}×)"
+            )
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from lexiscope.store.index import Codebook, Codes, read_codes, stored_codebook
+from lexiscope.store.index import Codebook, Codes, read_codes
 from lexiscope.store.index_state import LEAST_RECALL, RECALL_AT, index_state
 from lexiscope.store.knn import best_keys
 from lexiscope.store.reporting import Reporter
@@ -22,7 +22,7 @@ from lexiscope.store.vectors import (
 )
 from lexiscope.store.writer import Transaction
 
-_TRAINING_VECTORS = 20_000
+_TRAINING_VECTORS = 10_000
 _VECTORS_PER_FILE = 65_536
 _QUERIES = 100
 _SHORTLISTS = (50, 100, 200, 400, 800, 1600, 3200)
@@ -39,7 +39,7 @@ def update_index(
         None if rebuild else index_state(snapshot, model),
     )
     if state and total < 2 * state["trained_on"]:
-        codebook, done, trained_on = stored_codebook(state), state["vectors"], state["trained_on"]
+        codebook, done, trained_on = Codebook.stored(state), state["vectors"], state["trained_on"]
     else:
         reporter.note(f"Training the search index of {model}")
         sample = _sample(snapshot, IMAGE_AXIS, model, _TRAINING_VECTORS, seed=0)
@@ -56,8 +56,7 @@ def update_index(
         "vectors": total,
         "trained_on": trained_on,
         "built_at": datetime.now(UTC),
-        "mean": codebook.mean,
-        "centroids": codebook.centroids,
+        **codebook.columns(),
     }
     coded = read_codes(transaction.snapshot, model, IMAGE_AXIS.embedded_keys(snapshot, model))
     for axis in (IMAGE_AXIS, TEXT_AXIS):

@@ -12,7 +12,7 @@ from lexiscope.queries.cohorts import DatasetImages
 from lexiscope.queries.descriptor_sets import embedded_sets
 from lexiscope.queries.result_rows import with_constants
 from lexiscope.store.errors import UsageError, unknown
-from lexiscope.store.index import read_codes, stored_codebook
+from lexiscope.store.index import Codebook, read_codes
 from lexiscope.store.index_state import LEAST_RECALL, RECALL_AT, index_state, is_large
 from lexiscope.store.knn import best_keys
 from lexiscope.store.models import find_model
@@ -67,7 +67,7 @@ class ImageSearch:
 
     def _nearest(self, rows: pa.Table, query: Vectors, kind: Axis) -> pa.Table:
         snapshot, model, top = self._images.snapshot, self._images.model.model, self._scope.top
-        keys = np.unique(rows["image_key"].to_numpy())
+        keys = pc.unique(rows["image_key"]).to_numpy()
         shortlist = (
             None if self._scope.exact else _shortlist(snapshot, model, keys, query, kind, top)
         )
@@ -151,7 +151,8 @@ def _ranked(
 ) -> pa.Table:
     """The best rows by their true vectors; of equals, the earlier."""
     keys = rows[axis.key].to_numpy()
-    parts = vector_parts(snapshot, axis, model, np.unique(keys) if shortlist is None else shortlist)
+    candidates = pc.unique(rows[axis.key]).to_numpy() if shortlist is None else shortlist
+    parts = vector_parts(snapshot, axis, model, candidates)
     (similarities,), (found,) = best_keys(query, parts, top + _SPARE)
     places = np.flatnonzero(np.isin(keys, found))
     by_key = np.argsort(found)
@@ -174,6 +175,6 @@ def _shortlist(
     coded, codes = read_codes(snapshot, model, keys)
     if length >= len(coded):
         return None
-    (places,) = stored_codebook(state).shortlist(codes, query, length, text=kind is TEXT_AXIS)
+    (places,) = Codebook.stored(state).shortlist(codes, query, length, text=kind is TEXT_AXIS)
     # A job that was stopped may have left vectors that the index lacks.
     return np.union1d(coded[places], np.setdiff1d(keys, coded, assume_unique=True))

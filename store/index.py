@@ -1,10 +1,11 @@
-"""The approximate index: FAISS product codes of a model's image vectors, a sixteenth their size.
+"""The approximate index: FAISS product codes of a model's image vectors, an eighth their size.
 
 It only shortlists. It knows keys, not images, so the catalogue alone decides what can be found.
 """
 
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
 import faiss
 import numpy as np
@@ -17,23 +18,39 @@ from lexiscope.store.vectors import Keys, Vectors
 
 Codes = NDArray[np.uint8]
 _BITS = 8
+_TRAINING_ROUNDS = 10
 
 
 @dataclass(frozen=True)
 class Codebook:
     mean: Vectors
+    rotation: Vectors
     centroids: Vectors
 
     @classmethod
     def train(cls, sample: Vectors) -> Self:
         mean = sample.mean(axis=0)
         index = _empty_index(len(mean), faiss.METRIC_L2)
+        # Principal axes, dealt out so that each byte codes a like share of the variance. Without
+        # this the error of a few wide axes swamps the narrow ones, on which a text's ranking turns.
+        dealt = np.linalg.eigh(np.cov(sample, rowvar=False))[1].T.reshape(-1, index.pq.M, len(mean))
+        dealt[1::2] = dealt[1::2, ::-1].copy()
+        rotation = dealt.transpose(1, 0, 2).reshape(len(mean), -1).T.astype(np.float32, order="C")
+        index.pq.cp.niter = _TRAINING_ROUNDS
         index.pq.cp.min_points_per_centroid = 1  # else it prints a warning for each code byte
-        index.train(sample - mean)
-        return cls(mean, faiss.vector_to_array(index.pq.centroids))
+        index.train((sample - mean) @ rotation)
+        return cls(mean, rotation, faiss.vector_to_array(index.pq.centroids))
+
+    @classmethod
+    def stored(cls, row: Mapping[str, Any]) -> Self:
+        mean, rotation, centroids = (np.array(row[f.name], np.float32) for f in fields(cls))
+        return cls(mean, rotation.reshape(len(mean), -1), centroids)
+
+    def columns(self) -> dict[str, Vectors]:
+        return {name: values.ravel() for name, values in vars(self).items()}
 
     def code_rows(self, keys: Keys, vectors: Vectors) -> pa.Table:
-        codes = self._index(faiss.METRIC_L2).sa_encode(vectors - self.mean)
+        codes = self._index(faiss.METRIC_L2).sa_encode((vectors - self.mean) @ self.rotation)
         kind = pa.binary(codes.shape[1])
         column = pa.FixedSizeBinaryArray.from_buffers(kind, len(keys), [None, pa.py_buffer(codes)])
         return pa.table([keys, column.cast(pa.binary())], schema=INDEX_CODES.schema)
@@ -45,7 +62,8 @@ class Codebook:
         # Both rank unit vectors alike. Distance errs less near an image, and a text is near none.
         index = self._index(faiss.METRIC_INNER_PRODUCT if text else faiss.METRIC_L2)
         index.add_sa_codes(codes)
-        _, places = index.search(queries if text else queries - self.mean, min(count, len(codes)))
+        points = (queries if text else queries - self.mean) @ self.rotation
+        _, places = index.search(points, min(count, len(codes)))
         return np.asarray(places)
 
     def _index(self, metric: int) -> faiss.IndexPQ:
@@ -53,10 +71,6 @@ class Codebook:
         faiss.copy_array_to_vector(self.centroids, index.pq.centroids)
         index.is_trained = True
         return index
-
-
-def stored_codebook(row: dict[str, object]) -> Codebook:
-    return Codebook(np.array(row["mean"], np.float32), np.array(row["centroids"], np.float32))
 
 
 def read_codes(snapshot: Snapshot, model: str, wanted: Keys) -> tuple[Keys, Codes]:
@@ -75,5 +89,5 @@ def read_codes(snapshot: Snapshot, model: str, wanted: Keys) -> tuple[Keys, Code
 
 
 def _empty_index(dimensions: int, metric: int) -> faiss.IndexPQ:
-    per_byte = next(size for size in (4, 2, 1) if dimensions % size == 0)
+    per_byte = 1 if dimensions % 2 else 2  # at 4, text queries need far longer shortlists
     return faiss.IndexPQ(dimensions, dimensions // per_byte, _BITS, metric)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import pyarrow as pa
+
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import INDEXES
 
@@ -12,7 +14,14 @@ LEAST_RECALL = 0.95
 
 
 def index_state(snapshot: Snapshot, model: str) -> dict[str, Any] | None:
-    return next(iter(snapshot.read(INDEXES, model).to_pylist()), None)
+    rows = snapshot.read(INDEXES, model)
+    if not len(rows):
+        return None
+    values = {name: rows[name][0] for name in rows.column_names}
+    return {
+        name: value.values.to_numpy() if isinstance(value, pa.ListScalar) else value.as_py()
+        for name, value in values.items()
+    }
 
 
 def is_large(vectors: int) -> bool:

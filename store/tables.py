@@ -179,6 +179,7 @@ INDEXES = Table(
         text_shortlist=pa.int64(),
         built_at=_TIME,
         mean=_VECTOR,
+        rotation=_VECTOR,
         centroids=_VECTOR,
     ),
 )

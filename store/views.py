@@ -173,7 +173,7 @@ def _public_views(
                 WHERE model IS NULL OR list_contains([{", ".join(map(literal, shown))}], model)
             ) SEMI JOIN stored.images USING (dataset, image_id, image_key)""",
         "indexes": f"""
-            SELECT * EXCLUDE (mean, centroids)
+            SELECT * EXCLUDE (mean, rotation, centroids)
             FROM ({_by_model(snapshot, tables.INDEXES, shown)})""",
         "generations": f"SELECT * FROM {scan(snapshot, tables.GENERATIONS)}",
         "models": f"SELECT * FROM {scan(snapshot, tables.MODELS)}",

@@ -9,7 +9,7 @@ import typer
 from lexiscope.cli.main import app
 from lexiscope.store.macros import MACROS
 from lexiscope.summaries.wording import by_statistic
-from support.files import DESCRIPTORS, import_sets, make_lesions, make_scans
+from support.files import DESCRIPTORS, import_sets, make_figures, make_lesions, make_scans
 
 
 def blocks(path, language):
@@ -92,7 +92,7 @@ def test_the_macros_have_the_documented_columns(embedded, repository):
 
 def test_the_documented_options_are_the_real_ones(repository):
     def options(command):
-        yield from (name for p in command.params for name in p.opts if name.startswith("--"))
+        yield from (name for p in command.params for name in p.opts + p.secondary_opts if name.startswith("--"))
         for subcommand in getattr(command, "commands", {}).values():
             yield from options(subcommand)
 
@@ -100,8 +100,9 @@ def test_the_documented_options_are_the_real_ones(repository):
     assert set(documented) == set(options(typer.main.get_command(app)))
 
 
-@pytest.mark.parametrize("page", ["ablations", "comparisons", "classifiers"])
-def test_a_pages_commands_run(after_readme, cli, repository, page):
+@pytest.mark.parametrize("page", ["ablations", "comparisons", "classifiers", "search", "concepts"])
+def test_a_pages_commands_run(after_readme, cli, repository, page, tmp_path):
+    make_figures(tmp_path / "figures")
     commands = commands_in("".join(blocks(repository / f"docs/{page}.md", "sh")))
     assert len(commands) > 2
     for arguments in commands:
@@ -133,3 +134,14 @@ def test_every_result_column_is_documented(lesions, repository, tmp_path):
     assert columns(lesions.predict("lesions", tmp_path / "saved.json")) <= documented("classifiers")
     ablations = (lesions.ablate("lesions", "signs", design="subsets", effects=e) for e in (0, 1))
     assert columns(*ablations) <= documented("methods", "ablations")
+
+
+def test_the_columns_of_search_and_concepts_are_documented(annotated, repository):
+    concepts = annotated.concepts
+    for page, results in {
+        "search": [annotated.neighbours("figures", "test0"), annotated.audit("figures")],
+        "concepts": [concepts.evaluate("figures"), concepts.predict("figures", method="knn")],
+    }.items():
+        text = (repository / f"docs/{page}.md").read_text()
+        documented = {*re.split("[`,]", text), "dataset", "model", "snapshot"}
+        assert {name for result in results for name in result.column_names} <= documented
