@@ -1,5 +1,6 @@
 """`store.concepts`: the verbs of multi-label concept detection."""
 
+import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ from lexiscope.jobs.cnn.settings import CnnSettings
 from lexiscope.jobs.encoding.encoder import EncoderOptions
 from lexiscope.jobs.predictions import store_predictions, stored_predictions
 from lexiscope.jobs.runs import Run
-from lexiscope.jobs.sources.concept_files import read_concepts
+from lexiscope.jobs.sources.concept_files import read_concepts, read_ids
 from lexiscope.queries.bootstrap import check_resamples
 from lexiscope.queries.cohorts import DatasetImages
 from lexiscope.queries.concepts.evaluation import evaluation_row, scorable
@@ -26,6 +27,7 @@ from lexiscope.queries.result_rows import result_table
 from lexiscope.store.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.reporting import Reporter
+from lexiscope.store.tables import SOURCES
 from lexiscope.store.writer import writing
 
 CNN = "cnn"
@@ -118,7 +120,7 @@ class Concepts:
         if len(methods) > 1:
             raise UsageError(f"concepts predict takes one method, not {method!r}")
         study = self._study(dataset, methods, chosen)
-        listed = None if order is None else list(read_concepts(Path(order).expanduser()))
+        listed = None if order is None else read_ids(Path(order).expanduser())
         ids = submission_ids(study, listed, self._reporter)
         predicted = self._predictions(study, methods[0], chosen, keep=True)
         return submission(ids, predicted, self._reporter)
@@ -126,6 +128,16 @@ class Concepts:
     def score(self, predicted: PathLike, truth: PathLike) -> pa.Table:
         """A submission's F1. It needs no store."""
         return score_submission(*(read_concepts(Path(p).expanduser()) for p in (predicted, truth)))
+
+    def check_output(self, path: Path) -> None:
+        """Predictions saved over a source's concept file would become its truth."""
+        target = path.resolve()
+        for row in self._folder.latest().read(SOURCES).to_pylist():
+            options = json.loads(row["options"])
+            read = [row["source"]] if Path(row["source"]).is_file() else []
+            read += options.get("concepts", []) + options.get("metadata", [])
+            if {Path(own).resolve() for own in read} & {target, target.parent}:
+                raise UsageError(f"dataset {row['dataset']!r} reads {path}; name another --output")
 
     def _study(self, dataset: str, methods: list[str], options: ConceptOptions) -> ConceptStudy:
         options.check(methods)
@@ -137,6 +149,12 @@ class Concepts:
         self, study: ConceptStudy, method: str, options: ConceptOptions, *, keep: bool
     ) -> pa.Table:
         images, apart = study.images, options.splits_modalities(method)
+        if apart and study.provenance["modality_is_label"]:
+            names = listing(sorted(set(study.test["modality"].to_pylist())))
+            self._reporter.note(
+                f"Each test image's label ({names}) chooses its {method} model, as its modality; "
+                "if these are diagnoses, that gives the answer away: use --pooled"
+            )
         if method != CNN and not keep:
             return self._compute(study, method, options)
         model = None if method == CNN else images.model.model

@@ -69,13 +69,18 @@ def add(
         guards.check_no_clash(others, rows)
         if not prune:
             guards.check_few_gone(source, earlier, rows)
+            if options.metadata:
+                guards.check_columns_stay(earlier, rows)
         _spell_labels_alike(rows + others)
         run.counts.update(_changes(earlier, rows))
         updated = IMAGES.from_rows(others + rows).sort_by("image_id")
         if not updated.equals(catalogue):
             transaction.overwrite(IMAGES, updated, dataset)
         annotated = concept_rows(rows, options.concepts or [], reporter)
-        _save_concepts(transaction, dataset, replaced, annotated, rows, prune=prune)
+        concepts = transaction.snapshot.read(CONCEPTS, dataset)
+        had = concepts.filter(pc.field("source").isin(replaced)).to_pylist()
+        guards.check_annotations_stay(had, annotated, rows, reporter, prune=prune)
+        _save_concepts(transaction, dataset, concepts, annotated, replaced)
         _save_options(transaction, dataset, source, options, {row["source"] for row in others})
         if any(row["masks"] for row in rows):
             add_shape_set(transaction)
@@ -135,16 +140,10 @@ def _save_options(
 def _save_concepts(
     transaction: Transaction,
     dataset: str,
-    replaced: list[str],
+    stored: pa.Table,
     annotated: list[Row],
-    images: list[Row],
-    *,
-    prune: bool,
+    replaced: list[str],
 ) -> None:
-    stored = transaction.snapshot.read(CONCEPTS, dataset)
-    earlier = stored.filter(pc.field("source").isin(replaced))
-    if not prune:
-        guards.check_annotations_stay(earlier["image_id"].to_pylist(), annotated, images)
     rows = stored.filter(~pc.field("source").isin(replaced)).to_pylist() + annotated
     spell_concepts_alike(rows)
     updated = CONCEPTS.from_rows(sorted(rows, key=lambda row: row["source"]))

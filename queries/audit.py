@@ -62,7 +62,7 @@ def audit(images: DatasetImages, least_cosine: float | None, reporter: Reporter)
     }
     found = ((finding, members) for finding, clusters in findings.items() for members in clusters)
     listed = [
-        row | _about(finding, members) | {"cluster": number}
+        row | _about(finding, members) | {"cluster": number, "group_id": row["group_as_written"]}
         for number, (finding, members) in enumerate(found, start=1)
         for row in members
     ]

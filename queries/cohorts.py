@@ -88,7 +88,7 @@ class DatasetImages:
             connection.register("checked", snapshot.read(IMAGES, dataset, columns))
             self._rows: pa.Table = connection.sql(
                 """SELECT checked.* EXCLUDE (masks) REPLACE (lower(checked.group_id) AS group_id),
-                    len(checked.masks) > 0 AS masked, status
+                    checked.group_id AS group_as_written, len(checked.masks) > 0 AS masked, status
                 FROM checked JOIN images USING (image_id) WHERE dataset = ? ORDER BY image_id""",
                 params=[dataset],
             ).to_arrow_table()

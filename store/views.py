@@ -18,10 +18,10 @@ from lexiscope.store.tables import Table
 
 # These would mix the vectors of different models, so they exist only once one is chosen.
 _ONE_MODEL_VIEWS = ("similarities", "set_similarities", "image_vectors", "text_vectors")
-# Of a row of `stored.images`: its column `modality`, or else its label, such as its folder's name.
-MODALITY = """lower(coalesce(
-    list_filter(map_entries(metadata), lambda pair: lower(pair.key) = 'modality')[1].value, label
-))"""
+# Of a row of `stored.images`. Without a column for it, the modality is the label or folder.
+STATED_MODALITY = """list_filter(map_entries(metadata),
+    lambda pair: lower(pair.key) = 'modality' AND pair.value IS NOT NULL)[1].value"""
+MODALITY = f"lower(coalesce({STATED_MODALITY}, label))"
 
 
 def shown_models(snapshot: Snapshot, model: str | None) -> list[str]:

@@ -92,7 +92,12 @@ def test_the_macros_have_the_documented_columns(embedded, repository):
 
 def test_the_documented_options_are_the_real_ones(repository):
     def options(command):
-        yield from (name for p in command.params for name in p.opts + p.secondary_opts if name.startswith("--"))
+        yield from (
+            name
+            for p in command.params
+            for name in p.opts + p.secondary_opts
+            if name.startswith("--")
+        )
         for subcommand in getattr(command, "commands", {}).values():
             yield from options(subcommand)
 

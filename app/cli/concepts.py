@@ -80,9 +80,10 @@ def predict(
     destination = Destination(row_format, output)
     if order and output and order.resolve() == output.resolve():
         raise UsageError(f"--output would overwrite {order}")
-    rows = open_store(context, store).concepts.predict(
-        dataset, method=method, order=order, **options
-    )
+    concepts = open_store(context, store).concepts
+    if output:
+        concepts.check_output(output)
+    rows = concepts.predict(dataset, method=method, order=order, **options)
     is_submission = destination.format == Format.csv
     destination.write(rows.select(["ID", "CUIs"]) if is_submission else rows, render_submission)
 

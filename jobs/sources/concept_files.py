@@ -1,34 +1,26 @@
 """Concept files, in the layouts of ImageCLEF's years and of ROCO. docs/concepts.md lists them."""
 
+import ast
 import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from lexiscope.jobs.text_files import HEADER_WITHIN_ROWS, column_key, read_text, sheet_rows
+from lexiscope.jobs.sources.concept_columns import concept_columns, id_column, is_header
+from lexiscope.jobs.text_files import HEADER_WITHIN_ROWS, read_text, sheet_rows
 from lexiscope.store.errors import LexiscopeError, listing
 from lexiscope.store.names import fold, tidy
+from lexiscope.store.reporting import SILENT, Reporter
 
 Annotations = dict[str, list[str]]  # by the id as written, in the file's order
 
 MOST_FILE_BYTES = 1024**3
-ID_COLUMNS = (
-    "imageid",
-    "id",
-    "filename",
-    "file",
-    "image",
-    "imagename",
-    "name",
-    "path",
-    "imagepath",
-)
 _ENDINGS = (".csv", ".tsv", ".txt")
-_CONCEPT_COLUMN = re.compile(r"(cui|concept|label|tag)s?\d*")
 _CUIS = re.compile(r"C\d{7}([ ,]+C\d{7})+[ ,]*", re.IGNORECASE)
+_FLAG = re.compile(r"-?[01](\.0)?|true|false", re.IGNORECASE)
 _GUARDED = re.compile(r"^'(?=\s*[=+\-@])")  # as our CSV files are, against spreadsheets
 
-_Rows = list[tuple[int, list[str]]]
+_Row = tuple[int, list[str]]
 
 
 def concept_files(path: Path) -> list[Path]:
@@ -41,90 +33,100 @@ def concept_files(path: Path) -> list[Path]:
     return files
 
 
-def read_concepts(path: Path) -> Annotations:
-    if not path.is_file():
-        raise LexiscopeError(f"the concept file {path} does not exist")
-    if path.stat().st_size > MOST_FILE_BYTES:
-        raise LexiscopeError(f"{path} is larger than the limit of {MOST_FILE_BYTES:,} bytes")
-    rows = [
-        (line, _GUARDED.sub("", written), _concepts(cells))
-        for line, written, cells in _records(path, read_text(path))
-    ]
-    if not rows:
-        raise LexiscopeError(f"{path} lists no images")
-    named = {concept for _, _, concepts in rows for concept in concepts}
-    if named and set(map(fold, named)) <= {"0", "1", "0.0", "1.0", "true", "false"}:
+def read_concepts(path: Path, reporter: Reporter = SILENT) -> Annotations:
+    records = list(_records(path, reporter))
+    filled = [[cell for cell in cells if cell] for _, _, cells in records]
+    if max(map(len, filled)) > 1 and all(_FLAG.fullmatch(c) for cells in filled for c in cells):
         raise LexiscopeError(f"{path} has columns of 0 and 1; list each image's concepts by name")
-
+    rows = [(line, written, _concepts(path, line, cells)) for line, written, cells in records]
     one_a_row = all(len(concepts) <= 1 for _, _, concepts in rows)
     annotations: Annotations = {}
     for line, written, concepts in rows:
-        if not written:
-            raise LexiscopeError(f"{path}, line {line}: there is no id")
         earlier = annotations.setdefault(written, concepts)
         if one_a_row:
-            annotations[written] = _concepts([*earlier, *concepts])
+            annotations[written] = _concepts(path, line, [*earlier, *concepts])
         elif not same_concepts(earlier, concepts):
             raise LexiscopeError(f"{path}, line {line}: {written!r} has other concepts further up")
+    if one_a_row and len(annotations) == len(rows):
+        for line, _, cells in records:
+            if any("," in cell and ";" not in cell for cell in cells):
+                raise LexiscopeError(
+                    f"{path}, line {line}: a comma may join two concepts, or be part of one; "
+                    "separate concepts with ';', or end a whole name with it"
+                )
     return annotations
+
+
+def read_ids(path: Path) -> list[str]:
+    """Whatever else the file holds."""
+    header, rows = _sheet(path)
+    at = id_column(header) if header else 0
+    return [_id(path, line, cells, at) for line, cells in rows]
 
 
 def same_concepts(first: list[str], second: list[str]) -> bool:
     return set(map(fold, first)) == set(map(fold, second))
 
 
-def _records(path: Path, text: str) -> Iterator[tuple[int, str, list[str]]]:
+def _records(path: Path, reporter: Reporter) -> Iterator[tuple[int, str, list[str]]]:
     """Each row's line, id and cells of concepts."""
-    heads = {
-        delimiter: list(islice(sheet_rows(path, text, delimiter, strict=False), HEADER_WITHIN_ROWS))
-        for delimiter in "\t,;|"
-    }
-    headers = [
-        (line, -len(cells), delimiter, cells)
-        for delimiter, rows in heads.items()
-        for line, cells in rows
-        if _is_header(list(map(column_key, cells)))
-    ]
-    if not headers:
-        for line, cells in sheet_rows(path, text, _delimiter_after_id(text), strict=True):
-            yield line, cells[0], cells[1:]
-        return
-
-    header_line, _, delimiter, header = min(headers)
-    id_column, columns = _columns(path, header)
-    named = [at for at, name in enumerate(header) if name]
-    for line, cells in sheet_rows(path, text, delimiter, strict=True, after_line=header_line):
-        if cells[: named[-1] + 1] == header[: named[-1] + 1]:  # files that were joined
-            continue
-        cells += [""] * len(header)
-        ragged = cells[named[-1] + 1 :]
-        if any(ragged) and named[-1] not in columns:
+    header, rows = _sheet(path)
+    at, columns = (id_column(header), concept_columns(path, header)) if header else (0, [])
+    if header:
+        names = listing(header[column] for column in columns)
+        reporter.note(f"{path.name}: id = {header[at]}, concepts = {names}")
+    for line, cells in rows:
+        ragged = cells[len(header) or 1 :]
+        if header and any(ragged) and len(header) - 1 not in columns:
             raise LexiscopeError(
                 f"{path}, line {line}: more cells than the header; check its quotes"
             )
-        yield line, cells[id_column], [*(cells[at] for at in columns), *ragged]
+        yield line, _id(path, line, cells, at), [*(cells[column] for column in columns), *ragged]
 
 
-def _is_header(keys: list[str]) -> bool:
-    """A concept that happens to be called `image` does not make its row one."""
-    has_id = any(key in ID_COLUMNS for key in keys)
-    return keys[0] in ID_COLUMNS or (has_id and any(map(_CONCEPT_COLUMN.fullmatch, keys)))
+def _id(path: Path, line: int, cells: list[str], at: int) -> str:
+    if not cells[at]:
+        raise LexiscopeError(f"{path}, line {line}: there is no id")
+    return _GUARDED.sub("", cells[at])
 
 
-def _columns(path: Path, header: list[str]) -> tuple[int, list[int]]:
-    keys = [column_key(name) for name in header]
-    id_column = next(keys.index(name) for name in ID_COLUMNS if name in keys)
-    others = [at for at, key in enumerate(keys) if key and at != id_column]
-    usual = [at for at in others if _CONCEPT_COLUMN.fullmatch(keys[at])]
-    kinds = {keys[at].rstrip("0123456789") for at in usual}
-    if len(kinds) == 1:
-        return id_column, usual
-    if "cuis" in keys or len(others) <= 1:
-        return id_column, [keys.index("cuis")] if "cuis" in keys else others
-    raise LexiscopeError(
-        f"{path} needs one column of concepts, named CUIs or concepts, that lists them by name; "
-        f"its columns are: {listing(filter(None, header))}"
+def _sheet(path: Path) -> tuple[list[str], list[_Row]]:
+    """The header, which may be empty, and rows that are at least as long."""
+    if not path.is_file():
+        raise LexiscopeError(f"the concept file {path} does not exist")
+    if path.stat().st_size > MOST_FILE_BYTES:
+        raise LexiscopeError(f"{path} is larger than the limit of {MOST_FILE_BYTES:,} bytes")
+    text = read_text(path)
+    headers = [
+        (not any(cells[1:]), line, -len(cells), delimiter, cells)  # a lone cell may be a title
+        for delimiter in "\t,;|"
+        for line, cells in islice(
+            sheet_rows(path, text, delimiter, strict=False), HEADER_WITHIN_ROWS
+        )
+        if is_header(cells)
+    ]
+    _, line, _, delimiter, header = min(
+        headers, default=(False, 0, 0, _delimiter_after_id(text), [])
     )
+    rows = list(sheet_rows(path, text, delimiter, strict=True, after_line=line))
+    if not header and _opens_with_other_names(rows):
+        header = rows.pop(0)[1]
+    while header and not header[-1]:
+        header.pop()
+    rows = [
+        (line, cells + [""] * (len(header) - len(cells)))
+        for line, cells in rows
+        if not header or cells[: len(header)] != header  # files that were joined repeat it
+    ]
+    if not rows:
+        raise LexiscopeError(f"{path} lists no images")
+    return header, rows
+
+
+def _opens_with_other_names(rows: list[_Row]) -> bool:
+    """A header of names that we do not know: every id has a digit but the first row's."""
+    has_digit = [bool(re.search(r"\d", cells[0])) for _, cells in rows]
+    return len(rows) > 1 and any(rows[0][1][1:]) and not has_digit[0] and all(has_digit[1:])
 
 
 def _delimiter_after_id(text: str) -> str:
@@ -136,12 +138,22 @@ def _delimiter_after_id(text: str) -> str:
     return "\t" if "\t" in text.strip() else max(",;|", key=ends.count)
 
 
-def _concepts(cells: list[str]) -> list[str]:
+def _concepts(path: Path, line: int, cells: list[str]) -> list[str]:
     """Each once, whatever its case. A comma or space separates only UMLS identifiers."""
     distinct: dict[str, str] = {}
     for cell in cells:
-        for part in map(tidy, re.split(r"[;|]", _GUARDED.sub("", cell))):
+        for part in map(tidy, _listed(f"{path}, line {line}", _GUARDED.sub("", cell))):
             for concept in re.split(r"[ ,]+", part) if _CUIS.fullmatch(part) else [part]:
                 distinct.setdefault(fold(concept), concept)
     distinct.pop("", None)
     return list(distinct.values())
+
+
+def _listed(where: str, cell: str) -> list[str]:
+    """pandas saves a list as Python writes it."""
+    if cell.startswith("[") and cell.endswith("]"):
+        try:
+            cell = ";".join(map(str, ast.literal_eval(cell.replace("' '", "', '"))))
+        except (ValueError, SyntaxError, MemoryError, RecursionError):
+            raise LexiscopeError(f"{where}: cannot read the list; separate with ';'") from None
+    return re.split(r"[;|]", cell)

@@ -5,7 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from lexiscope.jobs.decoding.inputs import ImageFault
-from lexiscope.store.errors import LexiscopeError
+from lexiscope.jobs.sources.concept_files import same_concepts
+from lexiscope.jobs.text_files import column_key
+from lexiscope.store.errors import LexiscopeError, listing
+from lexiscope.store.reporting import Reporter
 
 Row = dict[str, Any]
 _MOST_GONE_WITHOUT_PRUNE = 0.1
@@ -63,12 +66,32 @@ def check_few_gone(source: Path, earlier: list[Row], rows: list[Row]) -> None:
             )
 
 
-def check_annotations_stay(earlier_ids: list[str], annotated: list[Row], images: list[Row]) -> None:
+def check_annotations_stay(
+    earlier: list[Row], annotated: list[Row], images: list[Row], reporter: Reporter, *, prune: bool
+) -> None:
     """A second `--concepts` takes the first one's place, which may not be what was meant."""
-    bare = {row["image_id"] for row in images} - {row["image_id"] for row in annotated}
-    gone = [image_id for image_id in earlier_ids if image_id in bare]
-    if len(gone) > _MOST_GONE_WITHOUT_PRUNE * len(earlier_ids):
+    present = {row["image_id"] for row in images}
+    now = {row["image_id"]: row["concepts"] for row in annotated}
+    before = {row["image_id"]: row["concepts"] for row in earlier if row["image_id"] in present}
+    gone = [image_id for image_id in before if image_id not in now]
+    if not prune and len(gone) > _MOST_GONE_WITHOUT_PRUNE * len(before):
         raise LexiscopeError(
-            f"{len(gone):,} of {len(earlier_ids):,} images would lose their concepts, such as "
+            f"{len(gone):,} of {len(before):,} images would lose their concepts, such as "
             f"{gone[0]}; nothing was changed; repeat --concepts for every file, or add --prune"
+        )
+    changed = sum(not same_concepts(own, now.get(name, own)) for name, own in before.items())
+    if gone or changed:
+        reporter.note(f"Annotations: {changed:,} changed, {len(gone):,} removed")
+
+
+def check_columns_stay(earlier: list[Row], rows: list[Row]) -> None:
+    """The same for `--metadata`."""
+    before, now = (
+        {column_key(name): name for row in side for name, value in row["metadata"] if value}
+        for side in (earlier, rows)
+    )
+    if gone := [name for key, name in before.items() if key not in now]:
+        raise LexiscopeError(
+            f"the images would lose their {listing(gone)}; nothing was changed; repeat --metadata "
+            "for every file, or add --prune"
         )

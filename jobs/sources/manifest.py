@@ -11,7 +11,7 @@ from lexiscope.store.errors import LexiscopeError, listing
 MANIFEST_ENDINGS = (".csv", ".tsv", ".txt")
 
 # For each role, the names that are recognised, the preferred first.
-_USUAL_COLUMNS = {
+USUAL_COLUMNS = {
     "path": ("path", "image_path", "file_path", "image_filename", "filename", "image", "file"),
     "id": ("image_id", "id"),
     "label": ("label", "class", "classification", "diagnosis", "category"),
@@ -22,8 +22,8 @@ _USUAL_COLUMNS = {
 
 
 def list_manifest(manifest: Path, options: SourceOptions) -> Listing:
-    named: dict[str, str | None] = {r: vars(options)[f"{r}_column"] for r in _USUAL_COLUMNS}
-    path_names = (named["path"],) if named["path"] else _USUAL_COLUMNS["path"]
+    named: dict[str, str | None] = {r: vars(options)[f"{r}_column"] for r in USUAL_COLUMNS}
+    path_names = (named["path"],) if named["path"] else USUAL_COLUMNS["path"]
     path_keys = set(map(column_key, path_names))
     sheet = read_sheet(
         manifest,
@@ -65,7 +65,7 @@ def _assign_columns(
     for role, name in named.items():
         if name == "":
             continue
-        usual = [key for key in map(column_key, _USUAL_COLUMNS[role]) if key not in claimed]
+        usual = [key for key in map(column_key, USUAL_COLUMNS[role]) if key not in claimed]
         key = column_key(name) if name else next((key for key in usual if key in keys), None)
         if key is None:
             continue

@@ -96,6 +96,7 @@ def load_study(images: DatasetImages, train_split: str, test_split: str) -> Conc
         "leaked_images": int(leaked.sum()),
         "failed_images": training.failed + testing.failed,
         "unannotated_images": int((~known).sum()),
+        "modality_is_label": pc.any(test["modality_is_label"]).as_py(),
         "train_split": train_split,
         "test_split": test_split,
     }
@@ -113,10 +114,12 @@ def annotated(images: DatasetImages, rows: pa.Table) -> pa.Table:
             "annotations", concepts.append_column("position", [np.arange(len(concepts))])
         )
         return connection.sql(
-            f"""SELECT chosen.*, coalesce(modality, '{_NO_MODALITY}') AS modality, path,
+            f"""SELECT chosen.*, coalesce(modality, '{_NO_MODALITY}') AS modality,
+                stated IS NULL AND modality IS NOT NULL AS modality_is_label,
                 concepts, written_id, position
-            FROM chosen
-            JOIN (SELECT image_id, path, {views.MODALITY} AS modality FROM catalogue)
-                USING (image_id)
+            FROM chosen JOIN (
+                SELECT image_id, {views.MODALITY} AS modality, {views.STATED_MODALITY} AS stated
+                FROM catalogue
+            ) USING (image_id)
             LEFT JOIN annotations USING (image_id) ORDER BY image_id"""
         ).to_arrow_table()

@@ -47,6 +47,8 @@ def submission(ids: dict[str, str], predicted: pa.Table, reporter: Reporter) -> 
         reporter.note(f"No concepts for {counted(failed, 'image')} in `failures`")
     rows = predicted.take(pa.array([places.get(image_id) for image_id in ids], pa.int64()))
     joined = [";".join(concepts or ()) for concepts in rows["concepts"].to_pylist()]
+    # Without it, a lone name with a comma could be read as two.
+    joined = [cell + ";" * ("," in cell and ";" not in cell) for cell in joined]
     first = {"ID": list(ids.values()), "CUIs": joined, "image_id": list(ids)}
     rest = (name for name in rows.column_names if name not in ("image_id", "image_key"))
     return pa.table(first | {name: rows[name] for name in rest})

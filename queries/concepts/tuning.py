@@ -67,7 +67,7 @@ def tune(
 def held_out_folds(
     units: Indices, has_concepts: Flags, seed: int
 ) -> Iterator[tuple[Indices, Indices]]:
-    """Images to fit on, and images to score. A group or a file's copies stay on one side.
+    """Images to fit on, and images to score. A unit stays on one side.
 
     Small data gets all five folds. Large data gets as few, and as small, as score enough images.
     """

@@ -179,3 +179,17 @@ def test_a_mistake_is_named(cli, annotated, arguments, status, message):
     outcome = cli("concepts", "evaluate", "figures", *arguments)
     assert outcome.status == status
     assert message in outcome.err
+
+
+def test_predictions_cannot_overwrite_the_truth(cli, annotated, tmp_path):
+    truth = (tmp_path / "test.csv").read_text()
+    outcome = cli(
+        "concepts", "predict", "figures", "--method", "knn", "--output", tmp_path / "test.csv"
+    )
+    assert (outcome.status, (tmp_path / "test.csv").read_text()) == (2, truth)
+
+
+def test_a_model_chosen_by_the_test_label_is_pointed_out(cli, annotated):
+    for choice, count in (("--pooled", 0), ("--by-modality", 1)):
+        outcome = cli("concepts", "evaluate", "figures", "--method", "frequent", choice)
+        assert outcome.err.count("label (ct, mr) chooses its frequent model") == count

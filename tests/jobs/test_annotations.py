@@ -24,9 +24,14 @@ EXPECTED = {"x1": [A, B], "x2": [], "x3": [B]}
         f"x1,{A},{B}\nx2,,\nx3,{B},",
         f"x1,{A};{B}\nx2\nx3,{B};{B.lower()}",
         f"x1|{A};{B}\nx2|\nx3|{B}",
-        f'\ufeffConcepts of 2024;\r\n\r\nID;CUIs\r\nx1;"{A}; {B};"\r\n;\r\nx2;\r\nx3;{B}\r\n',
+        f'\ufeffConcepts by image name;\r\n\r\nID;CUIs\r\nx1;"{A}; {B};"\r\n;\r\nx2;\r\nx3;{B}\r\n',
         f"ID;CUIs\nx1;{A};{B}\nx2\nID;CUIs\nx3;{B}",
         f'caption,Image ID,concepts\n"a, b",x1,{A}|{B}\nc,x2,\nd,x3,{B}',
+        f"Image Index,Finding Labels,Patient Age\nx1,{A}|{B},54\nx2,,3\nx3,{B},7",
+        f"ROCO_ID,CUIs\nx1,{A};{B}\nx2,\nx3,{B}",
+        f"Figure,Findings\nx1,{A};{B}\nx2,\nx3,{B}",
+        f"id,filename,label,concept_ids\n3,x1,ct,{A};{B}\n2,x2,ct,\n1,x3,mr,{B}",
+        f",ID,CUIs\n0,x1,\"['{A}', '{B}']\"\n1,x2,[]\n2,x3,['{B}']",
         f"id,concept 1,concept 2\nx1,{A},{B}\nx2,,\nx3,{B},",
         f"image_id,concept\nx1,{A}\nx2,\nx3,{B}\nx1,{B}",
     ],
@@ -41,8 +46,12 @@ def test_every_layout_gives_the_same_annotations(tmp_path, text):
         ("", "lists no images"),
         ("ID,CUIs\n,a", "line 2: there is no id"),
         ("ID,CUIs\nx,a;b\nx,a", "line 3: 'x' has other concepts"),
-        ("ID,lung,heart\nx,0,1", "needs one column of concepts"),
-        ("ID,concept1,concept2\nx,0,1", "columns of 0 and 1"),
+        ("ID,lung,heart\nx,0,1", "needs one column"),
+        ("ID,concept1,concept2\nx,-1,1", "columns of 0 and 1"),
+        ("ID,Caption\nx,A chest film", "needs one column"),
+        ("ID,concept,present\nx,a,0", "needs one column"),
+        ('ID,CUIs\nx,"mass, edema"', "a comma may join two concepts"),
+        ("ID,CUIs\nx,[a b]", "cannot read the list"),
         ("ID,CUIs,modality\nx,a,b,ct", "line 2: more cells"),
         ('ID,CUIs\nx,"a\ny,b', "check its quotes"),
     ],
@@ -62,7 +71,10 @@ names = st.from_regex(r"[a-z=@\-'\"]([a-z ,\"=]{0,3}[a-z])?", fullmatch=True).fi
 @given(st.dictionaries(names, st.lists(names, max_size=3, unique=True), min_size=1, max_size=5))
 def test_a_submission_reads_back_as_it_was_written(tmp_path_factory, annotations):
     path = tmp_path_factory.getbasetemp() / "submission.csv"
-    columns = {"ID": list(annotations), "CUIs": list(map(";".join, annotations.values()))}
+    columns = {
+        "ID": list(annotations),
+        "CUIs": [";".join(own) + ";" for own in annotations.values()],
+    }
     Destination(path=path).write(pa.table(columns))
     assert read_concepts(path) == annotations
 
@@ -138,3 +150,22 @@ def test_annotations_are_not_lost_or_mixed_unasked(store, images, tmp_path):
     assert rows(store, VIEW) == before
     store.add("d", images, concepts=second, prune=True)
     assert [row[0] for row in rows(store, VIEW)] == ["MR/x3.png", "x9.png"]
+
+
+def test_metadata_gives_groups_and_no_column_goes_unasked(store, images, tmp_path):
+    manifest = write(images / "m.csv", "id,path,Modality\na,CT/x1.png,\nb,MR/x3.png,")
+    first = write(tmp_path / "1.csv", "filename,modality,Patient ID\nx1.png,us,P4")
+    store.add("d", manifest, metadata=first, concepts=write(tmp_path / "c.csv", "a,z"))
+    assert rows(store, "SELECT group_id FROM images ORDER BY image_id") == [("P4",), (None,)]
+    assert rows(store, VIEW) == [("a", "z", "us")]
+    with pytest.raises(LexiscopeError, match="would lose their Modality, Patient ID"):
+        store.add("d", manifest, metadata=write(tmp_path / "2.csv", "id,age\na,5"))
+
+
+def test_an_id_in_another_splits_folder_does_not_match(store, tmp_path, capsys):
+    folder = save(tmp_path / "test/1.png").parent
+    concepts = write(tmp_path / "c.csv", "train/1,a\ntest/1,b")
+    store.add("d", folder, concepts=concepts)
+    assert rows(store, "SELECT concept FROM concepts") == [("b",)]
+    store.add("d", folder, concepts=write(concepts, "test/1,c"))
+    assert "Annotations: 1 changed, 0 removed" in capsys.readouterr().err

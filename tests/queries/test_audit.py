@@ -33,6 +33,7 @@ def test_each_kind_of_finding(store, models, scans, cli, monkeypatch):
         ("near_identical", False, True, ["test/WELL/resaved.png", "train/WELL/02.png"]),
         ("group_across_splits", False, True, ["test/WELL/03.png", "train/SICK/03.png"]),
     ]
+    assert table["group_id"].drop_null().to_pylist() == ["P1", "p1"]
     cosine = store.neighbours("a", "resaved", top=1)["similarity"][0].as_py()
     assert np.allclose(table["similarity"].drop_null(), cosine)
     for least, count in ((cosine, 4), (1, 3)):

@@ -1,6 +1,6 @@
 """The real model on the public datasets, against an independent implementation's figures.
 
-The chest training split takes minutes to embed, so it is used only with LEXISCOPE_TEST_FULL=1.
+The larger splits take minutes to embed, so they are used only with LEXISCOPE_TEST_FULL=1.
 """
 
 import json
@@ -19,9 +19,10 @@ pytestmark = [pytest.mark.real_data, pytest.mark.real_model]
 REFERENCE = json.loads(Path(__file__).with_name("reference.json").read_text())
 FULL = os.environ.get("LEXISCOPE_TEST_FULL") == "1"
 RUNS = 1000
+ONLY_FULL = pytest.mark.skipif(not FULL, reason="LEXISCOPE_TEST_FULL=1")
 TRAINED_DATASETS = [
     "breast-ultrasound",
-    pytest.param("chest-xray", marks=pytest.mark.skipif(not FULL, reason="LEXISCOPE_TEST_FULL=1")),
+    pytest.param("chest-xray", marks=ONLY_FULL),
 ]
 
 
@@ -31,6 +32,9 @@ def real(real_data, tmp_path_factory):
     store.add("breast-ultrasound", real_data / "breast-ultrasound/manifest.csv")
     if FULL:
         store.add("chest-xray", real_data / "chest-xray")
+        folder = real_data / "radiology-concepts"
+        concepts = [folder / f"{split}_concepts.csv" for split in ("train", "valid")]
+        store.add("radiology", folder, concepts=concepts, metadata=folder / "modalities.csv")
     else:
         store.add("chest-xray", real_data / "chest-xray/test", split="test")
     for name in ("breast-ultrasound", "chest-xray"):
@@ -92,6 +96,36 @@ def test_variability_of_five_sets_of_four(real, real_data, name, tmp_path):
     for statistic, expected in REFERENCE[name]["five_sets_of_four_on_all_images"].items():
         values = [row["value"] for row in found[statistic]]
         assert values == pytest.approx(expected if statistic == "auc" else [expected], abs=0.002)
+
+
+@ONLY_FULL
+@pytest.mark.parametrize(
+    ("baseline", "options"),
+    [
+        ("three_most_frequent_f1", {"method": "frequent", "top": 3}),
+        ("nearest_neighbour_f1", {"method": "knn", "neighbours": 1}),
+        (
+            "at_least_6_of_15_neighbours_f1",
+            {"method": "knn", "neighbours": 15, "unweighted": True, "threshold": 0.4},
+        ),
+    ],
+)
+def test_the_plain_concept_baselines(real, baseline, options):
+    (row,) = real.concepts.evaluate("radiology", test_split="valid", **options).to_pylist()
+    assert row["f1"] == pytest.approx(REFERENCE["radiology-concepts"][baseline], abs=0.002)
+
+
+@ONLY_FULL
+def test_tuned_concept_methods_beat_the_plain_ones(real):
+    table = real.concepts.evaluate("radiology", method="knn,ridge", test_split="valid")
+    assert min(table["f1"].to_pylist()) > 0.66
+
+
+@ONLY_FULL
+def test_the_audit_finds_the_chest_sets_identical_files(real):
+    rows = real.audit("chest-xray").to_pylist()
+    assert len({row["cluster"] for row in rows if row["finding"] == "identical"}) == 30
+    assert not any(row["crosses_splits"] for row in rows)
 
 
 def test_shape(real):
