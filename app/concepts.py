@@ -2,17 +2,15 @@
 
 import json
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from lexiscope.arguments import Names, PathLike, stored_model, words
+from lexiscope.concept_options import CNN, ConceptOptions
 from lexiscope.files import replacing
 from lexiscope.jobs.catalogue import decode_tasks
-from lexiscope.jobs.cnn.settings import CnnSettings
-from lexiscope.jobs.encoding.encoder import EncoderOptions
 from lexiscope.jobs.predictions import store_predictions, stored_predictions
 from lexiscope.jobs.runs import Run
 from lexiscope.jobs.sources.concept_files import read_concepts, read_ids
@@ -20,71 +18,15 @@ from lexiscope.queries.bootstrap import check_resamples
 from lexiscope.queries.cohorts import DatasetImages
 from lexiscope.queries.concepts.evaluation import evaluation_row, scorable
 from lexiscope.queries.concepts.metric import score_submission
-from lexiscope.queries.concepts.predicting import STORE_METHODS, Choices, predict_concepts
+from lexiscope.queries.concepts.predicting import STORE_METHODS, predict_concepts
 from lexiscope.queries.concepts.study import ConceptStudy, load_study
 from lexiscope.queries.concepts.submission import submission, submission_ids
 from lexiscope.queries.result_rows import result_table
-from lexiscope.store.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.errors import UsageError, listing
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.reporting import Reporter
 from lexiscope.store.tables import SOURCES
 from lexiscope.store.writer import writing
-
-CNN = "cnn"
-_METHODS_OF = {
-    "threshold": (*STORE_METHODS,),
-    "top": (*STORE_METHODS,),
-    "neighbours": ("knn",),
-    "unweighted": ("knn",),
-    "input_size": (CNN,),
-    "epochs": (CNN,),
-    "device": (CNN,),
-    "feature_maps": (CNN,),
-}
-
-
-@dataclass(frozen=True)
-class ConceptOptions:
-    """Named as on the command line."""
-
-    by_modality: bool | None = None
-    train_split: str = "train"
-    test_split: str = "test"
-    seed: int = 0
-    model: str | None = None
-    threshold: float | None = None
-    top: int | None = None
-    neighbours: int | None = None
-    unweighted: bool = False
-    input_size: int | None = None
-    epochs: int | None = None
-    device: str | None = None
-    feature_maps: PathLike | None = None
-
-    def check(self, methods: list[str]) -> None:
-        for name in methods or [""]:
-            if name not in (*STORE_METHODS, CNN):
-                choices = listing([*STORE_METHODS, CNN])
-                raise UsageError(f"unknown method {name!r}; choose from: {choices}")
-        for option, users in _METHODS_OF.items():
-            if getattr(self, option) and not set(users) & set(methods):
-                raise UsageError(f"--{option.replace('_', '-')} is for {' or '.join(users)}")
-        self.choices(), self.cnn_settings(), EncoderOptions(self.device)
-        if self.feature_maps and Path(self.feature_maps).expanduser().is_file():
-            raise LexiscopeError(
-                f"--feature-maps takes a folder, and {self.feature_maps} is a file"
-            )
-
-    def choices(self) -> Choices:
-        return Choices(self.seed, self.threshold, self.top, self.neighbours, self.unweighted)
-
-    def cnn_settings(self) -> CnnSettings:
-        given = {"size": self.input_size, "epochs": self.epochs, "seed": self.seed}
-        return CnnSettings(**{name: value for name, value in given.items() if value is not None})
-
-    def splits_modalities(self, method: str) -> bool:
-        """By default only the CNN does, as in its paper."""
-        return method == CNN if self.by_modality is None else self.by_modality
 
 
 class Concepts:
