@@ -3,7 +3,6 @@
 Each verb imports its own machinery, so that a quick query does not pay for the rest.
 """
 
-import operator
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -19,8 +18,6 @@ from lexiscope.arguments import (
     ImageOptions,
     Names,
     PathLike,
-    Paths,
-    absolute_paths,
     effort,
     listed,
     one_count,
@@ -31,8 +28,8 @@ from lexiscope.arguments import (
 )
 from lexiscope.console import ConsoleReporter
 from lexiscope.files import check_target, replacing
-from lexiscope.jobs.sources.listing import Layout, SourceOptions
 from lexiscope.queries import sql
+from lexiscope.source_options import AddOptions, RowOptions, source_options
 from lexiscope.store.errors import UsageError
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.reporting import Reporter
@@ -71,39 +68,70 @@ class Lexiscope:
         dataset: str,
         source: PathLike,
         *,
-        split: str | None = None,
-        layout: Layout | None = None,
-        margin: int | None = None,
-        root: PathLike | None = None,
-        path_column: str | None = None,
-        id_column: str | None = None,
-        label_column: str | None = None,
-        split_column: str | None = None,
-        mask_column: str | None = None,
-        group_column: str | None = None,
-        concepts: Paths = None,
-        metadata: Paths = None,
+        preview: PathLike | None = None,
+        preview_count: int = 64,
         prune: bool = False,
+        **options: Unpack[AddOptions],
     ) -> pa.Table:
-        """Catalogue a folder or manifest, or bring it up to date with the options it had."""
+        """Catalogue a source, or bring it up to date with the options it had."""
         from lexiscope.jobs.add import add
 
-        options = SourceOptions(
-            split=split,
-            layout=layout,
-            margin=None if margin is None else operator.index(margin),
-            root=None if root is None else os.fspath(root),
-            path_column=path_column,
-            id_column=id_column,
-            label_column=label_column,
-            split_column=split_column,
-            mask_column=mask_column,
-            group_column=group_column,
-            concepts=absolute_paths(concepts),
-            metadata=absolute_paths(metadata),
-        )
-        return add(
-            self._folder, dataset, Path(source), options, prune=prune, reporter=self._reporter
+        own, source = source_options(options, AddOptions), os.fspath(source)
+        if preview is None:
+            return add(self._folder, dataset, source, own, prune=prune, reporter=self._reporter)
+        from lexiscope.contact_sheet import check_sheet, write_sheet
+        from lexiscope.jobs.preview import make_preview
+
+        sheet = Path(preview).expanduser()
+        check_sheet(sheet, preview_count, source)
+        counts = add(self._folder, dataset, source, own, prune=prune, reporter=self._reporter)
+        snapshot = self._folder.latest()
+        write_sheet(make_preview(snapshot, dataset, source, preview_count, self._reporter), sheet)
+        return counts
+
+    def import_vectors(
+        self,
+        dataset: str,
+        source: PathLike,
+        *,
+        model: str,
+        vector_column: str | None = None,
+        texts: PathLike | None = None,
+        check: int = 32,
+        prune: bool = False,
+        **options: Unpack[RowOptions],
+    ) -> pa.Table:
+        """Store vectors made elsewhere, after comparing `check` of them with the model."""
+        from lexiscope.jobs.importing.job import ImportOptions, import_vectors
+
+        rows = source_options(options, RowOptions)
+        text_file = None if texts is None else os.fspath(texts)
+        own = ImportOptions(model, rows, vector_column, text_file, check, prune)
+        return import_vectors(self._folder, dataset, os.fspath(source), own, self._reporter)
+
+    def export(
+        self,
+        folder: PathLike,
+        *,
+        datasets: Names = None,
+        set: Names = None,
+        only: Names = None,
+        format: str = "parquet",
+        model: str | None = None,
+    ) -> pa.Table:
+        """Write vectors, similarities and the views' SQL to a folder. Returns the files written."""
+        from lexiscope.exporting import PARTS, export
+
+        snapshot = self._folder.latest()
+        return export(
+            snapshot,
+            Path(folder).expanduser(),
+            model=stored_model(snapshot, model),
+            datasets=listed(datasets),
+            sets=listed(set),
+            parts=words(only) or PARTS,
+            format=format,
+            reporter=self._reporter,
         )
 
     def import_descriptors(

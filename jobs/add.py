@@ -1,16 +1,23 @@
 """The add job: bring one source of a dataset up to date in the catalogue."""
 
+import hashlib
 import json
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.jobs.catalogue import IDENTITY_COLUMNS, identify, without_identities
-from lexiscope.jobs.decoding.inputs import ImageFault
+from lexiscope.jobs.catalogue import (
+    IDENTITY_COLUMNS,
+    NO_FILE,
+    identify,
+    with_keys,
+    without_identities,
+)
 from lexiscope.jobs.descriptors.builtin_sets import add_shape_set
+from lexiscope.jobs.locations import paths
+from lexiscope.jobs.locations.reader import Reader
 from lexiscope.jobs.runs import Run
 from lexiscope.jobs.sources import guards
 from lexiscope.jobs.sources.annotations import (
@@ -18,9 +25,12 @@ from lexiscope.jobs.sources.annotations import (
     concept_rows,
     spell_concepts_alike,
 )
-from lexiscope.jobs.sources.guards import Row, files_of
-from lexiscope.jobs.sources.listing import SourceOptions
+from lexiscope.jobs.sources.guards import files_of
+from lexiscope.jobs.sources.headers import Headers
+from lexiscope.jobs.sources.labels import choose_labels
+from lexiscope.jobs.sources.listing import Row, SourceOptions
 from lexiscope.jobs.sources.reading import locate_source, read_source
+from lexiscope.jobs.sources.splitting import check_split_options, split_and_remember
 from lexiscope.store.errors import LexiscopeError
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.names import check_name
@@ -32,7 +42,7 @@ from lexiscope.store.writer import Transaction, writing
 def add(
     folder: StoreFolder,
     dataset: str,
-    source: Path,
+    source: str,
     options: SourceOptions,
     *,
     prune: bool,
@@ -41,97 +51,122 @@ def add(
     """Return the dataset's counts by split and label."""
     check_name("dataset", dataset)
     source = locate_source(source)
-    if options.root:
-        options = replace(options, root=str(Path(options.root).expanduser().resolve()))
-    run = Run("add", dataset)
     with writing(folder) as writer, writer.transaction("add") as transaction:
-        catalogue = transaction.snapshot.read(IMAGES, dataset)
-        stored = catalogue.to_pylist()
-        replaced = [str(source)]
-        options = _with_earlier(transaction, dataset, str(source), options)
-        rows, faults = _read(transaction, dataset, source, options, stored, reporter)
-        for moved in guards.moved_sources([r for r in stored if r["source"] not in replaced], rows):
+        update_source(transaction, dataset, source, options, prune=prune, reporter=reporter)
+    return _summary(writer.snapshot.read(IMAGES, dataset))
+
+
+def update_source(
+    transaction: Transaction,
+    dataset: str,
+    source: str,
+    options: SourceOptions,
+    *,
+    prune: bool,
+    reporter: Reporter,
+) -> None:
+    run = Run("add", dataset)
+    if options.root:
+        options = replace(options, root=paths.absolute(options.root))
+    catalogue = transaction.snapshot.read(IMAGES, dataset)
+    stored = catalogue.to_pylist()
+    replaced = [source]
+    with Reader() as reader:
+        headers = Headers(transaction, dataset, reader, reporter)
+        had = stored_options(transaction, dataset, source)
+        options = SourceOptions(**had.given() | options.given())
+        rows, left_out = _read(transaction, dataset, source, options, had, stored, headers)
+        for moved in guards.moved_sources([r for r in stored if r["source"] != source], rows):
             if not prune:
                 raise LexiscopeError(
                     f"these images are already in dataset {dataset!r}, from {moved}, which is "
                     "gone; if it has moved here, add --prune to replace it"
                 )
             # A forgotten --group-column would switch the leak check off. Only --root is outdated.
-            options = replace(
-                _with_earlier(transaction, dataset, moved, options), root=options.root
-            )
+            had = stored_options(transaction, dataset, moved)
+            options = SourceOptions(**replace(had, root=None).given() | options.given())
             reporter.note(f"Taking the place of {moved}, with its options")
-            rows, faults = _read(transaction, dataset, source, options, rows, reporter)
+            rows, left_out = _read(transaction, dataset, source, options, had, rows, headers)
             replaced.append(moved)
+        headers.save(source, replaced)
 
-        earlier = [row for row in stored if row["source"] in replaced]
-        others = [row for row in stored if row["source"] not in replaced]
-        guards.check_no_clash(others, rows)
-        if not prune:
-            guards.check_few_gone(source, earlier, rows)
-            if options.metadata:
-                guards.check_columns_stay(earlier, rows)
-        _spell_labels_alike(rows + others)
-        run.counts.update(_changes(earlier, rows))
-        updated = IMAGES.from_rows(others + rows).sort_by("image_id")
-        if not updated.equals(catalogue):
-            transaction.overwrite(IMAGES, updated, dataset)
-        annotated = concept_rows(rows, options.concepts or [], reporter)
-        concepts = transaction.snapshot.read(CONCEPTS, dataset)
-        had = concepts.filter(pc.field("source").isin(replaced)).to_pylist()
-        guards.check_annotations_stay(had, annotated, rows, reporter, prune=prune)
-        _save_concepts(transaction, dataset, concepts, annotated, replaced)
-        _save_options(transaction, dataset, source, options, {row["source"] for row in others})
-        if any(row["masks"] for row in rows):
-            add_shape_set(transaction)
-        run.record(transaction)
-
+    earlier = [row for row in stored if row["source"] in replaced]
+    others = [row for row in stored if row["source"] not in replaced]
+    guards.check_no_clash(others, rows)
+    if not prune:
+        guards.check_few_gone(source, [r for r in earlier if r["image_id"] not in left_out], rows)
+        if options.metadata:
+            guards.check_columns_stay(earlier, rows)
+    _spell_labels_alike(rows + others)
+    split_and_remember(transaction, dataset, rows, others, options, reporter)
+    run.counts.update(_changes(earlier, rows))
+    updated = IMAGES.from_rows(others + rows).sort_by("image_id")
+    if not updated.equals(catalogue):
+        transaction.overwrite(IMAGES, updated, dataset)
+    annotated = concept_rows(rows, options.concepts or [], reporter)
+    concepts = transaction.snapshot.read(CONCEPTS, dataset)
+    annotations = concepts.filter(pc.field("source").isin(replaced)).to_pylist()
+    guards.check_annotations_stay(annotations, annotated, rows, reporter, prune=prune)
+    _save_concepts(transaction, dataset, concepts, annotated, replaced)
+    _save_options(transaction, dataset, source, options, {row["source"] for row in others})
+    if any(row["masks"] for row in rows):
+        add_shape_set(transaction)
+    run.record(transaction)
     reporter.note(f"{dataset}: " + ", ".join(f"{n:,} {kind}" for kind, n in run.counts.items()))
-    if faults:
-        position, fault = min(faults.items(), key=lambda item: item[0])
-        reporter.note(
-            f"{counted(len(faults), 'image')} cannot be read, such as {rows[position]['path']} "
-            f"({fault.reason}); `embed` will list each in `failures`"
-        )
-    return _summary(updated)
 
 
 def _read(
     transaction: Transaction,
     dataset: str,
-    source: Path,
+    source: str,
     options: SourceOptions,
+    earlier_options: SourceOptions,
     hashed_before: list[Row],
-    reporter: Reporter,
-) -> tuple[list[Row], dict[int, ImageFault]]:
-    """The source's rows with their content keys, and the faults of unreadable ones by position."""
-    known = {files_of(row): {name: row[name] for name in IDENTITY_COLUMNS} for row in hashed_before}
-    listed = [
-        row | {"dataset": dataset} | known.get(files_of(row), {})
-        for row in read_source(source, options, reporter)
-    ]
-    images, faults = identify(transaction, IMAGES.from_rows(listed), reporter)
+    headers: Headers,
+) -> tuple[list[Row], set[str]]:
+    """The source's rows with their content keys, and the ids that were left out on purpose."""
+    reporter = headers.reporter
+    check_split_options(options, earlier_options)
+    listed = read_source(source, options, headers)
+    listed, left_out = choose_labels(listed, options, earlier_options, reporter)
+    if not listed:
+        raise LexiscopeError(f"every image of {source} is left out; nothing was changed")
+    known = {files_of(row): row for row in hashed_before if row["fingerprint"] != NO_FILE}
+    vectors_only = {}
+    for position, row in enumerate(listed):
+        row["dataset"] = dataset
+        if digest := row["content_hash"]:
+            input_hash = hashlib.sha256(f"vector {digest}".encode()).hexdigest()
+            vectors_only[position] = (NO_FILE, digest, input_hash)
+        elif before := known.get(files_of(row)):
+            row.update((name, before[name]) for name in IDENTITY_COLUMNS)
+    images = with_keys(transaction, IMAGES.from_rows(listed), vectors_only)
+    images, faults = identify(transaction, images, reporter)
     # A row whose file has gone fails, just as it would in a new store.
     rows = without_identities(images, faults).to_pylist()
     guards.check_reachable(source, rows, faults)
-    return rows, faults
+    if faults:
+        first = min(faults)
+        reporter.note(
+            f"{counted(len(faults), 'image')} cannot be read, such as {rows[first]['path']} "
+            f"({faults[first].reason}); `embed` will list each in `failures`"
+        )
+    return rows, left_out
 
 
-def _with_earlier(
-    transaction: Transaction, dataset: str, source: str, options: SourceOptions
-) -> SourceOptions:
+def stored_options(transaction: Transaction, dataset: str, source: str) -> SourceOptions:
     for row in transaction.snapshot.read(SOURCES, dataset).to_pylist():
         if row["source"] == source:
-            return SourceOptions(**json.loads(row["options"]) | options.given())
-    return options
+            return SourceOptions(**json.loads(row["options"]))
+    return SourceOptions()
 
 
 def _save_options(
-    transaction: Transaction, dataset: str, source: Path, options: SourceOptions, others: set[str]
+    transaction: Transaction, dataset: str, source: str, options: SourceOptions, others: set[str]
 ) -> None:
     stored = transaction.snapshot.read(SOURCES, dataset).to_pylist()
     rows = [row for row in stored if row["source"] in others]
-    rows.append({"dataset": dataset, "source": str(source), "options": json.dumps(options.given())})
+    rows.append({"dataset": dataset, "source": source, "options": json.dumps(options.given())})
     rows.sort(key=lambda row: row["source"])
     if rows != stored:
         transaction.overwrite(SOURCES, SOURCES.from_rows(rows), dataset)

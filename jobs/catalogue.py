@@ -7,8 +7,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.jobs.decoding.inputs import ImageFault, ImageInput
+from lexiscope.jobs.decoding.inputs import INPUT_COLUMNS, ImageFault, ImageInput, Loader
 from lexiscope.jobs.decoding.pool import DecodeTask
+from lexiscope.jobs.locations.paths import S3_PREFIX
 from lexiscope.store.keys import assign_keys
 from lexiscope.store.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
@@ -16,12 +17,14 @@ from lexiscope.store.tables import IMAGE_KEYS, IMAGES
 from lexiscope.store.writer import Transaction
 
 IDENTITY_COLUMNS = ("fingerprint", "content_hash", "input_hash", "image_key")
+# The fingerprint of a row that came from imported vectors, and has no file.
+NO_FILE = "no file"
 _ROWS_AT_ONCE = 8192
 _HASHING_THREADS = 4
 _FILES_PER_HASHING_TASK = 32
 
 # Fingerprint, content hash and input hash.
-_Identity = tuple[str, str, str]
+Identity = tuple[str, str, str]
 
 
 def iterate(rows: pa.Table, columns: Sequence[str]) -> Iterator[tuple[Any, ...]]:
@@ -32,11 +35,11 @@ def iterate(rows: pa.Table, columns: Sequence[str]) -> Iterator[tuple[Any, ...]]
 
 def decode_tasks(snapshot: Snapshot, dataset: str, image_ids: Sequence[str]) -> list[DecodeTask]:
     """For the very bytes that were catalogued, in the order asked for."""
-    columns = ["image_id", "path", "masks", "margin", "input_hash"]
+    columns = ["image_id", "input_hash", *INPUT_COLUMNS]
     rows = snapshot.read(IMAGES, dataset, columns).filter(pc.field("image_id").isin(image_ids))
     tasks = {
-        image_id: DecodeTask(ImageInput(path, masks, margin), input_hash)
-        for image_id, path, masks, margin, input_hash in iterate(rows, columns)
+        image_id: DecodeTask(ImageInput(*fields), input_hash)
+        for image_id, input_hash, *fields in iterate(rows, columns)
     }
     return [tasks[image_id] for image_id in image_ids]
 
@@ -51,31 +54,40 @@ def identify(
     """
     faults: dict[int, ImageFault] = {}
     stale: list[tuple[int, ImageInput]] = []
-    rows = iterate(images, ["path", "masks", "margin", "fingerprint"])
-    with reporter.progress("Checking files", len(images)) as advance:
-        for position, (path, masks, margin, fingerprint) in enumerate(rows):
-            image_input = ImageInput(path, masks, margin)
-            try:
-                if image_input.fingerprint() != fingerprint or path in suspect:
-                    stale.append((position, image_input))
-            except ImageFault as fault:
-                faults[position] = fault.bare()
-            advance(1)
+    identities: dict[int, Identity] = {}
+    with Loader() as loader:
+        loader.ask_ahead(_remote_files(images))
+        rows = iterate(images, ["fingerprint", *INPUT_COLUMNS])
+        with reporter.progress("Checking files", len(images)) as advance:
+            for position, (fingerprint, *fields) in enumerate(rows):
+                advance(1)
+                if fingerprint == NO_FILE:
+                    continue
+                image = ImageInput(*fields)
+                try:
+                    if loader.fingerprint(image) != fingerprint or image.path in suspect:
+                        stale.append((position, image))
+                except ImageFault as fault:
+                    faults[position] = fault.bare()
+        for position, outcome in _hash_all(stale, loader, reporter):
+            if isinstance(outcome, ImageFault):
+                faults[position] = outcome
+            else:
+                identities[position] = outcome
+    return with_keys(transaction, images, identities), faults
 
-    identities: dict[int, _Identity] = {}
-    for position, outcome in _hash_all(stale, reporter):
-        if isinstance(outcome, ImageFault):
-            faults[position] = outcome
-        else:
-            identities[position] = outcome
+
+def with_keys(
+    transaction: Transaction, images: pa.Table, identities: dict[int, Identity]
+) -> pa.Table:
+    """Give the rows at these positions their identities, and the keys that go with them."""
     if not identities:
-        return images, faults
-
+        return images
     keys = assign_keys(transaction, IMAGE_KEYS, (identity[2] for identity in identities.values()))
     updates = {
         position: (*identity, keys[identity[2]]) for position, identity in identities.items()
     }
-    return _with_identities(images, updates), faults
+    return _with_identities(images, updates)
 
 
 def without_identities(images: pa.Table, positions: Collection[int]) -> pa.Table:
@@ -96,25 +108,39 @@ def _with_identities(images: pa.Table, updates: dict[int, tuple[Any, ...]]) -> p
     return images
 
 
+def _remote_files(images: pa.Table) -> list[str]:
+    images = images.filter(pc.coalesce(pc.field("fingerprint"), "") != NO_FILE)
+    return [
+        path
+        for column in (images["path"], pc.list_flatten(images["masks"]))
+        for path in column.filter(pc.starts_with(column, S3_PREFIX)).to_pylist()
+    ]
+
+
 def _hash_all(
-    stale: list[tuple[int, ImageInput]], reporter: Reporter
-) -> Iterator[tuple[int, _Identity | ImageFault]]:
+    stale: list[tuple[int, ImageInput]], loader: Loader, reporter: Reporter
+) -> Iterator[tuple[int, Identity | ImageFault]]:
     step = _FILES_PER_HASHING_TASK
     chunks = (stale[start : start + step] for start in range(0, len(stale), step))
+
+    def hash_chunk(chunk: list[tuple[int, ImageInput]]) -> list[tuple[int, Identity | ImageFault]]:
+        return [(position, _hash(image, loader)) for position, image in chunk]
+
     with (
         reporter.progress("Hashing files", len(stale)) as advance,
         ThreadPoolExecutor(_HASHING_THREADS) as threads,
     ):
-        for outcomes in threads.map(lambda chunk: [(at, _hash(i)) for at, i in chunk], chunks):
+        for outcomes in threads.map(hash_chunk, chunks):
             yield from outcomes
             advance(len(outcomes))
 
 
-def _hash(image_input: ImageInput) -> _Identity | ImageFault:
+def _hash(image: ImageInput, loader: Loader) -> Identity | ImageFault:
     try:
         # The fingerprint comes first, so that a write during the hashing shows next time.
-        fingerprint = image_input.fingerprint()
-        image_input.wait_until_settled()
-        return (fingerprint, *image_input.hashes(image_input.read()))
+        fingerprint = loader.fingerprint(image)
+        loader.wait_until_settled(image)
+        digests = loader.load(image).digests
+        return fingerprint, digests[0], image.input_hash(digests)
     except ImageFault as fault:
         return fault.bare()

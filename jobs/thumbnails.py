@@ -6,7 +6,7 @@ from contextlib import closing
 from PIL import Image
 
 from lexiscope.jobs.catalogue import decode_tasks
-from lexiscope.jobs.decoding.framing import Framing
+from lexiscope.jobs.decoding.framing import Framing, as_picture
 from lexiscope.jobs.decoding.inputs import ImageFault
 from lexiscope.jobs.decoding.pool import decode_all, default_workers
 from lexiscope.store.models import ModelIdentity
@@ -26,6 +26,7 @@ def thumbnails(
     """By id. A file that has gone or changed has none. Only pixels are kept, never metadata."""
     if not image_ids:
         return {}
+    image_ids = sorted(image_ids)  # an .npz file is slow to read backwards
     tasks = decode_tasks(snapshot, dataset, image_ids)
     pictures = {}
     framing = Framing.for_model(model.preprocessing)
@@ -35,8 +36,7 @@ def thumbnails(
     ):
         for image_id, (_, pixels) in zip(image_ids, outcomes, strict=True):
             if not isinstance(pixels, ImageFault):
-                planes = [Image.fromarray(plane) for plane in pixels]
-                pictures[image_id] = Image.merge("L" if len(planes) == 1 else "RGB", planes)
+                pictures[image_id] = as_picture(pixels)
                 pictures[image_id].thumbnail((_SIDE, _SIDE), Image.Resampling.LANCZOS)
             advance(1)
     return pictures

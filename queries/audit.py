@@ -47,6 +47,8 @@ def audit(images: DatasetImages, least_cosine: float | None, reporter: Reporter)
     if embedded.failed:
         reporter.note(f"Not compared: {counted(embedded.failed, 'image')} in `failures`")
     rows = embedded.rows.to_pylist()
+    for row in rows:
+        row["picture"] = (row["content_hash"], row["frame"])
     keys, places = np.unique(embedded.image_keys, return_inverse=True)
     vectors = vectors_of(images.snapshot, IMAGE_AXIS, images.model.model, keys).astype(np.float64)
     components, nearest = _near_identical(vectors, least_cosine, reporter)
@@ -56,7 +58,7 @@ def audit(images: DatasetImages, least_cosine: float | None, reporter: Reporter)
         if nearest[at] > 0
     ]
     findings = {
-        "identical": _clusters(rows, "content_hash", differing="image_id"),
+        "identical": _clusters(rows, "picture", differing="image_id"),
         "near_identical": _clusters(alike, "component", differing="content_hash"),
         "group_across_splits": _clusters(images.rows().to_pylist(), "group_id", differing="split"),
     }

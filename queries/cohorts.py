@@ -82,7 +82,8 @@ class DatasetImages:
         self.snapshot = snapshot
         self.model = find_model(snapshot, model)
         self.name = dataset
-        columns = ["image_id", "label", "split", "group_id", "content_hash", "image_key", "masks"]
+        columns = ["image_id", "label", "split", "group_id", "content_hash", "image_key"]
+        columns += ["masks", "frame"]
         with views.querying(snapshot, self.model.model) as connection:
             # Read by the snapshot, which checks checksums; the view only adds the status.
             connection.register("checked", snapshot.read(IMAGES, dataset, columns))

@@ -1,5 +1,8 @@
 """The folder that is a store, and where things lie in it."""
 
+import os
+import secrets
+import shutil
 from pathlib import Path
 
 from lexiscope.store.errors import LexiscopeError
@@ -17,6 +20,7 @@ class StoreFolder:
         self.staging = self.root / "staging"
         self.lock_file = self.root / "writer.lock"
         self.holder_file = self.root / "writer.txt"
+        self.patient_key_file = self.root / "patient.key"
         self._marker = self.root / MARKER_NAME
 
     def snapshot_path(self, number: int) -> Path:
@@ -39,6 +43,20 @@ class StoreFolder:
         if not numbers:
             return Snapshot(self.root)
         return Snapshot.load(self.root, self.snapshot_path(max(numbers)))
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.root).free
+
+    def patient_key(self) -> bytes:
+        """The secret that keys the hashes of patient ids. Only the writer may ask for it."""
+        if not self.patient_key_file.exists():
+            staged = self.staging / self.patient_key_file.name
+            staged.touch(0o600)
+            with staged.open("w", encoding="ascii") as file:
+                print(secrets.token_hex(32), file=file, flush=True)
+                os.fsync(file.fileno())
+            staged.replace(self.patient_key_file)
+        return self.patient_key_file.read_bytes().strip()
 
     def prepare(self) -> None:
         """Make the folder a store, unless that would take over someone else's subfolders."""

@@ -6,10 +6,9 @@ from collections.abc import Iterable
 from lexiscope.store.errors import LexiscopeError, listing
 from lexiscope.store.names import tidy_descriptor
 
-# DICOM is listed so that such a file becomes a failure with a reason, not a silent gap.
 IMAGE_ENDINGS = frozenset(
     {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp"}
-    | {".jp2", ".pgm", ".ppm", ".dcm", ".dicom"}
+    | {".jp2", ".pgm", ".ppm", ".dcm", ".dicom", ".ima"}
 )
 
 

@@ -24,6 +24,10 @@ class Preprocessing:
     std: list[float]
 
 
+# How both default models frame a picture. It stands in where no model says otherwise.
+USUAL_PREPROCESSING = Preprocessing(224, 224, "shortest", "bicubic", 0, mean=[], std=[])
+
+
 @dataclass(frozen=True)
 class ModelIdentity:
     model: str

@@ -41,7 +41,10 @@ def scan(snapshot: Snapshot, table: Table, partition: str | None = None) -> str:
         return empty(table)
     paths = ", ".join(path_literal(snapshot.root / file.path) for file in files)
     # With Hive partitioning, a parent folder named `label=x` would overwrite the column `label`.
-    return f"read_parquet([{paths}], hive_partitioning = false)"
+    if not table.added:
+        return f"read_parquet([{paths}], hive_partitioning = false)"
+    rows = f"read_parquet([{paths}], hive_partitioning = false, union_by_name = true)"
+    return f"(FROM {empty(table)} UNION ALL BY NAME FROM {rows})"
 
 
 def empty(table: Table) -> str:

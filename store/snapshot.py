@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from lexiscope.store.errors import LexiscopeError
 from lexiscope.store.tables import Table
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,10 @@ class Snapshot:
         parts = []
         for file in files:
             with self.opened(file) as parquet:
-                parts.append(parquet.read(names))
+                part = parquet.read(names)
+            for name in set(table.added) - set(part.column_names):
+                part = part.append_column(name, pa.nulls(len(part), table.schema.field(name).type))
+            parts.append(part.select(names))
         return pa.concat_tables(parts) if parts else table.schema.empty_table().select(names)
 
     @contextmanager

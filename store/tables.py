@@ -13,6 +13,8 @@ class Table:
     # Integer columns that mostly rise, and float columns: each has a far smaller encoding.
     rising: tuple[str, ...] = ()
     floats: tuple[str, ...] = ()
+    # Columns that files of an earlier format version lack. They are read as null.
+    added: tuple[str, ...] = ()
     group_rows: int | None = None  # smaller row groups than usual, so that single rows read fast
 
     def from_rows(self, rows: list[dict[str, Any]]) -> pa.Table:
@@ -48,8 +50,27 @@ IMAGES = Table(
         content_hash=_TEXT,
         input_hash=_TEXT,
         image_key=_KEY,
+        frame=pa.int32(),
+        pad=pa.bool_(),
+    ),
+    added=("frame", "pad"),
+)
+
+# Partitioned by dataset. What a file's header said when it had this stamp.
+HEADERS = Table(
+    "headers",
+    _schema(
+        source=_TEXT,
+        path=_TEXT,
+        stamp=_TEXT,
+        is_dicom=pa.bool_(),
+        frames=pa.int32(),
+        patient_hash=_TEXT,
     ),
 )
+
+# Partitioned by dataset. Every side that --test-fraction has chosen, so that none ever changes.
+SPLITS = Table("splits", _schema(image_id=_TEXT, content_hash=_TEXT, group_id=_TEXT, split=_TEXT))
 
 # Partitioned by dataset. An empty list is an image annotated with no concept.
 CONCEPTS = Table(

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import platform
-import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -31,7 +30,7 @@ class Transaction:
     """
 
     def __init__(self, folder: StoreFolder, base: Snapshot) -> None:
-        self._folder = folder
+        self.folder = folder
         self.snapshot = base
 
     def take(self, sequence: str, count: int) -> range:
@@ -51,7 +50,7 @@ class Transaction:
         spans: Mapping[str, range] | None = None,
     ) -> None:
         """Add one file that holds the parts, which are written as they arrive."""
-        path = self._folder.staging / f"{uuid.uuid4().hex}.parquet"
+        path = self.folder.staging / f"{uuid.uuid4().hex}.parquet"
         rows = _write_parquet(path, table, parts)
         if not rows:
             return
@@ -60,7 +59,7 @@ class Transaction:
         file = DataFile(
             table=table.name,
             partition=partition,
-            path=path.relative_to(self._folder.root).as_posix(),
+            path=path.relative_to(self.folder.root).as_posix(),
             rows=rows,
             size=path.stat().st_size,
             sha256=checksum,
@@ -98,9 +97,6 @@ class Writer:
     def __init__(self, folder: StoreFolder) -> None:
         self._folder = folder
         self.snapshot = folder.latest_or_empty()
-
-    def free_bytes(self) -> int:
-        return shutil.disk_usage(self._folder.root).free
 
     @contextmanager
     def transaction(self, operation: str) -> Iterator[Transaction]:

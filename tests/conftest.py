@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +10,8 @@ import lexiscope
 from lexiscope.cli.main import main
 from lexiscope.jobs.embedding import job
 from lexiscope.jobs.encoding import query_text
+from lexiscope.jobs.importing import job as importing
+from support.bucket import Bucket
 from support.encoder import TinyModels
 from support.files import TRIO, make_figures, make_lesions, make_scans, save, write_descriptors
 from support.llm_server import LlmServer
@@ -16,12 +19,43 @@ from support.llm_server import LlmServer
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+_OFFLINE_AWS = {
+    "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
+    "AWS_ACCESS_KEY_ID": "dummy",
+    "AWS_SECRET_ACCESS_KEY": "dummy",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+}
+
 
 @pytest.fixture(autouse=True)
-def _no_real_store_or_llm(monkeypatch):
+def _no_real_store_or_service(monkeypatch):
     monkeypatch.delenv("LEXISCOPE_STORE", raising=False)
     monkeypatch.setenv("OPENAI_API_KEY", "dummy-key-for-tests")
     monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9/v1")
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, setting in _OFFLINE_AWS.items():
+        monkeypatch.setenv(name, setting)
+
+
+@pytest.fixture(scope="session")
+def _s3_server():
+    from moto.server import ThreadedMotoServer
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    yield "http://{}:{}".format(*server.get_host_and_port())
+    server.stop()
+
+
+@pytest.fixture
+def bucket(_no_real_store_or_service, _s3_server, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", _s3_server)
+    return Bucket(_s3_server)
 
 
 @pytest.fixture
@@ -34,8 +68,8 @@ def llm(monkeypatch):
 @pytest.fixture
 def models(monkeypatch):
     tiny = TinyModels()
-    monkeypatch.setattr(job, "ModelProvider", tiny)
-    monkeypatch.setattr(query_text, "ModelProvider", tiny)
+    for module in (job, query_text, importing):
+        monkeypatch.setattr(module, "ModelProvider", tiny)
     return tiny
 
 

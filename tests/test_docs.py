@@ -9,7 +9,7 @@ import typer
 from lexiscope.cli.main import app
 from lexiscope.store.macros import MACROS
 from lexiscope.summaries.wording import by_statistic
-from support.files import DESCRIPTORS, import_sets, make_figures, make_lesions, make_scans
+from support.files import DESCRIPTORS, import_sets, make_figures, make_lesions, make_scans, save
 
 
 def blocks(path, language):
@@ -42,6 +42,14 @@ def after_generation(after_readme, cli, llm, repository):
     for arguments in commands_in(blocks(repository / "docs/generation.md", "sh")[0]):
         assert cli(*arguments).status == 0
     return after_readme
+
+
+def test_every_link_leads_to_a_heading(repository):
+    for page in [*repository.glob("*.md"), *repository.glob("docs/*.md")]:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            titles = re.findall(r"^#+ (.*)", (page.parent / (file or page.name)).read_text(), re.M)
+            slugs = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+            assert anchor in ("", *slugs), (page, file, anchor)
 
 
 def test_the_readmes_python_runs(after_readme, repository, tmp_path):
@@ -105,9 +113,13 @@ def test_the_documented_options_are_the_real_ones(repository):
     assert set(documented) == set(options(typer.main.get_command(app)))
 
 
-@pytest.mark.parametrize("page", ["ablations", "comparisons", "classifiers", "search", "concepts"])
+@pytest.mark.parametrize(
+    "page", ["inputs", "ablations", "comparisons", "classifiers", "search", "concepts", "exchange"]
+)
 def test_a_pages_commands_run(after_readme, cli, repository, page, tmp_path):
     make_figures(tmp_path / "figures")
+    for number, label in enumerate(["benign", "malignant", "normal"] * 5):
+        save(tmp_path / f"scans/{label}/patient{number}.png")
     commands = commands_in("".join(blocks(repository / f"docs/{page}.md", "sh")))
     assert len(commands) > 2
     for arguments in commands:

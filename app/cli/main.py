@@ -8,7 +8,16 @@ import pyarrow as pa
 import typer
 
 from lexiscope import LexiscopeError, UsageError, __version__
-from lexiscope.cli import analyses, classifying, concepts, descriptors, reading, searching, writing
+from lexiscope.cli import (
+    analyses,
+    classifying,
+    concepts,
+    descriptors,
+    reading,
+    searching,
+    sources,
+    writing,
+)
 from lexiscope.cli.options import Store
 from lexiscope.console import say
 
@@ -29,8 +38,10 @@ for verb in (concepts.evaluate, concepts.predict, concepts.score):
 app.add_typer(detection, name="concepts")
 for command in (
     writing.demo,
-    writing.add,
+    sources.add,
     writing.embed,
+    sources.import_vectors,
+    reading.export,
     reading.status,
     reading.sql,
     classifying.evaluate,

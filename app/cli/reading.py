@@ -46,3 +46,27 @@ def sql(
     destination = Destination(row_format, output)
     with open_store(context, store).stream_sql(query, model=model, tables=tables) as batches:
         destination.write(batches, render_query)
+
+
+def export(
+    context: typer.Context,
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where the files go.")] = Path(
+        "lexiscope-export"
+    ),
+    dataset: Annotated[
+        list[str] | None, typer.Option(help="Only this dataset's images; repeatable.")
+    ] = None,
+    sets: Annotated[
+        list[str] | None,
+        typer.Option("--set", help="Only the descriptors of this set or glob; repeatable."),
+    ] = None,
+    only: Annotated[str | None, typer.Option(help="Some of vectors,similarities,sql.")] = None,
+    file_format: Annotated[str, typer.Option("--format", help="parquet or npy.")] = "parquet",
+    model: Model = None,
+    store: Store = None,
+) -> None:
+    """Write vectors and similarities as files, and the views as SQL for plain DuckDB."""
+    files = open_store(context, store).export(
+        folder, datasets=dataset, set=sets, only=only, format=file_format, model=model
+    )
+    Destination().write(files)

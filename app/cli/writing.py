@@ -1,79 +1,14 @@
-"""The commands that catalogue and embed images."""
+"""The commands that embed."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from lexiscope.cli.options import Dataset, Output, RowFormat, Store, named_store, open_store
-from lexiscope.jobs.sources.listing import Layout
+from lexiscope.cli.options import Output, RowFormat, Store, named_store, open_store
 from lexiscope.output import Destination
 
 NEW_FAILURES_STATUS = 3
-
-_Column = Annotated[
-    str | None,
-    typer.Option(metavar="NAME", help="The manifest's column for this, if not a usual name."),
-]
-
-
-def add(
-    context: typer.Context,
-    dataset: Dataset,
-    source: Annotated[
-        Path, typer.Argument(metavar="SOURCE", help="A folder of images, or a CSV or TSV manifest.")
-    ],
-    split: Annotated[str | None, typer.Option(help="The split of all these images.")] = None,
-    layout: Annotated[Layout | None, typer.Option(help="What the folder names mean.")] = None,
-    margin: Annotated[
-        int | None, typer.Option(help="Pixels kept around a mask's box; default 20.")
-    ] = None,
-    root: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Where the manifest's paths start.")
-    ] = None,
-    path_column: _Column = None,
-    id_column: _Column = None,
-    label_column: _Column = None,
-    split_column: _Column = None,
-    mask_column: _Column = None,
-    group_column: _Column = None,
-    concepts: Annotated[
-        list[Path] | None,
-        typer.Option(
-            metavar="FILE", help="Each image's concepts, or a folder of such; repeatable."
-        ),
-    ] = None,
-    metadata: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="FILE", help="Further columns by id, such as modality; repeatable."),
-    ] = None,
-    prune: Annotated[
-        bool, typer.Option("--prune", help="Accept that over a tenth of the files have gone.")
-    ] = False,
-    store: Store = None,
-    row_format: RowFormat = None,
-    output: Output = None,
-) -> None:
-    """Catalogue a source of images, or bring it up to date."""
-    Destination(row_format, output).write(
-        open_store(context, store).add(
-            dataset,
-            source,
-            split=split,
-            layout=layout,
-            margin=margin,
-            root=root,
-            path_column=path_column,
-            id_column=id_column,
-            label_column=label_column,
-            split_column=split_column,
-            mask_column=mask_column,
-            group_column=group_column,
-            concepts=concepts,
-            metadata=metadata,
-            prune=prune,
-        )
-    )
 
 
 def embed(

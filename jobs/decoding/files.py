@@ -1,85 +1,45 @@
-"""Opening an image file's bytes, and refusing those that would be read wrongly."""
+"""Opening one frame of an image or mask, whatever its format. The bytes decide, not the name."""
 
-import io
 import warnings
+from typing import NamedTuple
 
-import numpy as np
-from PIL import ExifTags, Image, ImageFile, TiffImagePlugin, UnidentifiedImageError
+from PIL import Image
 
 from lexiscope.jobs.decoding.inputs import ImageFault
+from lexiscope.jobs.decoding.npy import NPY_MAGIC, open_npy
+from lexiscope.jobs.decoding.raster import open_raster
 
-MOST_PIXELS = 150_000_000
-
-# Pillow's other readers include ones that start outside programs.
-_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "JPEG2000", "PPM")
-DEEP_GREY_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
-ORIENTATION = ExifTags.Base.Orientation
-_UNSIGNED, _SIGNED = 1, 2
+SIGNATURE_BYTES = 132
+# An old DICOM file has no preamble, and starts with an element of group 2 or 8.
+_BARE_DICOM = (b"\x02\x00\x00\x00", b"\x02\x00\x01\x00", b"\x08\x00", b"\x00\x08\x00")
 
 
-def open_image(content: bytes) -> tuple[Image.Image, int | None]:
-    """The loaded image and its orientation tag."""
+class Opened(NamedTuple):
+    image: Image.Image
+    orientation: int | None
+    frames: int
+
+
+def is_dicom(start: bytes) -> bool:
+    return start[128:SIGNATURE_BYTES] == b"DICM" or (
+        start.startswith(_BARE_DICOM) and b"1.2.840.10008." in start[:SIGNATURE_BYTES]
+    )
+
+
+def open_image(content: bytes, frame: int | None, *, is_mask: bool) -> Opened:
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # sizes are checked below, and odd metadata is no fault
-            image = Image.open(io.BytesIO(content), formats=_FORMATS)
-            _check_header(image)
-            deep_colour = _is_deep_colour(image)
-            orientation = image.getexif().get(ORIENTATION)
-            image.load()
-    except UnidentifiedImageError:
-        raise ImageFault(_what_else(content)) from None
-    except Image.DecompressionBombError:
-        raise ImageFault(f"more than the limit of {MOST_PIXELS:,} pixels") from None
-    except (ImageFault, MemoryError):
+            warnings.simplefilter("ignore")  # we check sizes ourselves; odd metadata is no fault
+            if is_dicom(content):
+                from lexiscope.jobs.decoding.dicom import open_dicom
+
+                image, frames = open_dicom(content, frame, is_mask=is_mask)
+            elif content.startswith(NPY_MAGIC):
+                image, frames = open_npy(content, frame, is_mask=is_mask)
+            else:
+                return Opened(*open_raster(content, frame, is_mask=is_mask))
+            return Opened(image, None, frames)
+    except (ImageFault, MemoryError, ImportError):
         raise
-    except Exception as error:  # Pillow's readers raise many kinds on a damaged file
+    except Exception as error:  # the readers raise many kinds on a damaged file
         raise ImageFault(f"damaged image: {error}") from error
-    # Pillow keeps only the top byte of 16-bit colour, which leaves 12-bit data nearly black.
-    if deep_colour and np.asarray(image.convert("RGB")).max() < 64:
-        raise ImageFault("16-bit colour that uses little of its range; save it as 16-bit grey")
-    if image.mode == "F" and not np.isfinite(np.asarray(image)).all():
-        raise ImageFault("holds pixels that are NaN or infinite")
-    return image, orientation
-
-
-def _check_header(image: Image.Image) -> None:
-    if image.width * image.height > MOST_PIXELS:
-        raise ImageFault(
-            f"{image.width} × {image.height} is more than the limit of {MOST_PIXELS:,} pixels"
-        )
-    if isinstance(image, TiffImagePlugin.TiffImageFile):
-        _check_tiff_samples(image)
-    # A camera's MPO file is one photograph with its previews.
-    if getattr(image, "is_animated", False) and image.format != "MPO":
-        raise ImageFault("has several frames; save each frame as a file of its own")
-
-
-def _is_deep_colour(image: ImageFile.ImageFile) -> bool:
-    if image.mode in DEEP_GREY_MODES or image.format == "BMP":
-        return False
-    # A PPM file of 8 bits is read as raw bytes.
-    return any(";16" in str(tile.args) or tile.codec_name == "ppm" for tile in image.tile)
-
-
-def _check_tiff_samples(tiff: TiffImagePlugin.TiffImageFile) -> None:
-    """Pillow reads these kinds without complaint, and gives wrong values."""
-    tags = tiff.tag_v2
-    bits = tags.get(TiffImagePlugin.BITSPERSAMPLE, (1,))[0]
-    kind = tags.get(TiffImagePlugin.SAMPLEFORMAT, (_UNSIGNED,))[0]
-    swapped = tags.prefix == b"MM" and tiff.info["compression"] != "raw" and tiff.mode in ("I", "F")
-    if swapped or (bits, kind) in ((8, _SIGNED), (32, _UNSIGNED)):
-        raise ImageFault(
-            f"a TIFF whose {bits}-bit samples cannot be read reliably; "
-            "save it as little-endian unsigned 16-bit, or float"
-        )
-
-
-def _what_else(content: bytes) -> str:
-    if not content:
-        return "empty file"
-    if content.startswith(b"version https://git-lfs"):
-        return "a Git LFS pointer, not the image; run `git lfs pull`"
-    if content[128:132] == b"DICM":
-        return "DICOM is not supported; export it as PNG or TIFF"
-    return f"not an image in a supported format ({', '.join(_FORMATS)})"

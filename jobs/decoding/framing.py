@@ -1,6 +1,6 @@
 """Resizing and cropping to a model's input, pixel for pixel as open_clip does, without torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -31,6 +31,10 @@ class Framing:
     def for_model(cls, steps: "Preprocessing") -> Self:
         return cls(steps.height, steps.width, steps.resize_mode, steps.interpolation, steps.fill)
 
+    def padding(self) -> Self:
+        """Keeps the whole picture, in its proportions."""
+        return replace(self, resize_mode="longest")
+
     def apply(self, picture: Image.Image) -> Pixels:
         if max(picture.size) > MOST_ASPECT_RATIO * min(picture.size):
             raise ImageFault(
@@ -56,6 +60,11 @@ class Framing:
         choose = max if self.resize_mode == "longest" else min
         ratio = choose(width / self.width, height / self.height)
         return max(1, round(width / ratio)), max(1, round(height / ratio))
+
+
+def as_picture(pixels: Pixels) -> Image.Image:
+    planes = [Image.fromarray(plane) for plane in pixels]
+    return Image.merge("L" if len(planes) == 1 else "RGB", planes)
 
 
 def _offset(length: int, frame: int) -> int:

@@ -1,18 +1,20 @@
-"""An image file with its masks, and the hash that keys its vectors."""
+"""An image with its masks, and the hash that keys its vectors."""
 
 import hashlib
-import os
-import stat
+import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
+
+from lexiscope.jobs.locations.paths import is_broken_link
+from lexiscope.jobs.locations.reader import Reader
 
 # Raise this whenever a file that decoded before would give other pixels: every image is then
 # embedded again. tests/jobs/test_decoding.py pins the pixels of this version.
 DECODER_VERSION = 1
-MOST_FILE_BYTES = 2 * 1024**3
+# The catalogue's columns that make an `ImageInput`, in its order.
+INPUT_COLUMNS = ("path", "masks", "margin", "frame", "pad")
 
 _Result = TypeVar("_Result")
 
@@ -30,75 +32,88 @@ class ImageFault(Exception):
         return ImageFault(self.reason, passing=self.passing)
 
 
-@dataclass(frozen=True, slots=True)
-class ImageInput:
+class ImageInput(NamedTuple):
     path: str
     masks: Sequence[str]
     margin: int
+    frame: int | None = None  # from 1; None for a file of one picture
+    pad: bool | None = None
 
-    def fingerprint(self) -> str:
-        """Changes whenever the hash might, and costs only a `stat` for each file."""
-        marks = [f"{s.st_size}:{s.st_mtime_ns}:{s.st_ctime_ns}" for s in self._each(_stat)]
-        return " ".join([f"v{DECODER_VERSION}", f"m{self.margin}", *marks])
+    @property
+    def files(self) -> tuple[str, ...]:
+        return (self.path, *self.masks)
 
-    def read(self) -> list[bytes]:
-        """The bytes of the image, then of each mask."""
-        return self._each(_read)
-
-    def wait_until_settled(self) -> None:
-        """Outwait the clock tick of the last write: a second write in it would leave no mark."""
-        for status in self._each(_stat):
-            whole_seconds = status.st_ctime_ns % 10**9 == 0
-            tick = 2.0 if whole_seconds else 0.02
-            age = time.time() - status.st_ctime
-            if 0 <= age < tick:
-                time.sleep(tick - age)
-
-    def hashes(self, contents: Sequence[bytes]) -> tuple[str, str]:
-        """The hash of the image's bytes, and the hash of all that decides its pixels."""
-        image, *masks = (hashlib.sha256(content).hexdigest() for content in contents)
-        crop = [f"margin {self.margin}", *sorted(set(masks))] if masks else []
-        recipe = "\n".join([f"decoder {DECODER_VERSION}", image, *crop])
-        return image, hashlib.sha256(recipe.encode()).hexdigest()
+    def input_hash(self, digests: Sequence[str]) -> str:
+        """Of all that decides the pixels, given the hashes of the files."""
+        image, *masks = digests
+        recipe = [f"decoder {DECODER_VERSION}", image]
+        if masks:
+            recipe += [f"margin {self.margin}", *sorted(set(masks))]
+        if self.frame:
+            recipe.append(f"frame {self.frame}")
+        if self.pad:
+            recipe.append("pad")
+        return hashlib.sha256("\n".join(recipe).encode()).hexdigest()
 
     def mask_fault(self, mask: str, fault: ImageFault) -> ImageFault:
         return ImageFault(f"mask {mask} of {self.path}: {fault.reason}", passing=fault.passing)
 
-    def _each(self, action: Callable[[str], _Result]) -> list[_Result]:
-        results = [action(self.path)]
-        for mask in self.masks:
-            try:
-                results.append(action(mask))
-            except ImageFault as fault:
-                raise self.mask_fault(mask, fault) from fault
-        return results
+
+@dataclass(frozen=True, slots=True)
+class Contents:
+    """The bytes of an image and then of each mask, and their hashes."""
+
+    data: list[bytes]
+    digests: list[str]
 
 
-def _stat(path: str) -> os.stat_result:
-    try:
-        status = os.stat(path)  # noqa: PTH116 - a Path for each file would double a nightly check
-    except OSError as error:
-        raise _unreadable(path, error) from error
-    if not stat.S_ISREG(status.st_mode):
-        raise ImageFault("not a regular file", passing=True)
-    if status.st_size > MOST_FILE_BYTES:
-        raise ImageFault(
-            f"{status.st_size:,} bytes; the limit is {MOST_FILE_BYTES:,}", passing=True
-        )
-    return status
+class Loader(Reader):
+    def __init__(self) -> None:
+        super().__init__()
+        self._last = threading.local()
+
+    def fingerprint(self, image: ImageInput) -> str:
+        """Changes whenever the hash might, and costs only a `stat` for each file."""
+        stamps = " ".join(map(str, _each(image, self.stamp)))
+        return f"v{DECODER_VERSION} m{image.margin} {stamps}{' pad' if image.pad else ''}"
+
+    def wait_until_settled(self, image: ImageInput) -> None:
+        """Outwait the clock tick of the last write: a second write in it would leave no mark."""
+        for stamp in _each(image, self.stamp):
+            whole_seconds = stamp.changed_ns % 10**9 == 0
+            tick = 2.0 if whole_seconds else 0.02
+            age = time.time() - stamp.changed_ns / 1e9
+            if 0 <= age < tick:
+                time.sleep(tick - age)
+
+    def load(self, image: ImageInput) -> Contents:
+        if image.frame is None:
+            return self._contents(image)
+        # Else a file would be read and hashed once for each of its frames.
+        state = (image.files, self.fingerprint(image))
+        if getattr(self._last, "state", None) != state:
+            self._last.contents, self._last.state = self._contents(image), state
+        contents: Contents = self._last.contents
+        return contents
+
+    def _contents(self, image: ImageInput) -> Contents:
+        data = _each(image, self.read)
+        return Contents(data, [hashlib.sha256(content).hexdigest() for content in data])
 
 
-def _read(path: str) -> bytes:
-    _stat(path)
-    try:
-        return Path(path).read_bytes()
-    except OSError as error:
-        raise _unreadable(path, error) from error
+def _each(image: ImageInput, action: Callable[[str], _Result]) -> list[_Result]:
+    results: list[_Result] = []
+    for path in image.files:
+        try:
+            results.append(action(path))
+        except OSError as error:
+            fault = ImageFault(_reason(path, error), passing=True)
+            raise (image.mask_fault(path, fault) if results else fault) from error
+    return results
 
 
-def _unreadable(path: str, error: OSError) -> ImageFault:
+def _reason(path: str, error: OSError) -> str:
     if isinstance(error, FileNotFoundError):
-        reason = "broken link" if Path(path).is_symlink() else "file not found"
-    else:
-        reason = f"cannot be read: {error.strerror}"
-    return ImageFault(reason, passing=True)
+        return "broken link" if is_broken_link(path) else "file not found"
+    # A server's message names the object, and a report shows reasons.
+    return f"cannot be read: {error.strerror or str(error).rpartition(': ')[2]}"

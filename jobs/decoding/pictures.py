@@ -1,13 +1,15 @@
 """From the bytes of an image and its masks to an upright, 8-bit, cropped picture."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps
 
-from lexiscope.jobs.decoding.files import DEEP_GREY_MODES, ORIENTATION, open_image
+from lexiscope.jobs.decoding.files import Opened, open_image
+from lexiscope.jobs.decoding.grey import stretched
 from lexiscope.jobs.decoding.inputs import ImageFault, ImageInput
+from lexiscope.jobs.decoding.raster import DEEP_GREY_MODES, ORIENTATION
 
 _SIDEWAYS = (5, 6, 7, 8)
 _WHITE_IS_ZERO = 0
@@ -16,7 +18,7 @@ _WHITE_IS_ZERO = 0
 def decode_picture(image_input: ImageInput, contents: Sequence[bytes]) -> Image.Image:
     """The picture in mode L or RGB, cut to its masks' bounding box and margin."""
     if not image_input.masks:
-        return _upright(contents[0], _eight_bit)[0]
+        return _upright(contents[0], image_input.frame, is_mask=False).image
     picture, inside = decode_with_mask(image_input, contents)
     return picture.crop(bounding_box(inside, image_input.margin)) if inside.any() else picture
 
@@ -25,23 +27,23 @@ def decode_with_mask(
     image_input: ImageInput, contents: Sequence[bytes]
 ) -> tuple[Image.Image, NDArray[np.bool_]]:
     """The whole picture, and which of its pixels are inside any of its masks."""
-    picture, orientation = _upright(contents[0], _eight_bit)
-    inside = np.zeros((picture.height, picture.width), dtype=bool)
+    picture = _upright(contents[0], image_input.frame, is_mask=False)
+    inside = np.zeros(picture.image.size[::-1], dtype=bool)
     for mask, content in zip(image_input.masks, contents[1:], strict=True):
         try:
-            inside |= _mask_pixels(content, orientation, picture.size)
+            inside |= _mask_pixels(_upright(content, image_input.frame, is_mask=True), picture)
         except ImageFault as fault:
             raise image_input.mask_fault(mask, fault) from fault
-    return picture, inside
+    return picture.image, inside
 
 
-def _upright(
-    content: bytes, convert: Callable[[Image.Image], Image.Image]
-) -> tuple[Image.Image, int | None]:
-    """The converted picture turned as its orientation tag says, and that tag."""
-    image, orientation = open_image(content)
+def _upright(content: bytes, frame: int | None, *, is_mask: bool) -> Opened:
+    """Converted, and turned as its orientation tag says."""
+    opened = open_image(content, frame, is_mask=is_mask)
+    converted = (_not_black if is_mask else _eight_bit)(opened.image)
     # Pillow has already turned a TIFF.
-    return _turned(convert(image), None if image.format == "TIFF" else orientation), orientation
+    orientation = None if opened.image.format == "TIFF" else opened.orientation
+    return opened._replace(image=_turned(converted, orientation))
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
@@ -58,13 +60,9 @@ def _without_alpha(image: Image.Image, mode: str) -> Image.Image:
 
 def _scaled(image: Image.Image) -> Image.Image:
     """Stretch deep grey from its own minimum to its maximum; Pillow would clip it at 255."""
-    values = np.array(image, dtype=np.float64)
     # Pillow inverts an 8-bit TIFF whose zero is white, but not a deeper one.
-    if getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO:
-        values *= -1
-    values -= values.min()
-    values *= 255 / (values.max() or 1)
-    return Image.fromarray(values.round().astype(np.uint8))
+    zero = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation)
+    return stretched(np.asarray(image), inverted=zero == _WHITE_IS_ZERO)
 
 
 def _turned(image: Image.Image, orientation: int | None) -> Image.Image:
@@ -77,13 +75,13 @@ def _turned(image: Image.Image, orientation: int | None) -> Image.Image:
     return turned
 
 
-def _mask_pixels(
-    content: bytes, orientation: int | None, size: tuple[int, int]
-) -> NDArray[np.bool_]:
-    mask, own_orientation = _upright(content, _not_black)
+def _mask_pixels(opened: Opened, picture: Opened) -> NDArray[np.bool_]:
+    if opened.frames not in (1, picture.frames):
+        raise ImageFault(f"the mask has {opened.frames:,} frames and the image {picture.frames:,}")
+    mask, size, orientation = opened.image, picture.image.size, picture.orientation
     # A mask turns with its image, unless its own tag or its size shows that it is upright.
     stored_size = size[::-1] if orientation in _SIDEWAYS else size
-    if own_orientation is None and mask.size == stored_size:
+    if opened.orientation is None and mask.size == stored_size:
         mask = _turned(mask, orientation)
     if mask.size != size:
         raise ImageFault(

@@ -26,6 +26,7 @@ from lexiscope.jobs.decoding.framing import Framing, Pixels
 from lexiscope.jobs.decoding.inputs import ImageFault, ImageInput
 from lexiscope.jobs.decoding.mask_features import MaskFeatures
 from lexiscope.jobs.decoding.worker import READY
+from lexiscope.jobs.locations.reader import Reader
 from lexiscope.store.cores import usable_cores
 from lexiscope.store.errors import LexiscopeError
 
@@ -67,7 +68,8 @@ def measure_all(
 def _run_all(
     tasks: Iterable[_Task], framing: Framing | None, workers: int, timeout: float
 ) -> Generator[tuple[_Task, Any], None, None]:
-    decoders = [_Decoder(framing, timeout) for _ in range(workers)]
+    reader = Reader()
+    decoders = [_Decoder(framing, timeout, reader) for _ in range(workers)]
     idle: queue.SimpleQueue[_Decoder] = queue.SimpleQueue()
     for decoder in decoders:
         idle.put(decoder)
@@ -101,7 +103,8 @@ def _run_all(
 class _Decoder:
     """One worker process, started when first needed and again after it dies."""
 
-    def __init__(self, framing: Framing | None, timeout: float) -> None:
+    def __init__(self, framing: Framing | None, timeout: float, reader: Reader) -> None:
+        self._reader = reader
         self._framing = framing
         self._timeout = timeout
         self._process: subprocess.Popen[bytes] | None = None
@@ -139,12 +142,14 @@ class _Decoder:
 
     def _send(self, tasks: list[_Task]) -> IO[bytes]:
         process = self._process or self._start()
-        files = [
-            (t.image_input.path, t.image_input.masks, t.image_input.margin, t.input_hash)
-            for t in tasks
-        ]
-        framing = self._framing and vars(self._framing)
-        request = {"framing": framing, "timeout": self._timeout, "files": files}
+        paths = (path for task in tasks for path in task.image_input.files)
+        request = {
+            "framing": self._framing and vars(self._framing),
+            "timeout": self._timeout,
+            "files": [(task.image_input, task.input_hash) for task in tasks],
+            # A tar file's index is read once, here, and not by every worker.
+            "spans": {path: span for path in paths if (span := self._reader.span(path))},
+        }
         requests = cast(IO[bytes], process.stdin)
         with contextlib.suppress(BrokenPipeError):  # the missing reply will show it
             requests.write(json.dumps(request).encode() + b"\n")

@@ -13,7 +13,7 @@ import sys
 from typing import Any
 
 from lexiscope.jobs.decoding.framing import Framing, Pixels
-from lexiscope.jobs.decoding.inputs import ImageFault, ImageInput
+from lexiscope.jobs.decoding.inputs import ImageFault, ImageInput, Loader
 from lexiscope.jobs.decoding.mask_features import MaskFeatures, measure_mask
 from lexiscope.jobs.decoding.pictures import decode_picture, decode_with_mask
 
@@ -21,16 +21,17 @@ READY = b"ready\n"
 
 
 def decode(
-    image_input: ImageInput, input_hash: str, framing: Framing | None
+    image_input: ImageInput, input_hash: str, framing: Framing | None, loader: Loader
 ) -> Pixels | MaskFeatures:
     """Decode the very bytes that `input_hash` stands for, or fail."""
-    contents = image_input.read()
-    if image_input.hashes(contents)[1] != input_hash:
-        raise ImageFault("changed during the run; the next run embeds it", passing=True)
     try:
+        contents = loader.load(image_input)
+        if image_input.input_hash(contents.digests) != input_hash:
+            raise ImageFault("changed during the run; the next run embeds it", passing=True)
         if framing is None:
-            return measure_mask(decode_with_mask(image_input, contents)[1])
-        return framing.apply(decode_picture(image_input, contents))
+            return measure_mask(decode_with_mask(image_input, contents.data)[1])
+        picture = decode_picture(image_input, contents.data)
+        return (framing.padding() if image_input.pad else framing).apply(picture)
     except MemoryError:
         raise ImageFault("ran out of memory while decoding", passing=True) from None
 
@@ -42,28 +43,31 @@ def serve() -> None:
     silence = os.open(os.devnull, os.O_WRONLY)
     os.dup2(silence, sys.stdout.fileno())
     os.dup2(silence, sys.stderr.fileno())
-    with contextlib.suppress(BrokenPipeError), replies:
+    with contextlib.suppress(BrokenPipeError), replies, Loader() as loader:
         replies.write(READY)
         replies.flush()
         for line in sys.stdin.buffer:
             request = json.loads(line)
             framing = Framing(**request["framing"]) if request["framing"] else None
-            for path, masks, margin, input_hash in request["files"]:
+            loader.spans = request["spans"]
+            for fields, input_hash in request["files"]:
                 # This ends the process even inside C code, and even if the job has been killed.
                 faulthandler.dump_traceback_later(request["timeout"], file=silence, exit=True)
-                header, body = _answer(ImageInput(path, masks, margin), input_hash, framing)
+                header, body = _answer(ImageInput(*fields), input_hash, framing, loader)
                 faulthandler.cancel_dump_traceback_later()
                 replies.write(json.dumps(header).encode() + b"\n" + body)
                 replies.flush()
 
 
 def _answer(
-    image_input: ImageInput, input_hash: str, framing: Framing | None
+    image_input: ImageInput, input_hash: str, framing: Framing | None, loader: Loader
 ) -> tuple[dict[str, Any], bytes]:
     try:
-        outcome = decode(image_input, input_hash, framing)
+        outcome = decode(image_input, input_hash, framing, loader)
     except ImageFault as fault:
         return {"reason": fault.reason, "passing": fault.passing}, b""
+    except ImportError as error:
+        return {"reason": f"a decoder is not installed: {error.name}", "passing": True}, b""
     except Exception as error:  # one odd file must not stop the job
         return {"reason": f"cannot be decoded: {error!r}", "passing": False}, b""
     if isinstance(outcome, MaskFeatures):

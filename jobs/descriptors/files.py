@@ -1,11 +1,13 @@
-"""Descriptor files: JSON or YAML of class → list, or CSV of class and descriptor."""
+"""Descriptor files: JSON or YAML of class → list, or a table of class and descriptor."""
 
 import json
 from pathlib import Path
 
 import yaml
 
-from lexiscope.jobs.text_files import column_key, read_sheet, read_text
+from lexiscope.jobs.sheets.cells import column_key
+from lexiscope.jobs.sheets.sheet import SHEET_ENDINGS, check_readable_workbook, read_sheet
+from lexiscope.jobs.text_files import read_text
 from lexiscope.store import classifier_file
 from lexiscope.store.errors import LexiscopeError, listing
 
@@ -36,7 +38,8 @@ def read_descriptors(path: Path) -> list[Pair]:
     if path.stat().st_size > MOST_FILE_BYTES:
         raise LexiscopeError(f"{path} is larger than the limit of {MOST_FILE_BYTES:,} bytes")
     ending = path.suffix.lower()
-    if ending in (".csv", ".tsv"):
+    check_readable_workbook(str(path))
+    if ending in SHEET_ENDINGS:
         return _from_sheet(path)
     try:
         if ending == ".json":
@@ -49,7 +52,9 @@ def read_descriptors(path: Path) -> list[Pair]:
     except (json.JSONDecodeError, yaml.YAMLError, RecursionError) as error:
         detail = " ".join(str(error).split())
         raise LexiscopeError(f"{path} is not valid {ending[1:].upper()}: {detail}") from error
-    raise LexiscopeError(f"{path}: a descriptor file ends in .json, .yaml, .csv or .tsv")
+    raise LexiscopeError(
+        f"{path}: a descriptor file ends in .json, .yaml, {listing(SHEET_ENDINGS)}"
+    )
 
 
 def _from_document(path: Path, document: object) -> list[Pair]:

@@ -1,9 +1,9 @@
 """One model's rows in `failures`, as a run changes them."""
 
 from datetime import UTC, datetime
+from importlib.metadata import version
 from typing import Any, NamedTuple
 
-import PIL
 import pyarrow as pa
 
 from lexiscope.jobs.decoding.inputs import ImageFault
@@ -12,7 +12,7 @@ from lexiscope.store.tables import FAILURES
 from lexiscope.store.version import VERSION
 
 # A bad file is tried again when this changes, for a later release may be able to read it.
-_DECODER = f"lexiscope {VERSION}, pillow {PIL.__version__}"
+_DECODER = f"lexiscope {VERSION}, pillow {version('pillow')}, pydicom {version('pydicom')}"
 
 
 class ImageRow(NamedTuple):

@@ -11,6 +11,7 @@ from lexiscope.jobs.embedding.masks import ensure_shape_set, measure_masks
 from lexiscope.jobs.embedding.pipeline import Pipeline
 from lexiscope.jobs.embedding.plan import make_plan, refresh_catalogue
 from lexiscope.jobs.encoding.encoder import EncoderOptions
+from lexiscope.jobs.encoding.names import EXTERNAL_PREFIX, check_can_run
 from lexiscope.jobs.encoding.provider import ModelProvider
 from lexiscope.jobs.runs import Run
 from lexiscope.store.errors import LexiscopeError, UsageError, listing
@@ -73,7 +74,12 @@ def embed(
 def _models_to_update(snapshot: Snapshot, model: str | None, provider: ModelProvider) -> list[str]:
     stored = stored_models(snapshot)
     if model is None:
-        return list(stored) or [provider.default_name()]
+        if own := [name for name in stored if not name.startswith(EXTERNAL_PREFIX)]:
+            return own
+        for name in stored:
+            check_can_run(name)
+        return [provider.default_name()]
+    check_can_run(model)
     name = provider.full_name(model, stored)
     if name in stored:
         provider.check_local_weights(stored[name])

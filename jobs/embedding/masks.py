@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lexiscope.jobs.catalogue import iterate
-from lexiscope.jobs.decoding.inputs import ImageFault, ImageInput
+from lexiscope.jobs.decoding.inputs import INPUT_COLUMNS, ImageFault, ImageInput
 from lexiscope.jobs.decoding.pool import DecodeTask, measure_all
 from lexiscope.jobs.descriptors.builtin_sets import add_shape_set
 from lexiscope.jobs.embedding.plan import Unreadable
@@ -21,7 +21,7 @@ from lexiscope.store.writer import Writer
 
 _MASKS_PER_COMMIT = 8192
 _HAS_MASKS = pc.list_value_length(pc.field("masks")) > 0
-_COLUMNS = ["dataset", "image_id", "path", "masks", "margin", "input_hash", "image_key"]
+_COLUMNS = ["dataset", "image_id", "input_hash", "image_key", *INPUT_COLUMNS]
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,8 +74,8 @@ def _unmeasured(snapshot: Snapshot, model: str, unreadable: Unreadable) -> list[
         _HAS_MASKS & key.isin(embedded) & ~key.isin(measured)
     )
     tasks = {
-        image_key: _MaskTask(ImageInput(path, masks, margin), input_hash, image_key)
-        for dataset, image_id, path, masks, margin, input_hash, image_key in iterate(rows, _COLUMNS)
+        image_key: _MaskTask(ImageInput(*fields), input_hash, image_key)
+        for dataset, image_id, input_hash, image_key, *fields in iterate(rows, _COLUMNS)
         if (dataset, image_id) not in unreadable.images
     }
     return [tasks[image_key] for image_key in sorted(tasks)]

@@ -50,8 +50,9 @@ class Pipeline:
 
     def carry_out(self, plan: Plan, ledger: FailureLedger, workers: int) -> None:
         identity = self._stored or self._encoder.identity
-        check_disk(self._writer, self._model, plan, identity.dimensions)
         with self._writer.transaction("embed") as transaction:
+            counts = (plan.image_count, len(plan.texts))
+            check_disk(transaction, self._model, *counts, identity.dimensions)
             bind_model(transaction, identity)
         # Texts go first, so that each commit of images makes one tile with all of them.
         self._embed_texts(plan.texts)

@@ -1,6 +1,5 @@
 """Working out what a model still lacks, without loading it."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,19 +8,21 @@ from itertools import groupby
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.jobs.catalogue import identify, iterate, without_identities
-from lexiscope.jobs.decoding.inputs import ImageFault, ImageInput
+from lexiscope.jobs.catalogue import NO_FILE, identify, iterate, without_identities
+from lexiscope.jobs.decoding.inputs import INPUT_COLUMNS, ImageFault, ImageInput
 from lexiscope.jobs.decoding.pool import DecodeTask
 from lexiscope.jobs.embedding.failures import FailureLedger, ImageRow
+from lexiscope.jobs.locations.reader import Reader
 from lexiscope.store.errors import LexiscopeError
 from lexiscope.store.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import FAILURES, IMAGES, SIMILARITIES, TEXT_KEYS
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Axis
-from lexiscope.store.writer import Writer
+from lexiscope.store.writer import Transaction, Writer
 
 _BYTES_PER_PAIR = 4.5
-_TASK_COLUMNS = [*ImageRow._fields, "masks", "margin", "input_hash"]
+_TASK_COLUMNS = [*ImageRow._fields, "input_hash", *INPUT_COLUMNS]
+_WITHOUT_FILE = ImageFault("has no image file, only another model's imported vector")
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,9 @@ class Plan:
     def image_tasks(self) -> Iterator[ImageTask]:
         for key, group in groupby(iterate(self.images, _TASK_COLUMNS), key=lambda row: row[3]):
             copies = list(group)
-            _, _, path, _, masks, margin, input_hash = copies[0]
+            input_hash, *fields = copies[0][4:]
             rows = [ImageRow(*copy[:4]) for copy in copies]
-            yield ImageTask(ImageInput(path, masks, margin), input_hash, key, rows)
+            yield ImageTask(ImageInput(*fields), input_hash, key, rows)
 
 
 def refresh_catalogue(writer: Writer, reporter: Reporter) -> Unreadable:
@@ -59,7 +60,7 @@ def refresh_catalogue(writer: Writer, reporter: Reporter) -> Unreadable:
     unreadable = Unreadable({}, set())
     failures = writer.snapshot.read(FAILURES, columns=["path", "passing"])
     suspect = set(failures.filter(failures["passing"])["path"].to_pylist())
-    with writer.transaction("embed") as transaction:
+    with writer.transaction("embed") as transaction, Reader() as reader:
         for dataset in transaction.snapshot.partitions(IMAGES):
             images = transaction.snapshot.read(IMAGES, dataset)
             current, faults = identify(transaction, images, reporter, suspect)
@@ -71,7 +72,7 @@ def refresh_catalogue(writer: Writer, reporter: Reporter) -> Unreadable:
                 if position in faults:
                     unreadable.images[dataset, image_id] = faults[position]
                     # It is still there but cannot be hashed, so its vector may be of other pixels.
-                    if os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises if it may not look
+                    if reader.exists(path):
                         outdated.append(position)
             current = without_identities(current, outdated)
             if not current.equals(images):
@@ -84,13 +85,16 @@ def make_plan(
     snapshot: Snapshot, model: str, unreadable: Unreadable, ledger: FailureLedger
 ) -> Plan:
     """Also enters in the ledger the images that are known to fail without decoding."""
-    images = snapshot.read(IMAGES, columns=[*_TASK_COLUMNS, "source"])
+    images = snapshot.read(IMAGES, columns=[*dict.fromkeys(_TASK_COLUMNS), "source", "fingerprint"])
     images = _lacking_vectors(snapshot, IMAGE_AXIS, model, images)
     to_decode, unreachable = [], set()
-    for *fields, source in iterate(images, [*ImageRow._fields, "source"]):
+    for *fields, source, fingerprint in iterate(
+        images, [*ImageRow._fields, "source", "fingerprint"]
+    ):
         row = ImageRow(*fields)
         failed_before = ledger.carry_over(row)
         fault = unreadable.images.get((row.dataset, row.image_id))
+        fault = _WITHOUT_FILE if fingerprint == NO_FILE else fault
         if fault and not failed_before and (row.dataset, source) in unreadable.sources:
             unreachable.add(source)
         elif fault and not ledger.is_final(row):
@@ -105,16 +109,19 @@ def make_plan(
     )
 
 
-def check_disk(writer: Writer, model: str, plan: Plan, dimensions: int) -> None:
-    snapshot = writer.snapshot
-    images = IMAGE_AXIS.count(snapshot, model) + plan.image_count
-    texts = TEXT_AXIS.count(snapshot, model) + len(plan.texts)
+def check_disk(
+    transaction: Transaction, model: str, new_images: int, new_texts: int, dimensions: int
+) -> None:
+    snapshot = transaction.snapshot
+    images = IMAGE_AXIS.count(snapshot, model) + new_images
+    texts = TEXT_AXIS.count(snapshot, model) + new_texts
     pairs = images * texts - sum(file.rows for file in snapshot.files_of(SIMILARITIES, model))
-    needed = pairs * _BYTES_PER_PAIR + (plan.image_count + len(plan.texts)) * dimensions * 4
-    if needed > writer.free_bytes():
+    needed = pairs * _BYTES_PER_PAIR + (new_images + new_texts) * dimensions * 4
+    free = transaction.folder.free_bytes()
+    if needed > free:
         raise LexiscopeError(
             f"{model} needs about {needed / 1e6:,.0f} MB for {pairs:,} new similarities and their "
-            f"vectors, and the disk of {snapshot.root} has {writer.free_bytes() / 1e6:,.0f} MB free"
+            f"vectors, and the disk of {snapshot.root} has {free / 1e6:,.0f} MB free"
         )
 
 

@@ -10,6 +10,8 @@ PUBLISHED_MODEL = "ViT-bigG-14/laion2b_s39b_b160k"
 SMALL_MODEL = "ViT-B-32-quickgelu/openai"
 HUB_PREFIX = "hf-hub:"
 FOLDER_PREFIX = "local-dir:"
+# A model that is known only by its imported vectors.
+EXTERNAL_PREFIX = "external:"
 QUICK_GELU = "-quickgelu"
 _CONFIG_NAME = "open_clip_config.json"
 _WEIGHTS_ENDINGS = (".safetensors", ".bin", ".pt", ".pth")
@@ -23,7 +25,7 @@ def stored_name(name: str, stored: Collection[str]) -> str | None:
 
 def absolute_name(name: str) -> str:
     """Give a local model a name that means the same in every working folder."""
-    if name.startswith(HUB_PREFIX):
+    if name.startswith((HUB_PREFIX, EXTERNAL_PREFIX)):
         return name
     folder = Path(name.removeprefix(FOLDER_PREFIX)).expanduser()
     if name.startswith(FOLDER_PREFIX) or (folder / _CONFIG_NAME).is_file():
@@ -34,6 +36,14 @@ def absolute_name(name: str) -> str:
         # The file itself may be a link into a cache, whose target has no telling ending.
         return f"{architecture}/{path.parent.resolve() / path.name}"
     return name
+
+
+def check_can_run(name: str) -> None:
+    if name.startswith(EXTERNAL_PREFIX):
+        raise LexiscopeError(
+            f"{name} cannot be run, as its vectors were imported; `import-vectors` adds more of "
+            "them, and `embed --model` another model"
+        )
 
 
 def is_local(name: str) -> bool:

@@ -4,6 +4,7 @@ import pyarrow.compute as pc
 
 from lexiscope.jobs.descriptors.sets import distinct_pairs
 from lexiscope.jobs.encoding.encoder import EncoderOptions
+from lexiscope.jobs.encoding.names import check_can_run
 from lexiscope.jobs.encoding.provider import ModelProvider
 from lexiscope.store.errors import LexiscopeError, UsageError
 from lexiscope.store.models import ModelIdentity, check_identity
@@ -25,6 +26,7 @@ def text_vector(snapshot: Snapshot, model: ModelIdentity, text: str, reporter: R
         vectors = vectors_of(snapshot, TEXT_AXIS, model.model, keys.to_numpy())
         truncated = stored["truncated"].to_pylist()
     else:
+        check_can_run(model.model)
         # For one text, the CPU is done before the weights would reach a GPU.
         encoder = ModelProvider(EncoderOptions(device="cpu"), reporter).load(model.model)
         check_identity(model, encoder.identity)

@@ -3,33 +3,33 @@
 import ast
 import re
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 
+from lexiscope.jobs.sheets.cells import Grid, Row
+from lexiscope.jobs.sheets.sheet import SHEET_ENDINGS, Heading, headings, of_one_sheet, read_grids
 from lexiscope.jobs.sources.concept_columns import concept_columns, id_column, is_header
-from lexiscope.jobs.text_files import HEADER_WITHIN_ROWS, read_text, sheet_rows
+from lexiscope.jobs.text_files import read_text
 from lexiscope.store.errors import LexiscopeError, listing
 from lexiscope.store.names import fold, tidy
 from lexiscope.store.reporting import SILENT, Reporter
 
 Annotations = dict[str, list[str]]  # by the id as written, in the file's order
 
-MOST_FILE_BYTES = 1024**3
-_ENDINGS = (".csv", ".tsv", ".txt")
+_LIST = re.compile(r"""\[\s*(["'].*|\d[\d,. ]*|.*[, ].*)?\]""", re.DOTALL)
 _CUIS = re.compile(r"C\d{7}([ ,]+C\d{7})+[ ,]*", re.IGNORECASE)
 _FLAG = re.compile(r"-?[01](\.0)?|true|false", re.IGNORECASE)
 _GUARDED = re.compile(r"^'(?=\s*[=+\-@])")  # as our CSV files are, against spreadsheets
-
-_Row = tuple[int, list[str]]
 
 
 def concept_files(path: Path) -> list[Path]:
     """A folder stands for its files, such as one for each modality."""
     if not path.is_dir():
         return [path]
-    files = [f for f in sorted(path.iterdir()) if f.suffix.lower() in _ENDINGS and f.name[0] != "."]
+    # Excel keeps a file `~$name` beside one that is open.
+    shown = (file for file in path.iterdir() if not file.name.startswith((".", "~$")))
+    files = sorted(file for file in shown if file.suffix.lower() in SHEET_ENDINGS)
     if not files:
-        raise LexiscopeError(f"the folder {path} holds no concept file ({listing(_ENDINGS)})")
+        raise LexiscopeError(f"the folder {path} holds no concept file ({listing(SHEET_ENDINGS)})")
     return files
 
 
@@ -90,25 +90,12 @@ def _id(path: Path, line: int, cells: list[str], at: int) -> str:
     return _GUARDED.sub("", cells[at])
 
 
-def _sheet(path: Path) -> tuple[list[str], list[_Row]]:
+def _sheet(path: Path) -> tuple[list[str], list[Row]]:
     """The header, which may be empty, and rows that are at least as long."""
     if not path.is_file():
         raise LexiscopeError(f"the concept file {path} does not exist")
-    if path.stat().st_size > MOST_FILE_BYTES:
-        raise LexiscopeError(f"{path} is larger than the limit of {MOST_FILE_BYTES:,} bytes")
-    text = read_text(path)
-    headers = [
-        (not any(cells[1:]), line, -len(cells), delimiter, cells)  # a lone cell may be a title
-        for delimiter in "\t,;|"
-        for line, cells in islice(
-            sheet_rows(path, text, delimiter, strict=False), HEADER_WITHIN_ROWS
-        )
-        if is_header(cells)
-    ]
-    _, line, _, delimiter, header = min(
-        headers, default=(False, 0, 0, _delimiter_after_id(text), [])
-    )
-    rows = list(sheet_rows(path, text, delimiter, strict=True, after_line=line))
+    grid, line, header = _heading(path, read_grids(path))
+    rows = list(grid.rows_after(line))
     if not header and _opens_with_other_names(rows):
         header = rows.pop(0)[1]
     while header and not header[-1]:
@@ -123,7 +110,21 @@ def _sheet(path: Path) -> tuple[list[str], list[_Row]]:
     return header, rows
 
 
-def _opens_with_other_names(rows: list[_Row]) -> bool:
+def _heading(path: Path, grids: list[Grid]) -> Heading:
+    """With no header, its cells are empty."""
+    if found := of_one_sheet(path, headings(grids, is_header)):
+        # A lone cell may be a title.
+        return min(found, key=lambda one: (not any(one.cells[1:]), one.line, -len(one.cells)))
+    if grids[0].is_named:
+        return Heading(grids[0], *grids[0].first_rows[0])
+    if grids[0].delimiter:
+        delimiter = _delimiter_after_id(read_text(path))
+        return Heading(next(grid for grid in grids if grid.delimiter == delimiter), 0, [])
+    filled = of_one_sheet(path, [Heading(grid, 0, []) for grid in grids if grid.first_rows])
+    return filled[0] if filled else Heading(grids[0], 0, [])
+
+
+def _opens_with_other_names(rows: list[Row]) -> bool:
     """A header of names that we do not know: every id has a digit but the first row's."""
     has_digit = [bool(re.search(r"\d", cells[0])) for _, cells in rows]
     return len(rows) > 1 and any(rows[0][1][1:]) and not has_digit[0] and all(has_digit[1:])
@@ -151,7 +152,7 @@ def _concepts(path: Path, line: int, cells: list[str]) -> list[str]:
 
 def _listed(where: str, cell: str) -> list[str]:
     """pandas saves a list as Python writes it."""
-    if cell.startswith("[") and cell.endswith("]"):
+    if _LIST.fullmatch(cell):
         try:
             cell = ";".join(map(str, ast.literal_eval(cell.replace("' '", "', '"))))
         except (ValueError, SyntaxError, MemoryError, RecursionError):

@@ -1,26 +1,27 @@
 """Checks that stop `add` from losing images, or counting them twice, without being told to."""
 
 from collections import defaultdict
-from pathlib import Path
-from typing import Any
 
 from lexiscope.jobs.decoding.inputs import ImageFault
+from lexiscope.jobs.locations import paths
+from lexiscope.jobs.sheets.cells import column_key
+from lexiscope.jobs.sheets.sheet import SHEET_ENDINGS
 from lexiscope.jobs.sources.concept_files import same_concepts
-from lexiscope.jobs.text_files import column_key
+from lexiscope.jobs.sources.listing import Row
 from lexiscope.store.errors import LexiscopeError, listing
 from lexiscope.store.reporting import Reporter
 
-Row = dict[str, Any]
 _MOST_GONE_WITHOUT_PRUNE = 0.1
 
 
-def files_of(row: Row) -> tuple[str, ...]:
-    return (row["path"], *row["masks"])
+def files_of(row: Row) -> tuple[object, ...]:
+    return (row["path"], row["frame"], *row["masks"])
 
 
-def check_reachable(source: Path, rows: list[Row], faults: dict[int, ImageFault]) -> None:
+def check_reachable(source: str, rows: list[Row], faults: dict[int, ImageFault]) -> None:
     if len(faults) == len(rows):
-        hint = "" if source.is_dir() else "; paths start from the manifest's folder, or from --root"
+        is_manifest = paths.ending(source) in SHEET_ENDINGS
+        hint = "; paths start from the manifest's folder, or from --root" if is_manifest else ""
         raise LexiscopeError(
             f"none of the images of {source} can be read, such as {rows[0]['path']} "
             f"({faults[0].reason}){hint}"
@@ -34,7 +35,7 @@ def moved_sources(others: list[Row], rows: list[Row]) -> list[str]:
     for row in others:
         if row["content_hash"]:
             found[row["source"]].append(row["content_hash"] in contents)
-    return [s for s, here in found.items() if sum(here) > len(here) / 2 and not Path(s).exists()]
+    return [s for s, here in found.items() if sum(here) > len(here) / 2 and not paths.exists(s)]
 
 
 def check_no_clash(others: list[Row], rows: list[Row]) -> None:
@@ -48,7 +49,7 @@ def check_no_clash(others: list[Row], rows: list[Row]) -> None:
             )
 
 
-def check_few_gone(source: Path, earlier: list[Row], rows: list[Row]) -> None:
+def check_few_gone(source: str, earlier: list[Row], rows: list[Row]) -> None:
     """An image has gone if neither its id nor, under another name, its content is still there."""
     readable = [row for row in rows if row["content_hash"]]
     had = [row for row in earlier if row["content_hash"]]

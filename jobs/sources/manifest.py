@@ -1,110 +1,112 @@
-"""Manifests: a CSV or TSV file with a row for each image."""
+"""Manifests: a table with a row for each image."""
 
-import os
+import json
+import posixpath
 import unicodedata
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import suppress
 
+from lexiscope.jobs.locations import paths
+from lexiscope.jobs.locations.reader import Reader
+from lexiscope.jobs.sheets.cells import Grid, column_key
+from lexiscope.jobs.sheets.sheet import Sheet, find_sheet, read_grids
+from lexiscope.jobs.sources.columns import USUAL_COLUMNS, assign_columns, other_columns
 from lexiscope.jobs.sources.listing import Entry, Listing, SourceOptions
-from lexiscope.jobs.text_files import column_key, read_sheet
-from lexiscope.store.errors import LexiscopeError, listing
-
-MANIFEST_ENDINGS = (".csv", ".tsv", ".txt")
-
-# For each role, the names that are recognised, the preferred first.
-USUAL_COLUMNS = {
-    "path": ("path", "image_path", "file_path", "image_filename", "filename", "image", "file"),
-    "id": ("image_id", "id"),
-    "label": ("label", "class", "classification", "diagnosis", "category"),
-    "split": ("split", "subset", "partition"),
-    "mask": ("mask", "mask_path", "mask_filename", "mask_file"),
-    "group": ("group_id", "patient_id", "patient", "subject_id", "group"),
-}
+from lexiscope.store.errors import LexiscopeError
 
 
-def list_manifest(manifest: Path, options: SourceOptions) -> Listing:
-    named: dict[str, str | None] = {r: vars(options)[f"{r}_column"] for r in USUAL_COLUMNS}
-    path_names = (named["path"],) if named["path"] else USUAL_COLUMNS["path"]
-    path_keys = set(map(column_key, path_names))
-    sheet = read_sheet(
+def list_manifest(
+    manifest: str, options: SourceOptions, reader: Reader, grids: list[Grid] | None = None
+) -> Listing:
+    names = (options.path_column,) if options.path_column else USUAL_COLUMNS["path"]
+    keys = set(map(column_key, names))
+    sheet = find_sheet(
         manifest,
-        lambda cell: column_key(cell) in path_keys,
-        f"column {path_names[0]!r} (--path-column names the column of image files)",
+        grids or read_grids(manifest, options.sheet),
+        lambda cell: column_key(cell) in keys,
+        f"column {names[0]!r} (--path-column names the column of image files)",
     )
-    columns = _assign_columns(manifest, sheet.header, named)
-    others = other_columns(sheet.header, set(columns.values()))
-    base = Path(options.root or manifest.parent)
-
-    entries = []
-    for line, cells in sheet.rows:
-        value = {role: cells[index] for role, index in columns.items()}
-        for role in ("path", "id"):
-            if role in value and not value[role]:
-                column = sheet.header[columns[role]]
-                raise LexiscopeError(f"{manifest}, line {line}: the column {column!r} is empty")
-        entries.append(
-            Entry(
-                image_id=value.get("id") or os.path.normpath(value["path"].replace("\\", "/")),
-                path=_locate(base, value["path"]),
-                masks=_locate_masks(base, value.get("mask", "")),
-                label=value.get("label"),
-                split=value.get("split"),
-                group_id=value.get("group") or None,
-                metadata={name: cells[index] or None for name, index in others.items()},
-            )
-        )
-    understood = ", ".join(f"{role} = {sheet.header[index]}" for role, index in columns.items())
-    return Listing(entries, [f"Columns: {understood}"])
-
-
-def _assign_columns(
-    manifest: Path, header: list[str], named: dict[str, str | None]
-) -> dict[str, int]:
-    keys = [column_key(name) for name in header]
-    claimed = {column_key(name) for name in named.values() if name}
-    columns = {}
-    for role, name in named.items():
-        if name == "":
-            continue
-        usual = [key for key in map(column_key, USUAL_COLUMNS[role]) if key not in claimed]
-        key = column_key(name) if name else next((key for key in usual if key in keys), None)
-        if key is None:
-            continue
-        if key not in keys:
-            raise LexiscopeError(
-                f"{manifest} has no column {name!r}; choose --{role}-column from: "
-                f"{listing(filter(None, header))}"
-            )
-        if keys.count(key) > 1:
-            raise LexiscopeError(f"{manifest} has two columns named {header[keys.index(key)]!r}")
-        columns[role] = keys.index(key)
+    columns = assign_columns(manifest, sheet.header, options)
     if "path" not in columns:
         raise LexiscopeError(
             f"{manifest} needs a column of image files; name it with --path-column"
         )
-    return columns
+    files = _Files(options.root or posixpath.dirname(manifest), reader)
+    entries = [
+        make_entry(where, value, metadata, files.locate(value["path"]), files.masks(value))
+        for where, value, metadata in records(manifest, sheet, columns)
+    ]
+    return Listing(entries, [understood(sheet, columns)])
 
 
-def other_columns(header: list[str], used: set[int]) -> dict[str, int]:
-    others: dict[str, int] = {}
-    for index, name in enumerate(header):
-        if name and index not in used:
-            others[f"{name} ({index + 1})" if name in others else name] = index
-    return others
+def records(
+    manifest: str, sheet: Sheet, columns: dict[str, int]
+) -> Iterator[tuple[str, dict[str, str], dict[str, str | None]]]:
+    """Each row's place for a message, its values by role, and its other values by column."""
+    others = other_columns(sheet.header, set(columns.values()))
+    for line, cells in sheet.rows:
+        where, value = f"{manifest}, line {line}", {r: cells[at] for r, at in columns.items()}
+        for role in ("path", "id"):
+            if role in value and not value[role]:
+                raise LexiscopeError(
+                    f"{where}: the column {sheet.header[columns[role]]!r} is empty"
+                )
+        yield where, value, {name: cells[at] or None for name, at in others.items()}
 
 
-def _locate(base: Path, written: str) -> str:
-    """A sheet made on Windows has backslashes, and macOS may spell the file's accents otherwise."""
-    path = written.replace("\\", "/")
-    spellings = dict.fromkeys(
-        [path, written, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)]
+def understood(sheet: Sheet, columns: dict[str, int]) -> str:
+    return "Columns: " + ", ".join(f"{role} = {sheet.header[at]}" for role, at in columns.items())
+
+
+def written_id(value: dict[str, str]) -> str:
+    return value.get("id") or paths.join("", value["path"].replace("\\", "/"))
+
+
+def make_entry(
+    where: str,
+    value: dict[str, str],
+    metadata: dict[str, str | None],
+    path: str,
+    masks: tuple[str, ...],
+) -> Entry:
+    frame = _frame(where, value.get("frame", ""))
+    return Entry(
+        image_id=written_id(value) + (f"#{frame}" if frame else ""),
+        path=path,
+        masks=masks,
+        label=value.get("label"),
+        split=value.get("split"),
+        group_id=value.get("group") or None,
+        metadata=metadata,
+        frame=frame,
     )
-    if len(spellings) > 1:
-        path = next((name for name in spellings if os.path.lexists(base / name)), path)
-    return os.path.normpath(base / path)
 
 
-def _locate_masks(base: Path, written: str) -> tuple[str, ...]:
-    """A cell may join several masks with `&`, unless that is part of a file's name."""
-    whole = "&" in written and os.path.lexists(_locate(base, written))
-    names = [written] if whole else [name.strip() for name in written.split("&")]
-    return tuple(_locate(base, name) for name in names if name)
+def _frame(where: str, written: str) -> int | None:
+    number = written.removesuffix(".0")
+    if written and not (number.isdecimal() and len(number) < 10 and int(number)):
+        raise LexiscopeError(f"{where}: frames are counted from 1, and this one is {written!r}")
+    return int(number) if written else None
+
+
+class _Files:
+    def __init__(self, base: str, reader: Reader) -> None:
+        self._base = base
+        self._reader = reader
+
+    def locate(self, written: str) -> str:
+        """A sheet made on Windows has backslashes, and macOS may spell accents otherwise."""
+        path = written.replace("\\", "/")
+        forms = (unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path))
+        places = [paths.join(self._base, name) for name in dict.fromkeys((path, written, *forms))]
+        return next(filter(self._reader.exists, places), places[0]) if places[1:] else places[0]
+
+    def masks(self, value: dict[str, str]) -> tuple[str, ...]:
+        """A cell may hold a list, or join several with `&` unless that is in a file's name."""
+        written = value.get("mask", "")
+        whole = "&" in written and self._reader.exists(self.locate(written))
+        names = [written] if whole else written.split("&")
+        if written.startswith(('["', "[]")):
+            with suppress(ValueError):
+                names = [str(name) for name in json.loads(written)]
+        return tuple(self.locate(name.strip()) for name in names if name.strip())

@@ -10,21 +10,7 @@ from PIL import ExifTags, Image, ImageOps
 from lexiscope.jobs.decoding.framing import Framing
 from lexiscope.jobs.decoding.inputs import DECODER_VERSION, ImageFault, ImageInput
 from lexiscope.jobs.decoding.pictures import decode_picture
-
-GREY = (np.arange(40 * 60).reshape(40, 60) * 7 % 256).astype(np.uint8)
-COLOUR = np.stack([GREY, GREY[::-1], 255 - GREY], axis=2)
-
-
-def encoded(pixels, format="PNG", **options):
-    image = pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)
-    image.save(buffer := io.BytesIO(), format, **options)
-    return buffer.getvalue()
-
-
-def decoded(image, *masks, margin=0):
-    names = [f"mask{number}.png" for number in range(len(masks))]
-    picture = decode_picture(ImageInput("scan.png", names, margin), [image, *masks])
-    return np.asarray(picture)
+from support.pictures import COLOUR, GREY, decoded, encoded
 
 
 def exif(orientation):
@@ -135,7 +121,7 @@ def test_masks_are_united_and_an_empty_one_keeps_the_whole_image():
         ([b""], "empty file"),
         ([b"<html>"], "not an image"),
         ([b"version https://git-lfs.github.com/spec/v1\n"], "Git LFS pointer"),
-        ([bytes(128) + b"DICM"], "DICOM"),
+        ([bytes(128) + b"DICM"], "DICOM that holds no picture"),
         ([encoded(COLOUR, "JPEG")[:-900]], "damaged image.*truncated"),
         ([raw_png(13_000, 13_000, 8, 0, b"")], "13000 × 13000 is more than the limit"),
         ([raw_png(90_000, 90_000, 8, 0, b"")], "more than the limit"),
@@ -163,13 +149,15 @@ def test_a_thin_strip_is_refused_before_it_is_enlarged():
 
 
 def test_the_key_covers_all_that_changes_the_pixels_and_nothing_else():
-    def key(path, margin, *contents):
-        return ImageInput(path, ["m"] * len(contents[1:]), margin).hashes(contents)[1]
+    def key(path, margin, *contents, **more):
+        return ImageInput(path, ["m"] * len(contents[1:]), margin, **more).input_hash(contents)
 
-    assert key("a", 20, b"x") == key("b", 5, b"x")
-    assert key("a", 20, b"x", b"m", b"n") == key("b", 20, b"x", b"n", b"m")
-    differing = [(20, b"x"), (20, b"y"), (20, b"x", b"m"), (20, b"x", b"n"), (5, b"x", b"m")]
+    assert key("a", 20, "x") == key("b", 5, "x")
+    assert key("a", 20, "x", "m", "n") == key("b", 20, "x", "n", "m")
+    differing = [(20, "x"), (20, "y"), (20, "x", "m"), (20, "x", "n"), (5, "x", "m")]
     assert len({key("a", *case) for case in differing}) == len(differing)
+    ways = [{}, {"frame": 1}, {"frame": 2}, {"pad": True}, {"frame": 1, "pad": True}]
+    assert len({key("a", 0, "x", **way) for way in ways}) == len(ways)
 
 
 def test_this_decoder_version_gives_these_pixels():

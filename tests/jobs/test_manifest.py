@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lexiscope import LexiscopeError
+from lexiscope.jobs.locations.reader import Reader
 from lexiscope.jobs.sources.listing import SourceOptions
 from lexiscope.jobs.sources.manifest import list_manifest
 from support.files import rows, save, value, write
@@ -116,5 +117,5 @@ def test_what_a_csv_writer_writes_is_read_back(tmp_path_factory, records, delimi
     lines = [("id", "label", "path"), *((*record, "a.png") for record in records)]
     csv.writer(text, delimiter=delimiter).writerows(lines)
     path = write(tmp_path_factory.getbasetemp() / "written.csv", text.getvalue())
-    entries = list_manifest(path, SourceOptions()).entries
+    entries = list_manifest(str(path), SourceOptions(), Reader()).entries
     assert [(entry.image_id, entry.label) for entry in entries] == records

@@ -6,7 +6,7 @@ import pytest
 from lexiscope import LexiscopeError
 from lexiscope.jobs.decoding import pool
 from lexiscope.jobs.decoding.framing import Framing
-from lexiscope.jobs.decoding.inputs import ImageInput
+from lexiscope.jobs.decoding.inputs import ImageInput, Loader
 from support.files import noise, save
 
 FRAMING = Framing(16, 16, "shortest", "bicubic", 0)
@@ -29,7 +29,7 @@ worker.serve()
 @pytest.fixture
 def tasks(tmp_path):
     inputs = [ImageInput(str(save(tmp_path / f"{n}.png", noise(n))), [], 0) for n in range(40)]
-    return [pool.DecodeTask(one, one.hashes(one.read())[1]) for one in inputs]
+    return [pool.DecodeTask(one, one.input_hash(Loader().load(one).digests)) for one in inputs]
 
 
 def test_a_crash_or_a_hang_fails_only_its_own_file(tasks, monkeypatch):

@@ -12,7 +12,7 @@ import pytest
 
 import lexiscope
 from lexiscope.summaries.wording import by_statistic
-from support.files import import_sets
+from support.files import import_sets, rows
 
 pytestmark = [pytest.mark.real_data, pytest.mark.real_model]
 
@@ -42,6 +42,27 @@ def real(real_data, tmp_path_factory):
     store.import_descriptors("builtin:bank")
     assert store.embed(REFERENCE["model"], fp32=True)["failed"].to_pylist() == [0]
     return store
+
+
+def test_the_authors_workbook_gives_the_manifests_vectors(real, real_data):
+    folder = real_data / "breast-ultrasound"
+    counts = real.add(
+        "workbook",
+        folder / "clinical.xlsx",
+        root=folder / "images",
+        mask_column="Mask_tumor_filename",
+    )
+    assert counts.select(["label", "images", "with_mask"]).to_pydict() == {
+        "label": ["benign", "malignant", "normal"],
+        "images": [154, 98, 4],
+        "with_mask": [154, 98, 0],
+    }
+    assert real.embed(fp32=True)["images"].to_pylist() == [4]
+    query = """SELECT path, label, vector FROM images NATURAL JOIN image_vectors
+        WHERE dataset = '{}' AND label != 'normal' ORDER BY path"""
+    from_workbook = rows(real, query.format("workbook"))
+    assert len(from_workbook) == 252
+    assert from_workbook == rows(real, query.format("breast-ultrasound"))
 
 
 def check_single_run(row, expected):

@@ -1,9 +1,16 @@
 """Small files that tests build."""
 
+import csv
+import io
 import json
+import tarfile
 import zlib
+from itertools import chain
 
 import numpy as np
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
 from PIL import Image
 
 DESCRIPTORS = {
@@ -114,3 +121,39 @@ def make_figures(root, train=48, test=16):
             lines.append(f"{split}{number},{';'.join(concepts)}")
         files.append(write(root.with_name(f"{split}.csv"), "\n".join(lines)))
     return files
+
+
+def vectors(store, dataset, **options):
+    query = f"SELECT image_id, vector FROM image_vectors WHERE dataset = '{dataset}'"
+    return dict(rows(store, query, **options))
+
+
+def write_tar(path, members):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(path, "w") as archive:
+        for name, content in members.items():
+            data = content if isinstance(content, bytes) else content.encode()
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    return path
+
+
+def write_table(path, records, delimiter=","):
+    """In the format of the path's ending. The first record is the header."""
+    header, *body = records
+    if path.suffix == ".xlsx":
+        book = openpyxl.Workbook()
+        for record in records:
+            book.active.append(list(record))
+        for cell in chain.from_iterable(book.active.rows):
+            cell.data_type = "s" if cell.data_type == "f" else cell.data_type
+        book.save(path)
+    elif path.suffix == ".parquet":
+        pq.write_table(pa.table(list(map(list, zip(*body, strict=True))), list(header)), path)
+    elif path.suffix == ".jsonl":
+        write(path, "".join(json.dumps(dict(zip(header, r, strict=True))) + "\n" for r in body))
+    else:
+        with path.open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file, delimiter=delimiter).writerows(records)
+    return path

@@ -1,0 +1,96 @@
+"""The folder that `export` writes."""
+
+import json
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lexiscope.queries.export import Exporter, image_side, text_side, views_script
+from lexiscope.store.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.models import find_model
+from lexiscope.store.reporting import Reporter
+from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.version import VERSION
+
+PARTS = ("vectors", "similarities", "sql")
+_FORMATS = ("parquet", "npy")
+_RECORD = "export.json"
+_ARRAYS = ("image_vectors", "text_vectors", "similarities")
+_OUR_FILES = (
+    _RECORD,
+    "views.sql",
+    "images.parquet",
+    "descriptors.parquet",
+    *(f"{name}.{ending}" for name in _ARRAYS for ending in _FORMATS),
+)
+
+_Writers = dict[str, Callable[[IO[bytes]], object]]
+
+
+def export(
+    snapshot: Snapshot,
+    folder: Path,
+    *,
+    model: str | None,
+    datasets: Sequence[str],
+    sets: Sequence[str],
+    parts: Sequence[str],
+    format: str,
+    reporter: Reporter,
+) -> pa.Table:
+    for value, choices in ((format, _FORMATS), *((part, PARTS) for part in parts)):
+        if value not in choices:
+            raise UsageError(f"cannot export {value!r}; choose from: {listing(choices)}")
+    _check_folder(folder, snapshot)
+    identity = find_model(snapshot, model)
+    writers: _Writers = {}
+    if set(parts) - {"sql"}:
+        images = image_side(snapshot, identity, datasets, reporter)
+        texts = text_side(snapshot, identity, sets)
+        exporter, npy = Exporter(snapshot, identity, reporter), format == "npy"
+        if npy:
+            writers["images.parquet"] = partial(pq.write_table, images.rows)
+            writers["descriptors.parquet"] = partial(pq.write_table, texts.rows)
+        if "vectors" in parts:
+            write = exporter.vectors_as_npy if npy else exporter.vectors_as_parquet
+            writers[f"image_vectors.{format}"] = partial(write, images)
+            writers[f"text_vectors.{format}"] = partial(write, texts)
+        if "similarities" in parts:
+            write_pairs = exporter.similarities_as_npy if npy else exporter.similarities_as_parquet
+            writers[f"similarities.{format}"] = partial(write_pairs, images, texts)
+    if "sql" in parts:
+        script = views_script(snapshot, identity.model)
+        writers["views.sql"] = lambda stream: stream.write(script.encode())
+    record = {"lexiscope": VERSION, "snapshot": snapshot.number, **asdict(identity)}
+    writers[_RECORD] = lambda stream: stream.write(json.dumps(record, indent=2).encode() + b"\n")
+    _write_together(folder, writers)
+    files = [folder / name for name in writers]
+    return pa.table({"file": list(map(str, files)), "bytes": [f.stat().st_size for f in files]})
+
+
+def _check_folder(folder: Path, snapshot: Snapshot) -> None:
+    if folder.resolve().is_relative_to(snapshot.root):
+        raise UsageError(f"{folder} is inside the store; export to a folder of its own")
+    taken = [name for name in _OUR_FILES if (folder / name).exists()]
+    record = folder / _RECORD
+    if taken and not (record.is_file() and record.read_bytes().startswith(b'{\n  "lexiscope"')):
+        raise LexiscopeError(f"{folder} has a {taken[0]} that is not from `export`; name another")
+
+
+def _write_together(folder: Path, writers: _Writers) -> None:
+    """Arrays are joined by position, so files of two exports must never lie side by side."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as staging:
+        for name, write in writers.items():
+            with Path(staging, name).open("wb") as stream:
+                write(stream)
+        for name in _OUR_FILES[1:]:
+            (folder / name).unlink(missing_ok=True)
+        for name in reversed(writers):
+            Path(staging, name).replace(folder / name)

@@ -1,0 +1,30 @@
+"""Deep grey values as 8 bits."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from lexiscope.jobs.decoding.inputs import ImageFault
+
+
+def check_finite(values: NDArray[Any]) -> None:
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        raise ImageFault("holds pixels that are NaN or infinite")
+
+
+def stretched(
+    values: NDArray[Any], ends: tuple[float, float] | None = None, *, inverted: bool = False
+) -> Image.Image:
+    """From black at one end to white at the other; by default the minimum and the maximum."""
+    check_finite(values)
+    scaled = values.astype(np.float64)
+    low, high = ends or (scaled.min(), scaled.max())
+    # Inverting before the rounding makes an inverted twin match to the last bit.
+    if inverted:
+        np.subtract(high, scaled, out=scaled)
+    else:
+        scaled -= low
+    scaled *= 255 / (high - low or 1)
+    return Image.fromarray(scaled.round(out=scaled).clip(0, 255, out=scaled).astype(np.uint8))

@@ -1,0 +1,48 @@
+"""What `add` must know of a file before any pixel is decoded."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, NamedTuple
+
+from PIL import UnidentifiedImageError
+
+from lexiscope.jobs.decoding.files import SIGNATURE_BYTES, is_dicom
+from lexiscope.jobs.decoding.limits import MOST_FRAMES
+from lexiscope.jobs.decoding.raster import open_lazily, pages_of
+
+
+class Header(NamedTuple):
+    is_dicom: bool = False
+    frames: int = 1
+    patient: bytes = b""
+    # If not, the cause may be a passing one, such as a lost connection.
+    is_whole: bool = True
+
+
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    """To go around all the threads that read headers: the filters are the whole process's."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
+
+
+def read_header(stream: IO[bytes]) -> Header:
+    """A bad file counts as one picture, so that `embed` gives it one failure, with the cause."""
+    header = Header(is_dicom(stream.read(SIGNATURE_BYTES)))
+    stream.seek(0)
+    try:
+        if header.is_dicom:
+            from lexiscope.jobs.decoding.dicom_file import count_frames, patient_id, read_dicom
+
+            dataset = read_dicom(stream, header_only=True)
+            header = header._replace(patient=patient_id(dataset))
+            frames = count_frames(dataset) if dataset.get("Rows") else 1
+        else:
+            frames = len(pages_of(open_lazily(stream)))
+    except UnidentifiedImageError:
+        return header
+    except Exception:  # the readers raise many kinds
+        return header._replace(is_whole=False)
+    return header._replace(frames=frames if frames <= MOST_FRAMES else 1)

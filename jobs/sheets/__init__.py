@@ -1,0 +1,1 @@
+"""Tables as spreadsheets and programs really save them, read as text."""

@@ -1,0 +1,57 @@
+"""What every reader of a table gives: numbered rows of text."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime, time
+
+Row = tuple[int, list[str]]
+
+MOST_CELL_CHARACTERS = 131_072  # the csv module's limit, and four times Excel's
+HEADER_WITHIN_ROWS = 30
+UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Grid:
+    """One way to read a file: with one delimiter, or as one sheet of a workbook."""
+
+    # The first rows, read leniently, among which is the header if there is one.
+    first_rows: list[Row]
+    rows_after: Callable[[int], Iterator[Row]]
+    delimiter: str | None = None
+    sheet: str | None = None
+    # The first row is a header whatever it holds, as in Parquet.
+    is_named: bool = False
+
+
+def filled_rows(rows: Iterable[Row]) -> Iterator[Row]:
+    return ((line, cells) for line, cells in rows if any(cells))
+
+
+def column_key(name: str) -> str:
+    """`Image ID`, `image-id` and `image_id` are one column."""
+    return re.sub(r"[\s_-]+", "", name).lower()
+
+
+def cell_text(value: object) -> str:
+    """What a typed cell would be in a CSV file."""
+    match value:
+        case str():
+            return value.strip()
+        case None:
+            return ""
+        case bool():
+            return str(value).lower()
+        case float() if math.isnan(value):
+            return ""
+        # Workbooks, and pandas where a value is missing, keep whole numbers as floats.
+        case float() if value.is_integer():
+            return str(int(value))
+        case datetime() if value.time() == time():
+            return value.date().isoformat()
+        case list() | dict():
+            return json.dumps(value, ensure_ascii=False, default=str)
+    return str(value)

@@ -1,0 +1,131 @@
+"""What the headers of a source's files say. A file is opened again only when it has changed."""
+
+import hmac
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import NamedTuple
+
+import pyarrow.compute as pc
+
+from lexiscope.jobs.locations import paths
+from lexiscope.jobs.locations.reader import Reader
+from lexiscope.store.errors import LexiscopeError
+from lexiscope.store.reporting import Reporter
+from lexiscope.store.tables import HEADERS
+from lexiscope.store.writer import Transaction
+
+# Opening these too would double the requests for most sources. Several frames in one is a failure.
+_ONE_PICTURE = frozenset({".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".jp2", ".pgm", ".ppm"})
+_TO_READ_AGAIN = "?"
+_THREADS = 4
+_FILES_AT_ONCE = 1024
+
+
+class FileHeader(NamedTuple):
+    stamp: str = ""
+    is_dicom: bool = False
+    frames: int = 1
+    patient_hash: str | None = None
+
+
+_ORDINARY = FileHeader()
+
+
+class Headers:
+    def __init__(
+        self,
+        transaction: Transaction,
+        dataset: str,
+        reader: Reader,
+        reporter: Reporter,
+    ) -> None:
+        self.reader = reader
+        self.reporter = reporter
+        self._transaction = transaction
+        self._folder = transaction.folder
+        self._dataset = dataset
+        self._table = transaction.snapshot.read(HEADERS, dataset)
+        self._stored = {
+            row["path"]: FileHeader(*(row[name] for name in FileHeader._fields))
+            for row in self._table.to_pylist()
+        }
+        self._current: dict[str, FileHeader] = {}
+
+    def __getitem__(self, path: str) -> FileHeader:
+        return self._current.get(path, _ORDINARY)
+
+    def assume(self, path: str, frames: int) -> None:
+        """For an item of an array, whose shape says it all."""
+        self._current[path] = _ORDINARY if frames == 1 else FileHeader(frames=frames)
+
+    def inspect(self, files: Iterable[str]) -> None:
+        wanted = [
+            path
+            for path in dict.fromkeys(files)
+            if paths.ending(path) not in _ONE_PICTURE and path not in self._current
+        ]
+        self.reader.ask_ahead(wanted)
+        stale = {}
+        for path in wanted:
+            known = self._current[path] = self._stored.get(path, _ORDINARY)
+            try:
+                if (stamp := str(self.reader.stamp(path))) != known.stamp:
+                    stale[path] = stamp
+            except OSError:
+                continue  # hashing meets the same fault, and reports it
+        if stale:
+            self._read(stale)
+
+    def save(self, source: str, replaced: list[str]) -> None:
+        rows = self._table.filter(~pc.field("source").isin(replaced)).to_pylist()
+        rows += [
+            {"source": source, "path": path, **header._asdict()}
+            for path, header in self._current.items()
+            if header.stamp
+        ]
+        keys = {row["patient_hash"].partition("-")[0] for row in rows if row["patient_hash"]}
+        keys |= {h.patient_hash.partition("-")[0] for h in self._stored.values() if h.patient_hash}
+        if len(keys) > 1:
+            raise LexiscopeError(
+                f"{self._folder.patient_key_file} is not the key that made the groups of dataset "
+                f"{self._dataset!r}, so one patient would become two; restore that file, or use "
+                "a new dataset"
+            )
+        table = HEADERS.from_rows(rows).sort_by([("source", "ascending"), ("path", "ascending")])
+        if not table.equals(self._table):
+            self._transaction.overwrite(HEADERS, table, self._dataset)
+
+    def _read(self, stamps: dict[str, str]) -> None:
+        from lexiscope.jobs.decoding.headers import Header, read_header, without_warnings
+
+        def read(path: str) -> Header | None:
+            try:
+                with self.reader.opened(path) as stream:
+                    return read_header(stream)
+            except OSError:
+                return None
+
+        files = list(stamps)
+        with (
+            without_warnings(),
+            self.reporter.progress("Reading headers", len(files)) as advance,
+            ThreadPoolExecutor(_THREADS) as threads,
+        ):
+            for start in range(0, len(files), _FILES_AT_ONCE):
+                some = files[start : start + _FILES_AT_ONCE]
+                for path, header in zip(some, threads.map(read, some), strict=True):
+                    if header:
+                        patient = self._hash(header.patient) if header.patient else None
+                        stamp = stamps[path] if header.is_whole else _TO_READ_AGAIN
+                        self._current[path] = FileHeader(stamp, *header[:2], patient)
+                    advance(1)
+
+    def _hash(self, patient: bytes) -> str:
+        """Its first part names the key, so that hashes under two keys are never mixed."""
+        key_name, own = (hmac.digest(self._key, text, "sha256").hex() for text in (b"", patient))
+        return f"{key_name[:6]}-{own[:20]}"
+
+    @cached_property
+    def _key(self) -> bytes:
+        return self._folder.patient_key()
