@@ -7,7 +7,7 @@ import pytest
 from lexiscope import LexiscopeError
 from lexiscope.jobs.decoding import inputs
 from lexiscope.jobs.embedding import commits, failures, pipeline
-from lexiscope.store.writer import Writer
+from lexiscope.store.folder import StoreFolder
 from support.encoder import image_vector
 from support.files import noise, rows, save, value, write, write_descriptors
 
@@ -33,7 +33,7 @@ def test_each_vector_is_filed_under_its_own_image(store, models, tmp_path):
 
 
 def test_a_second_run_loads_no_model_and_opens_no_image(embedded, models, monkeypatch):
-    monkeypatch.setattr(inputs, "_read", lambda path: pytest.fail(f"{path} was opened"))
+    monkeypatch.setattr(inputs.Loader, "read", lambda _, path: pytest.fail(f"{path} was opened"))
     assert counts(embedded) == (0, 0, 0)
     assert (models.loads, models.images, models.texts) == ([], [], [])
 
@@ -137,7 +137,7 @@ def test_a_passing_fault_is_retried(embedded, scans, tmp_path):
     assert counts(embedded, "new_failures") == (2,)
     assert rows(embedded, "SELECT reason FROM failures ORDER BY 1") == [
         ("broken link",),
-        ("not a regular file",),
+        ("cannot be read: not a regular file",),
     ]
     save(tmp_path / "later.png")
     assert counts(embedded, "images", "failed", "new_failures") == (1, 1, 0)
@@ -206,7 +206,7 @@ def test_long_text_is_embedded_marked_and_reported(embedded, tmp_path, capsys):
 
 
 def test_a_disk_that_is_too_small_is_reported_before_any_work(catalogued, models, monkeypatch):
-    monkeypatch.setattr(Writer, "free_bytes", lambda self: 1000)
+    monkeypatch.setattr(StoreFolder, "free_bytes", lambda self: 1000)
     with pytest.raises(LexiscopeError, match="189 new similarities"):
         catalogued.embed()
     assert (models.images, models.texts, rows(catalogued, "FROM models")) == ([], [], [])
