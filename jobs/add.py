@@ -1,6 +1,5 @@
 """The add job: bring one source of a dataset up to date in the catalogue."""
 
-import hashlib
 import json
 from collections import Counter
 from dataclasses import replace
@@ -99,6 +98,8 @@ def update_source(
             guards.check_columns_stay(earlier, rows)
     _spell_labels_alike(rows + others)
     split_and_remember(transaction, dataset, rows, others, options, reporter)
+    if not prune and options == had:
+        guards.check_roles_stay(earlier, rows)
     run.counts.update(_changes(earlier, rows))
     updated = IMAGES.from_rows(others + rows).sort_by("image_id")
     if not updated.equals(catalogue):
@@ -135,9 +136,8 @@ def _read(
     vectors_only = {}
     for position, row in enumerate(listed):
         row["dataset"] = dataset
-        if digest := row["content_hash"]:
-            input_hash = hashlib.sha256(f"vector {digest}".encode()).hexdigest()
-            vectors_only[position] = (NO_FILE, digest, input_hash)
+        if row["fingerprint"] == NO_FILE:
+            vectors_only[position] = (NO_FILE, row["content_hash"], row["input_hash"])
         elif before := known.get(files_of(row)):
             row.update((name, before[name]) for name in IDENTITY_COLUMNS)
     images = with_keys(transaction, IMAGES.from_rows(listed), vectors_only)

@@ -16,11 +16,11 @@ from lexiscope.store.macros import MACRO_DEFINITIONS
 from lexiscope.store.models import ModelIdentity
 from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import IMAGES, SETS
+from lexiscope.store.tables import EXPORT_MARKS, IMAGES, SETS
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Axis, Keys, Vectors, vectors_of
 from lexiscope.store.views import view_statements
 
-_IMAGE_COLUMNS = ["dataset", "image_id", "path", "label", "split", "group_id"]
+_IMAGE_COLUMNS = ["dataset", "image_id", "path", "label", "split", "group_id", *EXPORT_MARKS]
 _VECTORS_AT_ONCE = 32_768
 _PAIRS_AT_ONCE = 8_000_000
 

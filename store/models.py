@@ -37,6 +37,10 @@ class ModelIdentity:
     dimensions: int
 
 
+# A model that is known only by its imported vectors.
+EXTERNAL_PREFIX = "external:"
+
+
 def stored_models(snapshot: Snapshot) -> dict[str, ModelIdentity]:
     columns = ["model", "architecture", "weights_hash", "preprocessing", "dimensions"]
     return {

@@ -56,6 +56,9 @@ IMAGES = Table(
     added=("frame", "pad"),
 )
 
+# The columns of IMAGES by which an export says exactly what each vector is of.
+EXPORT_MARKS = ("frame", "content_hash", "input_hash")
+
 # Partitioned by dataset. What a file's header said when it had this stamp.
 HEADERS = Table(
     "headers",

@@ -11,7 +11,7 @@ import duckdb
 
 from lexiscope.store import tables
 from lexiscope.store.errors import LexiscopeError
-from lexiscope.store.models import find_model, several_models, stored_models
+from lexiscope.store.models import EXTERNAL_PREFIX, find_model, several_models, stored_models
 from lexiscope.store.scan import empty, literal, scan
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import Table
@@ -97,6 +97,14 @@ def _stored_views(snapshot: Snapshot, models: Sequence[str]) -> dict[str, str]:
     }
 
 
+def _without_imported_vector(model: str) -> str:
+    """No `embed` will ever give it one, so it must not count as pending."""
+    return f""" UNION ALL
+        SELECT dataset, image_id, {literal(model)}, path, 'no vector was imported', false, NULL
+        FROM stored.images
+        ANTI JOIN (FROM stored.image_vectors WHERE model = {literal(model)}) USING (image_key)"""
+
+
 def _public_views(
     snapshot: Snapshot, every_model: Sequence[str], shown: Sequence[str]
 ) -> dict[str, str]:
@@ -104,14 +112,16 @@ def _public_views(
     image_columns = """i.dataset, i.image_id, i.path, i.label COLLATE NOCASE AS label, i.split,
         i.group_id, i.metadata"""
     needed = max(len(shown), 1)
+    external = [model for model in shown if model.startswith(EXTERNAL_PREFIX)]
     return {
         # A failure stops counting when its row is removed, its file changes or a retry works.
-        "failures": """
+        "failures": f"""
             SELECT f.dataset, f.image_id, f.model, f.path, f.reason, f.passing, f.failed_at
             FROM stored.failures f SEMI JOIN stored.images i
               ON i.dataset = f.dataset AND i.image_id = f.image_id AND i.path = f.path
              AND i.image_key IS NOT DISTINCT FROM f.image_key
-            ANTI JOIN stored.image_vectors v ON v.model = f.model AND v.image_key = f.image_key""",
+            ANTI JOIN stored.image_vectors v ON v.model = f.model AND v.image_key = f.image_key
+            {"".join(map(_without_imported_vector, external))}""",
         "images": f"""
             SELECT {image_columns},
                 CASE WHEN v.models = {needed} THEN 'embedded'

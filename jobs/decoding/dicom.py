@@ -100,17 +100,21 @@ def _twelve_bit_jpeg(dataset: Dataset, index: int) -> _Values:
 
 
 def _from_palette(values: _Values, dataset: Dataset) -> Image.Image:
-    colours = pixels.apply_color_lut(values, dataset)[..., :3]
-    every = pixels.apply_color_lut(np.arange(2**dataset.BitsStored, dtype=values.dtype), dataset)
+    entries, first, _ = dataset.RedPaletteColorLookupTableDescriptor
+    entries = entries or 2**16
+    table = pixels.apply_color_lut(first + np.arange(entries), dataset)[:, :3]
+    if table.dtype == np.uint8 and entries > 256:
+        raise ImageFault("DICOM with a palette of over 256 8-bit colours, which pydicom misreads")
     # Some scanners put 8-bit colours in 16-bit entries.
-    return Image.fromarray((colours >> 8 if every.max() > 255 else colours).astype(np.uint8))
+    table = (table >> 8 if table.max() > 255 else table).astype(np.uint8)
+    return Image.fromarray(table[(values.astype(np.intp) - first).clip(0, entries - 1)])
 
 
 def _from_grey(values: _Values, dataset: Dataset, index: int) -> Image.Image:
     check_finite(values)
     modality = _for_frame(dataset, index, "PixelValueTransformationSequence")
     if modality.get("ModalityLUTSequence"):
-        values = pixels.apply_modality_lut(values, _with_tables(dataset, modality))
+        values, _ = _looked_up(values, modality.ModalityLUTSequence[0], dataset)
     else:
         slope, intercept = (_first(modality, name) for name in ("RescaleSlope", "RescaleIntercept"))
         values = values * (slope or 1.0) + (intercept or 0.0)
@@ -124,13 +128,8 @@ def _from_grey(values: _Values, dataset: Dataset, index: int) -> Image.Image:
         shown, ends = _windowed(values, centre, width, view.get("VOILUTFunction"))
         return stretched(shown, ends, inverted=inverted)
     if view.get("VOILUTSequence"):
-        tables, (entries, first, _) = (
-            _with_tables(dataset, view),
-            view.VOILUTSequence[0].LUTDescriptor,
-        )
-        shown = pixels.apply_voi(values.round().astype(np.int32), tables)
-        every = pixels.apply_voi(first + np.arange(entries or 2**16), tables)
-        return stretched(shown, (float(every.min()), float(every.max())), inverted=inverted)
+        shown, table = _looked_up(values, view.VOILUTSequence[0], dataset)
+        return stretched(shown, (float(table.min()), float(table.max())), inverted=inverted)
     return stretched(values, inverted=inverted)
 
 
@@ -156,11 +155,22 @@ def _for_frame(dataset: Dataset, index: int, sequence: str) -> Dataset:
     return dataset
 
 
-def _with_tables(dataset: Dataset, item: Dataset) -> Dataset:
-    """pydicom reads a table's byte order from the file's meta information."""
-    tables = item.group_dataset(0x0028)
-    tables.file_meta = dataset.file_meta
-    return tables
+def _looked_up(values: _Values, item: Dataset, dataset: Dataset) -> tuple[_Values, _Values]:
+    """Each value's entry, and the table. pydicom's own look-ups overflow their index."""
+    entries, first, _ = item.LUTDescriptor
+    entries = entries % 2**16 or 2**16
+    # Without an explicit type, a negative first value is read as unsigned.
+    if first >= 2**15 and (dataset.PixelRepresentation or values.min() < 0):
+        first -= 2**16
+    if isinstance(item.LUTData, bytes):
+        word = "<u2" if dataset.file_meta.TransferSyntaxUID.is_little_endian else ">u2"
+        table = np.frombuffer(item.LUTData, "u1" if len(item.LUTData) < 2 * entries else word)
+    else:
+        table = np.array(item.LUTData, ndmin=1)
+    if len(table) < entries:
+        raise ImageFault("damaged DICOM: a look-up table is shorter than it says")
+    places = (values.astype(np.float64).round() - first).clip(0, entries - 1)
+    return table[places.astype(np.intp)], table[:entries]
 
 
 def _first(dataset: Dataset, name: str) -> float | None:

@@ -11,12 +11,12 @@ from lexiscope.jobs.embedding.masks import ensure_shape_set, measure_masks
 from lexiscope.jobs.embedding.pipeline import Pipeline
 from lexiscope.jobs.embedding.plan import make_plan, refresh_catalogue
 from lexiscope.jobs.encoding.encoder import EncoderOptions
-from lexiscope.jobs.encoding.names import EXTERNAL_PREFIX, check_can_run
+from lexiscope.jobs.encoding.names import check_can_run
 from lexiscope.jobs.encoding.provider import ModelProvider
 from lexiscope.jobs.runs import Run
 from lexiscope.store.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.folder import StoreFolder
-from lexiscope.store.models import stored_models
+from lexiscope.store.models import EXTERNAL_PREFIX, stored_models
 from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.writer import writing

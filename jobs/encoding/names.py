@@ -5,13 +5,12 @@ from collections.abc import Collection
 from pathlib import Path
 
 from lexiscope.store.errors import LexiscopeError, listing
+from lexiscope.store.models import EXTERNAL_PREFIX
 
 PUBLISHED_MODEL = "ViT-bigG-14/laion2b_s39b_b160k"
 SMALL_MODEL = "ViT-B-32-quickgelu/openai"
 HUB_PREFIX = "hf-hub:"
 FOLDER_PREFIX = "local-dir:"
-# A model that is known only by its imported vectors.
-EXTERNAL_PREFIX = "external:"
 QUICK_GELU = "-quickgelu"
 _CONFIG_NAME = "open_clip_config.json"
 _WEIGHTS_ENDINGS = (".safetensors", ".bin", ".pt", ".pth")

@@ -14,7 +14,6 @@ from lexiscope.jobs.descriptors.sets import distinct_pairs
 from lexiscope.jobs.embedding.index import keep_index
 from lexiscope.jobs.embedding.plan import check_disk
 from lexiscope.jobs.encoding.encoder import Encoder, EncoderOptions
-from lexiscope.jobs.encoding.names import EXTERNAL_PREFIX
 from lexiscope.jobs.encoding.provider import ModelProvider
 from lexiscope.jobs.importing.checks import check_agreement, choose_images, embed_sample, spread
 from lexiscope.jobs.importing.matching import images_of_rows
@@ -27,6 +26,7 @@ from lexiscope.store.errors import LexiscopeError, UsageError
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.keys import assign_keys
 from lexiscope.store.models import (
+    EXTERNAL_PREFIX,
     USUAL_PREPROCESSING,
     ModelIdentity,
     bind_model,

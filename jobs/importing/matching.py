@@ -17,6 +17,7 @@ from lexiscope.jobs.sources.listing import SourceOptions
 from lexiscope.jobs.sources.manifest import records, written_id
 from lexiscope.jobs.sources.vector_files import VectorFile, id_columns
 from lexiscope.store.errors import LexiscopeError, UsageError
+from lexiscope.store.image_ids import IdMatcher, file_stem
 from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.tables import IMAGES
 from lexiscope.store.writer import Transaction
@@ -40,15 +41,17 @@ def images_of_rows(
     """
     source = vectors.source
     earlier = stored_options(transaction, dataset, source)
-    ids, files = _written(vectors, SourceOptions(**earlier.given() | options.given()))
+    ids, files, input_hashes = _written(vectors, SourceOptions(**earlier.given() | options.given()))
     images = transaction.snapshot.read(IMAGES, dataset)
     is_source = source in pc.unique(images["source"]).to_pylist()
-    if is_source or not len(images) or _is_further_part(images, ids):
+    if is_source or not len(images) or _is_further_part(images, ids, files):
         base = options.root or posixpath.dirname(source)
         if is_source:
             has_files = earlier.vectors_only is None
         else:
-            has_files = not len(images) and _are_at_hand(files, paths.absolute(base))
+            # An export's vectors may be of crops or frames, which its paths alone do not tell.
+            is_manifest = not len(images) and not vectors.is_export
+            has_files = is_manifest and _are_at_hand(files, paths.absolute(base))
         if not has_files:
             options = replace(options, vectors_only=vectors.column)
         update_source(transaction, dataset, source, options, prune=prune, reporter=reporter)
@@ -66,25 +69,45 @@ def images_of_rows(
     # A file that is there and cannot be hashed may no longer be what its key stands for.
     with Reader() as reader:
         doubtful = [at for at in faults if reader.exists(images["path"][at].as_py())]
-    return without_identities(current, doubtful).take(pa.array(places, mask=places == _NO_IMAGE))
+    rows = without_identities(current, doubtful).take(pa.array(places, mask=places == _NO_IMAGE))
+    if input_hashes:
+        _check_same_inputs(source, rows, input_hashes)
+    return rows
 
 
-def _written(vectors: VectorFile, options: SourceOptions) -> tuple[list[str], list[str]]:
-    """Each row's id, and its path if the file has paths."""
+def _check_same_inputs(source: str, rows: pa.Table, input_hashes: list[str]) -> None:
+    differs = pc.not_equal(rows["input_hash"], pa.array(input_hashes))
+    for image_id in rows.filter(pc.and_(differs, pc.not_equal(rows["fingerprint"], NO_FILE)))[
+        "image_id"
+    ]:
+        raise LexiscopeError(
+            f"{source}: the vector of {image_id.as_py()!r} was made from other bytes, or with "
+            "another mask, margin or padding, than the dataset's image; nothing was changed"
+        )
+
+
+def _written(vectors: VectorFile, options: SourceOptions) -> tuple[list[str], ...]:
+    """The rows' ids and, if the file has them, their paths and input hashes."""
     sheet = vectors.sheet()
     columns = id_columns(vectors.source, sheet, options)
-    ids, files = [], []
-    for _, value, _ in records(vectors.source, sheet, columns):
+    ids, files, input_hashes = [], [], []
+    is_export = vectors.is_export
+    for _, value, other in records(vectors.source, sheet, columns):
         ids.append(written_id(value))
         if "path" in value:
             files.append(value["path"])
-    return ids, files
+        if is_export:
+            input_hashes.append(other["input_hash"] or "")
+    return ids, files, input_hashes
 
 
-def _is_further_part(images: pa.Table, ids: list[str]) -> bool:
+def _is_further_part(images: pa.Table, ids: list[str], files: list[str]) -> bool:
     """As `test.parquet` is after `train.parquet`, in a dataset known only by its vectors."""
     without_files = pc.all(pc.equal(images["fingerprint"].fill_null(""), NO_FILE)).as_py()
-    return without_files and not pc.any(pc.is_in(pa.array(ids), images["image_id"])).as_py()
+    if not without_files:
+        return False
+    known = IdMatcher(images["image_id"].to_pylist())
+    return not any(known.find(name, "the file of vectors") for name in (*ids, *files))
 
 
 def _are_at_hand(files: list[str], base: str) -> bool:
@@ -112,7 +135,27 @@ def _places(
                     f"{own[0]['image_id']!r}"
                 )
             places[at] = own[0]["place"] if own else _NO_IMAGE
+    _check_paths_agree(source, images, places, files)
     taken, counts = np.unique(places[places != _NO_IMAGE], return_counts=True)
     for place in taken[counts > 1]:
         raise LexiscopeError(f"{source} has several rows for {images['image_id'][place].as_py()!r}")
     return places
+
+
+def _check_paths_agree(
+    source: str, images: pa.Table, places: NDArray[np.int64], files: list[str]
+) -> None:
+    """Row numbers under the name `id` may happen to be the dataset's ids too."""
+    own = images["path"].to_pylist() if files else []
+    differing = [
+        (place, file)
+        for place, file in zip(places.tolist(), files, strict=False)
+        if place != _NO_IMAGE and file != own[place] and file_stem(file) != file_stem(own[place])
+    ]
+    stems = set(map(file_stem, own)) if differing else set()
+    for place, file in differing:
+        if file_stem(file) in stems:
+            raise LexiscopeError(
+                f"{source} gives the id {images['image_id'][place].as_py()!r} to {file}, and the "
+                f'dataset to {own[place]}; to go by the paths, add --id-column ""'
+            )

@@ -44,6 +44,8 @@ def parquet_grid(files: Sequence[str]) -> Grid:
         with opened_parquet(path) as parquet:
             schemas.append(parquet.schema_arrow)
     header = list(dict.fromkeys(f.name for schema in schemas for f in schema if _is_text(f.type)))
+    if not header:
+        raise LexiscopeError(f"{files[0]} has no column of text or numbers, such as an id")
 
     def rows(_: int) -> Iterator[Row]:
         line = 0
@@ -64,6 +66,8 @@ def json_lines_grid(path: str) -> Grid:
         if text.strip():
             records.append((line, json_record(f"{path}, line {line}", text)))
     header = list(dict.fromkeys(name for _, record in records for name in record))
+    if not header:
+        raise LexiscopeError(f"{path} has no rows")
     _row(path, 1, header, {name: name for name in header})
     rows = [_row(path, line, header, record) for line, record in records]
     return Grid([(0, header)], lambda _: filled_rows(rows), is_named=True)

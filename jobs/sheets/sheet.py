@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lexiscope.jobs.locations import paths
-from lexiscope.jobs.sheets.cells import Grid, Row
+from lexiscope.jobs.sheets.cells import HEADER_WITHIN_ROWS, Grid, Row
 from lexiscope.jobs.sheets.delimited import delimited_grids
 from lexiscope.store.errors import LexiscopeError, UsageError, listing
 
@@ -20,6 +20,7 @@ class Sheet:
     header: list[str]
     # Each row's line number and cells; there are as many cells as the header has.
     rows: list[Row]
+    name: str | None = None  # in its workbook
 
 
 class Heading(NamedTuple):
@@ -60,10 +61,15 @@ def of_one_sheet(path: Path | str, found: list[Heading]) -> list[Heading]:
     """To read only one of `train` and `test` would lose the other unnoticed."""
 
     def is_legend(grid: Grid) -> bool:
-        """A data dictionary lists another sheet's column names down a column."""
+        """A data dictionary lists most of another sheet's column names down a column."""
         others = [set(h.cells) - {""} for h in found if h.grid.sheet != grid.sheet]
         columns = zip(*(cells for _, cells in grid.first_rows), strict=True)
-        return any(len(names.intersection(own)) > 1 for own in columns for names in others)
+        is_alike = any(set(h.cells) - {""} in others for h in found if h.grid is grid)
+        return not is_alike and any(
+            len(names.intersection(own)) > max(1, min(len(names), HEADER_WITHIN_ROWS) / 2)
+            for own in columns
+            for names in others
+        )
 
     if len({heading.grid.sheet for heading in found}) > 1:
         found = [heading for heading in found if not is_legend(heading.grid)] or found
@@ -94,7 +100,7 @@ def find_sheet(
         likely: list[str] = max(rows, key=len, default=[])
         raise LexiscopeError(f"{path} has no {needed}; its columns are: {listing(likely)}")
     heading = min(found, key=lambda one: (one.line, -len(one.cells)))
-    return Sheet(heading.cells, list(_rows_under(path, heading)))
+    return Sheet(heading.cells, list(_rows_under(path, heading)), heading.grid.sheet)
 
 
 def _rows_under(path: Path | str, heading: Heading) -> Iterator[Row]:

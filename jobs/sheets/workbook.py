@@ -26,8 +26,8 @@ def workbook_grids(path: str, name: str | None) -> list[Grid]:
         for sheet in book.worksheets
         if (sheet.title == name if name else sheet.sheet_state == "visible")
     ]
-    if name and not sheets:
-        raise unknown("sheet", name, book.sheetnames)
+    if not sheets:
+        raise unknown("sheet", name or "", book.sheetnames)
     _check_calculated(path, content, sheets)
     return [_grid(sheet.title, _rows(sheet)) for sheet in sheets]
 

@@ -1,10 +1,11 @@
 """Groups, usually patients, from file names and from DICOM's patient tag."""
 
 import re
+from collections import defaultdict
 
 from lexiscope.jobs.sources.headers import Headers
 from lexiscope.jobs.sources.listing import Row, SourceOptions
-from lexiscope.store.errors import LexiscopeError, UsageError
+from lexiscope.store.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.reporting import Reporter, counted
 
 
@@ -32,8 +33,19 @@ def group_by_patient(rows: list[Row], options: SourceOptions, headers: Headers) 
     if options.group_pattern == "":
         return 0
     tagged = [row for row in rows if not row["group_id"] and headers[row["path"]].patient_hash]
+    # One patient's images must not be in two groups, one written and one hashed.
+    written = defaultdict(set)
+    for row in rows if tagged else ():
+        if row["group_id"]:
+            written[headers[row["path"]].patient_hash].add(row["group_id"])
     for row in tagged:
-        row["group_id"] = headers[row["path"]].patient_hash
+        patient = headers[row["path"]].patient_hash
+        if len(written[patient]) > 1:
+            raise LexiscopeError(
+                f"{row['image_id']} has no group, and other images of its DICOM patient have "
+                f"several ({listing(sorted(written[patient]))}); give it one"
+            )
+        row["group_id"] = min(written[patient], default=patient)
     return len(tagged)
 
 

@@ -96,3 +96,16 @@ def check_columns_stay(earlier: list[Row], rows: list[Row]) -> None:
             f"the images would lose their {listing(gone)}; nothing was changed; repeat --metadata "
             "for every file, or add --prune"
         )
+
+
+def check_roles_stay(earlier: list[Row], rows: list[Row]) -> None:
+    """A new folder can change which layout is guessed, and a renamed column is not recognised."""
+    now = {row["image_id"]: row for row in rows}
+    for column, role in (("label", "label"), ("split", "split"), ("group_id", "group")):
+        had = [row["image_id"] for row in earlier if row[column] and row["image_id"] in now]
+        lost = [image_id for image_id in had if not now[image_id][column]]
+        if len(lost) > max(1, _MOST_GONE_WITHOUT_PRUNE * len(had)):
+            raise LexiscopeError(
+                f"{len(lost):,} of {len(had):,} images would lose their {role}, such as {lost[0]}; "
+                "nothing was changed; name the --layout or the column, or add --prune"
+            )

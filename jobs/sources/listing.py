@@ -53,6 +53,7 @@ class Entry:
     frame: int | None = None
     # For an image that is known only by its vector.
     vector_hash: str | None = None
+    content_hash: str | None = None
 
 
 @dataclass(frozen=True)

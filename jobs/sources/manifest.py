@@ -14,6 +14,10 @@ from lexiscope.jobs.sources.columns import USUAL_COLUMNS, assign_columns, other_
 from lexiscope.jobs.sources.listing import Entry, Listing, SourceOptions
 from lexiscope.store.errors import LexiscopeError
 
+_SPREADSHEET_ERRORS = frozenset(
+    {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
+)
+
 
 def list_manifest(
     manifest: str, options: SourceOptions, reader: Reader, grids: list[Grid] | None = None
@@ -46,6 +50,8 @@ def records(
     others = other_columns(sheet.header, set(columns.values()))
     for line, cells in sheet.rows:
         where, value = f"{manifest}, line {line}", {r: cells[at] for r, at in columns.items()}
+        for role in (role for role, text in value.items() if text in _SPREADSHEET_ERRORS):
+            raise LexiscopeError(f"{where}: the {role} is {value[role]}; mend or clear the cell")
         for role in ("path", "id"):
             if role in value and not value[role]:
                 raise LexiscopeError(
@@ -55,7 +61,8 @@ def records(
 
 
 def understood(sheet: Sheet, columns: dict[str, int]) -> str:
-    return "Columns: " + ", ".join(f"{role} = {sheet.header[at]}" for role, at in columns.items())
+    roles = ", ".join(f"{role} = {sheet.header[at]}" for role, at in columns.items())
+    return f"Columns{f' of sheet {sheet.name!r}' if sheet.name else ''}: {roles}"
 
 
 def written_id(value: dict[str, str]) -> str:

@@ -135,7 +135,8 @@ def _rows(source: str, entries: list[Entry], options: SourceOptions, margin: int
             "group_id": entry.group_id,
             "metadata": list(entry.metadata.items()),
             "fingerprint": entry.vector_hash and NO_FILE,
-            "content_hash": entry.vector_hash,
+            "content_hash": entry.content_hash or entry.vector_hash,
+            "input_hash": entry.vector_hash,
         }
         for entry in entries
     ]

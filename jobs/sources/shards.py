@@ -46,13 +46,24 @@ def list_shards(root: str, shards: list[str], options: SourceOptions, headers: H
     columns = _assign_fields(list(dict.fromkeys(n for s in samples.values() for n in s)), options)
     layout = options.layout
     if not layout and "label" in columns:
-        in_splits = all(split_name(shard.partition("/")[0]) in USUAL_SPLITS for shard in shards)
+        in_splits = any(split_name(shard.partition("/")[0]) in USUAL_SPLITS for shard in shards)
         layout = "split" if in_splits else "unlabelled"
-    tree = list_tree(root, pictures, layout, headers, {s.rpartition("/")[2] for s in shards})
+    tree = list_tree(root, pictures, layout, headers, _packing(shards, pictures))
     entries = [_described(e, samples.get(e.image_id, {}), columns) for e in tree.entries]
     understood = ", ".join(f"{role} = {name}" for role, name in columns.items())
     notes = [counted(len(shards), "shard") + (f"; fields: {understood}" if understood else "")]
     return Listing(entries, notes + tree.notes + passed_over(root, others))
+
+
+def _packing(shards: list[str], pictures: list[str]) -> set[str]:
+    """The shards, and a folder that holds all of one, as `tar cf scans.tar scans` makes."""
+    packing = set(shards)
+    if len(shards) == 1:
+        inside = [name.removeprefix(f"{shards[0]}/").split("/") for name in pictures]
+        (top, *others) = {parts[0] for parts in inside} or [""]
+        if not others and split_name(top) not in USUAL_SPLITS:
+            packing.add(f"{shards[0]}/{top}")
+    return packing
 
 
 def _sample_key(name: str) -> str:

@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from lexiscope.jobs.catalogue import NO_FILE
 from lexiscope.jobs.sources.listing import Row, SourceOptions
 from lexiscope.store.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.names import fold
@@ -54,6 +55,11 @@ def split_and_remember(
     stored = transaction.snapshot.read(SPLITS, dataset)
     past = stored.to_pylist()
     assign_sides(rows + others, unsplit, past, options.test_fraction, options.seed or 0)
+    if not past and not {TRAIN, TEST} <= {row["split"] for row in rows + others}:
+        raise LexiscopeError(
+            f"--test-fraction {options.test_fraction} would leave a side empty, as there are too "
+            'few images or groups; if all DICOM files have one Patient ID, add --group-pattern ""'
+        )
     # An image that cannot be read has not shown its copies and patient yet, nor been used.
     readable = [row for row in unsplit if row["content_hash"]]
     chosen = (tuple(row[name] for name in SPLITS.schema.names) for row in past + readable)
@@ -93,6 +99,8 @@ def _recall(unsplit: list[Row], past: list[Row]) -> None:
 def _ties(row: Row) -> Iterator[_Tie]:
     if row["content_hash"]:
         yield "bytes", row["content_hash"]
+    if row.get("fingerprint") == NO_FILE:  # frames or patches of a file that is not here
+        yield "file", row["path"]
     if row["group_id"]:
         yield "group", row["group_id"].lower()
 

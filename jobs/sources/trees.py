@@ -54,10 +54,14 @@ def passed_over(root: str, names: Collection[str]) -> list[str]:
 
 
 def list_tree(
-    root: str, pictures: list[str], layout: Layout | None, headers: Headers, shards: Collection[str]
+    root: str,
+    pictures: list[str],
+    layout: Layout | None,
+    headers: Headers,
+    packing: Collection[str],
 ) -> Listing:
-    """`shards` are names in the pictures' paths that are tar files, and so not folders."""
-    images, masks = _separate_masks(pictures, shards)
+    """`packing` are paths, such as those of tar files, that say nothing of what is in them."""
+    images, masks = _separate_masks(pictures, packing)
     notes = []
     if images and not layout:
         headers.inspect(f"{root}/{name}" for name in images)
@@ -82,7 +86,7 @@ def list_tree(
 
 
 def _separate_masks(
-    pictures: list[str], shards: Collection[str]
+    pictures: list[str], packing: Collection[str]
 ) -> tuple[dict[str, tuple[_Folders, _Folders]], dict[_Folders, list[str]]]:
     """Give each image its stem and the folders that describe it; give each stem its masks.
 
@@ -94,7 +98,7 @@ def _separate_masks(
     folders = {(p[:depth], name.lower()) for p in parents for depth, name in enumerate(p)}
     with_images = parents | {above for above, name in folders if name in _IMAGE_FOLDERS}
     twins = with_images & {above for above, name in folders if name in _MASK_FOLDERS}
-    meanings = {"/".join(parent): _meaning(parent, twins, shards) for parent in parents}
+    meanings = {"/".join(parent): _meaning(parent, twins, packing) for parent in parents}
     images, masks = {}, defaultdict(list)
     for picture in pictures:
         parent, _, file = picture.rpartition("/")
@@ -108,7 +112,7 @@ def _separate_masks(
 
 
 def _meaning(
-    parent: _Folders, twins: set[_Folders], shards: Collection[str]
+    parent: _Folders, twins: set[_Folders], packing: Collection[str]
 ) -> tuple[_Folders, _Folders, bool]:
     """The folders that place a picture, those that describe it, and whether it is a mask."""
     roles = {
@@ -117,7 +121,11 @@ def _meaning(
         if parent[:depth] in twins and name.lower() in _IMAGE_FOLDERS + _MASK_FOLDERS
     }
     place = tuple(name for depth, name in enumerate(parent) if depth not in roles)
-    describing = tuple(name for name in place if name not in shards)
+    describing = tuple(
+        name
+        for depth, name in enumerate(parent)
+        if depth not in roles and "/".join(parent[: depth + 1]) not in packing
+    )
     return place, describing, any(role in _MASK_FOLDERS for role in roles.values())
 
 

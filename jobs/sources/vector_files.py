@@ -23,6 +23,7 @@ from lexiscope.jobs.sources.manifest import (
     written_id,
 )
 from lexiscope.store.errors import LexiscopeError, listing
+from lexiscope.store.tables import EXPORT_MARKS
 from lexiscope.store.vectors import Vectors
 
 MOST_DIMENSIONS = 65_536
@@ -54,6 +55,10 @@ class VectorFile:
     @cached_property
     def grid(self) -> Grid:
         return parquet_grid(self._tables)
+
+    @property
+    def is_export(self) -> bool:
+        return set(EXPORT_MARKS) <= set(self.grid.first_rows[0][1])
 
     def sheet(self) -> Sheet:
         """Its rows are the vectors' rows, one for one."""
@@ -111,15 +116,15 @@ def list_vector_file(source: str, options: SourceOptions, reader: Reader) -> Lis
     sheet = vectors.sheet()
     columns = id_columns(source, sheet, options)
     hashes = (hashlib.sha256(row).hexdigest() for block in vectors.blocks() for row in block)
-    entries = [
-        replace(
-            make_entry(where, value, metadata, value.get("path") or written_id(value), ()),
-            vector_hash=digest,
+    entries = []
+    for (where, value, other), digest in zip(records(source, sheet, columns), hashes, strict=True):
+        # An export tells which images were copies, or frames of one file.
+        own = {name: other.pop(name) for name in EXPORT_MARKS} if vectors.is_export else {}
+        entry = make_entry(where, value, other, value.get("path") or written_id(value), ())
+        frame = int(written) if (written := own.get("frame") or "").isdecimal() else entry.frame
+        entries.append(
+            replace(entry, frame=frame, vector_hash=digest, content_hash=own.get("content_hash"))
         )
-        for (where, value, metadata), digest in zip(
-            records(source, sheet, columns), hashes, strict=True
-        )
-    ]
     return Listing(entries, [understood(sheet, columns)])
 
 

@@ -63,6 +63,18 @@ def test_a_packed_tree_is_the_same_dataset_as_its_folder(store, scans, tmp_path)
     assert value(store, "SELECT count(content_hash) FROM images") == 2 * 30
 
 
+def test_the_folder_that_was_packed_is_not_a_class(store, tmp_path):
+    store.add("d", write_tar(tmp_path / "s.tar", {f"scans/{c}/a.png": picture(c) for c in "xy"}))
+    assert [row[2] for row in rows(store, DESCRIBED)] == ["x", "y"]
+
+
+def test_shards_take_their_splits_from_folders(store, tmp_path):
+    for split in ("ood", "test"):
+        write_tar(tmp_path / f"shards/{split}/0.tar", {"a.png": picture(split), "a.cls": "1"})
+    store.add("d", tmp_path / "shards")
+    assert [row[1:3] for row in rows(store, DESCRIBED)] == [("ood", "1"), ("test", "1")]
+
+
 def test_a_tar_beside_loose_images_is_passed_over(store, scans, capsys):
     write_tar(scans / "download.tar", {"a.png": picture(0)})
     assert sum(store.add("d", scans)["images"].to_pylist()) == 27

@@ -22,10 +22,10 @@ LOSSLESS = (uid.RLELossless, uid.JPEGLSLossless, uid.JPEG2000Lossless)
 SAMPLES = Path(pydicom.__file__).parent / "data/test_files"
 
 
-def table(descriptor, values):
+def table(descriptor, values, kind="<u2"):
     entry = item()
     entry.add_new("LUTDescriptor", "US", descriptor)
-    entry.add_new("LUTData", "OW", np.asarray(values, "<u2").tobytes())
+    entry.add_new("LUTData", "OW", np.asarray(values, kind).tobytes())
     return [entry]
 
 
@@ -50,6 +50,16 @@ GREY_TWINS = {
     ),
     "voi table": lambda: dicom(
         355 - GREY.astype(np.uint16), VOILUTSequence=table([256, 100, 16], np.arange(256)[::-1] * 4)
+    ),
+    "voi table of 8-bit entries": lambda: dicom(
+        DEEP, VOILUTSequence=table([4096, 0, 8], np.arange(4096) // 16)
+    ),
+    "voi table of bytes": lambda: dicom(
+        DEEP, VOILUTSequence=table([4096, 0, 8], np.arange(4096) // 16, "u1")
+    ),
+    "signed modality table": lambda: dicom(
+        (GREY * np.int32(257) - 2**15).astype(np.int16),
+        ModalityLUTSequence=table([0, 2**15, 16], np.arange(2**16)),
     ),
     "empty window": lambda: dicom(DEEP, WindowCenter=None, WindowWidth=None),
     "window of no width": lambda: dicom(DEEP, WindowCenter=0, WindowWidth=0),
@@ -261,6 +271,25 @@ def test_a_header_that_failed_is_read_again(store, clinic, monkeypatch):
         store.add("d", clinic)
     store.add("d", clinic)
     assert value(store, "SELECT count(group_id) FROM images") == 3
+
+
+def test_a_gap_in_the_group_column_does_not_make_one_patient_two(store, clinic):
+    store.add("d", write(clinic / "m.csv", "path,patient\np1/s1/IM0001,A\np1/s2/1.2.840.7,\n"))
+    assert rows(store, "SELECT group_id FROM images") == [("A",), ("A",)]
+
+
+def test_one_patient_id_for_all_cannot_be_split(store, clinic):
+    with pytest.raises(LexiscopeError, match="would leave a side empty"):
+        store.add("d", clinic / "p1", test_fraction=0.5)
+
+
+def test_a_new_folder_cannot_quietly_change_the_layout(store, clinic):
+    for old, new in (("p1", "train"), ("p2", "test"), ("p3", "val")):
+        (clinic / old).rename(clinic / new)
+    store.add("d", clinic)
+    write(clinic / "incoming/a.dcm", dicom(GREY))
+    with pytest.raises(LexiscopeError, match="4 of 4 images would lose their split"):
+        store.add("d", clinic)
 
 
 def test_a_lost_key_cannot_split_a_patient_in_two(store, clinic):

@@ -9,7 +9,8 @@ import lexiscope
 from lexiscope import LexiscopeError
 from lexiscope.jobs.importing import job
 from lexiscope.jobs.sources import vector_files
-from support.files import rows, save, value, vectors, write_descriptors
+from support.files import noise, rows, save, value, vectors, write, write_descriptors
+from support.pictures import stack
 
 PAIRS = "SELECT list(similarity ORDER BY image_id, descriptor) FROM similarities"
 
@@ -153,5 +154,48 @@ def test_a_dataset_of_vectors_alone(fresh, models, tmp_path):
 
     fresh.import_descriptors(write_descriptors(tmp_path / "signs.json"))
     assert fresh.embed("tiny/a")["failed"].to_pylist() == [30]
-    assert "no image file" in value(fresh, "SELECT DISTINCT reason FROM failures")
+    assert "no image file" in value(fresh, "SELECT DISTINCT reason FROM failures", model="tiny/a")
     assert fresh.embed()["model"].to_pylist() == ["tiny/a"]
+
+
+def test_an_exported_crop_is_never_filed_as_the_whole_image(lesions, fresh, tmp_path):
+    lesions.export(tmp_path / "out")
+    file = tmp_path / "out/image_vectors.parquet"
+    fresh.import_vectors("copy", file, model="tiny/a")
+    fresh.add("wider", tmp_path / "lesions", margin=3)
+    with pytest.raises(LexiscopeError, match="another mask, margin or padding"):
+        fresh.import_vectors("wider", file, model="tiny/a")
+    fresh.add("same", tmp_path / "lesions")
+    assert fresh.import_vectors("same", file, model="tiny/a")["images"].to_pylist() == [12]
+
+
+def test_exported_frames_stay_on_one_side(store, models, fresh, tmp_path):
+    for number in range(10):
+        write(tmp_path / f"films/{number}.tif", stack(noise(number, (5, 16, 16))))
+    store.add("d", tmp_path / "films")
+    store.embed(workers=1)
+    store.export(tmp_path / "out")
+    fresh.import_vectors(
+        "d", tmp_path / "out/image_vectors.parquet", model="tiny/a", test_fraction=0.2
+    )
+    assert value(fresh, "SELECT count(DISTINCT (content_hash, split)) FROM images") == 10
+
+
+def test_ids_that_the_paths_contradict_are_refused(fresh, tmp_path):
+    names = [save(tmp_path / f"{name}.png").name for name in "ab"]
+    fresh.add("d", write(tmp_path / "m.csv", "id,path\n0,a.png\n1,b.png\n2,gone.png"))
+    file = parquet(tmp_path / "v.parquet", id=[0, 1], path=names[::-1], vector=np.eye(2))
+    with pytest.raises(LexiscopeError, match=r"gives the id '0' to b\.png"):
+        fresh.import_vectors("d", file, model="external:x")
+    fresh.import_vectors("d", file, model="external:x", id_column="")
+    assert vectors(fresh, "d") == {"0": [0, 1], "1": [1, 0]}
+    assert rows(fresh, "SELECT image_id, reason FROM failures") == [("2", "no vector was imported")]
+    assert len(fresh.export(tmp_path / "out")) == 5
+
+
+def test_a_second_model_joins_the_same_images(fresh, tmp_path):
+    for model, place in (("external:a", "x"), ("external:b", "/data/x")):
+        file = tmp_path / f"{len(place)}.parquet"
+        parquet(file, path=[f"{place}/{n}.png" for n in "01"], vector=np.eye(2))
+        fresh.import_vectors("d", file, model=model)
+    assert rows(fresh, "SELECT status FROM images") == [("embedded",)] * 2

@@ -56,7 +56,7 @@ def test_a_workbook_as_people_make_it(tmp_path):
     made = book(
         tmp_path / "m.xlsx",
         About=[["Collected in 2024"]],
-        Legend=[["Column", "Meaning"], ["File", "the scan"], ["Class", "the diagnosis"]],
+        Legend=[["Column", "Meaning"], ["File", "the scan"], ["Class", "its kind"], ["ID", "No."]],
         Cases=[
             ["Study of lesions"],
             [],
@@ -84,7 +84,8 @@ def test_a_workbook_as_people_make_it(tmp_path):
 
 def test_one_of_several_sheets_is_never_chosen_unasked(tmp_path):
     path = tmp_path / "m.xlsx"
-    book(path, train=[["path", "label"], ["a.png", "x"]], test=[["path", "label"], ["b.png", "y"]])
+    header = ["path", "label", "x"]
+    book(path, train=[header, ["a.png", "x", 1]], test=[header, ["b.png", "y", 0]])
     with pytest.raises(LexiscopeError, match=r"several sheets .*\(train, test\).*--sheet"):
         entries(path)
     assert [entry.label for entry in entries(path, sheet="test")] == ["y"]
@@ -132,6 +133,8 @@ def test_parquet_as_pandas_writes_it(tmp_path):
         ("m.jsonl", f'{{"path": "a.png", "note": "{"x" * 200_000}"}}', "limit of 131,072 char"),
         ("m.csv", f"path,note\na.png,{'x' * 200_000}", "limit of 131,072 char"),
         ("m.csv", f"path,label\na.png,{'x' * 5000}", "limit of 4,096 characters"),
+        ("m.csv", "path,patient\na.png,#N/A", "line 2: the group is #N/A"),
+        ("m.jsonl", "", "has no rows"),
         ("m.zip", "packed", "unpack it first"),
     ],
     ids=lambda case: case[:30],
