@@ -13,12 +13,18 @@ __version__ = VERSION
 __all__ = ["LexiscopeError", "UsageError", "__version__", "open"]
 
 
-def open(path: str | os.PathLike[str] | None = None, *, quiet: bool = False) -> "Lexiscope":
+def open(
+    path: str | os.PathLike[str] | None = None,
+    *,
+    snapshot: int | str | None = None,
+    quiet: bool = False,
+) -> "Lexiscope":
     """Open the store at `path`, else at $LEXISCOPE_STORE, else at ./lexiscope-store.
 
-    Nothing is created until something is added. `quiet` silences progress and messages.
+    Nothing is created until something is added. `snapshot` is the number or pin of one to read
+    in place of the newest. `quiet` silences progress and messages.
     """
     # Imported here because decoding processes import this package, and need none of it.
     from lexiscope.api import Lexiscope
 
-    return Lexiscope(path or os.environ.get("LEXISCOPE_STORE") or "lexiscope-store", quiet=quiet)
+    return Lexiscope(path, snapshot=snapshot, quiet=quiet)

@@ -107,6 +107,8 @@ class Concepts:
             if stored["image_id"].equals(study.test["image_id"]):
                 self._reporter.note("Using the stored predictions of this same CNN")
                 return stored
+        if self._folder.shown is not None:  # an old snapshot cannot take them
+            return self._compute(study, method, options)
         # The lock comes first, or hours of training could find the store busy.
         with writing(self._folder) as writer:
             run = Run(f"concepts {method}", images.name)

@@ -35,16 +35,18 @@ class Format(StrEnum):
     parquet = "parquet"
 
 
+def format_for(path: Path) -> Format:
+    ending = path.suffix.lower().removeprefix(".")
+    if ending not in (*Format, "", "txt"):
+        raise UsageError(f"no format ends in .{ending}; choose --format from: {listing(Format)}")
+    return Format.__members__.get(ending, Format.table)
+
+
 class Destination:
     """Where rows go. It is made before the work, so that a mistake here costs none of it."""
 
     def __init__(self, format: Format | None = None, path: Path | None = None) -> None:
-        ending = path.suffix.lower().removeprefix(".") if path else ""
-        if format is None and ending not in (*Format, "", "txt"):
-            raise UsageError(
-                f"no format ends in .{ending}; choose --format from: {listing(Format)}"
-            )
-        self.format = format or Format.__members__.get(ending, Format.table)
+        self.format = format or (format_for(path) if path else Format.table)
         self._path = path
         if self.format == Format.parquet and not path and sys.stdout.isatty():
             raise UsageError("--format parquet needs --output FILE")

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
 
 import pyarrow as pa
@@ -33,6 +34,7 @@ from lexiscope.jobs.sources.splitting import check_split_options, split_and_reme
 from lexiscope.store.errors import LexiscopeError
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.names import check_name
+from lexiscope.store.removals import Removals
 from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.tables import CONCEPTS, IMAGES, SOURCES
 from lexiscope.store.writer import Transaction, writing
@@ -46,12 +48,15 @@ def add(
     *,
     prune: bool,
     reporter: Reporter,
+    forget: Collection[str] = (),
 ) -> pa.Table:
     """Return the dataset's counts by split and label."""
     check_name("dataset", dataset)
     source = locate_source(source)
     with writing(folder) as writer, writer.transaction("add") as transaction:
-        update_source(transaction, dataset, source, options, prune=prune, reporter=reporter)
+        update_source(
+            transaction, dataset, source, options, prune=prune, reporter=reporter, forget=forget
+        )
     return _summary(writer.snapshot.read(IMAGES, dataset))
 
 
@@ -63,8 +68,11 @@ def update_source(
     *,
     prune: bool,
     reporter: Reporter,
+    forget: Collection[str] = (),
 ) -> None:
+    """The source keeps the options that it had, but for those given anew or in `forget`."""
     run = Run("add", dataset)
+    Removals.of(transaction.snapshot).refuse("dataset", dataset)
     if options.root:
         options = replace(options, root=paths.absolute(options.root))
     catalogue = transaction.snapshot.read(IMAGES, dataset)
@@ -73,7 +81,8 @@ def update_source(
     with Reader() as reader:
         headers = Headers(transaction, dataset, reader, reporter)
         had = stored_options(transaction, dataset, source)
-        options = SourceOptions(**had.given() | options.given())
+        kept = replace(had, **dict.fromkeys(forget))
+        options = SourceOptions(**kept.given() | options.given())
         rows, left_out = _read(transaction, dataset, source, options, had, stored, headers)
         for moved in guards.moved_sources([r for r in stored if r["source"] != source], rows):
             if not prune:
@@ -109,7 +118,7 @@ def update_source(
     annotations = concepts.filter(pc.field("source").isin(replaced)).to_pylist()
     guards.check_annotations_stay(annotations, annotated, rows, reporter, prune=prune)
     _save_concepts(transaction, dataset, concepts, annotated, replaced)
-    _save_options(transaction, dataset, source, options, {row["source"] for row in others})
+    _save_options(transaction, dataset, source, options, replaced)
     if any(row["masks"] for row in rows):
         add_shape_set(transaction)
     run.record(transaction)
@@ -130,8 +139,8 @@ def _read(
     check_split_options(options, earlier_options)
     listed = read_source(source, options, headers)
     listed, left_out = choose_labels(listed, options, earlier_options, reporter)
-    if not listed:
-        raise LexiscopeError(f"every image of {source} is left out; nothing was changed")
+    removals = Removals.of(transaction.snapshot)
+    listed = _without_removed(dataset, source, listed, removals, headers)
     known = {files_of(row): row for row in hashed_before if row["fingerprint"] != NO_FILE}
     vectors_only = {}
     for position, row in enumerate(listed):
@@ -151,7 +160,20 @@ def _read(
             f"{counted(len(faults), 'image')} cannot be read, such as {rows[first]['path']} "
             f"({faults[first].reason}); `embed` will list each in `failures`"
         )
-    return rows, left_out
+    return _without_removed(dataset, source, rows, removals, headers), left_out
+
+
+def _without_removed(
+    dataset: str, source: str, rows: list[Row], removals: Removals, headers: Headers
+) -> list[Row]:
+    """Done before the hashing, for ids and groups, and after it, for renamed files."""
+    kept = [row for row in rows if not removals.covers(dataset, row)]
+    if not kept:
+        raise LexiscopeError(f"every image of {source} is left out; nothing was changed")
+    if len(kept) < len(rows):
+        headers.reporter.note(f"Left out as removed: {counted(len(rows) - len(kept), 'image')}")
+        headers.forget({row["path"] for row in rows} - {row["path"] for row in kept})
+    return kept
 
 
 def stored_options(transaction: Transaction, dataset: str, source: str) -> SourceOptions:
@@ -162,10 +184,10 @@ def stored_options(transaction: Transaction, dataset: str, source: str) -> Sourc
 
 
 def _save_options(
-    transaction: Transaction, dataset: str, source: str, options: SourceOptions, others: set[str]
+    transaction: Transaction, dataset: str, source: str, options: SourceOptions, replaced: list[str]
 ) -> None:
     stored = transaction.snapshot.read(SOURCES, dataset).to_pylist()
-    rows = [row for row in stored if row["source"] in others]
+    rows = [row for row in stored if row["source"] not in replaced]
     rows.append({"dataset": dataset, "source": source, "options": json.dumps(options.given())})
     rows.sort(key=lambda row: row["source"])
     if rows != stored:

@@ -48,8 +48,9 @@ def update_index(
     with reporter.progress("Indexing images", total - done) as advance:
         for first in range(done, total, _VECTORS_PER_FILE):
             span = range(first, min(total, first + _VECTORS_PER_FILE))
-            rows = codebook.code_rows(*read_vectors(snapshot, IMAGE_AXIS, model, span))
-            transaction.append(INDEX_CODES, [rows], model, {IMAGE_AXIS.name: span})
+            keys, vectors = read_vectors(snapshot, IMAGE_AXIS, model, span)
+            rows = [codebook.code_rows(keys, vectors)] if len(keys) else []
+            transaction.append(INDEX_CODES, rows, model, {IMAGE_AXIS.name: span})
             advance(len(span))
 
     row = {
@@ -60,7 +61,7 @@ def update_index(
     }
     coded = read_codes(transaction.snapshot, model, IMAGE_AXIS.embedded_keys(snapshot, model))
     for axis in (IMAGE_AXIS, TEXT_AXIS):
-        if axis.count(snapshot, model):
+        if axis.held(snapshot, model):
             shortlist, recall = _measure(snapshot, model, axis, codebook, *coded)
             row |= {f"{axis.name}_shortlist": shortlist, f"{axis.name}_recall": recall}
             outcome = "" if recall >= LEAST_RECALL else ", too low: such searches stay exact"

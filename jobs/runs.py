@@ -31,7 +31,9 @@ class Run:
         finally:
             self.stage_seconds[name] += time.perf_counter() - started
 
-    def record(self, transaction: Transaction) -> None:
+    def record(
+        self, transaction: Transaction, outcome: str = "done", problem: str | None = None
+    ) -> None:
         row = {
             "job": self._job,
             "target": self._target,
@@ -39,5 +41,7 @@ class Run:
             "seconds": self.seconds,
             "counts": list(self.counts.items()),
             "stage_seconds": list(self.stage_seconds.items()),
+            "outcome": outcome,
+            "problem": problem,
         }
-        transaction.append(RUNS, [RUNS.from_rows([row])])
+        transaction.extend(RUNS, RUNS.from_rows([row]))

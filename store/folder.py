@@ -1,19 +1,25 @@
 """The folder that is a store, and where things lie in it."""
 
 import os
+import re
 import secrets
 import shutil
+import threading
 from pathlib import Path
 
-from lexiscope.store.errors import LexiscopeError
-from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.errors import LexiscopeError, unknown
+from lexiscope.store.snapshot import Snapshot, ended_message, snapshot_name
 
 MARKER_NAME = "lexiscope-store.txt"
 _MARKER_TEXT = "This folder is a Lexiscope store. Copy or move it whole; edit nothing in it.\n"
 
 
 class StoreFolder:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, shown: int | str | None = None) -> None:
+        """`shown` is the number or pin of a snapshot to show in place of the newest."""
+        self.shown = shown
+        # The writer that this thread holds, which jobs inside a longer job share.
+        self.held = threading.local()
         self.root = root.expanduser().resolve()
         self.snapshots = self.root / "snapshots"
         self.tables = self.root / "tables"
@@ -24,10 +30,26 @@ class StoreFolder:
         self._marker = self.root / MARKER_NAME
 
     def snapshot_path(self, number: int) -> Path:
-        return self.snapshots / f"{number:010d}.json"
+        return self.root / snapshot_name(number)
 
     def latest(self) -> Snapshot:
-        """The newest snapshot. Reading takes no lock and writes nothing."""
+        """The snapshot to read. Reading takes no lock and writes nothing."""
+        return self._newest() if self.shown is None else self.find(self.shown)
+
+    def find(self, name: int | str) -> Snapshot:
+        """By its number or pin."""
+        newest = self._newest()
+        if not str(name).isdecimal() and name not in newest.pins:
+            raise unknown("pin", str(name), newest.pins, hint="run `lexiscope pin`")
+        number = newest.pins.get(str(name)) or int(name)
+        if not 0 < number <= newest.number:
+            raise LexiscopeError(f"there is no snapshot {number}; the newest is {newest.number}")
+        try:
+            return Snapshot.load(self.root, self.snapshot_path(number))
+        except FileNotFoundError:
+            raise LexiscopeError(ended_message(number)) from None
+
+    def _newest(self) -> Snapshot:
         snapshot = self.latest_or_empty()
         if not snapshot.number:
             raise LexiscopeError(
@@ -37,12 +59,19 @@ class StoreFolder:
         return snapshot
 
     def latest_or_empty(self) -> Snapshot:
+        while numbers := self.numbers():
+            try:
+                return Snapshot.load(self.root, self.snapshot_path(numbers[-1]))
+            except FileNotFoundError:
+                if self.numbers() == numbers:  # else a compaction has just replaced it
+                    raise
+        return Snapshot(self.root)
+
+    def numbers(self) -> list[int]:
+        """Of the snapshots, in order."""
         # Not glob: it takes an unreadable folder for an empty one.
-        paths = self.snapshots.iterdir() if self.snapshots.is_dir() else ()
-        numbers = [int(p.stem) for p in paths if p.suffix == ".json" and p.stem.isdecimal()]
-        if not numbers:
-            return Snapshot(self.root)
-        return Snapshot.load(self.root, self.snapshot_path(max(numbers)))
+        names = os.listdir(self.snapshots) if self.snapshots.is_dir() else ()  # noqa: PTH208
+        return sorted(int(name[:-5]) for name in names if re.fullmatch(r"\d{10}\.json", name))
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.root).free

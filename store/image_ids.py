@@ -1,7 +1,8 @@
 """Matching the ids in users' files to the catalogue's, with or without folders and file ending."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from lexiscope.store.errors import LexiscopeError, listing
 from lexiscope.store.names import tidy_descriptor
@@ -20,6 +21,12 @@ def without_ending(name: str) -> str:
 
 def file_stem(name: str) -> str:
     return without_ending(name.replace("\\", "/").rpartition("/")[2])
+
+
+def file_id(row: Mapping[str, Any]) -> str:
+    """A catalogue row's id without its frame."""
+    image_id: str = row["image_id"]
+    return image_id.removesuffix(f"#{row['frame']}") if row.get("frame") else image_id
 
 
 class IdMatcher:

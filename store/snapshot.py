@@ -16,6 +16,14 @@ from lexiscope.store.tables import Table
 FORMAT_VERSION = 2
 
 
+def snapshot_name(number: int) -> str:
+    return f"snapshots/{number:010d}.json"
+
+
+def ended_message(number: int) -> str:
+    return f"snapshot {number} has been ended by `compact`; `lexiscope pin` keeps one for good"
+
+
 @dataclass(frozen=True)
 class DataFile:
     table: str
@@ -26,6 +34,8 @@ class DataFile:
     sha256: str
     # Half-open ranges of vector ordinals that the file holds or covers, by axis.
     spans: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    # For merged similarities that fill no one rectangle: each tile's image and text ranges.
+    tiles: Sequence[Sequence[int]] = field(default_factory=list)
 
     def span(self, axis: str) -> range:
         return range(*self.spans[axis])
@@ -40,6 +50,7 @@ class Snapshot:
     # The next unused value of each sequence, so that no key is ever given out twice.
     counters: Mapping[str, int] = field(default_factory=dict)
     files: tuple[DataFile, ...] = ()
+    pins: Mapping[str, int] = field(default_factory=dict)
 
     def files_of(self, table: Table, partition: str | None = None) -> list[DataFile]:
         """The files of one partition of a table, or of them all."""
@@ -78,7 +89,11 @@ class Snapshot:
             with pq.ParquetFile(path, page_checksum_verification=True) as parquet:
                 yield parquet
         except (OSError, pa.ArrowInvalid) as error:
-            raise LexiscopeError(f"the store's file {path} is damaged: {error}") from error
+            if self.number and not (self.root / snapshot_name(self.number)).exists():
+                raise LexiscopeError(ended_message(self.number)) from error
+            raise LexiscopeError(
+                f"the store's file {path} is damaged: {error}; see `lexiscope verify`"
+            ) from error
 
     def to_json(self) -> str:
         return json.dumps(
@@ -88,6 +103,7 @@ class Snapshot:
                 "created_at": self.created_at,
                 "operation": self.operation,
                 "counters": self.counters,
+                "pins": self.pins,
                 "files": [vars(file) for file in self.files],
             }
         )
@@ -105,4 +121,7 @@ class Snapshot:
             files = tuple(DataFile(**file) for file in fields.pop("files"))
             return cls(root=root, files=files, **fields)
         except (ValueError, KeyError, TypeError) as error:
-            raise LexiscopeError(f"the snapshot {path} is damaged: {error!r}") from error
+            raise LexiscopeError(
+                f"the snapshot {path} is damaged ({error!r}); copy it from a backup, or delete it "
+                "to give up what it alone holds"
+            ) from error

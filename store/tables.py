@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Table:
     name: str
     schema: pa.Schema
@@ -165,6 +165,26 @@ RUNS = Table(
         seconds=pa.float64(),
         counts=pa.map_(_TEXT, pa.int64()),
         stage_seconds=pa.map_(_TEXT, pa.float64()),
+        outcome=_TEXT,
+        problem=_TEXT,
+    ),
+    added=("outcome", "problem"),
+)
+
+# What `run` remembers of each step of its file, as JSON, to know what is new.
+STEPS = Table("steps", _schema(step=_TEXT, state=_TEXT))
+
+# For images and groups, `name` is a hash, as are the name as `written` and the `content`.
+REMOVALS = Table(
+    "removals",
+    _schema(
+        kind=_TEXT,
+        dataset=_TEXT,
+        name=_TEXT,
+        written=_TEXT,
+        content=_TEXT,
+        removed_at=_TIME,
+        erased=pa.bool_(),
     ),
 )
 
@@ -223,3 +243,6 @@ FAILURES = Table(
         failed_at=_TIME,
     ),
 )
+
+BY_DATASET = (SOURCES, IMAGES, HEADERS, SPLITS, CONCEPTS, PREDICTIONS)
+BY_MODEL = (IMAGE_VECTORS, TEXT_VECTORS, SIMILARITIES, INDEXES, INDEX_CODES, FAILURES)

@@ -1,14 +1,14 @@
 """The similarity table, which grows by rectangles of images × texts."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from lexiscope.store.rectangles import Tile, tiles_of, uncovered
 from lexiscope.store.reporting import SILENT, Reporter
-from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.snapshot import DataFile, Snapshot
 from lexiscope.store.tables import SIMILARITIES
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Keys, Vectors, read_vectors
 from lexiscope.store.writer import ROW_GROUP_ROWS, Transaction
@@ -19,42 +19,17 @@ MOST_TILE_TEXTS = 4_096
 _PAIRS_PER_PRODUCT = 4_000_000
 
 
-@dataclass(frozen=True)
-class Tile:
-    """Ranges of one model's vector ordinals."""
-
-    images: range
-    texts: range
-
-    @property
-    def pairs(self) -> int:
-        return len(self.images) * len(self.texts)
-
-    def without(self, other: "Tile") -> list["Tile"]:
-        images, texts = _overlap(self.images, other.images), _overlap(self.texts, other.texts)
-        if not images or not texts:
-            return [self]
-        around = [
-            Tile(range(self.images.start, images.start), self.texts),
-            Tile(range(images.stop, self.images.stop), self.texts),
-            Tile(images, range(self.texts.start, texts.start)),
-            Tile(images, range(texts.stop, self.texts.stop)),
-        ]
-        return [tile for tile in around if tile.pairs]
-
-
-def uncovered(whole: Tile, covered: Iterable[Tile]) -> list[Tile]:
-    """Disjoint tiles that hold exactly the pairs of `whole` that `covered` lacks."""
-    missing = [whole] if whole.pairs else []
-    for tile in covered:
-        missing = [rest for gap in missing for rest in gap.without(tile)]
-    return missing
-
-
 def missing_tiles(snapshot: Snapshot, model: str) -> list[Tile]:
     whole = Tile(range(IMAGE_AXIS.count(snapshot, model)), range(TEXT_AXIS.count(snapshot, model)))
-    files = snapshot.files_of(SIMILARITIES, model)
-    return uncovered(whole, (Tile(f.span(IMAGE_AXIS.name), f.span(TEXT_AXIS.name)) for f in files))
+    gaps = uncovered(whole, tiles_of(snapshot.files_of(SIMILARITIES, model)))
+    if not gaps:
+        return []
+    # A tile whose vectors have all been dropped has lost its file, and is no gap.
+    images, texts = (
+        np.sort(snapshot.read(axis.table, model, ["ordinal"])["ordinal"].to_numpy())
+        for axis in (IMAGE_AXIS, TEXT_AXIS)
+    )
+    return [gap for gap in gaps if _any_in(images, gap.images) and _any_in(texts, gap.texts)]
 
 
 def extend_similarities(transaction: Transaction, model: str, reporter: Reporter = SILENT) -> int:
@@ -64,15 +39,18 @@ def extend_similarities(transaction: Transaction, model: str, reporter: Reporter
     a descriptor that has been scored against only some of the embedded images.
     """
     gaps = missing_tiles(transaction.snapshot, model)
-    pairs = sum(gap.pairs for gap in gaps)
-    with reporter.progress("Writing similarities", pairs) as advance:
+    pairs = 0
+    with reporter.progress("Writing similarities", sum(gap.pairs for gap in gaps)) as advance:
         for gap in gaps:
             for images in _pieces(gap.images, MOST_TILE_IMAGES):
                 image_side = read_vectors(transaction.snapshot, IMAGE_AXIS, model, images)
                 for texts in _pieces(gap.texts, MOST_TILE_TEXTS):
                     text_side = read_vectors(transaction.snapshot, TEXT_AXIS, model, texts)
                     spans = {IMAGE_AXIS.name: images, TEXT_AXIS.name: texts}
-                    transaction.append(SIMILARITIES, _rows(*image_side, *text_side), model, spans)
+                    if count := len(image_side[0]) * len(text_side[0]):
+                        rows = _rows(*image_side, *text_side)
+                        transaction.append(SIMILARITIES, rows, model, spans)
+                    pairs += count
                     advance(len(images) * len(texts))
     return pairs
 
@@ -80,18 +58,22 @@ def extend_similarities(transaction: Transaction, model: str, reporter: Reporter
 def read_similarities(
     snapshot: Snapshot, model: str, image_keys: Keys, text_keys: Keys
 ) -> Iterator[pa.Table]:
-    """The row groups that may hold pairs of these sorted keys.
-
-    Not through DuckDB, which ignores checksums: one flipped bit there can move an AUC by 0.07.
-    """
+    """Not through DuckDB, which ignores checksums: a flipped bit there can move an AUC by 0.07."""
     wanted = {"image_key": image_keys, "text_key": text_keys}
+    return groups_holding(snapshot, snapshot.files_of(SIMILARITIES, model), wanted)
+
+
+def groups_holding(
+    snapshot: Snapshot, files: Iterable[DataFile], wanted: dict[str, Keys]
+) -> Iterator[pa.Table]:
+    """The row groups that may hold pairs of these sorted keys, by column."""
 
     def may_hold(group: pq.RowGroupMetaData, column: str) -> bool:
         bounds = group.column(SIMILARITIES.schema.get_field_index(column)).statistics
         first, last = np.searchsorted(wanted[column], [bounds.min, bounds.max + 1])
         return bool(first < last)
 
-    for file in snapshot.files_of(SIMILARITIES, model):
+    for file in files:
         with snapshot.opened(file) as parquet:
             for index in range(parquet.num_row_groups):
                 if all(may_hold(parquet.metadata.row_group(index), column) for column in wanted):
@@ -111,8 +93,9 @@ def _rows(image_keys: Keys, images: Vectors, text_keys: Keys, texts: Vectors) ->
             yield pa.table(columns, schema=SIMILARITIES.schema)
 
 
-def _overlap(first: range, second: range) -> range:
-    return range(max(first.start, second.start), min(first.stop, second.stop))
+def _any_in(ordinals: Keys, span: range) -> bool:
+    first, last = np.searchsorted(ordinals, [span.start, span.stop])
+    return bool(first < last)
 
 
 def _pieces(span: range, size: int) -> list[range]:

@@ -35,7 +35,11 @@ class Axis:
     def sequence(self, model: str) -> str:
         return f"{self.name}_ordinal:{model}"
 
+    def held(self, snapshot: Snapshot, model: str) -> int:
+        return sum(file.rows for file in snapshot.files_of(self.table, model))
+
     def count(self, snapshot: Snapshot, model: str) -> int:
+        """Of the ordinals given out, some of whose vectors may have been dropped since."""
         return snapshot.counters.get(self.sequence(model), 0)
 
     def embedded_keys(self, snapshot: Snapshot, model: str) -> Keys:
@@ -88,7 +92,7 @@ def read_vectors(snapshot: Snapshot, axis: Axis, model: str, span: range) -> tup
     ordinals, keys = rows["ordinal"].to_numpy(), rows[axis.key].to_numpy()
     inside = np.flatnonzero((ordinals >= span.start) & (ordinals < span.stop))
     order = inside[np.argsort(keys[inside])]
-    vectors = pc.list_flatten(rows["vector"]).to_numpy().reshape(len(rows), -1)
+    vectors = pc.list_flatten(rows["vector"]).to_numpy().reshape(len(rows), -1 if files else 0)
     return keys[order], vectors[order]
 
 

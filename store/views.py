@@ -13,7 +13,7 @@ from lexiscope.store import tables
 from lexiscope.store.errors import LexiscopeError
 from lexiscope.store.models import EXTERNAL_PREFIX, find_model, several_models, stored_models
 from lexiscope.store.scan import empty, literal, scan
-from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.snapshot import Snapshot, ended_message, snapshot_name
 from lexiscope.store.tables import Table
 
 # These would mix the vectors of different models, so they exist only once one is chosen.
@@ -50,6 +50,8 @@ def querying(snapshot: Snapshot, model: str | None) -> Iterator[duckdb.DuckDBPyC
         with connect(snapshot, model) as connection:
             yield connection
     except duckdb.Error as error:
+        if not (snapshot.root / snapshot_name(snapshot.number)).exists():
+            raise LexiscopeError(ended_message(snapshot.number)) from error
         message = one_line(error)
         absent = re.search(r'Table with name "?(\w+)"? does not exist', message)
         shown = shown_models(snapshot, model)
@@ -187,6 +189,9 @@ def _public_views(
             FROM ({_by_model(snapshot, tables.INDEXES, shown)})""",
         "generations": f"SELECT * FROM {scan(snapshot, tables.GENERATIONS)}",
         "models": f"SELECT * FROM {scan(snapshot, tables.MODELS)}",
-        "runs": f"SELECT * FROM {scan(snapshot, tables.RUNS)}",
+        "runs": f"""SELECT * REPLACE (coalesce(outcome, 'done') AS outcome)
+            FROM {scan(snapshot, tables.RUNS)}""",
+        "removals": f"""SELECT kind, dataset, name, removed_at, bool_and(erased) AS erased
+            FROM {scan(snapshot, tables.REMOVALS)} GROUP BY ALL""",
         "sources": f"SELECT * FROM {scan(snapshot, tables.SOURCES)}",
     }

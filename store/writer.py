@@ -1,20 +1,22 @@
 """The one writer of a store, and its all-or-nothing transactions."""
 
+import errno
 import hashlib
 import os
 import platform
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 
 import filelock
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from lexiscope.store.errors import LexiscopeError
+from lexiscope.store import clock
+from lexiscope.store.errors import LexiscopeError, UsageError
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.snapshot import DataFile, Snapshot
 from lexiscope.store.tables import Table
@@ -48,6 +50,7 @@ class Transaction:
         parts: Iterable[pa.Table],
         partition: str | None = None,
         spans: Mapping[str, range] | None = None,
+        tiles: Sequence[Sequence[int]] = (),
     ) -> None:
         """Add one file that holds the parts, which are written as they arrive."""
         path = self.folder.staging / f"{uuid.uuid4().hex}.parquet"
@@ -64,6 +67,7 @@ class Transaction:
             size=path.stat().st_size,
             sha256=checksum,
             spans={axis: [span.start, span.stop] for axis, span in (spans or {}).items()},
+            tiles=list(tiles),
         )
         self.snapshot = replace(self.snapshot, files=(*self.snapshot.files, file))
 
@@ -76,15 +80,22 @@ class Transaction:
         while files and files[-1].rows < min(2 * len(rows), ROW_GROUP_ROWS):
             newest = [files.pop()]
             rows = pa.concat_tables([self.snapshot.read_files(table, newest), rows])
-            self._drop(newest)
+            self.drop(newest)
         self.append(table, [rows])
 
     def overwrite(self, table: Table, rows: pa.Table, partition: str | None = None) -> None:
         """Put `rows` in place of a partition."""
-        self._drop(self.snapshot.files_of(table, partition))
+        self.drop(self.snapshot.files_of(table, partition))
         self.append(table, [rows], partition)
 
-    def _drop(self, files: Iterable[DataFile]) -> None:
+    def delete(self, table: Table, where: pc.Expression, partition: str | None = None) -> None:
+        """Rewrite, without the rows that match, the partitions that have any."""
+        for name in dict.fromkeys(f.partition for f in self.snapshot.files_of(table, partition)):
+            rows = self.snapshot.read(table, name)
+            if len(kept := rows.filter(~pc.coalesce(where, False))) < len(rows):
+                self.overwrite(table, kept, name)
+
+    def drop(self, files: Iterable[DataFile]) -> None:
         """Older snapshots keep the files that they list."""
         dropped = {file.path for file in files}
         kept = tuple(file for file in self.snapshot.files if file.path not in dropped)
@@ -95,60 +106,75 @@ class Writer:
     """Holds the store's lock. Get one from `writing`."""
 
     def __init__(self, folder: StoreFolder) -> None:
-        self._folder = folder
+        self.folder = folder
         self.snapshot = folder.latest_or_empty()
 
     @contextmanager
     def transaction(self, operation: str) -> Iterator[Transaction]:
-        transaction = Transaction(self._folder, self.snapshot)
+        transaction = Transaction(self.folder, self.snapshot)
         try:
             yield transaction
             if transaction.snapshot != self.snapshot:
                 self._commit(transaction.snapshot, operation)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise LexiscopeError(
+                    f"the disk of {self.folder.root} is full; what was committed is safe, and "
+                    "`lexiscope compact` may free some"
+                ) from error
+            raise
         finally:
             # This also clears what a killed writer left.
-            for leftover in self._folder.staging.iterdir():
+            for leftover in self.folder.staging.iterdir():
                 leftover.unlink()
 
     def _commit(self, draft: Snapshot, operation: str) -> None:
         number = self.snapshot.number + 1
-        target = self._folder.snapshot_path(number)
+        target = self.folder.snapshot_path(number)
         if target.exists():
             raise LexiscopeError(
-                f"another writer committed to {self._folder.root} in spite of the lock; "
+                f"another writer committed to {self.folder.root} in spite of the lock; "
                 "its file system must support locks across machines"
             )
         snapshot = replace(
             draft,
             number=number,
             operation=operation,
-            created_at=datetime.now(UTC).isoformat(),
+            created_at=clock.now().isoformat(),
             files=tuple(self._settle(file) for file in draft.files),
         )
-        _flush(self._folder.tables)
-        staged = self._folder.staging / target.name
+        flush(self.folder.tables)
+        staged = self.folder.staging / target.name
         staged.write_text(snapshot.to_json(), encoding="utf-8")
-        _flush(staged)
-        staged.replace(target)  # the commit
-        self.snapshot = snapshot
-        _flush(self._folder.snapshots)
+        flush(staged)
+        try:
+            staged.replace(target)  # the commit
+        finally:
+            # Ctrl-C may come just after it, and the job then goes on to save its work.
+            self.snapshot = snapshot if target.exists() else self.snapshot
+        flush(self.folder.snapshots)
 
     def _settle(self, file: DataFile) -> DataFile:
         """Move a staged file to its lasting place."""
-        if not file.path.startswith(self._folder.staging.name):
+        if not file.path.startswith(self.folder.staging.name):
             return file
-        staged = self._folder.root / file.path
-        settled = self._folder.tables / file.table / staged.name
+        staged = self.folder.root / file.path
+        settled = self.folder.tables / file.table / staged.name
         settled.parent.mkdir(exist_ok=True)
-        _flush(staged)
+        flush(staged)
         staged.replace(settled)
-        _flush(settled.parent)
-        return replace(file, path=settled.relative_to(self._folder.root).as_posix())
+        flush(settled.parent)
+        return replace(file, path=settled.relative_to(self.folder.root).as_posix())
 
 
 @contextmanager
 def writing(folder: StoreFolder) -> Iterator[Writer]:
     """Take the store's OS-level lock, which dies with this process, or say who has it."""
+    if folder.shown is not None:
+        raise UsageError("an old snapshot can only be read; leave out --snapshot")
+    if held := getattr(folder.held, "writer", None):
+        yield held
+        return
     folder.prepare()
     lock = filelock.FileLock(folder.lock_file)
     folder.holder_file.touch()
@@ -158,10 +184,14 @@ def writing(folder: StoreFolder) -> Iterator[Writer]:
         holder = folder.holder_file.read_text(encoding="utf-8") or "another process"
         raise LexiscopeError(f"{holder} is writing to the store at {folder.root}") from None
     try:
-        holder = f"process {os.getpid()} on {platform.node()}"
-        folder.holder_file.write_text(holder, encoding="utf-8")
-        yield Writer(folder)
+        since = clock.now().astimezone().isoformat(" ", "seconds")
+        with suppress(OSError):  # on a full disk, `compact` must still get in
+            holder = f"process {os.getpid()} on {platform.node()} (since {since})"
+            folder.holder_file.write_text(holder, encoding="utf-8")
+        folder.held.writer = Writer(folder)
+        yield folder.held.writer
     finally:
+        folder.held.writer = None
         lock.release()
 
 
@@ -184,7 +214,7 @@ def _write_parquet(path: Path, table: Table, parts: Iterable[pa.Table]) -> int:
     return rows
 
 
-def _flush(path: Path) -> None:
+def flush(path: Path) -> None:
     """Force a file, or a folder's entries, to disk, so that a commit survives a power cut."""
     descriptor = os.open(path, os.O_RDONLY)
     try:

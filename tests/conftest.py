@@ -8,7 +8,7 @@ from hypothesis import settings
 
 import lexiscope
 from lexiscope.cli.main import main
-from lexiscope.jobs.embedding import job
+from lexiscope.jobs.embedding import forecast, job
 from lexiscope.jobs.encoding import query_text
 from lexiscope.jobs.importing import job as importing
 from support.bucket import Bucket
@@ -68,7 +68,7 @@ def llm(monkeypatch):
 @pytest.fixture
 def models(monkeypatch):
     tiny = TinyModels()
-    for module in (job, query_text, importing):
+    for module in (job, forecast, query_text, importing):
         monkeypatch.setattr(module, "ModelProvider", tiny)
     return tiny
 

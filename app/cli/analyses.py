@@ -5,7 +5,7 @@ from typing import Annotated, Unpack
 
 import typer
 
-from lexiscope.api import BOOTSTRAP, MAP_SAMPLE
+from lexiscope.api.analyses import BOOTSTRAP, MAP_SAMPLE
 from lexiscope.arguments import FittingOptions
 from lexiscope.cli.options import (
     Dataset,

@@ -5,7 +5,7 @@ from typing import Annotated, Unpack
 
 import typer
 
-from lexiscope.api import BOOTSTRAP
+from lexiscope.api.analyses import BOOTSTRAP
 from lexiscope.arguments import FittingOptions, ImageOptions
 from lexiscope.cli.options import Dataset, Model, Output, Pool, RowFormat, Store, open_store
 from lexiscope.cli.study_options import Bootstrap, Runs, with_fitting_options, with_image_options

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from lexiscope.api import BOOTSTRAP
+from lexiscope.api.analyses import BOOTSTRAP
 from lexiscope.cli.options import Dataset, Model, Output, RowFormat, Seed, Store, open_store
 from lexiscope.cli.shared_options import sharing
 from lexiscope.cli.study_options import Bootstrap, TestSplit, TrainSplit

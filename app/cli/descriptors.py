@@ -1,6 +1,5 @@
 """The commands that add descriptor sets."""
 
-import signal
 from pathlib import Path
 from typing import Annotated
 
@@ -73,7 +72,6 @@ def generate(
 ) -> None:
     """Ask an LLM for descriptor sets. A rerun asks only for those still missing."""
     destination = Destination(row_format, output)
-    _end_as_on_ctrl_c(signal.SIGTERM, signal.SIGHUP)
     destination.write(
         open_store(context, store).generate_descriptors(
             name,
@@ -93,16 +91,3 @@ def generate(
             timeout=timeout,
         )
     )
-
-
-def _end_as_on_ctrl_c(*endings: signal.Signals) -> None:
-    """A scheduler or a closed terminal then lets the job save the replies in flight."""
-
-    def interrupt(*_: object) -> None:
-        for ending in endings:  # these often come twice, and a second would abandon the replies
-            signal.signal(ending, signal.SIG_IGN)
-        raise KeyboardInterrupt
-
-    for ending in endings:
-        if signal.getsignal(ending) == signal.SIG_DFL:  # nohup's choice stands
-            signal.signal(ending, interrupt)

@@ -16,10 +16,12 @@ from lexiscope.cli import (
     reading,
     searching,
     sources,
+    upkeep,
     writing,
 )
-from lexiscope.cli.options import Store
+from lexiscope.cli.options import Store, with_snapshot
 from lexiscope.console import say
+from lexiscope.signals import ending_as_on_ctrl_c
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -33,7 +35,7 @@ sets.command("import")(descriptors.import_descriptors)
 sets.command()(descriptors.generate)
 app.add_typer(sets, name="descriptors")
 detection = typer.Typer(no_args_is_help=True, help="Detect concepts, several to an image.")
-for verb in (concepts.evaluate, concepts.predict, concepts.score):
+for verb in (with_snapshot(concepts.evaluate), with_snapshot(concepts.predict), concepts.score):
     detection.command()(verb)
 app.add_typer(detection, name="concepts")
 for command in (
@@ -41,6 +43,14 @@ for command in (
     sources.add,
     writing.embed,
     sources.import_vectors,
+    upkeep.run,
+    upkeep.compact,
+    upkeep.pin,
+    upkeep.remove,
+):
+    app.command()(command)
+for query in (
+    upkeep.verify,
     reading.export,
     reading.status,
     reading.sql,
@@ -57,7 +67,7 @@ for command in (
     searching.audit,
     analyses.report,
 ):
-    app.command()(command)
+    app.command()(with_snapshot(query))
 
 
 def _show_version(wanted: bool) -> None:
@@ -86,7 +96,8 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # whatever locale a scheduler runs us in
     try:
-        app(arguments, prog_name="lexiscope")
+        with ending_as_on_ctrl_c():
+            app(arguments, prog_name="lexiscope")
     except (LexiscopeError, OSError, OverflowError, pa.ArrowException) as error:
         say(f"error: {error}")
         sys.exit(2 if isinstance(error, UsageError) else 1)

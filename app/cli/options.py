@@ -1,13 +1,19 @@
 """Options that several commands share."""
 
+import inspect
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import lexiscope
 from lexiscope.api import Lexiscope
+from lexiscope.cli.shared_options import with_parameters
 from lexiscope.output import Format
+
+NEW_FAILURES_STATUS = 3
 
 Store = Annotated[
     Path | None,
@@ -38,4 +44,20 @@ def named_store(context: typer.Context, store: Path | None) -> Path | None:
 
 
 def open_store(context: typer.Context, store: Path | None) -> Lexiscope:
-    return lexiscope.open(named_store(context, store))
+    return lexiscope.open(named_store(context, store), snapshot=context.meta.get("snapshot"))
+
+
+def with_snapshot(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command that only reads the option --snapshot, which `open_store` then finds."""
+
+    @wraps(command)
+    def reading(context: typer.Context, snapshot: str | None = None, **options: Any) -> None:
+        context.meta["snapshot"] = snapshot
+        command(context, **options)
+
+    option = typer.Option(metavar="N|PIN", help="Read this snapshot, not the newest.")
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    added = inspect.Parameter(
+        "snapshot", kind, default=None, annotation=Annotated[str | None, option]
+    )
+    return with_parameters(reading, [*inspect.signature(command).parameters.values(), added])

@@ -15,9 +15,12 @@ def sharing(
 
     def decorate(command: _Command) -> _Command:
         *own, _ = inspect.signature(command).parameters.values()
-        parameters = [*own, *(shared[name] for name in names or shared)]
-        vars(command)["__signature__"] = inspect.Signature(parameters)
-        command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return command
+        return with_parameters(command, [*own, *(shared[name] for name in names or shared)])
 
     return decorate
+
+
+def with_parameters(command: _Command, parameters: list[inspect.Parameter]) -> _Command:
+    vars(command)["__signature__"] = inspect.Signature(parameters)
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command

@@ -5,10 +5,15 @@ from typing import Annotated
 
 import typer
 
-from lexiscope.cli.options import Output, RowFormat, Store, named_store, open_store
+from lexiscope.cli.options import (
+    NEW_FAILURES_STATUS,
+    Output,
+    RowFormat,
+    Store,
+    named_store,
+    open_store,
+)
 from lexiscope.output import Destination
-
-NEW_FAILURES_STATUS = 3
 
 
 def embed(
@@ -24,6 +29,12 @@ def embed(
     ] = None,
     batch_size: Annotated[int | None, typer.Option(help="Images in a batch.")] = None,
     workers: Annotated[int | None, typer.Option(help="Decoding processes.")] = None,
+    engine: Annotated[
+        str, typer.Option(help="local, or ray for several GPUs or machines.")
+    ] = "local",
+    ray_address: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="A cluster's head; default: start one.")
+    ] = None,
     reindex: Annotated[
         bool, typer.Option("--reindex", help="Build the approximate index anew.")
     ] = False,
@@ -35,7 +46,14 @@ def embed(
     """Embed every new image and descriptor, and extend the similarities."""
     destination = Destination(row_format, output)
     result = open_store(context, store).embed(
-        model, device=device, batch_size=batch_size, workers=workers, fp32=fp32, reindex=reindex
+        model,
+        device=device,
+        batch_size=batch_size,
+        workers=workers,
+        fp32=fp32,
+        reindex=reindex,
+        engine=engine,
+        ray_address=ray_address,
     )
     destination.write(result)
     if any(result["new_failures"].to_pylist()):

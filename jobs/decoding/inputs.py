@@ -16,6 +16,12 @@ DECODER_VERSION = 1
 # The catalogue's columns that make an `ImageInput`, in its order.
 INPUT_COLUMNS = ("path", "masks", "margin", "frame", "pad")
 
+_UNREADABLE = _NOT_FOUND, _BROKEN_LINK, _CANNOT_READ = (
+    "file not found",
+    "broken link",
+    "cannot be read",
+)
+
 _Result = TypeVar("_Result")
 
 
@@ -26,6 +32,10 @@ class ImageFault(Exception):
         super().__init__(reason)
         self.reason = reason
         self.passing = passing
+
+    @property
+    def is_unreadable(self) -> bool:
+        return self.passing and any(sign in self.reason for sign in _UNREADABLE)
 
     def bare(self) -> "ImageFault":
         """A copy with no traceback, light enough to keep for each of a million files."""
@@ -96,6 +106,13 @@ class Loader(Reader):
         contents: Contents = self._last.contents
         return contents
 
+    def can_load(self, image: ImageInput) -> bool:
+        try:
+            self.load(image)
+        except ImageFault:
+            return False
+        return True
+
     def _contents(self, image: ImageInput) -> Contents:
         data = _each(image, self.read)
         return Contents(data, [hashlib.sha256(content).hexdigest() for content in data])
@@ -114,6 +131,6 @@ def _each(image: ImageInput, action: Callable[[str], _Result]) -> list[_Result]:
 
 def _reason(path: str, error: OSError) -> str:
     if isinstance(error, FileNotFoundError):
-        return "broken link" if is_broken_link(path) else "file not found"
+        return _BROKEN_LINK if is_broken_link(path) else _NOT_FOUND
     # A server's message names the object, and a report shows reasons.
-    return f"cannot be read: {error.strerror or str(error).rpartition(': ')[2]}"
+    return f"{_CANNOT_READ}: {error.strerror or str(error).rpartition(': ')[2]}"

@@ -8,6 +8,7 @@ from lexiscope.jobs.descriptors.files import Pair, read_descriptors
 from lexiscope.jobs.descriptors.sets import store_set, stored_set
 from lexiscope.store.errors import unknown
 from lexiscope.store.names import BANK_SET, CONTROL_SET
+from lexiscope.store.removals import Removals
 from lexiscope.store.shape_phrases import SHAPE_PHRASES, SHAPE_SET
 from lexiscope.store.writer import Transaction
 
@@ -38,9 +39,11 @@ def read_builtin(name: str) -> tuple[list[Pair], str]:
 
 
 def add_shape_set(transaction: Transaction) -> None:
-    """Store the set unless it is there. A user's own set called `shape` keeps its name."""
+    """Unless it is there or was removed. A user's own set called `shape` keeps its name."""
     pairs, origin = read_builtin(SHAPE_SET)
     for name in (SHAPE_SET, PREFIX + SHAPE_SET):
+        if Removals.of(transaction.snapshot).has("set", name):
+            return
         stored = stored_set(transaction.snapshot, name)
         if stored is None:
             store_set(transaction, name, pairs, None, origin)

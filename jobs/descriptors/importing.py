@@ -11,6 +11,7 @@ from lexiscope.jobs.descriptors.sets import check_set_name, distinct_pairs, stor
 from lexiscope.store.errors import LexiscopeError, unknown
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.names import fold
+from lexiscope.store.removals import Removals
 from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.writer import writing
 
@@ -28,6 +29,7 @@ def import_descriptors(
     chosen = next(iter(classes.values()), None) if positive is None else classes[fold(positive)]
 
     with writing(folder) as writer, writer.transaction("descriptors import") as transaction:
+        Removals.of(transaction.snapshot).refuse("set", name)
         stored = stored_set(transaction.snapshot, name)
         if stored is None:
             store_set(transaction, name, pairs, chosen, origin)

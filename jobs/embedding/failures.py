@@ -1,5 +1,6 @@
 """One model's rows in `failures`, as a run changes them."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any, NamedTuple
@@ -31,6 +32,7 @@ class FailureLedger:
             for row in snapshot.read(FAILURES, model).to_pylist()
         }
         self._current: dict[ImageRow, dict[str, Any]] = {}
+        self._carried: dict[int | None, list[ImageRow]] = {}
         self._saved = self._earlier
         self.new: list[dict[str, Any]] = []
 
@@ -41,6 +43,7 @@ class FailureLedger:
         """Keep the failure of a row that still has no vector; say whether it had one."""
         if row in self._earlier:
             self._current[row] = self._earlier[row]
+            self._carried.setdefault(row.image_key, []).append(row)
         return row in self._earlier
 
     def is_final(self, row: ImageRow) -> bool:
@@ -59,8 +62,11 @@ class FailureLedger:
         if not earlier:
             self.new.append(failure)
 
-    def clear(self, row: ImageRow) -> None:
-        self._current.pop(row, None)
+    def clear(self, keys: Iterable[int]) -> None:
+        """Of content that has been embedded after all."""
+        for key in keys:
+            for row in self._carried.pop(key, ()):
+                self._current.pop(row, None)
 
     def unsaved(self) -> pa.Table | None:
         """The whole table, if it has changed since this was last asked."""

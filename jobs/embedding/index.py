@@ -9,12 +9,12 @@ from lexiscope.store.writer import Writer
 
 def keep_index(writer: Writer, model: str, run: Run, reporter: Reporter, *, rebuild: bool) -> None:
     total = IMAGE_AXIS.count(writer.snapshot, model)
-    if not is_large(total):
+    if not is_large(IMAGE_AXIS.held(writer.snapshot, model)):
         if rebuild:
             reporter.note(f"{model} has too few images to need an index")
         return
     if not rebuild and (state := index_state(writer.snapshot, model)):
-        unmeasured = state["text_recall"] is None and TEXT_AXIS.count(writer.snapshot, model)
+        unmeasured = state["text_recall"] is None and TEXT_AXIS.held(writer.snapshot, model)
         if state["vectors"] == total and not unmeasured:
             return
     from lexiscope.jobs.indexing import update_index

@@ -8,15 +8,16 @@ from lexiscope.jobs.decoding.pool import default_workers
 from lexiscope.jobs.embedding.failures import FailureLedger
 from lexiscope.jobs.embedding.index import keep_index
 from lexiscope.jobs.embedding.masks import ensure_shape_set, measure_masks
+from lexiscope.jobs.embedding.options import EmbedOptions
 from lexiscope.jobs.embedding.pipeline import Pipeline
 from lexiscope.jobs.embedding.plan import make_plan, refresh_catalogue
-from lexiscope.jobs.encoding.encoder import EncoderOptions
 from lexiscope.jobs.encoding.names import check_can_run
 from lexiscope.jobs.encoding.provider import ModelProvider
 from lexiscope.jobs.runs import Run
-from lexiscope.store.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.errors import LexiscopeError, listing
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.models import EXTERNAL_PREFIX, stored_models
+from lexiscope.store.removals import Removals
 from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.writer import writing
@@ -26,25 +27,16 @@ _FAILURES_SHOWN = 5
 
 
 def embed(
-    folder: StoreFolder,
-    model: str | None,
-    options: EncoderOptions,
-    workers: int | None,
-    reporter: Reporter,
-    *,
-    reindex: bool = False,
+    folder: StoreFolder, model: str | None, options: EmbedOptions, reporter: Reporter
 ) -> pa.Table:
     """Embed what the model lacks, or what every stored model lacks. Return a row for each."""
-    for option, value in (("--batch-size", options.batch_size), ("--workers", workers)):
-        if value is not None and value < 1:
-            raise UsageError(f"{option} must be 1 or more, not {value}")
     folder.latest()  # a mistyped --store must not start a new one
-    workers = workers or default_workers()
-    provider = ModelProvider(options, reporter)
+    workers = options.workers or default_workers()
+    provider = ModelProvider(options.encoder, reporter)
     rows: list[dict[str, Any]] = []
     unreachable: set[str] = set()
     with writing(folder) as writer:
-        names = _models_to_update(writer.snapshot, model, provider)
+        names = models_to_update(writer.snapshot, model, provider)
         unreadable = refresh_catalogue(writer, reporter)
         ensure_shape_set(writer)
         for name in names:
@@ -52,9 +44,9 @@ def embed(
             ledger = FailureLedger(writer.snapshot, name)
             plan = make_plan(writer.snapshot, name, unreadable, ledger)
             pipeline = Pipeline(writer, name, provider, run, reporter)
-            pipeline.carry_out(plan, ledger, workers)
+            pipeline.carry_out(plan, ledger, options)
             measure_masks(writer, name, unreadable, workers, run, reporter)
-            keep_index(writer, name, run, reporter, rebuild=reindex)
+            keep_index(writer, name, run, reporter, rebuild=options.reindex)
             run.counts.update(dict.fromkeys(_COUNTS, 0))
             run.counts.update(failed=len(ledger), new_failures=len(ledger.new))
             with writer.transaction("embed") as transaction:
@@ -71,16 +63,16 @@ def embed(
     return pa.Table.from_pylist(rows)
 
 
-def _models_to_update(snapshot: Snapshot, model: str | None, provider: ModelProvider) -> list[str]:
+def models_to_update(snapshot: Snapshot, model: str | None, provider: ModelProvider) -> list[str]:
     stored = stored_models(snapshot)
     if model is None:
         if own := [name for name in stored if not name.startswith(EXTERNAL_PREFIX)]:
             return own
         for name in stored:
             check_can_run(name)
-        return [provider.default_name()]
-    check_can_run(model)
-    name = provider.full_name(model, stored)
+    check_can_run(model or "")
+    name = provider.default_name() if model is None else provider.full_name(model, stored)
+    Removals.of(snapshot).refuse("model", name)
     if name in stored:
         provider.check_local_weights(stored[name])
     return [name]

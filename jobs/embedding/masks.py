@@ -1,16 +1,16 @@
 """The embed job's work on masks. It needs no model, and is done once for all of them."""
 
 from contextlib import closing
-from dataclasses import dataclass
 from itertools import islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lexiscope.jobs.catalogue import iterate
-from lexiscope.jobs.decoding.inputs import INPUT_COLUMNS, ImageFault, ImageInput
-from lexiscope.jobs.decoding.pool import DecodeTask, measure_all
+from lexiscope.jobs.decoding.inputs import ImageFault
+from lexiscope.jobs.decoding.pool import measure_all
 from lexiscope.jobs.descriptors.builtin_sets import add_shape_set
+from lexiscope.jobs.embedding.engine import TASK_COLUMNS, KeyedTask, keyed_tasks
 from lexiscope.jobs.embedding.plan import Unreadable
 from lexiscope.jobs.runs import Run
 from lexiscope.store.reporting import Reporter, counted
@@ -21,12 +21,7 @@ from lexiscope.store.writer import Writer
 
 _MASKS_PER_COMMIT = 8192
 _HAS_MASKS = pc.list_value_length(pc.field("masks")) > 0
-_COLUMNS = ["dataset", "image_id", "input_hash", "image_key", *INPUT_COLUMNS]
-
-
-@dataclass(frozen=True, slots=True)
-class _MaskTask(DecodeTask):
-    image_key: int
+_COLUMNS = ["dataset", "image_id", *TASK_COLUMNS]
 
 
 def ensure_shape_set(writer: Writer) -> None:
@@ -66,16 +61,17 @@ def measure_masks(
         )
 
 
-def _unmeasured(snapshot: Snapshot, model: str, unreadable: Unreadable) -> list[_MaskTask]:
+def _unmeasured(snapshot: Snapshot, model: str, unreadable: Unreadable) -> list[KeyedTask]:
     embedded = pa.array(IMAGE_AXIS.embedded_keys(snapshot, model))
     measured = snapshot.read(MASK_FEATURES, columns=["image_key"])["image_key"].combine_chunks()
     key = pc.field("image_key")
     rows = snapshot.read(IMAGES, columns=_COLUMNS).filter(
         _HAS_MASKS & key.isin(embedded) & ~key.isin(measured)
     )
+    ids = iterate(rows, ["dataset", "image_id"])
     tasks = {
-        image_key: _MaskTask(ImageInput(*fields), input_hash, image_key)
-        for dataset, image_id, input_hash, image_key, *fields in iterate(rows, _COLUMNS)
-        if (dataset, image_id) not in unreadable.images
+        task.image_key: task
+        for task, image in zip(keyed_tasks(rows), ids, strict=True)
+        if image not in unreadable.images
     }
     return [tasks[image_key] for image_key in sorted(tasks)]

@@ -1,31 +1,29 @@
 """Bringing one model up to date: decode in parallel, encode in batches, commit as it goes."""
 
-import time
-from collections.abc import Iterator
 from contextlib import closing
 from functools import cached_property
-from itertools import chain, compress, islice
+from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
 
-from lexiscope.jobs.decoding.framing import Framing, Pixels
-from lexiscope.jobs.decoding.inputs import ImageFault
-from lexiscope.jobs.decoding.pool import decode_all
+from lexiscope.jobs.decoding.framing import Framing
+from lexiscope.jobs.decoding.pool import default_workers
 from lexiscope.jobs.embedding.commits import ImageCommitter
+from lexiscope.jobs.embedding.engine import Failed, Outcomes, embed_here
 from lexiscope.jobs.embedding.failures import FailureLedger
-from lexiscope.jobs.embedding.plan import ImageTask, Plan, check_disk
-from lexiscope.jobs.encoding.encoder import Embedded, Encoder
+from lexiscope.jobs.embedding.options import EmbedOptions
+from lexiscope.jobs.embedding.plan import Plan, check_disk
+from lexiscope.jobs.encoding.encoder import Encoder
 from lexiscope.jobs.encoding.provider import ModelProvider
 from lexiscope.jobs.runs import Run
-from lexiscope.store.models import bind_model, check_identity, stored_models
+from lexiscope.store.models import ModelIdentity, bind_model, check_identity, stored_models
 from lexiscope.store.reporting import Reporter
 from lexiscope.store.tiles import MOST_TILE_TEXTS, extend_similarities
-from lexiscope.store.vectors import TEXT_AXIS, append_vectors, is_unit
+from lexiscope.store.vectors import TEXT_AXIS, append_vectors
 from lexiscope.store.writer import Writer
 
 _TEXTS_PER_STEP = 512
-_NOT_FINITE = ImageFault("the model gave a vector that is zero or not finite", passing=True)
 
 
 class Pipeline:
@@ -48,18 +46,15 @@ class Pipeline:
             check_identity(self._stored, encoder.identity)
         return encoder
 
-    def carry_out(self, plan: Plan, ledger: FailureLedger, workers: int) -> None:
+    def carry_out(self, plan: Plan, ledger: FailureLedger, options: EmbedOptions) -> None:
         identity = self._stored or self._encoder.identity
         with self._writer.transaction("embed") as transaction:
-            counts = (plan.image_count, len(plan.texts))
+            counts = (len(plan.tasks), len(plan.texts))
             check_disk(transaction, self._model, *counts, identity.dimensions)
             bind_model(transaction, identity)
         # Texts go first, so that each commit of images makes one tile with all of them.
         self._embed_texts(plan.texts)
-        with ImageCommitter(self._writer, self._model, ledger, self._run) as committer:
-            self._embed_images(
-                plan, Framing.for_model(identity.preprocessing), workers, ledger, committer
-            )
+        self._embed_images(plan, identity, options, ledger)
 
     def _embed_texts(self, texts: pa.Table) -> None:
         for start in range(0, len(texts), MOST_TILE_TEXTS):
@@ -91,47 +86,39 @@ class Pipeline:
             )
 
     def _embed_images(
-        self,
-        plan: Plan,
-        framing: Framing,
-        workers: int,
-        ledger: FailureLedger,
-        committer: ImageCommitter,
+        self, plan: Plan, identity: ModelIdentity, options: EmbedOptions, ledger: FailureLedger
     ) -> None:
-        def fail(task: ImageTask, fault: ImageFault) -> None:
-            for row in task.rows:
-                ledger.record(row, fault)
+        with (
+            ImageCommitter(self._writer, self._model, ledger, self._run) as committer,
+            closing(self._outcomes(plan.tasks, identity, options)) as outcomes,
+        ):
+            # The first comes once the model is loaded, which would spoil the estimate of time.
+            first = list(islice(outcomes, 1))
+            with self._reporter.progress("Embedding images", len(plan.tasks)) as advance:
+                for outcome in chain(first, outcomes):
+                    if isinstance(outcome, Failed):
+                        for row in plan.rows_of(outcome.key):
+                            ledger.record(row, outcome.fault)
+                    else:
+                        ledger.clear(outcome.keys)
+                        committer.add(*outcome)
+                    advance(1 if isinstance(outcome, Failed) else len(outcome.keys))
 
-        def decoded() -> Iterator[tuple[ImageTask, Pixels]]:
-            asked = time.perf_counter()
-            for task, outcome in outcomes:
-                self._run.stage_seconds["wait for decoding"] += time.perf_counter() - asked
-                if isinstance(outcome, ImageFault):
-                    fail(task, outcome)
-                else:
-                    yield task, outcome
-                asked = time.perf_counter()
+    def _outcomes(
+        self, tasks: pa.Table, identity: ModelIdentity, options: EmbedOptions
+    ) -> Outcomes:
+        if not len(tasks):
+            return
+        seconds = self._run.stage_seconds
+        loading = seconds.get("load model", 0.0)
+        with self._run.stage("images"):
+            if options.engine == "ray":
+                from lexiscope.jobs.embedding.ray_engine import embed_on_ray
 
-        def keep(tasks: list[ImageTask], embedded: Embedded) -> None:
-            sound = is_unit(embedded.vectors)
-            for task in compress(tasks, ~sound):
-                fail(task, _NOT_FINITE)
-            tasks = list(compress(tasks, sound))
-            for row in chain.from_iterable(task.rows for task in tasks):
-                ledger.clear(row)
-            keys = [task.image_key for task in tasks]
-            committer.add(keys, Embedded(embedded.vectors[sound], embedded.computed_on))
-
-        with closing(decode_all(plan.image_tasks(), framing, workers)) as outcomes:
-            images = decoded()
-            first = list(islice(images, 1))
-            if not first:
-                return
-            batches = self._encoder.embed_images(chain(first, images), plan.image_count)
-            with (
-                self._run.stage("images"),
-                self._reporter.progress("Embedding images", plan.image_count) as advance,
-            ):
-                for tasks, embedded in batches:
-                    keep(tasks, embedded)
-                    advance(len(tasks))
+                vars(self).pop("_encoder", None)  # a local actor needs its memory
+                yield from embed_on_ray(tasks, identity, self._provider, options, self._reporter)
+            else:
+                framing = Framing.for_model(identity.preprocessing)
+                workers = options.workers or default_workers()
+                yield from embed_here(tasks, framing, lambda: self._encoder, workers, seconds)
+            seconds["images"] -= seconds.get("load model", 0.0) - loading

@@ -1,16 +1,15 @@
 """Working out what a model still lacks, without loading it."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lexiscope.jobs.catalogue import NO_FILE, identify, iterate, without_identities
-from lexiscope.jobs.decoding.inputs import INPUT_COLUMNS, ImageFault, ImageInput
-from lexiscope.jobs.decoding.pool import DecodeTask
+from lexiscope.jobs.decoding.inputs import ImageFault
+from lexiscope.jobs.embedding.engine import TASK_COLUMNS
 from lexiscope.jobs.embedding.failures import FailureLedger, ImageRow
 from lexiscope.jobs.locations.reader import Reader
 from lexiscope.store.errors import LexiscopeError
@@ -21,7 +20,6 @@ from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Axis
 from lexiscope.store.writer import Transaction, Writer
 
 _BYTES_PER_PAIR = 4.5
-_TASK_COLUMNS = [*ImageRow._fields, "input_hash", *INPUT_COLUMNS]
 _WITHOUT_FILE = ImageFault("has no image file, only another model's imported vector")
 
 
@@ -33,26 +31,18 @@ class Unreadable:
     sources: set[tuple[str, str]]
 
 
-@dataclass(frozen=True, slots=True)
-class ImageTask(DecodeTask):
-    image_key: int
-    rows: list[ImageRow]  # every catalogue row with this content
-
-
 @dataclass(frozen=True)
 class Plan:
     texts: pa.Table
+    # The catalogue's rows that lack a vector, and one task for each content; both in key order.
     images: pa.Table
-    image_count: int
+    tasks: pa.Table
     # Sources whose images have to wait, because none of their files can be read.
     unreachable: set[str]
 
-    def image_tasks(self) -> Iterator[ImageTask]:
-        for key, group in groupby(iterate(self.images, _TASK_COLUMNS), key=lambda row: row[3]):
-            copies = list(group)
-            input_hash, *fields = copies[0][4:]
-            rows = [ImageRow(*copy[:4]) for copy in copies]
-            yield ImageTask(ImageInput(*fields), input_hash, key, rows)
+    def rows_of(self, key: int) -> list[ImageRow]:
+        first, last = np.searchsorted(self.images["image_key"].to_numpy(), [key, key + 1])
+        return [ImageRow(*row) for row in iterate(self.images[first:last], ImageRow._fields)]
 
 
 def refresh_catalogue(writer: Writer, reporter: Reporter) -> Unreadable:
@@ -85,7 +75,9 @@ def make_plan(
     snapshot: Snapshot, model: str, unreadable: Unreadable, ledger: FailureLedger
 ) -> Plan:
     """Also enters in the ledger the images that are known to fail without decoding."""
-    images = snapshot.read(IMAGES, columns=[*dict.fromkeys(_TASK_COLUMNS), "source", "fingerprint"])
+    images = snapshot.read(
+        IMAGES, columns=["dataset", "image_id", "source", "fingerprint", *TASK_COLUMNS]
+    )
     images = _lacking_vectors(snapshot, IMAGE_AXIS, model, images)
     to_decode, unreachable = [], set()
     for *fields, source, fingerprint in iterate(
@@ -100,24 +92,31 @@ def make_plan(
         elif fault and not ledger.is_final(row):
             ledger.record(row, fault)
         to_decode.append(not fault and not ledger.is_final(row))
-    images = images.filter(pa.array(to_decode, pa.bool_())).sort_by("image_key")
+    images = images.filter(pa.array(to_decode, pa.bool_())).sort_by("image_key").combine_chunks()
+    _, firsts = np.unique(images["image_key"].to_numpy(), return_index=True)
     return Plan(
         texts=_lacking_vectors(snapshot, TEXT_AXIS, model, snapshot.read(TEXT_KEYS)),
         images=images,
-        image_count=pc.count_distinct(images["image_key"]).as_py(),
+        tasks=images.select(TASK_COLUMNS).take(firsts),
         unreachable=unreachable,
     )
+
+
+def bytes_needed(
+    snapshot: Snapshot, model: str, new_images: int, new_texts: int, dimensions: int
+) -> tuple[int, int]:
+    """The similarities that so many new vectors would add, and the size of it all."""
+    images = IMAGE_AXIS.held(snapshot, model) + new_images
+    texts = TEXT_AXIS.held(snapshot, model) + new_texts
+    pairs = images * texts - sum(file.rows for file in snapshot.files_of(SIMILARITIES, model))
+    return pairs, int(pairs * _BYTES_PER_PAIR) + (new_images + new_texts) * dimensions * 4
 
 
 def check_disk(
     transaction: Transaction, model: str, new_images: int, new_texts: int, dimensions: int
 ) -> None:
-    snapshot = transaction.snapshot
-    images = IMAGE_AXIS.count(snapshot, model) + new_images
-    texts = TEXT_AXIS.count(snapshot, model) + new_texts
-    pairs = images * texts - sum(file.rows for file in snapshot.files_of(SIMILARITIES, model))
-    needed = pairs * _BYTES_PER_PAIR + (new_images + new_texts) * dimensions * 4
-    free = transaction.folder.free_bytes()
+    snapshot, free = transaction.snapshot, transaction.folder.free_bytes()
+    pairs, needed = bytes_needed(snapshot, model, new_images, new_texts, dimensions)
     if needed > free:
         raise LexiscopeError(
             f"{model} needs about {needed / 1e6:,.0f} MB for {pairs:,} new similarities and their "

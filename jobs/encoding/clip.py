@@ -34,10 +34,11 @@ class ClipEncoder:
         self._options = options
         self._reporter = reporter
         self._exact = VisionTower(loaded, CPU, torch.float32)
+        self._vision: VisionTower | None = None
 
     @cached_property
     def _text(self) -> TextTower:
-        return TextTower(self._loaded, self._device)
+        return TextTower(self._loaded, self._device, self._reporter)
 
     def embed_texts(self, texts: Sequence[str]) -> tuple[Embedded, list[bool]]:
         with gpu_errors(self._device):
@@ -52,7 +53,7 @@ class ClipEncoder:
         if not first:
             return
         with gpu_errors(self._device):
-            tower = self._tower(first[0][1])
+            tower = self._vision = self._vision or self._tower(first[0][1])
             size = min(self._options.batch_size or self._batch_size(tower), count)
             for batch in run_batches(tower, self.identity, chain(first, images), size):
                 vectors = batch.vectors()
@@ -66,14 +67,14 @@ class ClipEncoder:
             return self._exact
         if not self._options.fp32:
             # Some weights do not bear half precision, and nothing else would show it.
-            half = VisionTower(self._loaded, self._device, torch.float16)
+            half = VisionTower(self._loaded, self._device, torch.float16, self._reporter)
             pixels = torch.tensor(sample).expand(1, 3, -1, -1)
             cosine = float(half(pixels.to(self._device)).cpu()[0] @ self._exact(pixels)[0])
             if cosine >= LEAST_HALF_PRECISION_COSINE:
                 return half
             del half
             self._reporter.note(f"Half precision gave a cosine of {cosine:.4f}; using fp32")
-        return VisionTower(self._loaded, self._device, torch.float32)
+        return VisionTower(self._loaded, self._device, torch.float32, self._reporter)
 
     def _batch_size(self, tower: VisionTower) -> int:
         if tower.device == CPU:

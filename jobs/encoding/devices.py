@@ -56,8 +56,8 @@ def gpu_errors(device: torch.device) -> Iterator[None]:
         yield
     except torch.OutOfMemoryError as error:
         raise LexiscopeError(
-            f"{device} ran out of memory; what was done is saved, so run again with a smaller "
-            "--batch-size or another --device"
+            f"{device} has no room for the model and one input; what was done is saved, so run "
+            "again when it is free, or on another --device"
         ) from error
     except torch.AcceleratorError as error:
         raise LexiscopeError(f"{device} failed: {str(error).splitlines()[0]}") from error

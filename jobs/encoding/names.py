@@ -22,16 +22,16 @@ def stored_name(name: str, stored: Collection[str]) -> str | None:
     return next((spelling for spelling in spellings if spelling in stored), None)
 
 
-def absolute_name(name: str) -> str:
+def absolute_name(name: str, base: Path = Path()) -> str:
     """Give a local model a name that means the same in every working folder."""
     if name.startswith((HUB_PREFIX, EXTERNAL_PREFIX)):
         return name
-    folder = Path(name.removeprefix(FOLDER_PREFIX)).expanduser()
+    folder = base / Path(name.removeprefix(FOLDER_PREFIX)).expanduser()
     if name.startswith(FOLDER_PREFIX) or (folder / _CONFIG_NAME).is_file():
         return f"{FOLDER_PREFIX}{folder.resolve()}"
     architecture, _, weights = name.partition("/")
     if architecture and weights.endswith(_WEIGHTS_ENDINGS):
-        path = Path(weights).expanduser()
+        path = base / Path(weights).expanduser()
         # The file itself may be a link into a cache, whose target has no telling ending.
         return f"{architecture}/{path.parent.resolve() / path.name}"
     return name

@@ -10,6 +10,7 @@ from lexiscope.store.reporting import Reporter
 
 # bigG's image tower in half precision, its text tower in fp32, and room for a batch.
 _PUBLISHED_MODEL_GPU_BYTES = 10 * 1024**3
+_USUAL_DIMENSIONS = 1024
 
 
 class ModelProvider:
@@ -35,6 +36,15 @@ class ModelProvider:
         from lexiscope.jobs.encoding.loading import checked_name
 
         return checked_name(names.absolute_name(name), stored, self._reporter)
+
+    def dimensions(self, name: str) -> int:
+        """Without loading or downloading the model; at a guess for one with its own config."""
+        import open_clip
+
+        architecture = name.partition("/")[0]
+        if architecture not in open_clip.list_models():
+            return _USUAL_DIMENSIONS
+        return int(open_clip.get_model_config(architecture)["embed_dim"])
 
     def check_local_weights(self, stored: ModelIdentity) -> None:
         """Refuse a checkpoint that was overwritten, even when there is nothing to embed."""

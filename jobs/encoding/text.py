@@ -11,13 +11,18 @@ from torch.nn import functional
 
 from lexiscope.jobs.encoding.devices import placed
 from lexiscope.jobs.encoding.loading import LoadedModel
+from lexiscope.jobs.encoding.memory import Halving
+from lexiscope.store.reporting import SILENT, Reporter
 from lexiscope.store.vectors import Vectors
 
 _BATCH_SIZE = 128
 
 
 class TextTower:
-    def __init__(self, loaded: LoadedModel, device: torch.device) -> None:
+    def __init__(
+        self, loaded: LoadedModel, device: torch.device, reporter: Reporter = SILENT
+    ) -> None:
+        self._halving = Halving(self._encode, reporter)
         self._model: Any = placed(loaded.model, device, leave_out=loaded.model.visual)
         self._tokenizer = loaded.tokenizer
         self._dimensions = loaded.identity.dimensions
@@ -30,13 +35,15 @@ class TextTower:
         vectors = np.empty((len(texts), self._dimensions), np.float32)
         # Texts of a length go together, so that one long text does not pad a batch of short ones.
         for rows in tokens.argmax(dim=1).argsort(stable=True).split(_BATCH_SIZE):
-            batch = tokens[rows].to(self._device)
-            if self._causal is None:
-                features = self._model.encode_text(batch)
-            else:
-                features = _encode_without_padding(self._causal, batch)
+            features = self._halving(tokens[rows].to(self._device))
             vectors[rows.numpy()] = functional.normalize(features, dim=-1).cpu().numpy()
         return vectors
+
+    def _encode(self, tokens: torch.Tensor) -> torch.Tensor:
+        if self._causal is not None:
+            return _encode_without_padding(self._causal, tokens)
+        features: torch.Tensor = self._model.encode_text(tokens)
+        return features
 
     def truncated(self, texts: Sequence[str]) -> list[bool]:
         """Whether, given more room, a text would put more than padding past the model's context."""

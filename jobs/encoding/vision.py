@@ -10,11 +10,20 @@ from torch.nn import functional
 
 from lexiscope.jobs.encoding.devices import placed
 from lexiscope.jobs.encoding.loading import LoadedModel
+from lexiscope.jobs.encoding.memory import Halving
 from lexiscope.jobs.encoding.vit import FastViT, is_plain_vit
+from lexiscope.store.reporting import SILENT, Reporter
 
 
 class VisionTower:
-    def __init__(self, loaded: LoadedModel, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(
+        self,
+        loaded: LoadedModel,
+        device: torch.device,
+        dtype: torch.dtype,
+        reporter: Reporter = SILENT,
+    ) -> None:
+        self._halving = Halving(self._embed, reporter)
         self.device = device
         self.dtype = dtype
         self._features: Callable[[Tensor], Tensor] = (
@@ -35,6 +44,9 @@ class VisionTower:
 
     @torch.inference_mode()
     def __call__(self, pixels: Tensor) -> Tensor:
+        return self._halving(pixels)
+
+    def _embed(self, pixels: Tensor) -> Tensor:
         features = self._features(pixels * self._scale + self._shift)
         return functional.normalize(features.float(), dim=-1)
 

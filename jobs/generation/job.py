@@ -49,6 +49,10 @@ def generate(
         ledger = Ledger(writer, name, request)
         asking = Asking(server, request, ledger, options.attempts, reporter)
         wanted = ledger.missing(options.sets)
+        expected = len(wanted) + len(ledger.stored_sets(options.sets))
+        if expected < options.sets:
+            removed = counted(options.sets - expected, "set")
+            reporter.note(f"Not asked for again, unless `remove set --undo` allows: {removed}")
         if wanted:
             with server:
                 reporter.note(f"Asking {server.address} for {counted(len(wanted), 'set')}")
@@ -60,8 +64,8 @@ def generate(
         sets = ledger.stored_sets(options.sets)
 
     _report_cost(asking, reporter)
-    if len(sets) < options.sets:
-        raise _shortfall(asking, name, len(sets), options.sets)
+    if len(sets) < expected:
+        raise _shortfall(asking, name, len(sets), expected)
     llms = sorted(set(map(ledger.llm_of, sets)))
     follow_up = "; `lexiscope embed` embeds them" if wanted else ""
     reporter.note(

@@ -12,6 +12,7 @@ from lexiscope.jobs.descriptors.files import Pair
 from lexiscope.jobs.descriptors.sets import store_set
 from lexiscope.jobs.generation.request import Request
 from lexiscope.store.errors import LexiscopeError
+from lexiscope.store.removals import Removals
 from lexiscope.store.tables import DESCRIPTORS, GENERATIONS, SETS
 from lexiscope.store.writer import Writer
 
@@ -35,6 +36,7 @@ class Ledger:
         self._request = request
         self._lock = threading.Lock()
         self._closed = False
+        self._removals = Removals.of(writer.snapshot)
         earlier = self._replies()
         self._attempts = Counter(row["set_name"] for row in earlier)
         self._done = {row["set_name"]: row for row in earlier if row["outcome"] == ACCEPTED}
@@ -80,7 +82,8 @@ class Ledger:
         return pc.starts_with(pc.field("set_name"), f"{self._name}/")
 
     def _set_names(self, sets: int) -> list[str]:
-        return [f"{self._name}/{number:03d}" for number in range(1, sets + 1)]
+        names = (f"{self._name}/{number:03d}" for number in range(1, sets + 1))
+        return [name for name in names if not self._removals.has("set", name)]
 
     def _replies(self) -> list[dict[str, Any]]:
         columns = ["set_name", "outcome", "llm", "prompt", "settings"]

@@ -34,6 +34,7 @@ from lexiscope.store.models import (
     stored_models,
 )
 from lexiscope.store.names import check_name
+from lexiscope.store.removals import Removals
 from lexiscope.store.reporting import Reporter
 from lexiscope.store.tables import TEXT_KEYS
 from lexiscope.store.tiles import MOST_TILE_IMAGES, extend_similarities
@@ -101,6 +102,7 @@ class _Import:
             self.model = (
                 self._provider.full_name(options.model, stored) if self._can_run else options.model
             )
+        Removals.of(transaction.snapshot).refuse("model", self.model)
         self._stored = stored.get(self.model)
         self.run = Run("import-vectors", self.model)
         self.cosines: list[float] = []

@@ -5,10 +5,9 @@ from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
 
-from lexiscope.jobs.sources.frames import file_id
 from lexiscope.jobs.sources.listing import Row
 from lexiscope.store.errors import LexiscopeError, listing
-from lexiscope.store.image_ids import IdMatcher, without_ending
+from lexiscope.store.image_ids import IdMatcher, file_id, without_ending
 from lexiscope.store.names import USUAL_SPLITS, split_name
 from lexiscope.store.reporting import Reporter, counted
 

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from lexiscope.jobs.sources.headers import Headers
-from lexiscope.jobs.sources.listing import Entry, Listing, Row
+from lexiscope.jobs.sources.listing import Entry, Listing
 from lexiscope.store.errors import LexiscopeError
 from lexiscope.store.reporting import counted
 
@@ -24,12 +24,6 @@ def with_frames(found: Listing, headers: Headers) -> Listing:
         frames = sum(headers[entry.path].frames for entry in whole)
         notes = [*notes, f"Frames: {frames:,} images from {counted(len(whole), 'file')}"]
     return Listing(entries, notes)
-
-
-def file_id(row: Row) -> str:
-    """The id without its frame."""
-    image_id: str = row["image_id"]
-    return image_id.removesuffix(f"#{row['frame']}") if row["frame"] else image_id
 
 
 def _frames(entry: Entry, headers: Headers) -> list[Entry]:

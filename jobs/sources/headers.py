@@ -77,6 +77,10 @@ class Headers:
         if stale:
             self._read(stale)
 
+    def forget(self, files: Iterable[str]) -> None:
+        for path in files:
+            self._current.pop(path, None)
+
     def save(self, source: str, replaced: list[str]) -> None:
         rows = self._table.filter(~pc.field("source").isin(replaced)).to_pylist()
         rows += [

@@ -19,11 +19,11 @@ _Tie = tuple[str, str]
 
 def check_split_options(options: SourceOptions, earlier: SourceOptions) -> None:
     fraction = options.test_fraction
-    if fraction is None:
+    if fraction is None and not earlier.test_fraction:
         if options.seed is not None:
             raise UsageError("--seed is for --test-fraction")
         return
-    if not 0 < fraction < 1:
+    if fraction is not None and not 0 < fraction < 1:
         raise UsageError(f"--test-fraction must be above 0 and below 1, not {fraction}")
     if options.split:
         raise UsageError("a source takes --split or --test-fraction, not both")

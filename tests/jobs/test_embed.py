@@ -6,7 +6,7 @@ import pytest
 
 from lexiscope import LexiscopeError
 from lexiscope.jobs.decoding import inputs
-from lexiscope.jobs.embedding import commits, failures, pipeline
+from lexiscope.jobs.embedding import commits, engine, failures
 from lexiscope.store.folder import StoreFolder
 from support.encoder import image_vector
 from support.files import noise, rows, save, value, write, write_descriptors
@@ -107,13 +107,13 @@ def test_a_new_mask_or_margin_is_embedded_again(store, models, tmp_path):
 def test_a_bad_file_is_a_row_and_is_retried_only_when_something_changes(
     embedded, models, scans, monkeypatch
 ):
-    tried, decode_all = [], pipeline.decode_all
+    tried, decode_all = [], engine.decode_all
 
     def recording(tasks, *arguments):
         tried.append(list(tasks))
         return decode_all(tried[-1], *arguments)
 
-    monkeypatch.setattr(pipeline, "decode_all", recording)
+    monkeypatch.setattr(engine, "decode_all", recording)
     bad = write(scans / "test/SICK/bad.png", "")
     embedded.add("scans", scans)
     assert counts(embedded, "failed", "new_failures") == (1, 1)
@@ -121,9 +121,10 @@ def test_a_bad_file_is_a_row_and_is_retried_only_when_something_changes(
         ("scans", str(bad), "empty file")
     ]
     assert counts(embedded, "failed", "new_failures") == (1, 0)
+    assert len(tried) == 1
     monkeypatch.setattr(failures, "_DECODER", "a later release")
     assert counts(embedded, "failed", "new_failures") == (1, 0)
-    assert [len(tasks) for tasks in tried] == [1, 0, 1]
+    assert [len(tasks) for tasks in tried] == [1, 1]
     assert models.loads == []
     save(bad)
     assert counts(embedded, "images", "failed") == (1, 0)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from lexiscope import LexiscopeError
 from lexiscope.jobs.encoding import batches, vit
 from lexiscope.jobs.encoding.clip import ClipEncoder
 from lexiscope.jobs.encoding.devices import CPU
@@ -86,3 +87,28 @@ def test_alternating_buffers_keep_each_vector_with_its_tag(loaded, monkeypatch, 
         np.testing.assert_allclose(batch.vectors(), exact[batch.tags], atol=1e-5)
         seen += batch.tags
     assert seen == list(range(count))
+
+
+def with_room_for(most, monkeypatch):
+    sizes, block = [], vit._block
+
+    def limited(weights, states, tokens=None):
+        sizes.append(len(states))
+        if len(states) > most:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return block(weights, states, tokens)
+
+    monkeypatch.setattr(vit, "_block", limited)
+    return sizes
+
+
+def test_running_out_of_memory_halves_the_batch_for_good(loaded, monkeypatch):
+    exact, sizes = embed(loaded, CPU)[0], with_room_for(1, monkeypatch)
+    np.testing.assert_allclose(embed(loaded, OTHER_DEVICE, fp32=True)[0], exact, atol=1e-5)
+    assert [size for size in sizes if size > 1] == [4, 2]
+
+
+def test_no_room_for_one_image_is_a_clear_error(loaded, monkeypatch):
+    with_room_for(0, monkeypatch)
+    with pytest.raises(LexiscopeError, match="no room for the model and one input"):
+        embed(loaded, OTHER_DEVICE)

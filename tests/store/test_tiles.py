@@ -10,8 +10,9 @@ from lexiscope import LexiscopeError
 from lexiscope.store import tiles
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.models import bind_model
+from lexiscope.store.rectangles import Tile, joined, uncovered
 from lexiscope.store.tables import SIMILARITIES
-from lexiscope.store.tiles import Tile, extend_similarities, uncovered
+from lexiscope.store.tiles import extend_similarities
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, append_vectors
 from lexiscope.store.writer import writing
 from support.encoder import DIMENSIONS, TinyModels, unit
@@ -27,6 +28,14 @@ def cells(*some):
 @given(rectangles, st.lists(rectangles, max_size=5))
 def test_uncovered_gives_each_missing_pair_once(whole, covered):
     assert cells(*uncovered(whole, covered)) == cells(whole) - cells(*covered)
+
+
+@given(st.lists(rectangles, min_size=1, max_size=6))
+def test_joining_tiles_keeps_exactly_their_pairs(some):
+    disjoint = []
+    for tile in [Tile(range(1), range(1)), *some]:
+        disjoint += uncovered(tile, disjoint)
+    assert cells(*joined(disjoint)) == cells(*disjoint)
 
 
 @pytest.fixture

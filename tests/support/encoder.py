@@ -50,6 +50,9 @@ class TinyModels:
     def full_name(self, name, stored):
         return name
 
+    def dimensions(self, name):
+        return DIMENSIONS
+
     def check_local_weights(self, stored):
         pass
 

@@ -1,17 +1,11 @@
-"""The Python API. The command line is a thin layer over it.
+"""The verbs that analyse a dataset."""
 
-Each verb imports its own machinery, so that a quick query does not pay for the rest.
-"""
-
-import os
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-import duckdb
 import pyarrow as pa
 
+from lexiscope.api.opened import OpenedStore
 from lexiscope.arguments import (
     Counts,
     FittingOptions,
@@ -26,13 +20,8 @@ from lexiscope.arguments import (
     study_options,
     words,
 )
-from lexiscope.console import ConsoleReporter
 from lexiscope.files import check_target, replacing
-from lexiscope.queries import sql
-from lexiscope.source_options import AddOptions, RowOptions, source_options
 from lexiscope.store.errors import UsageError
-from lexiscope.store.folder import StoreFolder
-from lexiscope.store.reporting import Reporter
 
 if TYPE_CHECKING:
     from lexiscope.concepts import Concepts
@@ -42,187 +31,13 @@ MAP_SAMPLE = 10_000
 BOOTSTRAP = 1000
 
 
-class Lexiscope:
-    """A store. Each call sees its newest snapshot, and every verb returns an Arrow table."""
-
-    def __init__(self, path: PathLike, *, quiet: bool = False) -> None:
-        self._folder = StoreFolder(Path(path))
-        self._reporter = Reporter() if quiet else ConsoleReporter()
-
-    def __repr__(self) -> str:
-        return f"lexiscope.open({str(self.path)!r})"
-
-    @property
-    def path(self) -> Path:
-        return self._folder.root
-
+class Analyses(OpenedStore):
     @property
     def concepts(self) -> "Concepts":
         """The verbs `evaluate`, `predict` and `score` of concept detection."""
         from lexiscope.concepts import Concepts
 
         return Concepts(self._folder, self._reporter)
-
-    def add(
-        self,
-        dataset: str,
-        source: PathLike,
-        *,
-        preview: PathLike | None = None,
-        preview_count: int = 64,
-        prune: bool = False,
-        **options: Unpack[AddOptions],
-    ) -> pa.Table:
-        """Catalogue a source, or bring it up to date with the options it had."""
-        from lexiscope.jobs.add import add
-
-        own, source = source_options(options, AddOptions), os.fspath(source)
-        if preview is None:
-            return add(self._folder, dataset, source, own, prune=prune, reporter=self._reporter)
-        from lexiscope.contact_sheet import check_sheet, write_sheet
-        from lexiscope.jobs.preview import make_preview
-
-        sheet = Path(preview).expanduser()
-        check_sheet(sheet, preview_count, source)
-        counts = add(self._folder, dataset, source, own, prune=prune, reporter=self._reporter)
-        snapshot = self._folder.latest()
-        write_sheet(make_preview(snapshot, dataset, source, preview_count, self._reporter), sheet)
-        return counts
-
-    def import_vectors(
-        self,
-        dataset: str,
-        source: PathLike,
-        *,
-        model: str,
-        vector_column: str | None = None,
-        texts: PathLike | None = None,
-        check: int = 32,
-        prune: bool = False,
-        **options: Unpack[RowOptions],
-    ) -> pa.Table:
-        """Store vectors made elsewhere, after comparing `check` of them with the model."""
-        from lexiscope.jobs.importing.job import ImportOptions, import_vectors
-
-        rows = source_options(options, RowOptions)
-        text_file = None if texts is None else os.fspath(texts)
-        own = ImportOptions(model, rows, vector_column, text_file, check, prune)
-        return import_vectors(self._folder, dataset, os.fspath(source), own, self._reporter)
-
-    def export(
-        self,
-        folder: PathLike,
-        *,
-        datasets: Names = None,
-        set: Names = None,
-        only: Names = None,
-        format: str = "parquet",
-        model: str | None = None,
-    ) -> pa.Table:
-        """Write vectors, similarities and the views' SQL to a folder. Returns the files written."""
-        from lexiscope.exporting import PARTS, export
-
-        snapshot = self._folder.latest()
-        return export(
-            snapshot,
-            Path(folder).expanduser(),
-            model=stored_model(snapshot, model),
-            datasets=listed(datasets),
-            sets=listed(set),
-            parts=words(only) or PARTS,
-            format=format,
-            reporter=self._reporter,
-        )
-
-    def import_descriptors(
-        self, source: PathLike, name: str | None = None, *, positive: str | None = None
-    ) -> pa.Table:
-        """Store a descriptor file, or `builtin:NAME`, as a set."""
-        from lexiscope.jobs.descriptors.importing import import_descriptors
-
-        return import_descriptors(self._folder, os.fspath(source), name, positive, self._reporter)
-
-    def generate_descriptors(
-        self,
-        name: str,
-        *,
-        classes: str | Sequence[str],
-        subject: str | None = None,
-        sets: int = 50,
-        count: int | str | None = None,
-        positive: str | None = None,
-        prompt: PathLike | None = None,
-        llm: str | None = None,
-        temperature: float | None = None,
-        max_tokens: int | None = None,
-        base_url: str | None = None,
-        api_key_env: str | None = None,
-        concurrency: int = 4,
-        attempts: int = 3,
-        timeout: float = 600,
-    ) -> pa.Table:
-        """Ask an LLM for those of the sets NAME/001, NAME/002… that the store lacks."""
-        from lexiscope.jobs.generation.job import GenerationOptions, generate
-        from lexiscope.jobs.generation.request import make_request
-
-        request = make_request(
-            subject=subject,
-            classes=classes,
-            positive=positive,
-            count=count,
-            prompt_file=None if prompt is None else Path(prompt).expanduser(),
-            llm=llm,
-            temperature=temperature,
-            max_tokens=max_tokens,
-        )
-        options = GenerationOptions(sets, base_url, api_key_env, concurrency, attempts, timeout)
-        return generate(self._folder, name, request, options, self._reporter)
-
-    def embed(
-        self,
-        model: str | None = None,
-        *,
-        device: str | None = None,
-        batch_size: int | None = None,
-        workers: int | None = None,
-        fp32: bool = False,
-        reindex: bool = False,
-    ) -> pa.Table:
-        """Embed whatever is new. A bad file raises nothing: see the column `new_failures`."""
-        from lexiscope.jobs.embedding.job import embed
-        from lexiscope.jobs.encoding.encoder import EncoderOptions
-
-        options = EncoderOptions(device=device, batch_size=batch_size, fp32=fp32)
-        return embed(self._folder, model, options, workers, self._reporter, reindex=reindex)
-
-    def status(self, *, model: str | None = None) -> pa.Table:
-        """How much of each dataset and set is embedded, pending or failed, for each model."""
-        from lexiscope.queries.status import status
-
-        snapshot = self._folder.latest()
-        megabytes = sum(file.size for file in snapshot.files) / 1e6
-        self._reporter.note(f"{self.path}: snapshot {snapshot.number}, {megabytes:,.1f} MB")
-        return status(snapshot, stored_model(snapshot, model))
-
-    def sql(
-        self, query: str, *, model: str | None = None, tables: Mapping[str, PathLike] | None = None
-    ) -> pa.Table:
-        """Run a query over the views. `tables` names files to query beside them."""
-        with self.stream_sql(query, model=model, tables=tables) as batches:
-            return batches.read_all()
-
-    def stream_sql(
-        self, query: str, *, model: str | None = None, tables: Mapping[str, PathLike] | None = None
-    ) -> AbstractContextManager[pa.RecordBatchReader]:
-        """Like `sql`, for results larger than memory: `with store.stream_sql(q) as batches`."""
-        files = {name: Path(path) for name, path in (tables or {}).items()}
-        snapshot = self._folder.latest()
-        return sql.run_sql(snapshot, query, stored_model(snapshot, model), files, self._reporter)
-
-    def connect(self, *, model: str | None = None) -> duckdb.DuckDBPyConnection:
-        """A DuckDB connection with the views in place, fixed at the present snapshot."""
-        snapshot = self._folder.latest()
-        return sql.connect(snapshot, stored_model(snapshot, model), self._reporter)
 
     def evaluate(
         self,

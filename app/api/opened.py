@@ -1,0 +1,16 @@
+"""What every verb has at hand."""
+
+from pathlib import Path
+
+from lexiscope.store.folder import StoreFolder
+from lexiscope.store.reporting import Reporter
+
+
+class OpenedStore:
+    def __init__(self, folder: StoreFolder, reporter: Reporter) -> None:
+        self._folder = folder
+        self._reporter = reporter
+
+    @property
+    def path(self) -> Path:
+        return self._folder.root

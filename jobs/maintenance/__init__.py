@@ -1,0 +1,1 @@
+"""Jobs that keep a store fit: compaction, removal and erasure, pins, and repair."""

@@ -1,0 +1,95 @@
+"""Erasing what was removed: from the newest snapshot's files, and by ending those that hold it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lexiscope.store import tables
+from lexiscope.store.models import stored_models
+from lexiscope.store.purging import drop_index, image_keys_in, keep_image_keys, keep_vectors
+from lexiscope.store.removals import Removals
+from lexiscope.store.reporting import Reporter
+from lexiscope.store.snapshot import DataFile, Snapshot
+from lexiscope.store.writer import Transaction
+
+_IMAGE_COLUMNS = ["image_id", "group_id", "content_hash", "frame", "image_key"]
+
+
+def unerased(snapshot: Snapshot) -> Removals:
+    return Removals([row for row in Removals.of(snapshot).rows if not row["erased"]])
+
+
+def holding(snapshots: list[Snapshot], removals: Removals) -> set[int]:
+    """The snapshots in which anything of what was removed can be read. The last is the newest."""
+    newest = snapshots[-1]
+    times = {row["removed_at"] for row in removals.rows}
+    files = {file.path: file for snapshot in snapshots for file in snapshot.files}.values()
+
+    def read(file: DataFile, table: tables.Table, *columns: str) -> pa.Table:
+        return newest.read_files(table, [file], columns)
+
+    tainted, doomed = set(), set()
+    for file in (file for file in files if file.table == tables.IMAGES.name):
+        dataset = file.partition or ""
+        if (whole := removals.has("dataset", dataset)) or dataset in removals.datasets:
+            rows = read(file, tables.IMAGES, *_IMAGE_COLUMNS).to_pylist()
+            if keys := [row["image_key"] for row in rows if whole or removals.covers(dataset, row)]:
+                tainted.add(file.path)
+                doomed.update(keys)
+    gone = np.setdiff1d(list(doomed - {None}), image_keys_in(newest))
+
+    def names(kind: str) -> list[str]:
+        return [row["name"] for row in removals.rows if row["kind"] == kind]
+
+    def has(table: tables.Table, column: str, values: object) -> Callable[[DataFile], bool]:
+        wanted = pa.array(values, table.schema.field(column).type)
+        return lambda file: pc.any(pc.is_in(read(file, table, column)[column], wanted)).as_py()
+
+    tests = {
+        # An image's vector outlasts its row in the catalogue.
+        tables.IMAGE_KEYS.name: has(tables.IMAGE_KEYS, "image_key", gone.astype(np.int32)),
+        tables.SETS.name: has(tables.SETS, "set_name", names("set")),
+        tables.MODELS.name: has(tables.MODELS, "model", names("model")),
+        # So does whatever else a snapshot kept between the removal and now.
+        tables.REMOVALS.name: has(tables.REMOVALS, "removed_at", times),
+    }
+    tainted |= {file.path for file in files if file.table in tests and tests[file.table](file)}
+    return {one.number for one in snapshots if any(file.path in tainted for file in one.files)}
+
+
+def purge(transaction: Transaction, removals: Removals, ended: set[int], reporter: Reporter) -> int:
+    """Leave nothing of what was removed, and drop the pins of `ended`. Returns vectors dropped."""
+    before = transaction.snapshot
+    live, dropped = image_keys_in(before), 0
+    for model in stored_models(before):
+        dropped += keep_vectors(transaction, model, live, reporter)
+        # Its codebook was trained on those vectors, and may be close to some.
+        if removals.datasets or any(row["kind"] == "dataset" for row in removals.rows):
+            drop_index(transaction, model)
+    keep_image_keys(transaction, live)
+    for dataset in removals.datasets & set(before.partitions(tables.SPLITS)):
+        sides = before.read(tables.SPLITS, dataset)
+        kept = [not removals.covers(dataset, row) for row in sides.to_pylist()]
+        transaction.overwrite(tables.SPLITS, sides.filter(kept), dataset)
+    # These may still name an image that `add` dropped before it was removed.
+    for dataset in removals.datasets:
+        ids = before.read(tables.IMAGES, dataset, ["image_id"])["image_id"].combine_chunks()
+        absent = (pc.field("dataset") == dataset) & ~pc.field("image_id").isin(ids)
+        for table in (tables.PREDICTIONS, tables.FAILURES):
+            transaction.delete(table, absent)
+    runs = before.read(tables.RUNS)
+    if runs["problem"].null_count < len(runs):  # an error may quote an id or a path
+        blank = pa.nulls(len(runs), pa.string())
+        place = runs.column_names.index("problem")
+        transaction.overwrite(tables.RUNS, runs.set_column(place, "problem", blank))
+    pins = {name: number for name, number in before.pins.items() if number not in ended}
+    transaction.snapshot = replace(transaction.snapshot, pins=pins)
+    return dropped
+
+
+def mark_erased(transaction: Transaction) -> None:
+    rows = [row | {"erased": True} for row in Removals.of(transaction.snapshot).rows]
+    transaction.overwrite(tables.REMOVALS, tables.REMOVALS.from_rows(rows))

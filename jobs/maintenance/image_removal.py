@@ -1,0 +1,101 @@
+"""Taking single images, or a patient's, out of a dataset."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lexiscope.jobs.sources.listing import Row
+from lexiscope.store import tables
+from lexiscope.store.errors import LexiscopeError, listing, unknown
+from lexiscope.store.history import history
+from lexiscope.store.image_ids import IdMatcher, file_id
+from lexiscope.store.removals import Kind, content_mark, hidden
+from lexiscope.store.reporting import Reporter, counted
+from lexiscope.store.writer import Transaction
+
+_COLUMNS = ["dataset", "image_id", "path", "group_id", "content_hash", "frame"]
+
+
+def remove_images(
+    transaction: Transaction, kind: Kind, dataset: str, members: Sequence[str], reporter: Reporter
+) -> tuple[list[str], list[dict[str, Any]]]:
+    """The ids that went, and the records that keep them out."""
+    snapshot = transaction.snapshot
+    if dataset not in snapshot.partitions(tables.IMAGES):
+        raise unknown("dataset", dataset, snapshot.partitions(tables.IMAGES))
+    found = _find(transaction, kind, dataset, members)
+    ids = sorted({row["image_id"] for rows in found.values() for row in rows})
+    named = pc.field("image_id").isin(pa.array(ids))
+    for table in (tables.IMAGES, tables.CONCEPTS, tables.PREDICTIONS):
+        transaction.delete(table, named, dataset)
+    transaction.delete(tables.FAILURES, named & (pc.field("dataset") == dataset))
+    left = transaction.snapshot.read(tables.IMAGES, columns=_COLUMNS)
+    own = left.filter(pc.field("dataset") == dataset)
+    if not len(own):
+        raise LexiscopeError(f"that is every image of {dataset!r}; use `remove dataset`")
+    files = pc.field("path").isin(pa.array([row["path"] for r in found.values() for row in r]))
+    unused = files & ~pc.field("path").isin(own["path"].combine_chunks())
+    transaction.delete(tables.HEADERS, unused, dataset)
+
+    hashes = {row["content_hash"] for rows in found.values() for row in rows} - {None}
+    marks = {content_mark(row) for rows in found.values() for row in rows}
+    alike = left.filter(pc.field("content_hash").isin(pa.array(hashes, pa.string()))).to_pylist()
+    copies = [row for row in alike if content_mark(row) in marks]
+    if copies:
+        places = listing(f"{row['image_id']} in {row['dataset']!r}" for row in copies)
+        reporter.note(
+            f"The same bytes stay, with their vectors, as {counted(len(copies), 'image')}: {places}"
+        )
+    # Whoever removes one of two copies means to keep the other.
+    staying = {content_mark(row) for row in copies if row["dataset"] == dataset}
+    return ids, [
+        {
+            "kind": kind,
+            "dataset": dataset,
+            "name": hidden(written.lower() if kind == "group" else name),
+            "written": hidden(written),
+            "content": None if content_mark(row) in staying else content_mark(row),
+        }
+        for written, rows in found.items()
+        for row in rows
+        for name in [file_id(row) if len(rows) > 1 else row["image_id"]]
+    ]
+
+
+def _find(
+    transaction: Transaction, kind: Kind, dataset: str, members: Sequence[str]
+) -> dict[str, list[Row]]:
+    found: dict[str, list[Row]] = {}
+    for age, rows in enumerate(_catalogues(transaction, dataset)):
+        by_name = defaultdict(list)
+        for row in rows:
+            names = {row["image_id"], file_id(row)} if kind == "images" else {_group(row)}
+            for name in names - {""}:
+                by_name[name].append(row)
+        # Only the present images may be named loosely.
+        matcher = IdMatcher(by_name if kind == "images" and not age else ())
+        for written in set(members) - found.keys():
+            name = written.lower() if kind == "group" else written
+            if own := by_name.get(matcher.find(written, f"dataset {dataset!r}") or name):
+                found[written] = own
+        if found.keys() == set(members):
+            return found
+    absent = [written for written in dict.fromkeys(members) if written not in found]
+    raise LexiscopeError(
+        f"dataset {dataset!r} has no such {kind}: {listing(absent)}; nothing was changed"
+    )
+
+
+def _catalogues(transaction: Transaction, dataset: str) -> Iterator[list[Row]]:
+    """The present one, then older ones: an image whose file was deleted may yet need erasing."""
+    yield transaction.snapshot.read(tables.IMAGES, dataset, _COLUMNS).to_pylist()
+    older = (f for old in history(transaction.folder) for f in old.files_of(tables.IMAGES, dataset))
+    for file in reversed({file.path: file for file in older}.values()):
+        yield transaction.snapshot.read_files(tables.IMAGES, [file], _COLUMNS).to_pylist()
+
+
+def _group(row: Row) -> str:
+    return str(row["group_id"] or "").lower()

@@ -1,0 +1,61 @@
+"""Dropping damaged files, and rebuilding what can be rebuilt without a model."""
+
+import json
+from collections.abc import Collection
+
+import pyarrow as pa
+
+from lexiscope.jobs.add import update_source
+from lexiscope.jobs.embedding.index import keep_index
+from lexiscope.jobs.runs import Run
+from lexiscope.jobs.sources.listing import SourceOptions
+from lexiscope.store import tables
+from lexiscope.store.models import stored_models
+from lexiscope.store.purging import drop_index, keep_vectors
+from lexiscope.store.remedies import REMEDIES
+from lexiscope.store.reporting import Reporter
+from lexiscope.store.snapshot import DataFile
+from lexiscope.store.tiles import extend_similarities
+from lexiscope.store.writer import Transaction, Writer
+
+
+def repair(writer: Writer, damaged: Collection[DataFile], reporter: Reporter) -> None:
+    """Files of other tables than those in `REMEDIES` are left as they are."""
+    files = [file for file in damaged if file.table in REMEDIES and file in writer.snapshot.files]
+    if damaged and not files:
+        return
+
+    def partitions(*some: tables.Table) -> set[str]:
+        return {file.partition or "" for file in files if file.table in {t.name for t in some}}
+
+    run = Run("repair", "")
+    run.counts["files"] = len(files)
+    with writer.transaction("repair") as transaction:
+        transaction.drop(files)
+        for model in partitions(tables.INDEXES, tables.INDEX_CODES):
+            drop_index(transaction, model)
+        if keys_lost := partitions(tables.IMAGE_KEYS, tables.TEXT_KEYS):
+            _restore_keys(transaction, tables.IMAGE_KEYS, tables.IMAGES)
+            _restore_keys(transaction, tables.TEXT_KEYS, tables.DESCRIPTORS)
+        for dataset in partitions(tables.IMAGES, tables.CONCEPTS, tables.HEADERS):
+            _add_again(transaction, dataset, reporter)
+        for model in stored_models(transaction.snapshot):
+            if keys_lost or model in partitions(tables.IMAGE_VECTORS, tables.TEXT_VECTORS):
+                known = transaction.snapshot.read(tables.IMAGE_KEYS)["image_key"].to_numpy()
+                keep_vectors(transaction, model, known, reporter)
+            run.counts["similarities"] += extend_similarities(transaction, model, reporter)
+        run.record(transaction)
+    for model in stored_models(writer.snapshot):
+        keep_index(writer, model, run, reporter, rebuild=False)
+
+
+def _restore_keys(transaction: Transaction, keys: tables.Table, users: tables.Table) -> None:
+    names, snapshot = keys.schema.names, transaction.snapshot
+    rows = pa.concat_tables([snapshot.read(keys), snapshot.read(users, columns=names).drop_null()])
+    transaction.overwrite(keys, rows.group_by(names).aggregate([]).sort_by(names[0]))
+
+
+def _add_again(transaction: Transaction, dataset: str, reporter: Reporter) -> None:
+    for row in transaction.snapshot.read(tables.SOURCES, dataset).to_pylist():
+        options = SourceOptions(**json.loads(row["options"]))
+        update_source(transaction, dataset, row["source"], options, prune=False, reporter=reporter)

@@ -1,0 +1,1 @@
+"""Checking a store: its files' checksums, and then what they say."""

@@ -1,0 +1,154 @@
+import json
+import shutil
+
+import pyarrow.parquet as pq
+import pytest
+
+import lexiscope
+from lexiscope import LexiscopeError
+from lexiscope.store import index_state
+from support.files import manifest_of, noise, rows, save, value, write, write_descriptors
+from support.nights import assert_sound, contents, image_ids, outcomes, write_config
+
+GONE = "test/SICK/03.png"
+
+
+def everything_on_disk(store):
+    """Of every file, whether a snapshot lists it or not."""
+    return "".join(
+        str(pq.read_table(path).to_pylist()) if path.suffix == ".parquet" else path.read_text()
+        for path in store.path.rglob("*")
+        if path.is_file()
+    )
+
+
+def test_the_next_night_does_not_bring_an_image_back_even_renamed(embedded, scans, tmp_path):
+    before = contents(embedded)
+    embedded.remove("images", "scans", [GONE])
+    (scans / GONE).rename(scans / "test/SICK/renamed.png")
+    assert "failed" not in embedded.run(write_config(tmp_path))["outcome"].to_pylist()
+    assert len(image_ids(embedded)) == 26
+    (scans / "test/SICK/renamed.png").rename(scans / GONE)
+    embedded.remove("images", "scans", [GONE], undo=True)
+    embedded.run(write_config(tmp_path))
+    assert contents(embedded) == before
+
+
+def test_a_removed_patients_later_images_stay_out(store, scans):
+    def by_number(records):
+        return [[*record[:3], f"P{record[2]}{record[0][-6:-4]}"] for record in records]
+
+    store.add("scans", manifest_of(scans, by_number))
+    removed = store.remove("group", "scans", ["ptest03"])["name"].to_pylist()
+    assert removed == [GONE, "test/WELL/03.png"]
+    save(scans / "test/SICK/again03.png")
+    store.add("scans", manifest_of(scans, by_number))
+    assert len(image_ids(store)) == 25
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "step", "view"),
+    [
+        ("dataset", "scans", "add", "images"),
+        ("set", "signs", "import", "descriptors"),
+        ("model", "tiny/a", "embed", "models"),
+    ],
+)
+def test_a_night_skips_what_was_removed_until_that_is_undone(
+    embedded, tmp_path, kind, name, step, view
+):
+    before, config = contents(embedded), write_config(tmp_path)
+    write(config, 'models = ["tiny/a"]' + config.read_text())
+    embedded.remove(kind, name)
+    steps = dict(outcomes(embedded.run(config)))
+    assert (steps[step], "failed" in steps.values()) == ("skipped", False)
+    embedded.compact(erase=True)
+    assert rows(embedded, f"FROM {view}") == rows(embedded, "FROM stored.similarities") == []
+    assert_sound(embedded)
+    embedded.remove(kind, name, undo=True)
+    embedded.run(config)
+    assert contents(embedded) == before
+    assert_sound(embedded)
+
+
+def test_a_command_that_names_a_removed_thing_says_how_to_allow_it(embedded, scans):
+    embedded.remove("dataset", "scans")
+    with pytest.raises(LexiscopeError, match="`lexiscope remove dataset scans --undo`"):
+        embedded.add("scans", scans)
+
+
+def test_one_unknown_id_removes_nothing(embedded):
+    with pytest.raises(LexiscopeError, match=r"no such images: typo\.png; nothing was changed"):
+        embedded.remove("images", "scans", [GONE, "typo.png"])
+    assert GONE in image_ids(embedded)
+
+
+@pytest.mark.parametrize("deleted_first", [False, True])
+def test_erasing_leaves_no_trace_and_says_which_snapshots_end(
+    store, models, scans, tmp_path, cli, deleted_first
+):
+    store.import_descriptors(write_descriptors(tmp_path / "signs.json"))
+    store.add("scans", scans)
+    store.embed(workers=1)
+    store.pin("earlier")
+    before = contents(store)
+    secret = save(scans / "test/SICK/Jane-Doe.png")
+    store.add("scans", scans)
+    store.embed(workers=1)
+    store.pin("later")
+    own = "FROM images NATURAL JOIN image_vectors NATURAL JOIN similarities"
+    traces = rows(
+        store,
+        f"""SELECT 'Jane-Doe', content_hash, vector[1], similarity {own}
+        WHERE image_id LIKE '%Jane%'""",
+    )
+    traces = {str(trace) for row in traces for trace in row}
+    if deleted_first:
+        secret.unlink()
+        store.add("scans", scans)
+    store.remove("images", "scans", ["test/SICK/Jane-Doe.png"])
+    assert all(trace in everything_on_disk(store) for trace in traces)
+
+    (foretold,) = store.compact(erase=True, dry_run=True).to_pylist()
+    outcome = cli("compact", "--erase", "--format", "json")
+    (result,) = json.loads(outcome.out)
+    assert result["ended_pins"] == foretold["ended_pins"] == ["later"]
+    assert result["ended_snapshots"] == foretold["ended_snapshots"]
+    assert "Erasing ends" in outcome.err
+    store.add("scans", scans)
+    assert not [trace for trace in traces if trace in everything_on_disk(store)]
+    assert contents(store) == before == contents(lexiscope.open(store.path, snapshot="earlier"))
+    assert value(store, "SELECT erased FROM removals")
+    assert_sound(store)
+
+
+def test_erasing_a_set_keeps_the_phrases_that_another_has(embedded, tmp_path):
+    before = contents(embedded)
+    embedded.import_descriptors(write_descriptors(tmp_path / "own.json", ["secret", "hazy patch"]))
+    embedded.embed()
+    embedded.remove("set", "o*")
+    embedded.compact(erase=True)
+    assert "secret" not in everything_on_disk(embedded)
+    assert contents(embedded) == before
+
+
+def test_a_copy_that_stays_is_named(embedded, scans, cli):
+    shutil.copy(scans / GONE, scans / "test/SICK/copy.png")
+    embedded.add("scans", scans)
+    assert "test/SICK/copy.png" in cli("remove", "images", "scans", GONE).err
+    embedded.add("scans", scans)
+    assert {GONE, "test/SICK/copy.png"} & image_ids(embedded) == {"test/SICK/copy.png"}
+
+
+def test_erasing_builds_the_index_anew(store, models, tmp_path, monkeypatch):
+    monkeypatch.setattr(index_state, "INDEXED_ABOVE", 280)
+    for number in range(300):
+        save(tmp_path / f"many/{number}.png", noise(number, (8, 8)))
+    store.add("many", tmp_path / "many")
+    store.embed(workers=1)
+    built = value(store, "SELECT built_at FROM indexes")
+    store.remove("images", "many", ["7"])
+    store.compact(erase=True)
+    assert value(store, "SELECT built_at FROM indexes") > built
+    assert len(store.neighbours("many", "0", top=1000)) == 298
+    assert_sound(store)
