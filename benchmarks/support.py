@@ -5,10 +5,15 @@ import os
 import subprocess
 import sys
 import time
+import zlib
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
+from PIL import Image
 
+from lexiscope.jobs.embedding import job
+from lexiscope.jobs.encoding.encoder import Embedded
 from lexiscope.store.models import ModelIdentity, Preprocessing, bind_model
 from lexiscope.store.tables import IMAGES
 from lexiscope.store.tiles import extend_similarities
@@ -61,3 +66,51 @@ def add_vectors(writer, axis, keys, vectors):
     with writer.transaction("benchmark") as transaction:
         append_vectors(transaction, axis, MODEL, list(keys), unit(vectors), **columns)
         extend_similarities(transaction, MODEL)
+
+
+class HashingModel:
+    """Stands in for CLIP where only the store is measured: a vector is seeded by its input."""
+
+    identity = ModelIdentity(
+        MODEL, "", "", Preprocessing(8, 8, "squash", "bicubic", 0, [], []), 512
+    )
+
+    @classmethod
+    def install(cls):
+        job.ModelProvider = lambda *_: cls()
+
+    def default_name(self):
+        return MODEL
+
+    def load(self, name):
+        return self
+
+    def embed_texts(self, texts):
+        return self._embed(text.encode() for text in texts), [False] * len(texts)
+
+    def embed_images(self, images, count):
+        while batch := list(islice(images, 256)):
+            yield [tag for tag, _ in batch], self._embed(pixels for _, pixels in batch)
+
+    def _embed(self, inputs):
+        vectors = [np.random.default_rng(zlib.crc32(one)).normal(size=512) for one in inputs]
+        return Embedded(unit(np.array(vectors)), MODEL)
+
+
+def draw_tiny(folder, number, edition=0):
+    """A distinct picture in `split/class/`."""
+    path = folder / ("test" if number % 5 == 0 else "train") / "ab"[number % 2] / image_id(number)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pixels = np.random.default_rng([number, edition]).integers(0, 256, (8, 8), np.uint8)
+    Image.fromarray(pixels).save(path)
+    return path
+
+
+def least_seconds(actions, repeats=5):
+    """The best time of each. They take turns, so that a busy moment falls on them alike."""
+    times = np.empty((repeats, len(actions)))
+    for repeat, place in np.ndindex(times.shape):
+        started = time.perf_counter()
+        actions[place]()
+        times[repeat, place] = time.perf_counter() - started
+    return times.min(axis=0)

@@ -46,7 +46,8 @@ for night in range(1, 5):
 WHOLE = """SELECT count(*), count(DISTINCT (image_id, descriptor)),
     (SELECT count(*) FROM image_vectors) * (SELECT count(*) FROM text_vectors),
     max(abs(similarity - list_dot_product(i.vector, t.vector))) < 1e-5
-    FROM similarities JOIN image_vectors i USING (image_id) JOIN text_vectors t USING (descriptor)"""
+    FROM similarities JOIN image_vectors i USING (image_id)
+    JOIN text_vectors t USING (descriptor)"""
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGINT])
