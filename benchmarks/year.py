@@ -41,6 +41,7 @@ QUERIES = {
 
 def declare(folder, sets):
     text = '[[datasets]]\nname = "year"\nsource = "images"\n'
+    text += '[[sets]]\nsource = "builtin:bank"\n'
     for name in (f"s{number}" for number in range(sets)):
         phrases = {label: [f"{name} {label} {n}" for n in range(20)] for label in "ab"}
         (folder / f"{name}.json").write_text(json.dumps(phrases))

@@ -28,6 +28,7 @@ from lexiscope.jobs.sources.annotations import (
 from lexiscope.jobs.sources.guards import files_of
 from lexiscope.jobs.sources.headers import Headers
 from lexiscope.jobs.sources.labels import choose_labels
+from lexiscope.jobs.sources.last_reading import LastReading
 from lexiscope.jobs.sources.listing import Row, SourceOptions
 from lexiscope.jobs.sources.reading import locate_source, read_source
 from lexiscope.jobs.sources.splitting import check_split_options, split_and_remember
@@ -57,7 +58,7 @@ def add(
         update_source(
             transaction, dataset, source, options, prune=prune, reporter=reporter, forget=forget
         )
-    return _summary(writer.snapshot.read(IMAGES, dataset))
+    return _summary(writer.snapshot.read(IMAGES, dataset, ["dataset", "split", "label", "masks"]))
 
 
 def update_source(
@@ -75,14 +76,17 @@ def update_source(
     Removals.of(transaction.snapshot).refuse("dataset", dataset)
     if options.root:
         options = replace(options, root=paths.absolute(options.root))
+    had = stored_options(transaction, dataset, source)
+    options = SourceOptions(**replace(had, **dict.fromkeys(forget)).given() | options.given())
+    last_reading = LastReading(transaction, dataset, source, options)
+    if unchanged := last_reading.unchanged_images():
+        _finish(transaction, dataset, run, _changes([], []) | {"unchanged": unchanged}, reporter)
+        return
     catalogue = transaction.snapshot.read(IMAGES, dataset)
     stored = catalogue.to_pylist()
     replaced = [source]
     with Reader() as reader:
         headers = Headers(transaction, dataset, reader, reporter)
-        had = stored_options(transaction, dataset, source)
-        kept = replace(had, **dict.fromkeys(forget))
-        options = SourceOptions(**kept.given() | options.given())
         rows, left_out = _read(transaction, dataset, source, options, had, stored, headers)
         for moved in guards.moved_sources([r for r in stored if r["source"] != source], rows):
             if not prune:
@@ -109,7 +113,7 @@ def update_source(
     split_and_remember(transaction, dataset, rows, others, options, reporter)
     if not prune and options == had:
         guards.check_roles_stay(earlier, rows)
-    run.counts.update(_changes(earlier, rows))
+    changes = _changes(earlier, rows)
     updated = IMAGES.from_rows(others + rows).sort_by("image_id")
     if not updated.equals(catalogue):
         transaction.overwrite(IMAGES, updated, dataset)
@@ -121,8 +125,17 @@ def update_source(
     _save_options(transaction, dataset, source, options, replaced)
     if any(row["masks"] for row in rows):
         add_shape_set(transaction)
+    if not left_out and headers.are_current():
+        last_reading.save()
+    _finish(transaction, dataset, run, changes, reporter)
+
+
+def _finish(
+    transaction: Transaction, dataset: str, run: Run, changes: dict[str, int], reporter: Reporter
+) -> None:
+    run.counts.update(changes)
     run.record(transaction)
-    reporter.note(f"{dataset}: " + ", ".join(f"{n:,} {kind}" for kind, n in run.counts.items()))
+    reporter.note(f"{dataset}: " + ", ".join(f"{n:,} {kind}" for kind, n in changes.items()))
 
 
 def _read(

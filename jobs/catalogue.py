@@ -77,6 +77,19 @@ def identify(
     return with_keys(transaction, images, identities), faults
 
 
+def is_current(images: pa.Table) -> bool:
+    """Whether every row's files still have its fingerprint."""
+    with Loader() as loader:
+        loader.ask_ahead(_remote_files(images))
+        try:
+            return all(
+                fingerprint == NO_FILE or fingerprint == loader.fingerprint(ImageInput(*fields))
+                for fingerprint, *fields in iterate(images, ["fingerprint", *INPUT_COLUMNS])
+            )
+        except ImageFault:
+            return False
+
+
 def with_keys(
     transaction: Transaction, images: pa.Table, identities: dict[int, Identity]
 ) -> pa.Table:
@@ -138,8 +151,7 @@ def _hash_all(
 def _hash(image: ImageInput, loader: Loader) -> Identity | ImageFault:
     try:
         # The fingerprint comes first, so that a write during the hashing shows next time.
-        fingerprint = loader.fingerprint(image)
-        loader.wait_until_settled(image)
+        fingerprint = loader.settled_fingerprint(image)
         digests = loader.load(image).digests
         return fingerprint, digests[0], image.input_hash(digests)
     except ImageFault as fault:

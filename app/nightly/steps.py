@@ -1,6 +1,5 @@
 """The steps that a file declares, in the order in which they depend on one another."""
 
-import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,12 +9,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from lexiscope.jobs.add import add
 from lexiscope.jobs.encoding.names import stored_name
 from lexiscope.nightly import schema
-from lexiscope.nightly.memory import file_hash, inputs_of, recall, remember
+from lexiscope.nightly.inputs import file_hash, inputs_of
 from lexiscope.output import Destination, Format
 from lexiscope.source_options import AddOptions, source_options
 from lexiscope.store import tables
 from lexiscope.store.removals import Kind, Removals
 from lexiscope.store.reporting import Reporter
+from lexiscope.store.steps import digest, recall, remember
 from lexiscope.store.writer import Writer
 
 if TYPE_CHECKING:
@@ -90,14 +90,14 @@ class Night:
 
     def add(self, dataset: schema.Dataset) -> Result:
         options = dataset.options("name", "source", "prune")
-        step = f"add {dataset.name} {hashlib.sha256(dataset.source.encode()).hexdigest()}"
+        step = f"add {digest(dataset.name, dataset.source)}"
         # An option that leaves the file is dropped; one that was given by hand stays.
         forget = set(recall(self.writer.snapshot, step) or ()) - options.keys()
         own = source_options(options, AddOptions)
         arguments = (self.writer.folder, dataset.name, dataset.source, own)
         add(*arguments, prune=dataset.prune, reporter=self.reporter, forget=forget)
         counts = dict(self.writer.snapshot.read(tables.RUNS)["counts"][-1].as_py())
-        remember(self.writer, step, sorted(options))
+        self._remember(step, sorted(options))
         return by_counts(counts)
 
     def import_set(self, one: schema.DescriptorSet) -> Result:
@@ -143,8 +143,12 @@ class Night:
                 rows = rows.select(["ID", "CUIs"]) if destination.format == Format.csv else rows
             destination.write(rows)
             counts = {"images": len(rows)}
-        remember(self.writer, step, [inputs, file_hash(path)])
+        self._remember(step, [inputs, file_hash(path)])
         return Result(DONE, counts)
+
+    def _remember(self, step: str, state: object) -> None:
+        with self.writer.transaction("run") as transaction:
+            remember(transaction, step, state)
 
     def compact(self) -> Result:
         (row,) = self.store.compact(keep_days=self.config.compact.keep_days).to_pylist()

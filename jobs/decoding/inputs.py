@@ -87,14 +87,16 @@ class Loader(Reader):
         stamps = " ".join(map(str, _each(image, self.stamp)))
         return f"v{DECODER_VERSION} m{image.margin} {stamps}{' pad' if image.pad else ''}"
 
-    def wait_until_settled(self, image: ImageInput) -> None:
-        """Outwait the clock tick of the last write: a second write in it would leave no mark."""
+    def settled_fingerprint(self, image: ImageInput) -> str:
+        """It outwaits the clock tick of the last write, in which a second would leave no mark."""
+        fingerprint = self.fingerprint(image)
         for stamp in _each(image, self.stamp):
             whole_seconds = stamp.changed_ns % 10**9 == 0
             tick = 2.0 if whole_seconds else 0.02
             age = time.time() - stamp.changed_ns / 1e9
             if 0 <= age < tick:
                 time.sleep(tick - age)
+        return fingerprint
 
     def load(self, image: ImageInput) -> Contents:
         if image.frame is None:

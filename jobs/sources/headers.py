@@ -51,6 +51,7 @@ class Headers:
             for row in self._table.to_pylist()
         }
         self._current: dict[str, FileHeader] = {}
+        self._has_gaps = False
 
     def __getitem__(self, path: str) -> FileHeader:
         return self._current.get(path, _ORDINARY)
@@ -73,13 +74,24 @@ class Headers:
                 if (stamp := str(self.reader.stamp(path))) != known.stamp:
                     stale[path] = stamp
             except OSError:
-                continue  # hashing meets the same fault, and reports it
+                self._has_gaps = True  # hashing meets the same fault, and reports it
         if stale:
             self._read(stale)
 
     def forget(self, files: Iterable[str]) -> None:
+        self._has_gaps = True
         for path in files:
             self._current.pop(path, None)
+
+    def are_current(self) -> bool:
+        """Whether every file was read whole, is not forgotten, and has not changed since."""
+        try:
+            return not self._has_gaps and all(
+                header.stamp in ("", str(self.reader.stamp(path)))
+                for path, header in self._current.items()
+            )
+        except OSError:
+            return False
 
     def save(self, source: str, replaced: list[str]) -> None:
         rows = self._table.filter(~pc.field("source").isin(replaced)).to_pylist()
@@ -119,6 +131,7 @@ class Headers:
             for start in range(0, len(files), _FILES_AT_ONCE):
                 some = files[start : start + _FILES_AT_ONCE]
                 for path, header in zip(some, threads.map(read, some), strict=True):
+                    self._has_gaps |= not header
                     if header:
                         patient = self._hash(header.patient) if header.patient else None
                         stamp = stamps[path] if header.is_whole else _TO_READ_AGAIN

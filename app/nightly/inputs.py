@@ -1,7 +1,6 @@
-"""What a run remembers of its steps, so that the next does only what is new."""
+"""What a prediction or report is made from, so that a run can tell whether it is up to date."""
 
 import hashlib
-import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -10,21 +9,8 @@ import pyarrow.compute as pc
 
 from lexiscope.store import tables
 from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.steps import digest
 from lexiscope.store.version import VERSION
-from lexiscope.store.writer import Writer
-
-
-def recall(snapshot: Snapshot, step: str) -> Any:
-    rows = snapshot.read(tables.STEPS).filter(pc.field("step") == step)
-    return json.loads(rows["state"][0].as_py()) if len(rows) else None
-
-
-def remember(writer: Writer, step: str, state: object) -> None:
-    if recall(writer.snapshot, step) != state:
-        with writer.transaction("run") as transaction:
-            transaction.delete(tables.STEPS, pc.field("step") == step)
-            row = {"step": step, "state": json.dumps(state)}
-            transaction.extend(tables.STEPS, tables.STEPS.from_rows([row]))
 
 
 def inputs_of(
@@ -52,7 +38,7 @@ def inputs_of(
                 failures["reason"].to_pylist(),
             ]
     held += [snapshot.read(table).to_pylist() for table in (tables.MODELS, tables.SETS)]
-    return hashlib.sha256(json.dumps(held, sort_keys=True, default=str).encode()).hexdigest()
+    return digest(*held)
 
 
 def file_hash(path: Path) -> str | None:
