@@ -37,7 +37,7 @@ from lexiscope.store.folder import StoreFolder
 from lexiscope.store.names import check_name
 from lexiscope.store.removals import Removals
 from lexiscope.store.reporting import Reporter, counted
-from lexiscope.store.tables import CONCEPTS, IMAGES, SOURCES
+from lexiscope.store.tables import CONCEPTS, IMAGE_KEYS, IMAGES, SOURCES
 from lexiscope.store.writer import Transaction, writing
 
 
@@ -88,6 +88,11 @@ def update_source(
     with Reader() as reader:
         headers = Headers(transaction, dataset, reader, reporter)
         rows, left_out = _read(transaction, dataset, source, options, had, stored, headers)
+        if not rows:
+            if any(row["source"] == source for row in stored):
+                raise LexiscopeError(f"{source} now has only removed images; nothing was changed")
+            _finish(transaction, dataset, run, _changes([], []), reporter)
+            return
         for moved in guards.moved_sources([r for r in stored if r["source"] != source], rows):
             if not prune:
                 raise LexiscopeError(
@@ -152,8 +157,15 @@ def _read(
     check_split_options(options, earlier_options)
     listed = read_source(source, options, headers)
     listed, left_out = choose_labels(listed, options, earlier_options, reporter)
-    removals = Removals.of(transaction.snapshot)
-    listed = _without_removed(dataset, source, listed, removals, headers)
+    if not listed:
+        raise LexiscopeError(f"every image of {source} is left out; nothing was changed")
+    removals, unused_key = (
+        Removals.of(transaction.snapshot),
+        transaction.snapshot.counters.get("image_key", 0),
+    )
+    listed = _without_removed(dataset, listed, removals, headers)
+    if not listed:
+        return [], left_out
     known = {files_of(row): row for row in hashed_before if row["fingerprint"] != NO_FILE}
     vectors_only = {}
     for position, row in enumerate(listed):
@@ -173,16 +185,18 @@ def _read(
             f"{counted(len(faults), 'image')} cannot be read, such as {rows[first]['path']} "
             f"({faults[first].reason}); `embed` will list each in `failures`"
         )
-    return _without_removed(dataset, source, rows, removals, headers), left_out
+    kept = _without_removed(dataset, rows, removals, headers)
+    if len(kept) < len(rows):  # their hashes must not come back either
+        key, used = pc.field("image_key"), pa.array([row["image_key"] for row in kept], pa.int32())
+        transaction.delete(IMAGE_KEYS, (key >= unused_key) & ~key.isin(used))
+    return kept, left_out
 
 
 def _without_removed(
-    dataset: str, source: str, rows: list[Row], removals: Removals, headers: Headers
+    dataset: str, rows: list[Row], removals: Removals, headers: Headers
 ) -> list[Row]:
     """Done before the hashing, for ids and groups, and after it, for renamed files."""
     kept = [row for row in rows if not removals.covers(dataset, row)]
-    if not kept:
-        raise LexiscopeError(f"every image of {source} is left out; nothing was changed")
     if len(kept) < len(rows):
         headers.reporter.note(f"Left out as removed: {counted(len(rows) - len(kept), 'image')}")
         headers.forget({row["path"] for row in rows} - {row["path"] for row in kept})

@@ -11,6 +11,7 @@ from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.writer import flush
 
 KEEP_DAYS = 7.0
+MOST_KEEP_DAYS = 36_500
 _OUR_FILE = re.compile(r"[0-9a-f]{32}\.parquet")
 
 

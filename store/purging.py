@@ -19,7 +19,7 @@ from lexiscope.store.tables import (
     TEXT_KEYS,
     Table,
 )
-from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Keys
+from lexiscope.store.vectors import IMAGE_AXIS, IMPORTED, TEXT_AXIS, Keys
 from lexiscope.store.writer import Transaction
 
 
@@ -29,6 +29,12 @@ def image_keys_in(snapshot: Snapshot, files: list[DataFile] | None = None) -> Ke
         IMAGES, snapshot.files_of(IMAGES) if files is None else files, ["image_key"]
     )
     keys: Keys = np.unique(rows["image_key"].drop_null().to_numpy())
+    return keys
+
+
+def imported_keys(snapshot: Snapshot) -> Keys:
+    rows = snapshot.read(IMAGE_AXIS.table, columns=["image_key", "computed_on"])
+    keys: Keys = rows.filter(pc.field("computed_on") == IMPORTED)["image_key"].to_numpy()
     return keys
 
 

@@ -9,7 +9,9 @@ _BY_TABLE = {
     (tables.IMAGE_VECTORS, tables.TEXT_VECTORS): (
         f"{_REPAIR} drops its vectors, and `embed` or `import-vectors` then makes them again"
     ),
-    (tables.IMAGE_KEYS, tables.TEXT_KEYS): f"{_REPAIR} takes the keys from the images and sets",
+    (tables.IMAGE_KEYS, tables.TEXT_KEYS): (
+        f"{_REPAIR} takes the keys from the images and sets, and drops the vectors that none uses"
+    ),
     (tables.IMAGES, tables.CONCEPTS, tables.HEADERS): (
         f"{_REPAIR} reads the dataset's sources again, which needs no embedding"
     ),

@@ -24,6 +24,12 @@ def content_mark(row: _Row) -> str | None:
     return row["content_hash"] and hidden(f"{row['content_hash']} {row.get('frame')}")
 
 
+def with_frame(side: _Row) -> dict[str, Any]:
+    """A row of `splits` has its frame only in its id."""
+    _, mark, number = side["image_id"].rpartition("#")
+    return {**side, "frame": int(number) if mark and number.isdecimal() else None}
+
+
 class Removals:
     def __init__(self, rows: list[dict[str, Any]]) -> None:
         self.rows = rows
@@ -38,6 +44,13 @@ class Removals:
     def has(self, kind: Kind, name: str) -> bool:
         """For a whole dataset, set or model."""
         return (kind, None, name) in self._names
+
+    def names(self, kind: Kind) -> list[str]:
+        return [row["name"] for row in self.rows if row["kind"] == kind]
+
+    @property
+    def has_images(self) -> bool:
+        return bool(self.datasets or self.names("dataset"))
 
     def refuse(self, kind: Kind, name: str) -> None:
         if self.has(kind, name):

@@ -21,6 +21,8 @@ from lexiscope.store.writer import Transaction
 Vectors = NDArray[np.float32]
 Keys = NDArray[np.int32]
 
+# The `computed_on` of vectors that were made elsewhere.
+IMPORTED = "imported"
 _LENGTH_TOLERANCE = 1e-4
 
 

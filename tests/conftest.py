@@ -1,5 +1,6 @@
 import logging
 import os
+from datetime import timedelta
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from lexiscope.cli.main import main
 from lexiscope.jobs.embedding import forecast, job
 from lexiscope.jobs.encoding import query_text
 from lexiscope.jobs.importing import job as importing
+from lexiscope.store import clock
 from support.bucket import Bucket
 from support.encoder import TinyModels
 from support.files import TRIO, make_figures, make_lesions, make_scans, save, write_descriptors
@@ -126,6 +128,15 @@ def annotated(store, models, tmp_path):
     store.add("figures", tmp_path / "figures", concepts=make_figures(tmp_path / "figures"))
     store.embed(workers=1)
     return store
+
+
+@pytest.fixture
+def days_pass(monkeypatch):
+    def wait(days):
+        then = clock.now() + timedelta(days=days)
+        monkeypatch.setattr(clock, "now", lambda: then)
+
+    return wait
 
 
 class Outcome(NamedTuple):

@@ -24,7 +24,7 @@ class Upkeep(OpenedStore):
             self._reporter.note(f"Found: {row['file'] or row['check']}: {row['detail']}")
         with writing(self._folder) as writer:
             repair_files(writer, verdict.damaged, self._reporter)
-        self._reporter.note("Repaired what could be; `embed` makes any dropped vectors again")
+        self._reporter.note("Repaired what could be")
         return verify(self._folder, self._reporter).rows
 
     def compact(

@@ -1,48 +1,50 @@
 """What a prediction or report is made from, so that a run can tell whether it is up to date."""
 
 import hashlib
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import pyarrow.compute as pc
 
+from lexiscope.nightly.schema import Output
 from lexiscope.store import tables
+from lexiscope.store.models import stored_models
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.steps import digest
+from lexiscope.store.vectors import TEXT_AXIS
 from lexiscope.store.version import VERSION
 
 
-def inputs_of(
-    snapshot: Snapshot, datasets: Iterable[str], options: dict[str, Any], files: Iterable[str]
-) -> str:
-    """A hash of all that an output is made from. Compaction and other datasets do not change it."""
-    held: list[object] = [VERSION, options, [file_hash(Path(file)) for file in files]]
-    for dataset in datasets:
-        held += [
-            f.sha256
-            for t in (tables.IMAGES, tables.CONCEPTS)
-            for f in snapshot.files_of(t, dataset)
-        ]
-        keys = snapshot.read(tables.IMAGES, dataset, ["image_key"])["image_key"].combine_chunks()
-        own = pc.field("image_key").isin(keys)
-        held.append(len(snapshot.read(tables.MASK_FEATURES, columns=["image_key"]).filter(own)))
-        for model in snapshot.partitions(tables.IMAGE_VECTORS):
-            vectors = snapshot.read(tables.IMAGE_VECTORS, model, ["image_key", "ordinal"]).filter(
-                own
-            )
-            failures = snapshot.read(tables.FAILURES, model).filter(pc.field("dataset") == dataset)
-            held += [
-                len(vectors),
-                pc.sum(vectors["ordinal"]).as_py(),
-                failures["reason"].to_pylist(),
-            ]
-    held += [snapshot.read(table).to_pylist() for table in (tables.MODELS, tables.SETS)]
-    return digest(*held)
+def inputs_of(snapshot: Snapshot, output: Output) -> str:
+    """Compaction and other datasets do not change this hash."""
+    options = output.options()
+    files = [_file_hash(options[key]) for key in ("classifier", "order") if key in options]
+    datasets = [_state_of(snapshot, dataset) for dataset in output.datasets]
+    shared = [snapshot.read(table).to_pylist() for table in (tables.MODELS, tables.SETS)]
+    texts = [TEXT_AXIS.count(snapshot, model) for model in stored_models(snapshot)]
+    return digest(VERSION, options, files, datasets, shared, texts)
 
 
-def file_hash(path: Path) -> str | None:
-    if not path.is_file():
+def products_of(snapshot: Snapshot, output: Output) -> str:
+    """Its file, and the rows that concept detection also stores."""
+    stored = snapshot.read(tables.PREDICTIONS, output.dataset, ["method"])["method"].to_pylist()
+    return digest(_file_hash(output.output), stored.count(output.options().get("method")))
+
+
+def _state_of(snapshot: Snapshot, dataset: str) -> list[object]:
+    files = (f for t in (tables.IMAGES, tables.CONCEPTS) for f in snapshot.files_of(t, dataset))
+    keys = snapshot.read(tables.IMAGES, dataset, ["image_key"])["image_key"].combine_chunks()
+    own = pc.field("image_key").isin(keys)
+    masks = snapshot.read(tables.MASK_FEATURES, columns=["image_key"]).filter(own)
+    state: list[object] = [[file.sha256 for file in files], len(masks)]
+    for model in stored_models(snapshot):
+        vectors = snapshot.read(tables.IMAGE_VECTORS, model, ["image_key", "ordinal"]).filter(own)
+        failures = snapshot.read(tables.FAILURES, model).filter(pc.field("dataset") == dataset)
+        state += [len(vectors), pc.sum(vectors["ordinal"]).as_py(), failures["reason"].to_pylist()]
+    return state
+
+
+def _file_hash(path: str) -> str | None:
+    if not Path(path).is_file():
         return None
-    with path.open("rb") as stream:
+    with Path(path).open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -60,13 +60,13 @@ class Rehearsal(Night):
         detail = f"{new[0]} is new, and its weights may need downloading" if new else None
         return replace(result, detail=detail, disk_bytes=sum(row["bytes"] for row in rows))
 
-    def output(self, output: schema.Prediction | schema.Report) -> Result:
+    def output(self, output: schema.Output) -> Result:
         result = super().output(output)
         if result.outcome == UP_TO_DATE and self._would_embed:
             return Result(TO_DO, detail="if what is embedded bears on it")
         return result
 
-    def write(self, output: schema.Prediction | schema.Report, step: str, inputs: str) -> Result:
+    def write(self, output: schema.Output, step: str, inputs: str) -> Result:
         return Result(TO_DO)
 
     def compact(self) -> Result:

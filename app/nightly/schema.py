@@ -13,7 +13,7 @@ from lexiscope.jobs.encoding.names import absolute_name
 from lexiscope.jobs.sources.listing import Layout
 from lexiscope.output import format_for
 from lexiscope.store.errors import LexiscopeError, UsageError
-from lexiscope.store.history import KEEP_DAYS
+from lexiscope.store.history import KEEP_DAYS, MOST_KEEP_DAYS
 
 
 def _from_the_file(path: str, info: ValidationInfo) -> str:
@@ -115,12 +115,19 @@ class Embedding(Section):
         return self
 
 
-class Prediction(Section):
-    """By a saved classifier, or of concepts by a method."""
-
+class Output(Section):
     dataset: str
     output: _Path
     model: _Model | None = None
+
+    @property
+    def datasets(self) -> list[str]:
+        return [self.dataset, *filter(None, [self.options().get("test_dataset")])]
+
+
+class Prediction(Output):
+    """By a saved classifier, or of concepts by a method."""
+
     classifier: _Path | None = None
     explain: int | None = None
     splits: _Names = None
@@ -146,10 +153,7 @@ class Prediction(Section):
         return self
 
 
-class Report(Section):
-    dataset: str
-    output: _Path
-    model: _Model | None = None
+class Report(Output):
     set: _Names = None
     shots: str | list[int | Literal["all"]] | None = None
     runs: int | None = None
@@ -171,10 +175,16 @@ class Report(Section):
     sensitivity: float | None = None
     specificity: float | None = None
 
+    @model_validator(mode="after")
+    def _is_a_page(self) -> Self:
+        if not self.output.lower().endswith((".html", ".htm")):
+            raise ValueError("`output` must end in .html")
+        return self
+
 
 class Compaction(Section):
     enabled: bool = True
-    keep_days: Annotated[float, Field(ge=0)] = KEEP_DAYS
+    keep_days: Annotated[float, Field(ge=0, le=MOST_KEEP_DAYS)] = KEEP_DAYS
 
 
 class Config(Section):

@@ -1,20 +1,24 @@
 """The steps that a file declares, in the order in which they depend on one another."""
 
+import fnmatch
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from lexiscope.arguments import listed
 from lexiscope.jobs.add import add
 from lexiscope.jobs.encoding.names import stored_name
 from lexiscope.nightly import schema
-from lexiscope.nightly.inputs import file_hash, inputs_of
+from lexiscope.nightly.inputs import inputs_of, products_of
 from lexiscope.output import Destination, Format
 from lexiscope.source_options import AddOptions, source_options
 from lexiscope.store import tables
+from lexiscope.store.models import EXTERNAL_PREFIX, stored_models
 from lexiscope.store.removals import Kind, Removals
 from lexiscope.store.reporting import Reporter
+from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.steps import digest, recall, remember
 from lexiscope.store.writer import Writer
 
@@ -43,6 +47,15 @@ def by_counts(counts: dict[str, int]) -> Result:
     return Result(DONE if counts.keys() - {"unchanged", "failed"} else UP_TO_DATE, counts)
 
 
+def _step(kind: str, target: str, carry_out: Callable[[], Result], skip: str | None) -> Step:
+    return Step(kind, target, partial(Result, SKIPPED, detail=skip) if skip else carry_out)
+
+
+def _set_names(snapshot: Snapshot) -> list[str]:
+    names: list[str] = snapshot.read(tables.SETS)["set_name"].to_pylist()
+    return names
+
+
 class Night:
     """Each method is one step. The store's lock is held throughout."""
 
@@ -53,40 +66,59 @@ class Night:
         self.writer = writer
         self.config = config
         self.reporter = reporter
+        self._behind: set[str] = set()
 
     def steps(self) -> Iterator[Step]:
         config = self.config
         for dataset in config.datasets:
-            yield self._step("add", dataset.name, partial(self.add, dataset), dataset=dataset.name)
+            skip = self._removed("dataset", dataset.name)
+            yield _step("add", dataset.name, partial(self.add, dataset), skip)
         for one in config.sets:
-            yield self._step(
-                "import", one.set_name, partial(self.import_set, one), set=one.set_name
-            )
+            skip = self._removed("set", one.set_name)
+            yield _step("import", one.set_name, partial(self.import_set, one), skip)
         for generation in config.generations:
-            yield self._step("generate", generation.name, partial(self.generate, generation))
-        for model in config.models or [None]:  # type: ignore[list-item]
-            yield self._step("embed", model or "", partial(self.embed, model), model=model)
+            yield Step("generate", generation.name, partial(self.generate, generation))
+        for model in config.models:
+            yield _step("embed", model, partial(self.embed, model), self._removed("model", model))
+        if not config.models:
+            yield _step("embed", "", partial(self.embed, None), self._why_no_model())
         for kind, outputs in (("predict", config.predictions), ("report", config.reports)):
             for output in outputs:
-                step = partial(self.output, output)
-                yield self._step(
-                    kind, output.output, step, dataset=output.dataset, model=output.model
-                )
+                skip = self._why_not(output)
+                yield _step(kind, output.output, partial(self.output, output), skip)
         if config.compact.enabled:
             yield Step("compact", "", self.compact)
 
-    def _step(
-        self, kind: str, target: str, carry_out: Callable[[], Result], **needs: str | None
-    ) -> Step:
-        removals = Removals.of(self.writer.snapshot)
-        for row in removals.rows:
-            removed: Kind = row["kind"]
-            if (name := needs.get(removed)) and row["dataset"] is None:
-                is_model = removed == "model" and stored_name(name, [row["name"]])
-                if name == row["name"] or is_model:
-                    notice = removals.notice(removed, row["name"])
-                    return Step(kind, target, partial(Result, SKIPPED, detail=notice))
-        return Step(kind, target, carry_out)
+    def _removed(self, kind: Kind, name: str) -> str | None:
+        """The notice, if that name or glob stands only for what was removed."""
+        snapshot = self.writer.snapshot
+        removed = Removals.of(snapshot).names(kind)
+        if kind == "model":
+            name = stored_name(name, removed) or name
+        if kind == "set" and not fnmatch.filter(_set_names(snapshot), name):
+            name = next(iter(fnmatch.filter(removed, name)), name)
+        return Removals.notice(kind, name) if name in removed else None
+
+    def _why_no_model(self) -> str | None:
+        """The default model must not take a removed one's place unasked."""
+        models = stored_models(self.writer.snapshot)
+        if any(not name.startswith(EXTERNAL_PREFIX) for name in models):
+            return None
+        if models:
+            return "the store's vectors are all imported; `models` can name one to run"
+        removed = Removals.of(self.writer.snapshot).names("model")
+        return Removals.notice("model", removed[-1]) if removed else None
+
+    def _why_not(self, output: schema.Output) -> str | None:
+        for dataset in self._behind.intersection(output.datasets):
+            return f"the `add` of {dataset!r} failed, so this would be out of date"
+        reasons = [self._removed("dataset", dataset) for dataset in output.datasets]
+        reasons += [self._removed("set", name) for name in listed(output.options().get("set"))]
+        if output.model:
+            reasons.append(self._removed("model", output.model))
+        elif not stored_models(self.writer.snapshot):
+            reasons.append(self._why_no_model())
+        return next(filter(None, reasons), None)
 
     def add(self, dataset: schema.Dataset) -> Result:
         options = dataset.options("name", "source", "prune")
@@ -95,7 +127,11 @@ class Night:
         forget = set(recall(self.writer.snapshot, step) or ()) - options.keys()
         own = source_options(options, AddOptions)
         arguments = (self.writer.folder, dataset.name, dataset.source, own)
-        add(*arguments, prune=dataset.prune, reporter=self.reporter, forget=forget)
+        try:
+            add(*arguments, prune=dataset.prune, reporter=self.reporter, forget=forget)
+        except Exception:
+            self._behind.add(dataset.name)
+            raise
         counts = dict(self.writer.snapshot.read(tables.RUNS)["counts"][-1].as_py())
         self._remember(step, sorted(options))
         return by_counts(counts)
@@ -115,27 +151,21 @@ class Night:
         names = [name for name in rows[0] if name not in ("model", "seconds")]
         return by_counts({name: sum(row[name] for row in rows) for name in names})
 
-    def output(self, output: schema.Prediction | schema.Report) -> Result:
-        path, step = Path(output.output), f"write {output.output}"
-        inputs = self.inputs(output)
-        if recall(self.writer.snapshot, step) == [inputs, file_hash(path)]:
+    def output(self, output: schema.Output) -> Result:
+        snapshot, step = self.writer.snapshot, f"write {output.output}"
+        inputs = inputs_of(snapshot, output)
+        if recall(snapshot, step) == [inputs, products_of(snapshot, output)]:
             return Result(UP_TO_DATE)
         return self.write(output, step, inputs)
 
-    def inputs(self, output: schema.Prediction | schema.Report) -> str:
-        options = output.options()
-        datasets = [output.dataset, *filter(None, [options.get("test_dataset")])]
-        files = filter(None, map(options.get, ("classifier", "order")))
-        return inputs_of(self.writer.snapshot, datasets, options, files)
-
-    def write(self, output: schema.Prediction | schema.Report, step: str, inputs: str) -> Result:
+    def write(self, output: schema.Output, step: str, inputs: str) -> Result:
         path = Path(output.output)
         path.parent.mkdir(parents=True, exist_ok=True)
         if isinstance(output, schema.Report):
             counts = {"files": len(self.store.report(**output.options()))}
         else:
             destination = Destination(None, path)
-            if output.classifier:
+            if "classifier" in output.options():
                 rows = self.store.predict(**output.options("output"))
             else:
                 self.store.concepts.check_output(path)
@@ -143,7 +173,7 @@ class Night:
                 rows = rows.select(["ID", "CUIs"]) if destination.format == Format.csv else rows
             destination.write(rows)
             counts = {"images": len(rows)}
-        self._remember(step, [inputs, file_hash(path)])
+        self._remember(step, [inputs, products_of(self.writer.snapshot, output)])
         return Result(DONE, counts)
 
     def _remember(self, step: str, state: object) -> None:

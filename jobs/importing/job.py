@@ -38,7 +38,15 @@ from lexiscope.store.removals import Removals
 from lexiscope.store.reporting import Reporter
 from lexiscope.store.tables import TEXT_KEYS
 from lexiscope.store.tiles import MOST_TILE_IMAGES, extend_similarities
-from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Axis, Vectors, append_vectors, vectors_of
+from lexiscope.store.vectors import (
+    IMAGE_AXIS,
+    IMPORTED,
+    TEXT_AXIS,
+    Axis,
+    Vectors,
+    append_vectors,
+    vectors_of,
+)
 from lexiscope.store.writer import Transaction, writing
 
 _COUNTS = ("images", "descriptors", "similarities", "already_stored", "without_image", "checked")
@@ -193,7 +201,7 @@ class _Import:
                     self.run.counts["checked"] += len(tried)
                 fresh = is_new[places]
                 if count := int(fresh.sum()):
-                    columns = {"computed_on": ["imported"] * count}
+                    columns = {"computed_on": [IMPORTED] * count}
                     extra = {"truncated": [None] * count} if axis is TEXT_AXIS else {}
                     own_keys = keys[places[fresh]].tolist()
                     append_vectors(

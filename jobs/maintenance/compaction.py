@@ -11,10 +11,17 @@ from lexiscope.jobs.maintenance import erasure
 from lexiscope.jobs.runs import Run
 from lexiscope.store.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.folder import StoreFolder
-from lexiscope.store.history import expired, free, history
+from lexiscope.store.history import MOST_KEEP_DAYS, expired, free, history
+from lexiscope.store.integrity import damage_to
 from lexiscope.store.merging import FULL_ROWS, merge, to_merge
 from lexiscope.store.models import stored_models
-from lexiscope.store.purging import image_keys_in, keep_image_keys, keep_vectors, text_keys_in
+from lexiscope.store.purging import (
+    image_keys_in,
+    imported_keys,
+    keep_image_keys,
+    keep_vectors,
+    text_keys_in,
+)
 from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.snapshot import DataFile, Snapshot
 from lexiscope.store.tables import BY_MODEL, IMAGES, Table
@@ -25,7 +32,6 @@ from lexiscope.store.writer import Writer, writing
 MOST_UNUSED_SHARE = 0.1
 # An image that a recent catalogue had may be back tomorrow, and should not need the model again.
 _RECENT_CATALOGUES = 7
-_MOST_KEEP_DAYS = 36_500
 _COUNTS = ("merged_files", "dropped_vectors", "expired_snapshots", "freed_bytes")
 
 
@@ -36,8 +42,8 @@ class CompactOptions:
     dry_run: bool = False
 
     def __post_init__(self) -> None:
-        if not 0 <= self.keep_days <= _MOST_KEEP_DAYS:
-            raise UsageError(f"--keep-days must be from 0 to {_MOST_KEEP_DAYS:,}")
+        if not 0 <= self.keep_days <= MOST_KEEP_DAYS:
+            raise UsageError(f"--keep-days must be from 0 to {MOST_KEEP_DAYS:,}")
 
 
 @dataclass(frozen=True)
@@ -55,12 +61,12 @@ def compact(folder: StoreFolder, options: CompactOptions, reporter: Reporter) ->
     run = Run("compact", "erase" if options.erase else "")
     with writing(folder) as writer:
         before, snapshots = writer.snapshot, history(folder)
-        plan = _plan(snapshots, options.keep_days)
+        plan = _plan(snapshots, options)
         # Freeing comes first, so that it works on a full disk.
         with run.stage("free"):
             run.counts["expired_snapshots"] = len(plan.expired)
             run.counts["freed_bytes"] = free(folder, snapshots, plan.expired)
-        ended = _erase(writer, run, reporter) if options.erase else []
+        ended = _erase(writer, plan.wanted, run, reporter) if options.erase else []
         with run.stage("drop vectors"):
             _drop_unused(writer, {} if ended else plan.unused, plan.wanted, run, reporter)
         with run.stage("merge"):
@@ -75,29 +81,36 @@ def compact(folder: StoreFolder, options: CompactOptions, reporter: Reporter) ->
     return _result(run.counts, before, ended)
 
 
-def _plan(snapshots: list[Snapshot], keep_days: float) -> _Plan:
-    newest, ending = snapshots[-1], expired(snapshots, keep_days)
-    catalogues: defaultdict[str | None, dict[str, DataFile]] = defaultdict(dict)
-    for snapshot in snapshots:
-        for file in snapshot.files_of(IMAGES) if snapshot.number not in ending else ():
-            catalogues[file.partition][file.path] = file
-    texts = text_keys_in(newest)
-
-    def unused_with(images: Keys) -> dict[str, int]:
-        counts = {}
-        for model in stored_models(newest):
-            sides = [(IMAGE_AXIS, images), (TEXT_AXIS, texts)]
-            flags = [~np.isin(axis.embedded_keys(newest, model), keys) for axis, keys in sides]
-            if any(side.sum() > MOST_UNUSED_SHARE * len(side) for side in flags):
-                counts[model] = int(sum(side.sum() for side in flags))
-        return counts
-
-    wanted = image_keys_in(newest)
-    if not unused_with(wanted):
+def _plan(snapshots: list[Snapshot], options: CompactOptions) -> _Plan:
+    newest, ending = snapshots[-1], expired(snapshots, options.keep_days)
+    wanted, share = image_keys_in(newest), 0 if options.erase else MOST_UNUSED_SHARE
+    if not _unused(newest, wanted, share):
         return _Plan(ending, wanted, {})
-    recent = [file for own in catalogues.values() for file in [*own.values()][-_RECENT_CATALOGUES:]]
-    wanted = np.union1d(wanted, image_keys_in(newest, recent))
-    return _Plan(ending, wanted, unused_with(wanted))
+    # No model could make these again. But once its catalogue has ended, a removed image's vector
+    # cannot be told from them.
+    if not (options.erase and erasure.unerased(newest).has_images):
+        wanted = np.union1d(wanted, imported_keys(newest))
+    if not options.erase:
+        retained = [snapshot for snapshot in snapshots if snapshot.number not in ending]
+        wanted = np.union1d(wanted, image_keys_in(newest, _recent_catalogues(retained)))
+    return _Plan(ending, wanted, _unused(newest, wanted, share))
+
+
+def _unused(snapshot: Snapshot, images: Keys, most_share: float) -> dict[str, int]:
+    sides, counts = [(IMAGE_AXIS, images), (TEXT_AXIS, text_keys_in(snapshot))], {}
+    for model in stored_models(snapshot):
+        flags = [~np.isin(axis.embedded_keys(snapshot, model), keys) for axis, keys in sides]
+        if any(side.sum() > most_share * len(side) for side in flags):
+            counts[model] = int(sum(side.sum() for side in flags))
+    return counts
+
+
+def _recent_catalogues(snapshots: list[Snapshot]) -> list[DataFile]:
+    by_dataset: defaultdict[str | None, dict[str, DataFile]] = defaultdict(dict)
+    for file in (file for snapshot in snapshots for file in snapshot.files_of(IMAGES)):
+        by_dataset[file.partition][file.path] = file
+    recent = (f for own in by_dataset.values() for f in [*own.values()][-_RECENT_CATALOGUES:])
+    return [file for file in recent if not damage_to(snapshots[-1].root, file)]
 
 
 def _drop_unused(
@@ -146,7 +159,7 @@ def _check_room(folder: StoreFolder, files: list[DataFile]) -> None:
         )
 
 
-def _erase(writer: Writer, run: Run, reporter: Reporter) -> list[int]:
+def _erase(writer: Writer, wanted: Keys, run: Run, reporter: Reporter) -> list[int]:
     """A job that is killed part-way leaves the removals unmarked, and the next one finishes."""
     folder, removals = writer.folder, erasure.unerased(writer.snapshot)
     if not removals.rows:
@@ -157,7 +170,8 @@ def _erase(writer: Writer, run: Run, reporter: Reporter) -> list[int]:
         ended = erasure.holding(history(folder), removals)
         with writer.transaction("erase") as transaction:
             _check_room(folder, list(before.files))
-            run.counts["dropped_vectors"] += erasure.purge(transaction, removals, ended, reporter)
+            dropped = erasure.purge(transaction, removals, ended, wanted, reporter)
+            run.counts["dropped_vectors"] += dropped
         # The newest snapshot stays, even if there was nothing in it to purge.
         ended.discard(writer.snapshot.number)
         _say_what_ends(before, ended, "ends", reporter)
@@ -171,7 +185,7 @@ def _erase(writer: Writer, run: Run, reporter: Reporter) -> list[int]:
 
 def _rehearse(folder: StoreFolder, options: CompactOptions, reporter: Reporter) -> pa.Table:
     snapshots = history(folder)
-    plan, newest = _plan(snapshots, options.keep_days), snapshots[-1]
+    plan, newest = _plan(snapshots, options), snapshots[-1]
     removals = erasure.unerased(newest)
     ended = erasure.holding(snapshots, removals) if options.erase and removals.rows else set()
     ended -= plan.expired

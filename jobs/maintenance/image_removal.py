@@ -11,8 +11,9 @@ from lexiscope.jobs.sources.listing import Row
 from lexiscope.store import tables
 from lexiscope.store.errors import LexiscopeError, listing, unknown
 from lexiscope.store.history import history
-from lexiscope.store.image_ids import IdMatcher, file_id
-from lexiscope.store.removals import Kind, content_mark, hidden
+from lexiscope.store.image_ids import IdMatcher, file_id, without_ending
+from lexiscope.store.integrity import damage_to
+from lexiscope.store.removals import Kind, content_mark, hidden, with_frame
 from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.writer import Transaction
 
@@ -38,7 +39,10 @@ def remove_images(
         raise LexiscopeError(f"that is every image of {dataset!r}; use `remove dataset`")
     files = pc.field("path").isin(pa.array([row["path"] for r in found.values() for row in r]))
     unused = files & ~pc.field("path").isin(own["path"].combine_chunks())
-    transaction.delete(tables.HEADERS, unused, dataset)
+    sources = transaction.snapshot.read(tables.IMAGES, dataset, ["source"])["source"].unique()
+    emptied = ~pc.field("source").isin(sources)
+    transaction.delete(tables.HEADERS, unused | emptied, dataset)
+    transaction.delete(tables.SOURCES, emptied, dataset)
 
     hashes = {row["content_hash"] for rows in found.values() for row in rows} - {None}
     marks = {content_mark(row) for rows in found.values() for row in rows}
@@ -69,32 +73,43 @@ def _find(
     transaction: Transaction, kind: Kind, dataset: str, members: Sequence[str]
 ) -> dict[str, list[Row]]:
     found: dict[str, list[Row]] = {}
-    for age, rows in enumerate(_catalogues(transaction, dataset)):
+    present: dict[str, list[Row]] | None = None
+    for rows in _catalogues(transaction, dataset):
         by_name = defaultdict(list)
         for row in rows:
             names = {row["image_id"], file_id(row)} if kind == "images" else {_group(row)}
             for name in names - {""}:
                 by_name[name].append(row)
-        # Only the present images may be named loosely.
-        matcher = IdMatcher(by_name if kind == "images" and not age else ())
+        present = dict(by_name) if present is None else present
         for written in set(members) - found.keys():
-            name = written.lower() if kind == "group" else written
-            if own := by_name.get(matcher.find(written, f"dataset {dataset!r}") or name):
+            if own := by_name.get(written.lower() if kind == "group" else written):
                 found[written] = own
         if found.keys() == set(members):
             return found
-    absent = [written for written in dict.fromkeys(members) if written not in found]
-    raise LexiscopeError(
-        f"dataset {dataset!r} has no such {kind}: {listing(absent)}; nothing was changed"
-    )
+    # Only the present images may be named loosely, and never by another file ending.
+    if kind == "images" and present:
+        matcher = IdMatcher(present)
+        for written in set(members) - found.keys():
+            name = matcher.find(written, f"dataset {dataset!r}")
+            if name and name.endswith(written.removeprefix(without_ending(written))):
+                found[written] = present[name]
+    if absent := [written for written in dict.fromkeys(members) if written not in found]:
+        raise LexiscopeError(
+            f"dataset {dataset!r} has no such {kind}: {listing(absent)}; nothing was changed"
+        )
+    return found
 
 
 def _catalogues(transaction: Transaction, dataset: str) -> Iterator[list[Row]]:
     """The present one, then older ones: an image whose file was deleted may yet need erasing."""
-    yield transaction.snapshot.read(tables.IMAGES, dataset, _COLUMNS).to_pylist()
+    snapshot = transaction.snapshot
+    yield snapshot.read(tables.IMAGES, dataset, _COLUMNS).to_pylist()
     older = (f for old in history(transaction.folder) for f in old.files_of(tables.IMAGES, dataset))
     for file in reversed({file.path: file for file in older}.values()):
-        yield transaction.snapshot.read_files(tables.IMAGES, [file], _COLUMNS).to_pylist()
+        if not damage_to(snapshot.root, file):
+            yield snapshot.read_files(tables.IMAGES, [file], _COLUMNS).to_pylist()
+    sides = snapshot.read(tables.SPLITS, dataset).to_pylist()
+    yield [with_frame(side) | {"path": ""} for side in sides]
 
 
 def _group(row: Row) -> str:

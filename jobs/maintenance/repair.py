@@ -13,9 +13,10 @@ from lexiscope.store import tables
 from lexiscope.store.models import stored_models
 from lexiscope.store.purging import drop_index, keep_vectors
 from lexiscope.store.remedies import REMEDIES
-from lexiscope.store.reporting import Reporter
+from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.snapshot import DataFile
 from lexiscope.store.tiles import extend_similarities
+from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS
 from lexiscope.store.writer import Transaction, Writer
 
 
@@ -43,6 +44,12 @@ def repair(writer: Writer, damaged: Collection[DataFile], reporter: Reporter) ->
             if keys_lost or model in partitions(tables.IMAGE_VECTORS, tables.TEXT_VECTORS):
                 known = transaction.snapshot.read(tables.IMAGE_KEYS)["image_key"].to_numpy()
                 keep_vectors(transaction, model, known, reporter)
+            held = [(axis.held(writer.snapshot, model), axis) for axis in (IMAGE_AXIS, TEXT_AXIS)]
+            if lost := sum(had - axis.held(transaction.snapshot, model) for had, axis in held):
+                reporter.note(
+                    f"{model} has lost {counted(lost, 'vector')}; `embed` makes them again, and "
+                    "those that were imported need `import-vectors`"
+                )
             run.counts["similarities"] += extend_similarities(transaction, model, reporter)
         run.record(transaction)
     for model in stored_models(writer.snapshot):

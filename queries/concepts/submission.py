@@ -30,7 +30,10 @@ def submission_ids(
         for name in order:
             image_id = matcher.find(name, "--order")
             if image_id is None:
-                raise LexiscopeError(f"--order has the image {name!r}, and split {split!r} has not")
+                raise LexiscopeError(
+                    f"--order has the image {name!r}, and split {split!r} has not; if it was "
+                    "removed, take it out of that file too"
+                )
             ids[image_id] = without_ending(name)
         if unlisted := len(image_ids) - len(ids):
             reporter.note(f"Left out {counted(unlisted, 'image')} that --order does not list")

@@ -32,6 +32,8 @@ PREDICTION = '[[predictions]]\ndataset = "a"\n'
         (PREDICTION + 'output = "p.csv"\nmethod = "knn"\nexplain = 2', "needs `classifier`"),
         (PREDICTION + 'output = "p.xlsx"\nmethod = "knn"', "`output` must end in"),
         (PREDICTION + 'output = "c.json"\nclassifier = "c.json"', "is also an input"),
+        ('[[reports]]\ndataset = "a"\noutput = "r.pdf"', "must end in .html"),
+        ("[compact]\nkeep_days = 99999", "compact.keep_days: "),
         ("store = ", "is not valid TOML"),
     ],
 )

@@ -94,6 +94,21 @@ def test_concepts_are_predicted_into_a_submission(store, models, tmp_path):
     scored = store.concepts.score(tmp_path / "submission.csv", tmp_path / "test.csv")
     assert scored["f1"][0].as_py() > 0.7
     assert done(store.run(config)) == []
+    store.remove("dataset", "figures")
+    store.remove("dataset", "figures", undo=True)
+    assert done(store.run(config)) == ["add", "predict"]
+    assert value(store, "SELECT count(DISTINCT image_id) FROM predictions") == 16
+
+
+@pytest.mark.parametrize("cause", ["unmounted", "set", "model"])
+def test_a_report_is_skipped_where_it_would_mislead(embedded, models, scans, tmp_path, cause):
+    config = write_config(tmp_path, '[[reports]]\ndataset="scans"\nset="s*"\noutput="r.html"')
+    if cause == "unmounted":
+        scans.rename(tmp_path / "away")
+    else:
+        embedded.remove(cause, {"set": "signs", "model": "tiny/a"}[cause])
+    steps = dict(outcomes(embedded.run(config)))
+    assert (steps["report"], steps["embed"] == "failed", models.loads) == ("skipped", False, [])
 
 
 def test_a_failed_step_costs_no_other_and_shows_in_the_status(config, cli, store, tmp_path):

@@ -1,5 +1,4 @@
 import random
-from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
@@ -8,20 +7,11 @@ from hypothesis import strategies as st
 
 import lexiscope
 from lexiscope import LexiscopeError, UsageError
-from lexiscope.store import clock, merging
+from lexiscope.store import merging
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.tables import SIMILARITIES
-from support.files import noise, rows, save, value, write_descriptors
-from support.nights import assert_sound, contents
-
-
-@pytest.fixture
-def days_pass(monkeypatch):
-    def wait(days):
-        then = clock.now() + timedelta(days=days)
-        monkeypatch.setattr(clock, "now", lambda: then)
-
-    return wait
+from support.files import noise, rows, save, value, write_descriptors, write_table
+from support.nights import assert_sound, contents, image_ids, outcomes, write_config
 
 
 def grow(store, scans, night):
@@ -133,3 +123,21 @@ def test_an_image_that_comes_back_soon_needs_no_model(embedded, scans, tmp_path,
     embedded.add("scans", scans)
     embedded.embed()
     assert (models.loads, rows(embedded, "SELECT count(*) FROM similarities")) == ([], [(27 * 7,)])
+
+
+def test_imported_vectors_are_never_dropped_unasked(catalogued, scans, tmp_path, days_pass):
+    vectors = [(name, [1.0, place]) for place, name in enumerate(image_ids(catalogued))]
+    file = write_table(tmp_path / "vectors.parquet", [("image_id", "vector"), *vectors])
+    catalogued.import_vectors("scans", file, model="external:lab")
+    catalogued.add("scans", scans, pad=True)
+    days_pass(30)
+    assert dict(outcomes(catalogued.run(write_config(tmp_path))))["embed"] == "skipped"
+    catalogued.remove("set", "signs")
+    catalogued.compact(erase=True, keep_days=0)
+    catalogued.add("scans", scans, pad=False)
+    assert value(catalogued, "SELECT count(*) FROM image_vectors") == 27
+
+    catalogued.remove("dataset", "scans")
+    catalogued.compact(keep_days=0)
+    for dry_run in (True, False):
+        assert catalogued.compact(erase=True, dry_run=dry_run)["dropped_vectors"][0].as_py() == 27

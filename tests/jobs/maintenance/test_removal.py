@@ -3,10 +3,13 @@ import shutil
 
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 import lexiscope
 from lexiscope import LexiscopeError
 from lexiscope.store import index_state
+from lexiscope.store.folder import StoreFolder
+from lexiscope.store.tables import IMAGE_KEYS, IMAGES
 from support.files import manifest_of, noise, rows, save, value, write, write_descriptors
 from support.nights import assert_sound, contents, image_ids, outcomes, write_config
 
@@ -152,3 +155,55 @@ def test_erasing_builds_the_index_anew(store, models, tmp_path, monkeypatch):
     assert value(store, "SELECT built_at FROM indexes") > built
     assert len(store.neighbours("many", "0", top=1000)) == 298
     assert_sound(store)
+
+
+def test_another_file_ending_is_another_image(embedded, scans):
+    (scans / GONE).unlink()
+    save(scans / "test/SICK/03.jpg")
+    embedded.add("scans", scans)
+    assert embedded.remove("images", "scans", [GONE])["name"].to_pylist() == [GONE]
+    with pytest.raises(LexiscopeError, match="no such images"):
+        embedded.remove("images", "scans", ["test/SICK/03.bmp"])
+    assert len(embedded.remove("images", "scans", ["test/SICK/03"])) == 1
+
+
+@pytest.mark.parametrize(("kind", "name"), [("images", "a/Pa3x.tif"), ("group", "Pa3x")])
+def test_frames_that_were_deleted_long_ago_are_erased_from_the_split(
+    store, models, tmp_path, kind, name
+):
+    for label, number in ((label, number) for label in "ab" for number in range(6)):
+        more = [Image.fromarray(noise((label, number)))]
+        save(tmp_path / f"v/{label}/P{label}{number}x.tif", save_all=True, append_images=more)
+    store.add("v", tmp_path / "v", test_fraction=0.3, group_pattern="P.*x")
+    store.embed(workers=1)
+    (tmp_path / "v/a/Pa3x.tif").unlink()
+    store.add("v", tmp_path / "v")
+    store.compact(keep_days=0)
+    store.remove(kind, "v", [name])
+    store.compact(erase=True)
+    assert "Pa3x" not in everything_on_disk(store)
+    assert value(store, "SELECT count(*) FROM stored.image_vectors") == 22
+
+
+@pytest.mark.parametrize("renamed", [False, True])
+def test_a_source_can_lose_all_its_images(embedded, tmp_path, renamed):
+    only = save(tmp_path / "patient-77/only.png")
+    config = write_config(tmp_path, '[[datasets]]\nname = "scans"\nsource = "patient-77"')
+    embedded.run(config)
+    embedded.remove("images", "scans", ["only"])
+    embedded.compact(erase=True)
+    only.rename(only.with_stem("other" if renamed else "only"))
+    assert "failed" not in embedded.run(config)["outcome"].to_pylist()
+    assert len(image_ids(embedded)) == len(StoreFolder(embedded.path).latest().read(IMAGE_KEYS))
+    assert len(embedded.sql("FROM sources")) == 1
+
+
+def test_a_damaged_old_catalogue_stops_neither_compaction_nor_erasure(embedded, scans):
+    embedded.pin("paper")
+    (catalogue,) = StoreFolder(embedded.path).latest().files_of(IMAGES)
+    (embedded.path / catalogue.path).write_text("damaged")
+    embedded.verify(repair=True)
+    embedded.remove("images", "scans", [f"test/WELL/0{number}" for number in range(5)])
+    embedded.compact()
+    assert embedded.compact(erase=True)["ended_pins"].to_pylist() == [["paper"]]
+    assert_sound(embedded)
