@@ -128,6 +128,19 @@ def test_a_pages_commands_run(after_readme, cli, repository, page, tmp_path):
         assert len(outcome.out.splitlines()) > 2 or "--output" in arguments
 
 
+def test_the_nightly_and_upkeep_pages_run(after_readme, cli, llm, repository, tmp_path):
+    llm.classes = ("pneumonia", "normal")
+    page = repository / "docs/nightly.md"
+    text = blocks(page, "toml")[0].replace("ViT-B-32-quickgelu/openai", "tiny/a")
+    (tmp_path / "lexiscope.toml").write_text(text.replace("sets = 5", "sets = 2\ncount = 2"))
+    for script in (*blocks(page, "sh"), *blocks(repository / "docs/upkeep.md", "sh")):
+        for arguments in commands_in(script):
+            outcome = cli(*arguments)
+            assert outcome.status == 0, outcome
+    assert {path.name for path in tmp_path.glob("out/*")} == {"predictions.csv", "report.html"}
+    assert after_readme.sql(blocks(page, "sql")[0])["outcome"].to_pylist() == ["done"]
+
+
 def test_every_result_column_is_documented(lesions, repository, tmp_path):
     def documented(*pages):
         text = "".join((repository / f"docs/{page}.md").read_text() for page in pages)

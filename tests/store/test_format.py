@@ -1,5 +1,6 @@
-"""A store as format version 1 wrote it, and what its views held. Never regenerate these files."""
+"""Stores as each format version wrote them, and what their views held. Never regenerate them."""
 
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -8,10 +9,19 @@ import pytest
 
 import lexiscope
 from lexiscope.store.shape_phrases import SHAPE_PHRASES
+from lexiscope.store.snapshot import FORMAT_VERSION
 from support.files import value, write_descriptors
+from support.nights import assert_sound
 
 FIXTURE = Path(__file__).with_name("format-1")
 VIEWS = json.loads((FIXTURE / "views.json").read_text())
+SECOND = FIXTURE.with_name("format-2")
+
+
+def as_text(store, view, names):
+    columns = ", ".join(f'"{name}"::VARCHAR AS "{name}"' for name in names)
+    query = f"SET TimeZone = 'UTC'; SELECT {columns} FROM {view} ORDER BY ALL"
+    return store.sql(query, model="tiny/a").to_pydict()
 
 
 @pytest.fixture
@@ -21,9 +31,7 @@ def old(tmp_path):
 
 @pytest.mark.parametrize("view", VIEWS)
 def test_it_opens_whole(old, view):
-    columns = ", ".join(f'"{name}"::VARCHAR AS "{name}"' for name in VIEWS[view])
-    query = f"SET TimeZone = 'UTC'; SELECT {columns} FROM {view} ORDER BY ALL"
-    assert old.sql(query, model="tiny/a").to_pydict() == VIEWS[view]
+    assert as_text(old, view, VIEWS[view]) == VIEWS[view]
 
 
 def test_it_can_be_extended_and_analysed(old, models, tmp_path):
@@ -39,3 +47,37 @@ def test_it_can_be_extended_and_analysed(old, models, tmp_path):
 def test_a_version_1_classifier_scores_as_it_did(old):
     table = old.predict("example", FIXTURE.with_name("classifier-1.json"), splits="test")
     assert table["score"].to_pylist() == pytest.approx([-0.148215, 0.151281], abs=1e-6)
+
+
+@pytest.fixture
+def second(tmp_path):
+    """It has every table, a pin, merged tiles and an index."""
+    return lexiscope.open(shutil.copytree(SECOND / "store", tmp_path / "second"))
+
+
+@pytest.mark.parametrize("snapshot", [None, "paper"])
+def test_version_2_opens_whole(second, snapshot):
+    store = lexiscope.open(second.path, snapshot=snapshot)
+    views = json.loads((SECOND / "views.json").read_text())[snapshot or "newest"]
+    for view, expected in views.items():
+        columns = expected["columns"].split()
+        held = as_text(store, view, columns)
+        checksum = hashlib.sha256(json.dumps(held).encode()).hexdigest()
+        assert (len(held[columns[0]]), checksum) == (expected["rows"], expected["sha256"]), view
+    assert_sound(store)
+
+
+def test_version_2_can_be_searched_extended_and_erased(second, models, tmp_path):
+    assert len(second.neighbours("many", "0")) == 10
+    second.import_descriptors(write_descriptors(tmp_path / "more.json", ["new"]))
+    assert second.embed()["descriptors"].to_pylist() == [1]
+    assert second.compact(erase=True)["ended_pins"].to_pylist() == [["paper"]]
+    assert_sound(second)
+
+
+def test_each_version_can_be_compacted_and_has_a_fixture(old):
+    before = as_text(old, "similarities", VIEWS["similarities"])
+    old.compact(keep_days=0)
+    assert as_text(old, "similarities", VIEWS["similarities"]) == before
+    assert_sound(old)
+    assert FIXTURE.with_name(f"format-{FORMAT_VERSION}").is_dir()
