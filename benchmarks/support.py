@@ -16,7 +16,7 @@ from lexiscope.jobs.embedding import job
 from lexiscope.jobs.encoding.encoder import Embedded
 from lexiscope.store.models import ModelIdentity, Preprocessing, bind_model
 from lexiscope.store.tables import IMAGES
-from lexiscope.store.tiles import extend_similarities
+from lexiscope.store.tiles import extend_similarities, multiply_on_cpu
 from lexiscope.store.vectors import append_vectors
 
 MODEL = DATASET = "synthetic"
@@ -74,6 +74,8 @@ class HashingModel:
     identity = ModelIdentity(
         MODEL, "", "", Preprocessing(8, 8, "squash", "bicubic", 0, [], []), 512
     )
+
+    multiply = staticmethod(multiply_on_cpu)
 
     @classmethod
     def install(cls):

@@ -1,6 +1,6 @@
 """The similarity table, which grows by rectangles of images × texts."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,13 @@ MOST_TILE_IMAGES = 65_536
 MOST_TILE_TEXTS = 4_096
 _PAIRS_PER_PRODUCT = 4_000_000
 
+# From blocks of texts' vectors, and the images', to each block's texts × images.
+Multiply = Callable[[Iterable[Vectors], Vectors], Iterator[Vectors]]
+
+
+def multiply_on_cpu(texts: Iterable[Vectors], images: Vectors) -> Iterator[Vectors]:
+    return (some @ images.T for some in texts)
+
 
 def missing_tiles(snapshot: Snapshot, model: str) -> list[Tile]:
     whole = Tile(range(IMAGE_AXIS.count(snapshot, model)), range(TEXT_AXIS.count(snapshot, model)))
@@ -32,7 +39,12 @@ def missing_tiles(snapshot: Snapshot, model: str) -> list[Tile]:
     return [gap for gap in gaps if _any_in(images, gap.images) and _any_in(texts, gap.texts)]
 
 
-def extend_similarities(transaction: Transaction, model: str, reporter: Reporter = SILENT) -> int:
+def extend_similarities(
+    transaction: Transaction,
+    model: str,
+    reporter: Reporter = SILENT,
+    multiply: Multiply = multiply_on_cpu,
+) -> int:
     """Write every pair of the model's vectors that has no similarity yet; return how many.
 
     Called in the transaction that adds the vectors, it keeps each snapshot whole: no reader sees
@@ -48,7 +60,7 @@ def extend_similarities(transaction: Transaction, model: str, reporter: Reporter
                     text_side = read_vectors(transaction.snapshot, TEXT_AXIS, model, texts)
                     spans = {IMAGE_AXIS.name: images, TEXT_AXIS.name: texts}
                     if count := len(image_side[0]) * len(text_side[0]):
-                        rows = _rows(*image_side, *text_side)
+                        rows = _rows(*image_side, *text_side, multiply)
                         transaction.append(SIMILARITIES, rows, model, spans)
                     pairs += count
                     advance(len(images) * len(texts))
@@ -80,12 +92,15 @@ def groups_holding(
                     yield parquet.read_row_group(index)
 
 
-def _rows(image_keys: Keys, images: Vectors, text_keys: Keys, texts: Vectors) -> Iterator[pa.Table]:
+def _rows(
+    image_keys: Keys, images: Vectors, text_keys: Keys, texts: Vectors, multiply: Multiply
+) -> Iterator[pa.Table]:
     """Long rows sorted by text, so that a filter on a descriptor skips most row groups."""
     texts_per_group = max(1, ROW_GROUP_ROWS // len(images))
     texts_per_product = texts_per_group * max(1, _PAIRS_PER_PRODUCT // ROW_GROUP_ROWS)
-    for first in range(0, len(texts), texts_per_product):
-        product = texts[first : first + texts_per_product] @ images.T
+    firsts = range(0, len(texts), texts_per_product)
+    products = multiply((texts[first : first + texts_per_product] for first in firsts), images)
+    for first, product in zip(firsts, products, strict=True):
         for row in range(0, len(product), texts_per_group):
             group = product[row : row + texts_per_group]
             keys = text_keys[first + row : first + row + len(group)]

@@ -11,7 +11,7 @@ from lexiscope.jobs.embedding.failures import FailureLedger
 from lexiscope.jobs.encoding.encoder import Embedded
 from lexiscope.jobs.runs import Run
 from lexiscope.store.tables import FAILURES
-from lexiscope.store.tiles import MOST_TILE_IMAGES, extend_similarities
+from lexiscope.store.tiles import MOST_TILE_IMAGES, Multiply, extend_similarities
 from lexiscope.store.vectors import IMAGE_AXIS, append_vectors
 from lexiscope.store.writer import Writer
 
@@ -25,7 +25,10 @@ _Batch = tuple[list[int], Embedded]
 class ImageCommitter:
     """Leaving the `with` block commits what is left, after an error or Ctrl-C too."""
 
-    def __init__(self, writer: Writer, model: str, ledger: FailureLedger, run: Run) -> None:
+    def __init__(
+        self, writer: Writer, model: str, ledger: FailureLedger, run: Run, multiply: Multiply
+    ) -> None:
+        self._multiply = multiply
         self._writer = writer
         self._model = model
         self._ledger = ledger
@@ -79,4 +82,5 @@ class ImageCommitter:
                     transaction, IMAGE_AXIS, self._model, keys, vectors, computed_on=places
                 )
                 self._run.counts["images"] += len(keys)
-            self._run.counts["similarities"] += extend_similarities(transaction, self._model)
+            pairs = extend_similarities(transaction, self._model, multiply=self._multiply)
+            self._run.counts["similarities"] += pairs

@@ -1,5 +1,6 @@
 """Bringing one model up to date: decode in parallel, encode in batches, commit as it goes."""
 
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from functools import cached_property
 from itertools import chain, islice
@@ -19,8 +20,8 @@ from lexiscope.jobs.encoding.provider import ModelProvider
 from lexiscope.jobs.runs import Run
 from lexiscope.store.models import ModelIdentity, bind_model, check_identity, stored_models
 from lexiscope.store.reporting import Reporter
-from lexiscope.store.tiles import MOST_TILE_TEXTS, extend_similarities
-from lexiscope.store.vectors import TEXT_AXIS, append_vectors
+from lexiscope.store.tiles import MOST_TILE_TEXTS, extend_similarities, multiply_on_cpu
+from lexiscope.store.vectors import TEXT_AXIS, Vectors, append_vectors
 from lexiscope.store.writer import Writer
 
 _TEXTS_PER_STEP = 512
@@ -45,6 +46,11 @@ class Pipeline:
         if self._stored:
             check_identity(self._stored, encoder.identity)
         return encoder
+
+    def _multiply(self, texts: Iterable[Vectors], images: Vectors) -> Iterator[Vectors]:
+        """On the model's device, if this process has the model."""
+        encoder: Encoder | None = vars(self).get("_encoder")
+        return (encoder.multiply if encoder else multiply_on_cpu)(texts, images)
 
     def carry_out(self, plan: Plan, ledger: FailureLedger, options: EmbedOptions) -> None:
         identity = self._stored or self._encoder.identity
@@ -80,7 +86,9 @@ class Pipeline:
                     computed_on=[embedded.computed_on] * len(phrases),
                     truncated=truncated,
                 )
-                pairs = extend_similarities(transaction, self._model, self._reporter)
+                pairs = extend_similarities(
+                    transaction, self._model, self._reporter, self._multiply
+                )
             self._run.counts.update(
                 descriptors=len(phrases), truncated=sum(truncated), similarities=pairs
             )
@@ -89,7 +97,9 @@ class Pipeline:
         self, plan: Plan, identity: ModelIdentity, options: EmbedOptions, ledger: FailureLedger
     ) -> None:
         with (
-            ImageCommitter(self._writer, self._model, ledger, self._run) as committer,
+            ImageCommitter(
+                self._writer, self._model, ledger, self._run, self._multiply
+            ) as committer,
             closing(self._outcomes(plan.tasks, identity, options)) as outcomes,
         ):
             # The first comes once the model is loaded, which would spoil the estimate of time.

@@ -1,7 +1,7 @@
 """An open_clip model as the embed job's encoder."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, islice
 
 import numpy as np
@@ -12,9 +12,11 @@ from lexiscope.jobs.encoding.batches import run_batches
 from lexiscope.jobs.encoding.devices import CPU, free_gpu_bytes, gpu_errors
 from lexiscope.jobs.encoding.encoder import Embedded, EncoderOptions, Tag
 from lexiscope.jobs.encoding.loading import LoadedModel
+from lexiscope.jobs.encoding.products import multiply_on
 from lexiscope.jobs.encoding.text import TextTower
 from lexiscope.jobs.encoding.vision import VisionTower
 from lexiscope.store.reporting import Reporter
+from lexiscope.store.tiles import Multiply, multiply_on_cpu
 from lexiscope.store.vectors import is_unit
 
 LEAST_HALF_PRECISION_COSINE = 0.999
@@ -29,6 +31,7 @@ class ClipEncoder:
         self, loaded: LoadedModel, device: torch.device, options: EncoderOptions, reporter: Reporter
     ) -> None:
         self.identity = loaded.identity
+        self.multiply: Multiply = multiply_on_cpu if device == CPU else partial(multiply_on, device)
         self._loaded = loaded
         self._device = device
         self._options = options

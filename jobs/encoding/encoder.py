@@ -8,6 +8,7 @@ from typing import Protocol, TypeVar
 from lexiscope.jobs.decoding.framing import Pixels
 from lexiscope.store.errors import UsageError
 from lexiscope.store.models import ModelIdentity
+from lexiscope.store.tiles import Multiply
 from lexiscope.store.vectors import Vectors
 
 Tag = TypeVar("Tag")
@@ -32,6 +33,7 @@ class Embedded:
 
 class Encoder(Protocol):
     identity: ModelIdentity
+    multiply: Multiply
 
     def embed_texts(self, texts: Sequence[str]) -> tuple[Embedded, list[bool]]:
         """The texts' unit vectors, and whether each text was too long for the model."""

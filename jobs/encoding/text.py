@@ -9,6 +9,7 @@ from open_clip import CLIP, CustomTextCLIP
 from open_clip.transformer import TextTransformer
 from torch.nn import functional
 
+from lexiscope.jobs.encoding.blocks import are_plain, run_block
 from lexiscope.jobs.encoding.devices import placed
 from lexiscope.jobs.encoding.loading import LoadedModel
 from lexiscope.jobs.encoding.memory import Halving
@@ -71,7 +72,12 @@ def _encode_without_padding(tower: Any, tokens: torch.Tensor) -> torch.Tensor:
     ends = tokens.argmax(dim=1)
     length = int(ends.max()) + 1
     states = tower.token_embedding(tokens[:, :length]) + tower.positional_embedding[:length]
-    states = tower.transformer(states, attn_mask=tower.attn_mask[:length, :length])
+    mask = tower.attn_mask[:length, :length]
+    if are_plain(tower.transformer):
+        for block in tower.transformer.resblocks:
+            states = run_block(block, states, mask=mask)
+    else:
+        states = tower.transformer(states, attn_mask=mask)
     features: torch.Tensor = tower.ln_final(states[torch.arange(len(tokens)), ends])
     if isinstance(tower.text_projection, torch.nn.Linear):
         features = tower.text_projection(features)

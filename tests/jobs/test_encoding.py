@@ -18,6 +18,7 @@ from support.clip_models import (
     save_tiny_model,
 )
 from support.files import noise, rows, save, value, write_descriptors
+from support.nights import assert_sound
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=[needs_gpu, pytest.mark.cuda])]
@@ -38,6 +39,7 @@ ARCHITECTURES = {
     "other-block": {"vision": {"qk_norm": True}},
     "resnet": {"vision": {"layers": [1, 1, 1, 1], "width": 8, "patch_size": None}},
     "custom-text": {"custom_text": True, "text": {"proj_bias": True}},
+    "other-text-block": {"text": {"qk_norm": True}},
     "two-way-text": {"text": {"no_causal_mask": True}},
     "last-token-text": {"custom_text": True, "text": {"pool_type": "last"}},
 }
@@ -62,6 +64,7 @@ def test_every_kind_of_tower_agrees_with_open_clip(varied, tmp_path, kind, devic
     assert (len(images), len(texts)) == (11, 5)
     assert images.min() > LEAST_IMAGE_COSINE[device]
     assert texts.min() > 0.99999
+    assert_sound(varied)
     precision = "cpu fp32" if device == "cpu" else "cuda fp16"
     assert rows(varied, "SELECT DISTINCT computed_on FROM image_vectors") == [(precision,)]
 
@@ -151,8 +154,8 @@ def test_an_absent_device_gives_the_choices():
 def test_texts_are_cut_to_the_longest_only_where_that_is_exact(tmp_path, kind, length):
     loaded = load_model(save_tiny_model(tmp_path / "model", **ARCHITECTURES[kind]))
     lengths = []
-    getattr(loaded.model, "text", loaded.model).transformer.register_forward_pre_hook(
-        lambda _, inputs: lengths.append(inputs[0].shape[1])
-    )
+    getattr(loaded.model, "text", loaded.model).transformer.resblocks[
+        0
+    ].ln_1.register_forward_pre_hook(lambda _, inputs: lengths.append(inputs[0].shape[1]))
     TextTower(loaded, devices.CPU).embed(["round", "round shape"])
     assert lengths == [length]

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from lexiscope import LexiscopeError
-from lexiscope.jobs.encoding import batches, vit
+from lexiscope.jobs.encoding import batches, blocks, vit
 from lexiscope.jobs.encoding.clip import ClipEncoder
 from lexiscope.jobs.encoding.devices import CPU
 from lexiscope.jobs.encoding.encoder import EncoderOptions
@@ -16,6 +16,7 @@ from lexiscope.jobs.encoding.text import TextTower
 from lexiscope.jobs.encoding.vision import VisionTower
 from lexiscope.store.reporting import Reporter
 from support.clip_models import overflow_half_precision, save_tiny_model
+from support.encoder import unit
 from support.files import noise
 
 OTHER_DEVICE = torch.device("cpu", 0)  # not equal to CPU, so it is treated as an accelerator
@@ -61,14 +62,14 @@ def test_weights_that_do_not_bear_half_precision_run_in_fp32(loaded):
 
 
 def test_one_image_that_overflows_is_redone_in_fp32(loaded, monkeypatch):
-    exact, block = embed(loaded, CPU)[0], vit._block
+    exact, block = embed(loaded, CPU)[0], vit.run_block
 
     def overflow_the_second_of_a_batch(weights, states, tokens=None):
         if states.dtype == torch.float16:
             states[1:2] = torch.inf
         return block(weights, states, tokens)
 
-    monkeypatch.setattr(vit, "_block", overflow_the_second_of_a_batch)
+    monkeypatch.setattr(vit, "run_block", overflow_the_second_of_a_batch)
     vectors, computed_on = embed(loaded, OTHER_DEVICE)
     assert computed_on == {"cpu fp16"}
     np.testing.assert_allclose(vectors[1::4], exact[1::4], atol=1e-6)
@@ -90,7 +91,7 @@ def test_alternating_buffers_keep_each_vector_with_its_tag(loaded, monkeypatch, 
 
 
 def with_room_for(most, monkeypatch):
-    sizes, block = [], vit._block
+    sizes, block = [], vit.run_block
 
     def limited(weights, states, tokens=None):
         sizes.append(len(states))
@@ -98,7 +99,7 @@ def with_room_for(most, monkeypatch):
             raise torch.OutOfMemoryError("CUDA out of memory")
         return block(weights, states, tokens)
 
-    monkeypatch.setattr(vit, "_block", limited)
+    monkeypatch.setattr(vit, "run_block", limited)
     return sizes
 
 
@@ -112,3 +113,21 @@ def test_no_room_for_one_image_is_a_clear_error(loaded, monkeypatch):
     with_room_for(0, monkeypatch)
     with pytest.raises(LexiscopeError, match="no room for the model and one input"):
         embed(loaded, OTHER_DEVICE)
+
+
+@pytest.mark.parametrize("has_room", [True, False])
+def test_tiles_multiplied_on_the_device_are_exact_to_fp32(loaded, monkeypatch, has_room):
+    texts, images = (unit(noise(side, (9, 64)) - 99.0) for side in ("texts", "images"))
+    multiply = ClipEncoder(loaded, OTHER_DEVICE, EncoderOptions(), Reporter()).multiply
+    if not has_room:
+        monkeypatch.setattr(torch.Tensor, "to", MagicMock(side_effect=torch.OutOfMemoryError))
+    product = np.concatenate(list(multiply([texts[:4], texts[4:]], images)))
+    assert product.dtype == np.float32
+    exact = texts.astype(float) @ images.T
+    np.testing.assert_allclose(product, exact, rtol=0, atol=3e-8 if has_room else 1e-6)
+
+
+def test_onednn_and_plain_products_agree(loaded, monkeypatch):
+    fast = embed(loaded, CPU)[0]
+    monkeypatch.setattr(blocks, "_HAS_ONEDNN", False)
+    np.testing.assert_allclose(embed(loaded, CPU)[0], fast, atol=1e-5)

@@ -7,6 +7,7 @@ import numpy as np
 
 from lexiscope.jobs.encoding.encoder import Embedded
 from lexiscope.store.models import ModelIdentity, Preprocessing
+from lexiscope.store.tiles import multiply_on_cpu
 
 SIDE = 8
 DIMENSIONS = 12
@@ -32,6 +33,8 @@ def image_vector(model, pixels):
 
 class TinyModels:
     """Stands in for `ModelProvider`, and for the encoders that it loads."""
+
+    multiply = staticmethod(multiply_on_cpu)
 
     def __init__(self):
         self.weights_hash = "original"
