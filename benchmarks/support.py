@@ -1,12 +1,14 @@
-"""What several benchmarks share: stores of made-up vectors, and measuring a whole process."""
+"""What several benchmarks share: made-up data, peers, and measuring."""
 
 import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 import zlib
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -19,18 +21,42 @@ from lexiscope.store.tables import IMAGES
 from lexiscope.store.tiles import extend_similarities, multiply_on_cpu
 from lexiscope.store.vectors import append_vectors
 
+BASELINES = Path(__file__).with_name("baselines").resolve()
 MODEL = DATASET = "synthetic"
 
 
-def command(store, *arguments):
+def process(*arguments):
     """Seconds and peak bytes of a whole process. The peak is never below this process's own."""
     started = time.perf_counter()
-    arguments = [sys.executable, "-m", "lexiscope", "--store", store.path, *arguments]
-    process = subprocess.Popen(list(map(str, arguments)), stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{arguments} failed")
+    with tempfile.TemporaryFile("w+") as log:
+        child = subprocess.Popen(list(map(str, arguments)), stdout=subprocess.DEVNULL, stderr=log)
+        _, status, usage = os.wait4(child.pid, 0)
+        if status:
+            log.seek(0)
+            sys.exit(f"{log.read()}\n{arguments} failed")
     return time.perf_counter() - started, usage.ru_maxrss * 1024
+
+
+def command(store, *arguments):
+    return process(sys.executable, "-m", "lexiscope", "--store", store.path, *arguments)
+
+
+def peer(package, version, *also):
+    """The programs' folder of an environment that has only this package, from PyPI."""
+    folder = BASELINES.parents[1] / "build/peers" / package
+    if not (folder / version).exists():
+        print(f"Installing {package} {version} in {folder}", file=sys.stderr)
+        process(sys.executable, "-m", "venv", folder)
+        process(folder / "bin/pip", "install", f"{package}=={version}", *also)
+        (folder / version).touch()
+    return folder / "bin"
+
+
+def verdict(work, value, *, at_least=None, at_most=None):
+    target = f"at most {at_most}" if at_least is None else f"at least {at_least}"
+    is_met = value <= at_most if at_least is None else value >= at_least
+    digits = 7 if 0.99 < value < 1.01 else 3
+    return f"{work}: {value:.{digits}g} ({target}: {'met' if is_met else 'MISSED'})"
 
 
 def import_numbered(store, name, count):
