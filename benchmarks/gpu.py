@@ -1,9 +1,8 @@
-"""Time `embed`, from JPEG files to a committed store, beside a plain open_clip loop.
+"""Check half precision on a GPU, and time `embed` beside a DataLoader loop under autocast.
 
-    python benchmarks/embed.py ViT-B-32-quickgelu/openai --images 640
-    python benchmarks/embed.py ViT-L-14-quickgelu ViT-bigG-14 --images 30000
+    python benchmarks/gpu.py [MODEL ...] [--images 30000]
 
-An architecture with no weights gets random ones, which needs no network.
+An architecture with no weights gets random ones, so by default it needs no network.
 """
 
 import argparse
@@ -16,28 +15,21 @@ from pathlib import Path
 import numpy as np
 import open_clip
 import torch
+from baselines.open_clip_loop import Files
 from PIL import Image
 from safetensors.torch import save_file
 from torch.nn.functional import normalize
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
 import lexiscope
 from lexiscope.jobs.decoding.pool import default_workers
+from support import verdict
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 ON_GPU = DEVICE == "cuda"
 COMPARED_IMAGES = 256 if ON_GPU else 32
-
-
-class Files(Dataset):
-    def __init__(self, paths, preprocess):
-        self.paths, self.preprocess = paths, preprocess
-
-    def __len__(self):
-        return len(self.paths)
-
-    def __getitem__(self, index):
-        return self.preprocess(Image.open(self.paths[index]))
+# Images a second, on one H100.
+TARGETS = {"ViT-L-14-quickgelu": 2500, "ViT-bigG-14": 450}
 
 
 def draw_images(folder, count):
@@ -63,6 +55,7 @@ def run_baseline(name, paths, scratch):
             architecture, weights or None, device=DEVICE
         )
     model.eval()
+    torch.backends.cudnn.allow_tf32 = False  # the reference is true fp32
     if not weights:
         save_file(model.state_dict(), scratch / "random.safetensors")
         name = f"{architecture}/{scratch / 'random.safetensors'}"
@@ -89,6 +82,7 @@ def run_lexiscope(name, folder, scratch):
     store.import_descriptors("builtin:chest-xray")
     store.embed(name)
     run = store.sql("SELECT * FROM runs WHERE job = 'embed'").to_pylist()[0]
+    run["computed_on"] = store.sql("SELECT DISTINCT computed_on FROM image_vectors")[0].to_pylist()
     vectors = store.sql(
         f"SELECT vector FROM image_vectors ORDER BY image_id LIMIT {COMPARED_IMAGES}"
     )
@@ -97,10 +91,12 @@ def run_lexiscope(name, folder, scratch):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("models", nargs="+", help="ARCH/WEIGHTS, or ARCH for random weights")
+    parser.add_argument(
+        "models", nargs="*", default=list(TARGETS), help="ARCH/WEIGHTS, or ARCH for random weights"
+    )
     parser.add_argument("--images", type=int, default=30_000 if ON_GPU else 640)
     arguments = parser.parse_args()
-    hardware = torch.cuda.get_device_name() if ON_GPU else "CPU"
+    hardware = torch.cuda.get_device_name() if ON_GPU else "No GPU, so this is the CPU path"
     print(f"{hardware}, {default_workers()} cores, torch {torch.__version__}")
 
     with tempfile.TemporaryDirectory() as top:
@@ -113,13 +109,14 @@ def main():
                 run, vectors = run_lexiscope(name, Path(top, "images"), Path(scratch))
             stages = dict(run["stage_seconds"])
             rate = len(paths) / (run["seconds"] - stages["load model"])
-            print(
-                f"{model}{'' if '/' in model else ' (random weights)'}, {len(paths):,} images: "
-                f"{rate:,.1f} images/s, {rate / baseline:.2f}× the plain loop's {baseline:,.1f}; "
-                f"least cosine with fp32 {(vectors * reference).sum(axis=1).min():.6f}\n  "
-                + ", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in stages.items()),
-                flush=True,
-            )
+            weights = "" if "/" in model else " (random weights)"
+            print(f"{model}{weights}, {len(paths):,} images, in {', '.join(run['computed_on'])}")
+            target = TARGETS.get(model.partition("/")[0])
+            print(verdict("  Images/s", rate, at_least=target) if target else f"  {rate:,.1f}/s")
+            print(verdict(f"  Against the loop's {baseline:,.1f}", rate / baseline, at_least=1.5))
+            cosine = (vectors * reference).sum(axis=1).min()
+            print(verdict("  Least cosine with fp32", cosine, at_least=0.999))
+            print("  " + ", ".join(f"{name} {s:.1f} s" for name, s in stages.items()), flush=True)
 
 
 if __name__ == "__main__":

@@ -55,7 +55,7 @@ def peer(package, version, *also):
 def verdict(work, value, *, at_least=None, at_most=None):
     target = f"at most {at_most}" if at_least is None else f"at least {at_least}"
     is_met = value <= at_most if at_least is None else value >= at_least
-    digits = 7 if 0.99 < value < 1.01 else 3
+    digits = 7 if 0.99 < value < 1.01 else 4
     return f"{work}: {value:.{digits}g} ({target}: {'met' if is_met else 'MISSED'})"
 
 

@@ -1,10 +1,11 @@
 """Keeping a model's approximate index up with its vectors, and measuring its recall."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 import numpy as np
 
-from lexiscope.store.index import Codebook, Codes, read_codes
+from lexiscope.store.index import Codebook, read_codes
 from lexiscope.store.index_state import LEAST_RECALL, RECALL_AT, index_state
 from lexiscope.store.knn import best_keys
 from lexiscope.store.reporting import Reporter
@@ -59,28 +60,28 @@ def update_index(
         "built_at": datetime.now(UTC),
         **codebook.columns(),
     }
-    coded = read_codes(transaction.snapshot, model, IMAGE_AXIS.embedded_keys(snapshot, model))
-    for axis in (IMAGE_AXIS, TEXT_AXIS):
-        if axis.held(snapshot, model):
-            shortlist, recall = _measure(snapshot, model, axis, codebook, *coded)
-            row |= {f"{axis.name}_shortlist": shortlist, f"{axis.name}_recall": recall}
-            outcome = "" if recall >= LEAST_RECALL else ", too low: such searches stay exact"
-            reporter.note(
-                f"Index recall@{RECALL_AT} for {axis.name} queries: {recall:.3f}{outcome}"
-            )
+    keys, codes = read_codes(transaction.snapshot, model, IMAGE_AXIS.embedded_keys(snapshot, model))
+    for axis, queries, truth in _trials(snapshot, model, keys):
+        places = codebook.shortlist(codes, queries, _SHORTLISTS[-1], text=axis is TEXT_AXIS)
+        shortlist, recall = _measure(truth, keys[places])
+        row |= {f"{axis.name}_shortlist": shortlist, f"{axis.name}_recall": recall}
+        outcome = "" if recall >= LEAST_RECALL else ", too low: such searches stay exact"
+        reporter.note(f"Index recall@{RECALL_AT} for {axis.name} queries: {recall:.3f}{outcome}")
     transaction.overwrite(INDEXES, INDEXES.from_rows([row]), model)
 
 
-def _measure(
-    snapshot: Snapshot, model: str, axis: Axis, codebook: Codebook, keys: Keys, codes: Codes
-) -> tuple[int, float]:
-    """The shortest shortlist that holds nearly all the true neighbours, and its recall."""
-    queries = _sample(snapshot, axis, model, _QUERIES, seed=1)
-    is_text = axis is TEXT_AXIS
-    itself = 0 if is_text else 1  # finding the query's own vector proves nothing
+def _trials(snapshot: Snapshot, model: str, keys: Keys) -> Iterator[tuple[Axis, Vectors, Keys]]:
+    """Queries of each kind, and their true neighbours, from one pass over the vectors."""
+    images, texts = (_sample(snapshot, a, model, _QUERIES, seed=1) for a in (IMAGE_AXIS, TEXT_AXIS))
     parts = vector_parts(snapshot, IMAGE_AXIS, model, keys)
-    truth = best_keys(queries, parts, RECALL_AT + itself)[1][:, itself:]
-    listed = keys[codebook.shortlist(codes, queries, _SHORTLISTS[-1], text=is_text)]
+    _, truth = best_keys(np.concatenate([images, texts]), parts, RECALL_AT + 1)
+    yield IMAGE_AXIS, images, truth[: len(images), 1:]  # finding its own vector proves nothing
+    if len(texts):
+        yield TEXT_AXIS, texts, truth[len(images) :, :-1]
+
+
+def _measure(truth: Keys, listed: Keys) -> tuple[int, float]:
+    """The shortest shortlist that holds nearly all the true neighbours, and its recall."""
     found = truth[:, :, None] == listed[:, None, :]
     recalls = {length: float(found[:, :, :length].any(axis=2).mean()) for length in _SHORTLISTS}
     length = next((n for n in _SHORTLISTS if recalls[n] >= _WANTED_RECALL), _SHORTLISTS[-1])

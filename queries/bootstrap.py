@@ -1,5 +1,9 @@
 """How far test figures would move with other patients, and other draws."""
 
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import pairwise
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,6 +16,7 @@ FEWEST_RESAMPLES, MOST_RESAMPLES = 100, 100_000
 # Units in the smallest class. With two, "95%" intervals held the truth 70% of the time.
 FEWEST_UNITS, AMPLE_UNITS = 5, 20
 _WEIGHTS_AT_ONCE = 4_000_000
+_WIDE = 512
 
 Counts = NDArray[np.uint8]
 _Weights = NDArray[np.float32]  # whole numbers, which it holds exactly
@@ -47,13 +52,21 @@ class Resamples:
 
     def measure(self, scores: Floats, predicted: Indices) -> dict[str, Floats]:
         """What `metrics.measure` gives, for each resample."""
-        step = max(1, _WEIGHTS_AT_ONCE // len(self._test))
         parts = [
-            _measure(weights.astype(np.float32), scores, predicted, self._test.labels)
-            for first in range(0, len(self), step)
-            for weights in [self.counts[self._test.units, first : first + step]]
+            _measure(weights, scores, predicted, self._test.labels)
+            for weights in self._kept_weights or self._weights()
         ]
         return {name: np.concatenate([p[name] for p in parts]) for name in next(iter(parts), ())}
+
+    def _weights(self) -> Iterator[_Weights]:
+        """Images × resamples, some resamples at a time."""
+        step = max(1, _WEIGHTS_AT_ONCE // len(self._test))
+        for first in range(0, len(self), step):
+            yield self.counts[self._test.units, first : first + step].astype(np.float32)
+
+    @cached_property
+    def _kept_weights(self) -> list[_Weights]:
+        return list(self._weights()) if len(self) * len(self._test) <= _WEIGHTS_AT_ONCE else []
 
 
 def interval(values: Floats | None) -> tuple[float | None, float | None]:
@@ -82,13 +95,11 @@ def _measure(
     weights: _Weights, scores: Floats, predicted: Indices, labels: Indices
 ) -> dict[str, Floats]:
     members = labels == np.arange(labels.max() + 1)[:, None]
-    sizes, right = (
-        (flags.astype(np.float32) @ weights).astype(np.float64)
-        for flags in (members, members & (predicted == labels))
-    )
+    flags = np.concatenate([members, members & (predicted == labels)], dtype=np.float32)
+    sizes, right = np.split((flags @ weights).astype(np.float64), 2)
     recalls, total = right / sizes, sizes.sum(axis=0)
     aucs = [
-        _ordered_pairs(weights, row, own) / (size * (total - size))
+        _ordered_pairs(weights, row, own, total.max()) / (size * (total - size))
         for row, own, size in zip(scores, members, sizes, strict=False)
     ]
     figures = {
@@ -101,15 +112,25 @@ def _measure(
     return figures
 
 
-def _ordered_pairs(weights: _Weights, scores: Floats, positive: Flags) -> Floats:
-    """The weight of the pairs in which the positive scores higher; ties count half."""
+def _ordered_pairs(weights: _Weights, scores: Floats, positive: Flags, most: float) -> Floats:
+    """The weight of the pairs in which the positive scores higher; ties count half.
+
+    No resample weighs more than `most`.
+    """
     negatives = np.flatnonzero(~positive)
     negatives = negatives[np.argsort(scores[negatives])]
     lower = np.zeros((len(negatives) + 1, weights.shape[1]), np.float32)
-    np.cumsum(weights[negatives], axis=0, out=lower[1:])
+    if weights.shape[1] < _WIDE:
+        np.cumsum(weights[negatives], axis=0, out=lower[1:])
+    else:  # cumsum goes down one column at a time
+        for (before, after), negative in zip(pairwise(lower), negatives.tolist(), strict=True):
+            np.add(before, weights[negative], after)
     ranked, own = scores[negatives], scores[positive]
-    credit = lower[np.searchsorted(ranked, own, "left")]
-    credit += lower[np.searchsorted(ranked, own, "right")]
-    credit *= weights[positive]
-    pairs: Floats = credit.sum(axis=0, dtype=np.float64) / 2
+    below, not_above = (np.searchsorted(ranked, own, side) for side in ("left", "right"))
+    credit = lower[below]
+    tied = np.flatnonzero(below < not_above)
+    credit[tied] = (credit[tied] + lower[not_above[tied]]) / 2
+    # The sum is of halves, and at most most² / 4.
+    exact = np.float32 if most**2 < 2**25 else np.float64
+    pairs: Floats = np.einsum("ij,ij->j", credit, weights[positive], dtype=exact).astype(np.float64)
     return pairs

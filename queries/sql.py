@@ -1,10 +1,12 @@
 """Users' SQL over the views."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
 from lexiscope.store import views
@@ -14,6 +16,8 @@ from lexiscope.store.models import several_models
 from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.scan import identifier, path_literal
 from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.tables import DESCRIPTORS, IMAGES
+from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS
 
 # Left to guess, DuckDB may skip rows as a title or as comments, and pick an order for dates.
 # From a sample of the rows, it may take a column for integers and round the rest.
@@ -27,6 +31,7 @@ _READERS = {
     ".jsonl": ("read_json", ", sample_size = -1"),
 }
 _BATCH_ROWS = 65_536
+_NEEDS_EMBEDDING = re.compile("similarities|_vectors|_scores|mask_features", re.IGNORECASE)
 
 
 def connect(snapshot: Snapshot, model: str | None, reporter: Reporter) -> duckdb.DuckDBPyConnection:
@@ -36,7 +41,7 @@ def connect(snapshot: Snapshot, model: str | None, reporter: Reporter) -> duckdb
         raise several_models(shown)
     connection = views.connect(snapshot, model)
     connection.execute(MACRO_DEFINITIONS)
-    _note_pending(connection, reporter)
+    _note_pending(connection, snapshot, shown, reporter)
     return connection
 
 
@@ -55,7 +60,8 @@ def run_sql(
             connection.execute(MACRO_DEFINITIONS)
         for name, path in tables.items():
             connection.execute(f"CREATE VIEW {identifier(name)} AS FROM {_reader(name, path)}")
-        _note_pending(connection, reporter)
+        if _NEEDS_EMBEDDING.search(query):
+            _note_pending(connection, snapshot, views.shown_models(snapshot, model), reporter)
         if not connection.extract_statements(query):
             raise UsageError("the query is empty")
         result = connection.sql(query)
@@ -81,7 +87,20 @@ def _reader(name: str, path: Path) -> str:
     return f"{function}({path_literal(path.resolve())}, hive_partitioning = false{options})"
 
 
-def _note_pending(connection: duckdb.DuckDBPyConnection, reporter: Reporter) -> None:
+def _all_have_vectors(snapshot: Snapshot, models: list[str]) -> bool:
+    """Far quicker than asking the views, which also weigh the failures."""
+    for table, axis in ((IMAGES, IMAGE_AXIS), (DESCRIPTORS, TEXT_AXIS)):
+        keys = snapshot.read(table, columns=[axis.key])[axis.key].fill_null(-1).to_numpy()
+        if not all(np.isin(keys, axis.embedded_keys(snapshot, model)).all() for model in models):
+            return False
+    return bool(models)
+
+
+def _note_pending(
+    connection: duckdb.DuckDBPyConnection, snapshot: Snapshot, models: list[str], reporter: Reporter
+) -> None:
+    if _all_have_vectors(snapshot, models):
+        return
     ((images, descriptors),) = connection.execute(
         """SELECT (SELECT count(*) FROM images WHERE status = 'pending'),
             (SELECT count(DISTINCT descriptor) FROM descriptors WHERE status = 'pending')"""

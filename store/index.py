@@ -36,10 +36,7 @@ class Codebook:
         dealt = np.linalg.eigh(np.cov(sample, rowvar=False))[1].T.reshape(-1, index.pq.M, len(mean))
         dealt[1::2] = dealt[1::2, ::-1].copy()
         rotation = dealt.transpose(1, 0, 2).reshape(len(mean), -1).T.astype(np.float32, order="C")
-        index.pq.cp.niter = _TRAINING_ROUNDS
-        index.pq.cp.min_points_per_centroid = 1  # else it prints a warning for each code byte
-        index.train((sample - mean) @ rotation)
-        return cls(mean, rotation, faiss.vector_to_array(index.pq.centroids))
+        return cls(mean, rotation, _centroids(index, (sample - mean) @ rotation))
 
     @classmethod
     def stored(cls, row: Mapping[str, Any]) -> Self:
@@ -86,6 +83,22 @@ def read_codes(snapshot: Snapshot, model: str, wanted: Keys) -> tuple[Keys, Code
         keys.append(held[kept])
         codes.append(matrix[kept])
     return np.concatenate(keys), np.concatenate(codes)
+
+
+def _centroids(index: faiss.IndexPQ, points: Vectors) -> Vectors:
+    """k-means for every byte at once, on FAISS's encoder. Its own training is ten times as slow."""
+    pq = index.pq
+    parts = points.reshape(len(points), pq.M, pq.dsub)
+    starts = np.resize(np.random.default_rng(0).permutation(len(points)), pq.ksub)
+    centroids = parts[starts].transpose(1, 0, 2).reshape(-1, pq.dsub).copy()
+    for _ in range(_TRAINING_ROUNDS):
+        faiss.copy_array_to_vector(centroids.ravel(), pq.centroids)
+        cells = (pq.compute_codes(points) + np.arange(pq.M) * pq.ksub).ravel()
+        sizes = np.bincount(cells, minlength=len(centroids))
+        for axis in range(pq.dsub):
+            sums = np.bincount(cells, parts[:, :, axis].ravel(), len(centroids))
+            centroids[sizes > 0, axis] = sums[sizes > 0] / sizes[sizes > 0]
+    return centroids.ravel()
 
 
 def _empty_index(dimensions: int, metric: int) -> faiss.IndexPQ:

@@ -39,7 +39,7 @@ def connect(snapshot: Snapshot, model: str | None = None) -> duckdb.DuckDBPyConn
     )
     # The files never change, and DuckDB's own bar would go to standard output.
     connection.execute("SET parquet_metadata_cache = true; SET enable_progress_bar = false")
-    connection.execute(";\n".join(view_statements(snapshot, model)))
+    connection.execute(";\n".join(view_statements(snapshot, model, lazily=True)))
     return connection
 
 
@@ -69,14 +69,17 @@ def one_line(error: Exception) -> str:
     return " ".join(str(error).split("\n\n")[0].split())
 
 
-def view_statements(snapshot: Snapshot, model: str | None) -> list[str]:
+def view_statements(snapshot: Snapshot, model: str | None, *, lazily: bool = False) -> list[str]:
     """Views under `stored` show the tables with their integer keys; the rest are public."""
     every_model = list(stored_models(snapshot))
     shown = shown_models(snapshot, model)
     views = _stored_views(snapshot, shown) | _public_views(snapshot, every_model, shown)
     if len(shown) > 1:
         views = {name: query for name, query in views.items() if name not in _ONE_MODEL_VIEWS}
-    return ["CREATE SCHEMA stored", *(f"CREATE VIEW {n} AS {query}" for n, query in views.items())]
+    # A lazy view opens its files only once a query uses it.
+    option = " WITH (DEFER_BINDING)" if lazily else ""
+    definitions = (f"CREATE VIEW {name}{option} AS {query}" for name, query in views.items())
+    return ["CREATE SCHEMA stored", *definitions]
 
 
 def _by_model(snapshot: Snapshot, table: Table, models: Sequence[str]) -> str:

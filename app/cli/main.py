@@ -1,5 +1,7 @@
 """The `lexiscope` command: its subcommands, and how errors become exit statuses."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Annotated
@@ -95,6 +97,7 @@ def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 if done, 1 if failed, 2 for wrong usage, 3 if done with new failed files."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # whatever locale a scheduler runs us in
+    atexit.register(gc.freeze)  # else a last search for cycles is a tenth of a quick command
     try:
         with ending_as_on_ctrl_c():
             app(arguments, prog_name="lexiscope")

@@ -26,6 +26,19 @@ from support import (
 )
 
 IMAGE_COUNT, DESCRIPTORS, DIMENSIONS = 1_000_000, 1000, 512
+
+
+def _score(key):
+    return (
+        f"""SELECT {key}, avg(similarity) FROM set_similarities WHERE set_name = 'forty'
+        GROUP BY ALL""",
+        f"""SELECT {key}, score FROM (
+            SELECT image_key, avg(similarity) AS score FROM {{similarities}} WHERE text_key < 40
+            GROUP BY image_key
+        ) JOIN {{images}} USING (image_key)""",
+    )
+
+
 # Through the views, and by hand. The hand knows the texts' keys, and joins the ids on last.
 QUERIES = {
     "One descriptor's top ten": (
@@ -35,14 +48,8 @@ QUERIES = {
             FROM {similarities} WHERE text_key = 7 ORDER BY similarity DESC LIMIT 10
         ) JOIN {images} USING (image_key) ORDER BY similarity DESC""",
     ),
-    "A 40-descriptor score of every image": (
-        """SELECT image_id, avg(similarity) FROM set_similarities WHERE set_name = 'forty'
-        GROUP BY image_id""",
-        """SELECT image_id, score FROM (
-            SELECT image_key, avg(similarity) AS score FROM {similarities} WHERE text_key < 40
-            GROUP BY image_key
-        ) JOIN {images} USING (image_key)""",
-    ),
+    "A 40-descriptor score of every image": _score("image_id, dataset"),
+    "The same, grouped by less than the view's key": _score("image_id"),
 }
 
 
@@ -103,7 +110,7 @@ def queries(store, snapshot, lancedb, scratch):
         pair = partial(rows, views, public), partial(rows, raw, by_hand.format(**scans))
         found, expected = (query().sort_by("image_id") for query in pair)
         assert found[0] == expected[0]
-        np.testing.assert_allclose(found[1], expected[1], atol=1e-9)
+        np.testing.assert_allclose(found.columns[-1], expected.columns[-1], atol=1e-9)
         ours, theirs, cold = least_seconds([*pair, partial(store.sql, public)])
         yield verdict(f"{name}: {ours:.3f} s; by hand {theirs:.3f} s", ours / theirs, at_most=2)
         yield f"  on a new connection, as from `lexiscope sql`: {cold:.3f} s"
