@@ -18,7 +18,8 @@ from lexiscope.store.vectors import Keys, Vectors
 
 Codes = NDArray[np.uint8]
 _BITS = 8
-_TRAINING_ROUNDS = 10
+_TRAINING_ROUNDS = 20
+_WIDENING = 2**0.5
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,8 @@ def _centroids(index: faiss.IndexPQ, points: Vectors) -> Vectors:
     pq = index.pq
     parts = points.reshape(len(points), pq.M, pq.dsub)
     starts = np.resize(np.random.default_rng(0).permutation(len(points)), pq.ksub)
-    centroids = parts[starts].transpose(1, 0, 2).reshape(-1, pq.dsub).copy()
+    # The best centroids spread wider than the points do, and k-means gets there only slowly.
+    centroids = _WIDENING * parts[starts].transpose(1, 0, 2).reshape(-1, pq.dsub)
     for _ in range(_TRAINING_ROUNDS):
         faiss.copy_array_to_vector(centroids.ravel(), pq.centroids)
         cells = (pq.compute_codes(points) + np.arange(pq.M) * pq.ksub).ravel()

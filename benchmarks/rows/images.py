@@ -68,8 +68,8 @@ def measure(data, scratch, scale):
         (stages,) = store.sql("FROM runs WHERE job = 'embed'")["stage_seconds"].to_pylist()
         steady = count / dict(stages)["images"]
         yield verdict(
-            f"{count:,} images of {name}: {count / ours:.1f}/s; the plain loop {count / loop:.1f}/s, "
-            f"clip-retrieval {count / theirs:.1f}/s",
+            f"{count:,} images of {name}: {count / ours:.1f}/s; "
+            f"the plain loop {count / loop:.1f}/s, clip-retrieval {count / theirs:.1f}/s",
             min(loop, theirs) / ours,
             at_least=1.2,
         )
