@@ -89,5 +89,6 @@ def _measure(truth: Keys, listed: Keys) -> tuple[int, float]:
 
 
 def _sample(snapshot: Snapshot, axis: Axis, model: str, count: int, seed: int) -> Vectors:
-    keys = np.random.default_rng(seed).permutation(axis.embedded_keys(snapshot, model))[:count]
-    return vectors_of(snapshot, axis, model, keys)
+    keys = axis.embedded_keys(snapshot, model)
+    places = np.random.default_rng(seed).permutation(len(keys))[:count]
+    return vectors_of(snapshot, axis, model, keys[places])

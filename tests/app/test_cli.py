@@ -127,10 +127,10 @@ def test_the_store_is_named_by_option_then_environment(cli, catalogued, tmp_path
 
 
 def test_sql_says_when_work_is_pending(cli, embedded, scans):
-    assert cli("sql", "SELECT 1").err == ""
+    assert cli("sql", "FROM set_similarities").err == ""
     save(scans / "test/SICK/new.png")
     embedded.add("scans", scans)
-    assert "1 image and 0 descriptors" in cli("sql", "SELECT 1").err
+    assert "1 image and 0 descriptors" in cli("sql", "FROM set_similarities").err
 
 
 def test_sql_joins_the_users_own_files(cli, embedded, tmp_path):

@@ -103,7 +103,7 @@ def test_a_newer_format_is_refused_by_name(catalogued, folder, scans):
 def test_a_damaged_file_is_named(embedded, folder):
     damaged = folder.root / folder.latest().files_of(TEXT_KEYS)[0].path
     damaged.write_bytes(damaged.read_bytes()[:50])
-    for verb in (embedded.embed, lambda: embedded.evaluate("scans", "signs")):
+    for verb in (embedded.embed, lambda: embedded.sql("FROM similarities")):
         with pytest.raises(LexiscopeError, match=damaged.name):
             verb()
 
