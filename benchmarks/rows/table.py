@@ -1,6 +1,7 @@
 """A store of 10⁹ similarities: building it from imported vectors, and querying it."""
 
 import json
+import os
 import subprocess
 import sys
 from functools import partial
@@ -70,6 +71,7 @@ def build(scratch, images):
     texts = write_vectors(scratch / "texts.parquet", "descriptor", texts)
     ids = list(map(image_id, range(images)))
     vectors = write_vectors(scratch / "images.parquet", "image_id", ids)
+    os.sync()  # else the import would wait for the disk to take its own input
     store = lexiscope.open(scratch / f"store-{images}", quiet=True)
     options = ("--model", "external:random", "--texts", texts)
     return store, *command(store, "import-vectors", "random", vectors, *options)
@@ -81,6 +83,8 @@ def measure(data, scratch, scale):
     store, whole, peak = build(scratch, images)
     work = f"Building {images:,} × {DESCRIPTORS:,} pairs: {whole:.0f} s; a tenth {tenth:.1f} s"
     yield verdict(work, whole / tenth, at_most=12)
+    (unindexed,) = store.sql("FROM runs WHERE job = 'import-vectors'")["seconds"].to_pylist()
+    yield f"  before the index, which a store of 100,000 images has not: {unindexed / tenth:.1f}"
     yield verdict("  GB of memory", peak / 1e9, at_most=4)
     snapshot = StoreFolder(store.path).latest()
     size = sum(file.size for file in snapshot.files_of(SIMILARITIES))

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 
 import torch
 
-from lexiscope.jobs.encoding.devices import gpu_errors
 from lexiscope.store.tiles import multiply_on_cpu
 from lexiscope.store.vectors import Vectors
 
@@ -14,11 +13,10 @@ def multiply_on(
 ) -> Iterator[Vectors]:
     """In fp64, as a setting outside our reach can turn a GPU's fp32 products into TF32."""
     there = None
-    with gpu_errors(device):
-        for some in texts:
-            try:
-                there = torch.tensor(images).to(device).double() if there is None else there
-                product = (torch.tensor(some).to(device).double() @ there.T).float().cpu().numpy()
-            except torch.OutOfMemoryError:
-                (product,) = multiply_on_cpu([some], images)
-            yield product
+    for some in texts:
+        try:
+            there = torch.tensor(images).to(device).double() if there is None else there
+            product = (torch.tensor(some).to(device).double() @ there.T).float().cpu().numpy()
+        except RuntimeError:  # a full or failed card must not cost the vectors that await a commit
+            (product,) = multiply_on_cpu([some], images)
+        yield product

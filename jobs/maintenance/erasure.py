@@ -105,6 +105,10 @@ def purge(
         absent = (pc.field("dataset") == dataset) & ~pc.field("image_id").isin(ids)
         for table in (tables.PREDICTIONS, tables.FAILURES):
             transaction.delete(table, absent)
+        # The path of a source that has no image left may name the patient.
+        sources = before.read(tables.IMAGES, dataset, ["source"])["source"].unique()
+        for table in (tables.SOURCES, tables.HEADERS):
+            transaction.delete(table, ~pc.field("source").isin(sources), dataset)
     runs = before.read(tables.RUNS)
     if runs["problem"].null_count < len(runs):  # an error may quote an id or a path
         blank = pa.nulls(len(runs), pa.string())

@@ -15,6 +15,7 @@ from lexiscope.store.image_ids import IdMatcher, file_id, without_ending
 from lexiscope.store.integrity import damage_to
 from lexiscope.store.removals import Kind, content_mark, hidden, with_frame
 from lexiscope.store.reporting import Reporter, counted
+from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.writer import Transaction
 
 _COLUMNS = ["dataset", "image_id", "path", "group_id", "content_hash", "frame"]
@@ -29,7 +30,9 @@ def remove_images(
         raise unknown("dataset", dataset, snapshot.partitions(tables.IMAGES))
     found = _find(transaction, kind, dataset, members)
     ids = sorted({row["image_id"] for rows in found.values() for row in rows})
-    named = pc.field("image_id").isin(pa.array(ids))
+    if kind == "group":  # the id of an image that has gone may since be another patient's
+        ids = sorted(set(ids) - _strangers(snapshot, dataset, found))
+    named = pc.field("image_id").isin(pa.array(ids, pa.string()))
     for table in (tables.IMAGES, tables.CONCEPTS, tables.PREDICTIONS):
         transaction.delete(table, named, dataset)
     transaction.delete(tables.FAILURES, named & (pc.field("dataset") == dataset))
@@ -39,10 +42,7 @@ def remove_images(
         raise LexiscopeError(f"that is every image of {dataset!r}; use `remove dataset`")
     files = pc.field("path").isin(pa.array([row["path"] for r in found.values() for row in r]))
     unused = files & ~pc.field("path").isin(own["path"].combine_chunks())
-    sources = transaction.snapshot.read(tables.IMAGES, dataset, ["source"])["source"].unique()
-    emptied = ~pc.field("source").isin(sources)
-    transaction.delete(tables.HEADERS, unused | emptied, dataset)
-    transaction.delete(tables.SOURCES, emptied, dataset)
+    transaction.delete(tables.HEADERS, unused, dataset)
 
     hashes = {row["content_hash"] for rows in found.values() for row in rows} - {None}
     marks = {content_mark(row) for rows in found.values() for row in rows}
@@ -67,6 +67,16 @@ def remove_images(
         for row in rows
         for name in [file_id(row) if len(rows) > 1 else row["image_id"]]
     ]
+
+
+def _strangers(snapshot: Snapshot, dataset: str, found: dict[str, list[Row]]) -> set[str]:
+    groups = {name.lower() for name in found}
+    contents = {row["content_hash"] for rows in found.values() for row in rows} - {None}
+    return {
+        row["image_id"]
+        for row in snapshot.read(tables.IMAGES, dataset, _COLUMNS).to_pylist()
+        if _group(row) not in groups and row["content_hash"] not in contents
+    }
 
 
 def _find(

@@ -20,6 +20,7 @@ from lexiscope.store.reporting import Reporter
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS
 from lexiscope.store.writer import Transaction, writing
 
+_RESULT = pa.schema({"kind": pa.string(), "name": pa.string(), "removed": pa.bool_()})
 _IN_A_DATASET = ("images", "group")
 
 _Record = dict[str, Any]
@@ -48,9 +49,8 @@ def remove(
         else:
             names = _remove(transaction, kind, name, members, reporter)
             reporter.note("Older snapshots still hold this; `lexiscope compact --erase` erases it")
-    return pa.table(
-        {"kind": [kind] * len(names), "name": names, "removed": [not undo] * len(names)}
-    )
+    rows = [{"kind": kind, "name": one, "removed": not undo} for one in names]
+    return pa.Table.from_pylist(rows, _RESULT)
 
 
 def _remove(

@@ -52,7 +52,10 @@ class LastReading:
         own = (table for table in tables.BY_DATASET if table is not tables.PREDICTIONS)
         files = [file for table in own for file in snapshot.files_of(table, self._dataset)]
         files += snapshot.files_of(tables.REMOVALS)
-        return digest(self._outside, [file.sha256 for file in files])
+        # This source may have to take the place of another that has gone.
+        sources = snapshot.read(tables.SOURCES, self._dataset)["source"].to_pylist()
+        gone = [other for other in sources if not paths.is_remote(other) and not paths.exists(other)]
+        return digest(self._outside, [file.sha256 for file in files], gone)
 
 
 def _all_but_images(source: str, options: SourceOptions) -> str:

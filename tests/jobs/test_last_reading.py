@@ -1,5 +1,6 @@
 import os
 import random
+import shutil
 
 import pytest
 
@@ -84,3 +85,12 @@ def test_a_removed_images_name_can_be_taken_by_another(store, scans):
     assert sum(store.add("scans", scans)["images"].to_pylist()) == 26
     save(renamed)
     assert sum(store.add("scans", scans)["images"].to_pylist()) == 27
+
+
+def test_an_unchanged_source_still_takes_the_place_of_one_that_has_gone(store, tmp_path):
+    for name in ("old", "new"):
+        save(tmp_path / f"{name}/{name}.png", noise(0))
+        store.add("moved", tmp_path / name)
+    shutil.rmtree(tmp_path / "old")
+    store.add("moved", tmp_path / "new", prune=True)
+    assert rows(store, "SELECT image_id FROM images") == [("new.png",)]

@@ -207,3 +207,14 @@ def test_a_damaged_old_catalogue_stops_neither_compaction_nor_erasure(embedded, 
     embedded.compact()
     assert embedded.compact(erase=True)["ended_pins"].to_pylist() == [["paper"]]
     assert_sound(embedded)
+
+
+def test_a_group_does_not_take_the_image_that_now_has_its_id(store, scans):
+    def given_to(patient):
+        return manifest_of(scans, lambda rows: [[*r[:3], patient * (r[0] == GONE)] for r in rows])
+
+    store.add("scans", given_to("first"))
+    save(scans / GONE, noise("another"))
+    store.add("scans", given_to("second"))
+    assert not store.remove("group", "scans", ["first"])
+    assert GONE in image_ids(store)
