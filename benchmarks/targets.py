@@ -16,7 +16,7 @@ from pathlib import Path
 
 from lexiscope.store.cores import usable_cores
 
-ROWS = ("images", "descriptors", "study", "table", "nights")
+ROWS = ("images", "descriptors", "study", "table", "idle", "nights")
 
 
 def main():

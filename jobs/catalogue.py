@@ -7,11 +7,17 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.jobs.decoding.inputs import INPUT_COLUMNS, ImageFault, ImageInput, Loader
+from lexiscope.jobs.decoding.inputs import (
+    INPUT_COLUMNS,
+    ImageFault,
+    ImageInput,
+    Loader,
+    is_plainly_unchanged,
+)
 from lexiscope.jobs.decoding.pool import DecodeTask
 from lexiscope.jobs.locations.paths import S3_PREFIX
 from lexiscope.store.keys import assign_keys
-from lexiscope.store.reporting import Reporter
+from lexiscope.store.reporting import Advance, Reporter
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import IMAGE_KEYS, IMAGES
 from lexiscope.store.writer import Transaction
@@ -57,13 +63,8 @@ def identify(
     identities: dict[int, Identity] = {}
     with Loader() as loader:
         loader.ask_ahead(_remote_files(images))
-        rows = iterate(images, ["fingerprint", *INPUT_COLUMNS])
         with reporter.progress("Checking files", len(images)) as advance:
-            for position, (fingerprint, *fields) in enumerate(rows):
-                advance(1)
-                if fingerprint == NO_FILE:
-                    continue
-                image = ImageInput(*fields)
+            for position, fingerprint, image in _doubtful(images, suspect, advance):
                 try:
                     if loader.fingerprint(image) != fingerprint or image.path in suspect:
                         stale.append((position, image))
@@ -83,11 +84,33 @@ def is_current(images: pa.Table) -> bool:
         loader.ask_ahead(_remote_files(images))
         try:
             return all(
-                fingerprint == NO_FILE or fingerprint == loader.fingerprint(ImageInput(*fields))
-                for fingerprint, *fields in iterate(images, ["fingerprint", *INPUT_COLUMNS])
+                fingerprint == loader.fingerprint(image)
+                for _, fingerprint, image in _doubtful(images, (), lambda _: None)
             )
         except ImageFault:
             return False
+
+
+def _doubtful(
+    images: pa.Table, suspect: Collection[str], advance: Advance
+) -> Iterator[tuple[int, str | None, ImageInput]]:
+    """The rows that a glance cannot clear, each with its position and fingerprint."""
+    for first in range(0, len(images), _ROWS_AT_ONCE):
+        rows = images.slice(first, _ROWS_AT_ONCE)
+        is_plain = pc.equal(pc.list_value_length(rows["masks"]), 0)
+        is_plain = pc.and_not(is_plain, rows["pad"].fill_null(False)).to_pylist()
+        fingerprints = rows["fingerprint"].to_pylist()
+        glances = enumerate(zip(rows["path"].to_pylist(), fingerprints, is_plain, strict=True))
+        places = [
+            at
+            for at, (path, fingerprint, plain) in glances
+            if fingerprint != NO_FILE
+            and not (plain and path not in suspect and is_plainly_unchanged(path, fingerprint))
+        ]
+        doubtful = rows.select(INPUT_COLUMNS).take(pa.array(places, pa.int64()))
+        for at, fields in zip(places, iterate(doubtful, INPUT_COLUMNS), strict=True):
+            yield first + at, fingerprints[at], ImageInput(*fields)
+        advance(len(rows))
 
 
 def with_keys(

@@ -1,6 +1,7 @@
 """An image with its masks, and the hash that keys its vectors."""
 
 import hashlib
+import os
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -22,6 +23,7 @@ _UNREADABLE = _NOT_FOUND, _BROKEN_LINK, _CANNOT_READ = (
     "cannot be read",
 )
 
+_PLAIN = f"v{DECODER_VERSION} m0 "
 _Result = TypeVar("_Result")
 
 
@@ -118,6 +120,15 @@ class Loader(Reader):
     def _contents(self, image: ImageInput) -> Contents:
         data = _each(image, self.read)
         return Contents(data, [hashlib.sha256(content).hexdigest() for content in data])
+
+
+def is_plainly_unchanged(path: str, fingerprint: str | None) -> bool:
+    """`Loader.fingerprint` for a local file with no mask or padding, in a third of the time."""
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except OSError:
+        return False
+    return fingerprint == f"{_PLAIN}{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
 def _each(image: ImageInput, action: Callable[[str], _Result]) -> list[_Result]:

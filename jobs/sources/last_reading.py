@@ -54,7 +54,9 @@ class LastReading:
         files += snapshot.files_of(tables.REMOVALS)
         # This source may have to take the place of another that has gone.
         sources = snapshot.read(tables.SOURCES, self._dataset)["source"].to_pylist()
-        gone = [other for other in sources if not paths.is_remote(other) and not paths.exists(other)]
+        gone = [
+            other for other in sources if not paths.is_remote(other) and not paths.exists(other)
+        ]
         return digest(self._outside, [file.sha256 for file in files], gone)
 
 

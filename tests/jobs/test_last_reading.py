@@ -6,6 +6,7 @@ import pytest
 
 import lexiscope
 from lexiscope.jobs import add
+from lexiscope.jobs.decoding.inputs import ImageInput, Loader, is_plainly_unchanged
 from lexiscope.jobs.sources.last_reading import LastReading
 from support.files import manifest_of, noise, rows, save, write, write_tar
 
@@ -94,3 +95,11 @@ def test_an_unchanged_source_still_takes_the_place_of_one_that_has_gone(store, t
     shutil.rmtree(tmp_path / "old")
     store.add("moved", tmp_path / "new", prune=True)
     assert rows(store, "SELECT image_id FROM images") == [("new.png",)]
+
+
+def test_the_quick_look_at_a_file_agrees_with_its_fingerprint(tmp_path):
+    path = str(save(tmp_path / "a.png"))
+    fingerprint = Loader().settled_fingerprint(ImageInput(path, (), 0))
+    assert is_plainly_unchanged(path, fingerprint)
+    save(tmp_path / "a.png", noise(1))
+    assert not is_plainly_unchanged(path, fingerprint)
