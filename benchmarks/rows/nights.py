@@ -13,8 +13,8 @@ from support import command, verdict
 # Past 100,000 images a store has an index, which the first run then builds and a night extends.
 FILES = 101_000
 CONFIG = """
-datasets = [{{name = "chest", source = "images"}}]
-sets = [{{source = "builtin:chest-xray"}}]
+datasets = [{name = "chest", source = "images"}]
+sets = [{source = "builtin:chest-xray"}]
 """
 
 
