@@ -83,8 +83,6 @@ def measure(data, scratch, scale):
     store, whole, peak = build(scratch, images)
     work = f"Building {images:,} × {DESCRIPTORS:,} pairs: {whole:.0f} s; a tenth {tenth:.1f} s"
     yield verdict(work, whole / tenth, at_most=12)
-    (unindexed,) = store.sql("FROM runs WHERE job = 'import-vectors'")["seconds"].to_pylist()
-    yield f"  before the index, which a store of 100,000 images has not: {unindexed / tenth:.1f}"
     yield verdict("  GB of memory", peak / 1e9, at_most=4)
     snapshot = StoreFolder(store.path).latest()
     size = sum(file.size for file in snapshot.files_of(SIMILARITIES))
