@@ -6,11 +6,14 @@ from pathlib import Path
 from lexiscope.store.snapshot import DataFile
 
 
+def hash_file(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
 def damage_to(root: Path, file: DataFile) -> str | None:
     try:
-        with (root / file.path).open("rb") as stream:
-            checksum = hashlib.file_digest(stream, "sha256").hexdigest()
-            size = stream.tell()
+        checksum, size = hash_file(root / file.path), (root / file.path).stat().st_size
     except FileNotFoundError:
         return "it is missing"
     except OSError as error:

@@ -1,7 +1,6 @@
 """The one writer of a store, and its all-or-nothing transactions."""
 
 import errno
-import hashlib
 import os
 import platform
 import uuid
@@ -18,6 +17,7 @@ import pyarrow.parquet as pq
 from lexiscope.store import clock
 from lexiscope.store.errors import LexiscopeError, UsageError
 from lexiscope.store.folder import StoreFolder
+from lexiscope.store.integrity import hash_file
 from lexiscope.store.snapshot import DataFile, Snapshot
 from lexiscope.store.tables import Table
 
@@ -57,15 +57,13 @@ class Transaction:
         rows = _write_parquet(path, table, parts)
         if not rows:
             return
-        with path.open("rb") as written:
-            checksum = hashlib.file_digest(written, "sha256").hexdigest()
         file = DataFile(
             table=table.name,
             partition=partition,
             path=path.relative_to(self.folder.root).as_posix(),
             rows=rows,
             size=path.stat().st_size,
-            sha256=checksum,
+            sha256=hash_file(path),
             spans={axis: [span.start, span.stop] for axis, span in (spans or {}).items()},
             tiles=list(tiles),
         )

@@ -1,12 +1,12 @@
 """What a prediction or report is made from, so that a run can tell whether it is up to date."""
 
-import hashlib
 from pathlib import Path
 
 import pyarrow.compute as pc
 
 from lexiscope.nightly.schema import Output
 from lexiscope.store import tables
+from lexiscope.store.integrity import hash_file
 from lexiscope.store.models import stored_models
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.steps import digest
@@ -44,7 +44,4 @@ def _state_of(snapshot: Snapshot, dataset: str) -> list[object]:
 
 
 def _file_hash(path: str) -> str | None:
-    if not Path(path).is_file():
-        return None
-    with Path(path).open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+    return hash_file(Path(path)) if Path(path).is_file() else None

@@ -18,10 +18,10 @@ from lexiscope.jobs.encoding.names import (
     FOLDER_PREFIX,
     HUB_PREFIX,
     QUICK_GELU,
-    hash_weights,
     local_weights,
 )
 from lexiscope.store.errors import LexiscopeError, listing, unknown
+from lexiscope.store.integrity import hash_file
 from lexiscope.store.models import ModelIdentity, Preprocessing
 from lexiscope.store.reporting import Reporter
 
@@ -72,7 +72,7 @@ def load_model(name: str) -> LoadedModel:
     try:
         weights = local or _download(architecture, tag)
         with ThreadPoolExecutor(1) as hashing:
-            weights_hash = hashing.submit(hash_weights, weights)
+            weights_hash = hashing.submit(hash_file, weights)
             with _no_warning_of_random_weights(), _SkipRandomFill():
                 model = open_clip.create_model(
                     architecture, None if local else tag, load_weights=False, pretrained_text=False

@@ -1,6 +1,5 @@
 """Model names, and the weights files of local ones. Nothing here imports torch."""
 
-import hashlib
 from collections.abc import Collection
 from pathlib import Path
 
@@ -60,11 +59,6 @@ def local_weights(name: str) -> Path | None:
     if not path.is_file():
         raise LexiscopeError(f"the weights file {path} of model {name!r} does not exist")
     return path
-
-
-def hash_weights(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _weights_in(folder: Path) -> Path:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from lexiscope.jobs.encoding import names
 from lexiscope.jobs.encoding.encoder import Encoder, EncoderOptions
+from lexiscope.store.integrity import hash_file
 from lexiscope.store.models import ModelIdentity, check_identity
 from lexiscope.store.reporting import Reporter
 
@@ -50,7 +51,7 @@ class ModelProvider:
         """Refuse a checkpoint that was overwritten, even when there is nothing to embed."""
         weights = names.local_weights(stored.model)
         if weights:
-            check_identity(stored, replace(stored, weights_hash=names.hash_weights(weights)))
+            check_identity(stored, replace(stored, weights_hash=hash_file(weights)))
 
     def load(self, name: str) -> Encoder:
         from lexiscope.jobs.encoding.clip import ClipEncoder
