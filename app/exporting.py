@@ -65,7 +65,7 @@ def export(
             write_pairs = exporter.similarities_as_npy if npy else exporter.similarities_as_parquet
             writers[f"similarities.{format}"] = partial(write_pairs, images, texts)
     if "sql" in parts:
-        script = views_script(snapshot, identity.model)
+        script = views_script(snapshot, identity.model, reporter)
         writers["views.sql"] = lambda stream: stream.write(script.encode())
     record = {"lexiscope": VERSION, "snapshot": snapshot.number, **asdict(identity)}
     writers[_RECORD] = lambda stream: stream.write(json.dumps(record, indent=2).encode() + b"\n")

@@ -12,6 +12,8 @@ import pyarrow.parquet as pq
 from lexiscope.queries.cohorts import DatasetImages
 from lexiscope.queries.descriptor_sets import embedded_sets
 from lexiscope.queries.similarity_matrix import similarity_matrix
+from lexiscope.store.errors import LexiscopeError
+from lexiscope.store.integrity import damage_message, damage_to
 from lexiscope.store.macros import MACRO_DEFINITIONS
 from lexiscope.store.models import ModelIdentity
 from lexiscope.store.reporting import Reporter, counted
@@ -115,9 +117,14 @@ class Exporter:
                 advance(len(keys))
 
 
-def views_script(snapshot: Snapshot, model: str | None) -> str:
-    """SQL that gives plain DuckDB the views and macros of this snapshot."""
-    return ";\n".join([*view_statements(snapshot, model), MACRO_DEFINITIONS]) + ";\n"
+def views_script(snapshot: Snapshot, model: str | None, reporter: Reporter) -> str:
+    """SQL that gives plain DuckDB the views and macros. It checks nothing, so we do so now."""
+    with reporter.progress("Checking files", len(snapshot.files)) as advance:
+        for file in snapshot.files:
+            if damage := damage_to(snapshot.root, file):
+                raise LexiscopeError(damage_message(snapshot.root / file.path, damage))
+            advance(1)
+    return ";\n".join([*view_statements(snapshot, model, portable=True), MACRO_DEFINITIONS]) + ";\n"
 
 
 def _write_npy(

@@ -2,7 +2,6 @@
 
 import os
 import re
-import secrets
 import shutil
 import threading
 from pathlib import Path
@@ -11,13 +10,17 @@ from lexiscope.store.errors import LexiscopeError, unknown
 from lexiscope.store.snapshot import Snapshot, ended_message, snapshot_name
 
 MARKER_NAME = "lexiscope-store.txt"
+KEYS_VARIABLE = "LEXISCOPE_KEYS"
 _MARKER_TEXT = "This folder is a Lexiscope store. Copy or move it whole; edit nothing in it.\n"
 
 
 class StoreFolder:
-    def __init__(self, root: Path, shown: int | str | None = None) -> None:
+    def __init__(
+        self, root: Path, shown: int | str | None = None, *, is_scratch: bool = False
+    ) -> None:
         """`shown` is the number or pin of a snapshot to show in place of the newest."""
         self.shown = shown
+        self.is_scratch = is_scratch  # a dry run's, which must leave nothing outside itself
         # The writer that this thread holds, which jobs inside a longer job share.
         self.held = threading.local()
         self.root = root.expanduser().resolve()
@@ -25,8 +28,9 @@ class StoreFolder:
         self.tables = self.root / "tables"
         self.staging = self.root / "staging"
         self.lock_file = self.root / "writer.lock"
+        self.lease_file = self.root / "writer.lease"
         self.holder_file = self.root / "writer.txt"
-        self.patient_key_file = self.root / "patient.key"
+        self.patient_key_file = self.root / "patient.key"  # where format 2 kept it
         self._marker = self.root / MARKER_NAME
 
     def snapshot_path(self, number: int) -> Path:
@@ -76,17 +80,6 @@ class StoreFolder:
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.root).free
 
-    def patient_key(self) -> bytes:
-        """The secret that keys the hashes of patient ids. Only the writer may ask for it."""
-        if not self.patient_key_file.exists():
-            staged = self.staging / self.patient_key_file.name
-            staged.touch(0o600)
-            with staged.open("w", encoding="ascii") as file:
-                print(secrets.token_hex(32), file=file, flush=True)
-                os.fsync(file.fileno())
-            staged.replace(self.patient_key_file)
-        return self.patient_key_file.read_bytes().strip()
-
     def prepare(self) -> None:
         """Make the folder a store, unless that would take over someone else's subfolders."""
         folders = (self.snapshots, self.tables, self.staging)
@@ -101,3 +94,18 @@ class StoreFolder:
             self._marker.write_text(_MARKER_TEXT, encoding="utf-8")
         for folder in folders:
             folder.mkdir(exist_ok=True)
+
+
+def key_folder() -> Path:
+    """Where the secret keys of this user's stores lie."""
+    config = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config")
+    return Path(os.environ.get(KEYS_VARIABLE) or config / "lexiscope" / "keys").expanduser()
+
+
+def flush(path: Path) -> None:
+    """Force a file, or a folder's entries, to disk, so that a commit survives a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

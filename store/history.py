@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 
 from lexiscope.store import clock
-from lexiscope.store.folder import StoreFolder
+from lexiscope.store.folder import StoreFolder, flush
+from lexiscope.store.integrity import crc_path
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.writer import flush
 
 KEEP_DAYS = 7.0
 MOST_KEEP_DAYS = 36_500
@@ -48,5 +48,6 @@ def free(folder: StoreFolder, snapshots: list[Snapshot], ended: Iterable[int]) -
             and path.relative_to(folder.root).as_posix() not in needed
         ):
             freed += path.stat().st_size
+            crc_path(path).unlink(missing_ok=True)
             path.unlink()
     return freed

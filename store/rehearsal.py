@@ -14,7 +14,7 @@ from lexiscope.store.folder import StoreFolder
 def stand_in(real: StoreFolder) -> Iterator[StoreFolder]:
     snapshot = real.latest_or_empty()
     with tempfile.TemporaryDirectory(prefix="lexiscope-") as scratch:
-        folder = StoreFolder(Path(scratch))
+        folder = StoreFolder(Path(scratch), is_scratch=True)
         folder.prepare()
         if real.patient_key_file.exists():
             shutil.copy(real.patient_key_file, folder.patient_key_file)

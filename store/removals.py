@@ -1,12 +1,15 @@
 """The record of what `remove` took out, which keeps later jobs from bringing it back."""
 
 import hashlib
+import hmac
 import shlex
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, Literal
 
 from lexiscope.store.errors import LexiscopeError
 from lexiscope.store.image_ids import file_id
+from lexiscope.store.secret_keys import stored_key
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import REMOVALS
 
@@ -15,13 +18,8 @@ Kind = Literal["dataset", "images", "group", "set", "model"]
 _Row = Mapping[str, Any]
 
 
-def hidden(text: str) -> str:
-    """The record outlives an erasure, so it holds no id as written."""
-    return hashlib.sha256(text.encode()).hexdigest()
-
-
-def content_mark(row: _Row) -> str | None:
-    return row["content_hash"] and hidden(f"{row['content_hash']} {row.get('frame')}")
+def keyed(key: bytes, sha256: str) -> str:
+    return hmac.digest(key, sha256.encode(), "sha256").hex()
 
 
 def with_frame(side: _Row) -> dict[str, Any]:
@@ -31,15 +29,26 @@ def with_frame(side: _Row) -> dict[str, Any]:
 
 
 class Removals:
-    def __init__(self, rows: list[dict[str, Any]]) -> None:
-        self.rows = rows
+    def __init__(self, snapshot: Snapshot, *, unerased: bool = False) -> None:
+        rows = snapshot.read(REMOVALS).to_pylist()
+        self.rows = rows = [row for row in rows if not (unerased and row["erased"])]
+        self._snapshot = snapshot
         self._names = {(row["kind"], row["dataset"], row["name"]) for row in rows}
         self._contents = {(row["dataset"], row["content"]) for row in rows if row["content"]}
         self.datasets = {row["dataset"] for row in rows if row["dataset"]}
 
-    @classmethod
-    def of(cls, snapshot: Snapshot) -> "Removals":
-        return cls(snapshot.read(REMOVALS).to_pylist())
+    @cached_property
+    def _key(self) -> bytes | None:
+        """Format 2 had none."""
+        return stored_key(self._snapshot, "removals")
+
+    def hidden(self, text: str) -> str:
+        """The record outlives an erasure, so no id can be read or guessed from it."""
+        sha256 = hashlib.sha256(text.encode()).hexdigest()
+        return keyed(self._key, sha256) if self._key else sha256
+
+    def content_mark(self, row: _Row) -> str | None:
+        return row["content_hash"] and self.hidden(f"{row['content_hash']} {row.get('frame')}")
 
     def has(self, kind: Kind, name: str) -> bool:
         """For a whole dataset, set or model."""
@@ -66,8 +75,8 @@ class Removals:
     def covers(self, dataset: str, row: _Row) -> bool:
         """An image is known by its id, by its group or, if renamed, by its bytes."""
         return dataset in self.datasets and (
-            ("images", dataset, hidden(row["image_id"])) in self._names
-            or ("images", dataset, hidden(file_id(row))) in self._names
-            or ("group", dataset, hidden((row["group_id"] or "").lower())) in self._names
-            or (dataset, content_mark(row)) in self._contents
+            ("images", dataset, self.hidden(row["image_id"])) in self._names
+            or ("images", dataset, self.hidden(file_id(row))) in self._names
+            or ("group", dataset, self.hidden((row["group_id"] or "").lower())) in self._names
+            or (dataset, self.content_mark(row)) in self._contents
         )

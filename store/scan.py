@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from lexiscope.store.checked_files import checked_url
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import Table
 
@@ -34,12 +35,15 @@ def path_literal(path: Path) -> str:
     return literal(text if "\\" in text else glob.escape(text))
 
 
-def scan(snapshot: Snapshot, table: Table, partition: str | None = None) -> str:
+def scan(snapshot: Snapshot, table: Table, partition: str | None = None, *, checked: bool) -> str:
     """SQL for a FROM clause that reads a table as the snapshot lists it."""
     files = snapshot.files_of(table, partition)
     if not files:
         return empty(table)
-    paths = ", ".join(path_literal(snapshot.root / file.path) for file in files)
+    paths = ", ".join(
+        literal(checked_url(file)) if checked else path_literal(snapshot.root / file.path)
+        for file in files
+    )
     # With Hive partitioning, a parent folder named `label=x` would overwrite the column `label`.
     if not table.added:
         return f"read_parquet([{paths}], hive_partitioning = false)"

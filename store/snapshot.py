@@ -1,19 +1,21 @@
 """A snapshot: the list of files that make up every table at one moment."""
 
+import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lexiscope.store.errors import LexiscopeError
+from lexiscope.store.integrity import CheckedFile, damage_message
 from lexiscope.store.tables import Table
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def snapshot_name(number: int) -> str:
@@ -51,6 +53,9 @@ class Snapshot:
     counters: Mapping[str, int] = field(default_factory=dict)
     files: tuple[DataFile, ...] = ()
     pins: Mapping[str, int] = field(default_factory=dict)
+    # The names of the store's secret keys, by purpose.
+    keys: Mapping[str, str] = field(default_factory=dict)
+    format: int = FORMAT_VERSION
 
     def files_of(self, table: Table, partition: str | None = None) -> list[DataFile]:
         """The files of one partition of a table, or of them all."""
@@ -83,41 +88,32 @@ class Snapshot:
 
     @contextmanager
     def opened(self, file: DataFile) -> Iterator[pq.ParquetFile]:
-        """A file whose pages are checked against their checksums as they are read."""
-        path = self.root / file.path
+        """A file whose bytes are checked as they are read."""
         try:
-            with pq.ParquetFile(path, page_checksum_verification=True) as parquet:
+            with CheckedFile(self.root, file) as checked, pq.ParquetFile(checked) as parquet:
                 yield parquet
         except (OSError, pa.ArrowInvalid) as error:
             if self.number and not (self.root / snapshot_name(self.number)).exists():
                 raise LexiscopeError(ended_message(self.number)) from error
-            raise LexiscopeError(
-                f"the store's file {path} is damaged: {error}; see `lexiscope verify`"
-            ) from error
+            raise LexiscopeError(damage_message(self.root / file.path, error)) from error
 
     def to_json(self) -> str:
-        return json.dumps(
-            {
-                "format": FORMAT_VERSION,
-                "number": self.number,
-                "created_at": self.created_at,
-                "operation": self.operation,
-                "counters": self.counters,
-                "pins": self.pins,
-                "files": [vars(file) for file in self.files],
-            }
-        )
+        fields = {name: value for name, value in vars(self).items() if name != "root"}
+        fields["files"] = [vars(file) for file in self.files]
+        return json.dumps(fields | {"sha256": _checksum(fields)})
 
     @classmethod
     def load(cls, root: Path, path: Path) -> Self:
         try:
             fields = json.loads(path.read_bytes())
-            version = fields.pop("format")
+            version = fields["format"]
             if version > FORMAT_VERSION:
                 raise LexiscopeError(
                     f"the store at {root} has format version {version}, and this release of "
                     f"Lexiscope reads up to version {FORMAT_VERSION}; upgrade Lexiscope"
                 )
+            if (version > 2 or "sha256" in fields) and fields.pop("sha256") != _checksum(fields):
+                raise ValueError("its checksum is wrong")
             files = tuple(DataFile(**file) for file in fields.pop("files"))
             return cls(root=root, files=files, **fields)
         except (ValueError, KeyError, TypeError) as error:
@@ -125,3 +121,7 @@ class Snapshot:
                 f"the snapshot {path} is damaged ({error!r}); copy it from a backup, or delete it "
                 "to give up what it alone holds"
             ) from error
+
+
+def _checksum(fields: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(fields).encode()).hexdigest()

@@ -30,7 +30,12 @@ _KEY = pa.int32()
 _TIME = pa.timestamp("us", tz="UTC")
 _VECTOR = pa.list_(pa.float32())
 
-SOURCES = Table("sources", _schema(dataset=_TEXT, source=_TEXT, options=_TEXT))
+# `pads_masks` is the framing of the source's masked images, which it keeps until told another.
+SOURCES = Table(
+    "sources",
+    _schema(dataset=_TEXT, source=_TEXT, options=_TEXT, pads_masks=pa.bool_()),
+    added=("pads_masks",),
+)
 
 # Partitioned by dataset.
 IMAGES = Table(

@@ -70,7 +70,6 @@ def extend_similarities(
 def read_similarities(
     snapshot: Snapshot, model: str, image_keys: Keys, text_keys: Keys
 ) -> Iterator[pa.Table]:
-    """Not through DuckDB, which ignores checksums: a flipped bit there can move an AUC by 0.07."""
     wanted = {"image_key": image_keys, "text_key": text_keys}
     return groups_holding(snapshot, snapshot.files_of(SIMILARITIES, model), wanted)
 

@@ -3,13 +3,15 @@
 import re
 import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import duckdb
 
 from lexiscope.store import tables
+from lexiscope.store.checked_files import CheckedFiles
 from lexiscope.store.errors import LexiscopeError
 from lexiscope.store.models import EXTERNAL_PREFIX, find_model, several_models, stored_models
 from lexiscope.store.scan import empty, literal, scan
@@ -22,6 +24,8 @@ _ONE_MODEL_VIEWS = ("similarities", "set_similarities", "image_vectors", "text_v
 STATED_MODALITY = """list_filter(map_entries(metadata),
     lambda pair: lower(pair.key) = 'modality' AND pair.value IS NOT NULL)[1].value"""
 MODALITY = f"lower(coalesce({STATED_MODALITY}, label))"
+
+_Scan = Callable[..., str]
 
 
 def shown_models(snapshot: Snapshot, model: str | None) -> list[str]:
@@ -37,9 +41,10 @@ def connect(snapshot: Snapshot, model: str | None = None) -> duckdb.DuckDBPyConn
             "temp_directory": str(Path(tempfile.gettempdir(), f"lexiscope-{uuid.uuid4().hex}")),
         }
     )
+    connection.register_filesystem(CheckedFiles(snapshot))
     # The files never change, and DuckDB's own bar would go to standard output.
     connection.execute("SET parquet_metadata_cache = true; SET enable_progress_bar = false")
-    connection.execute(";\n".join(view_statements(snapshot, model, lazily=True)))
+    connection.execute(";\n".join(view_statements(snapshot, model, portable=False)))
     return connection
 
 
@@ -65,29 +70,34 @@ def querying(snapshot: Snapshot, model: str | None) -> Iterator[duckdb.DuckDBPyC
 
 
 def one_line(error: Exception) -> str:
-    """DuckDB's message, without the excerpt of the query that follows it."""
-    return " ".join(str(error).split("\n\n")[0].split())
+    """DuckDB's message, without the excerpt of the query that follows it, or our own traceback."""
+    message = re.sub(r"(?s)^.*?Traceback \(most recent call last\):.*\n\w+Error: ", "", str(error))
+    return " ".join(message.split("\n\n")[0].split())
 
 
-def view_statements(snapshot: Snapshot, model: str | None, *, lazily: bool = False) -> list[str]:
-    """Views under `stored` show the tables with their integer keys; the rest are public."""
+def view_statements(snapshot: Snapshot, model: str | None, *, portable: bool) -> list[str]:
+    """Views under `stored` show the tables with their integer keys; the rest are public.
+
+    Portable views are for plain DuckDB, which reads the files by their paths, unchecked.
+    """
     every_model = list(stored_models(snapshot))
     shown = shown_models(snapshot, model)
-    views = _stored_views(snapshot, shown) | _public_views(snapshot, every_model, shown)
+    read = partial(scan, snapshot, checked=not portable)
+    views = _stored_views(read, shown) | _public_views(read, every_model, shown)
     if len(shown) > 1:
         views = {name: query for name, query in views.items() if name not in _ONE_MODEL_VIEWS}
     # A lazy view opens its files only once a query uses it.
-    option = " WITH (DEFER_BINDING)" if lazily else ""
+    option = "" if portable else " WITH (DEFER_BINDING)"
     definitions = (f"CREATE VIEW {name}{option} AS {query}" for name, query in views.items())
     return ["CREATE SCHEMA stored", *definitions]
 
 
-def _by_model(snapshot: Snapshot, table: Table, models: Sequence[str]) -> str:
-    parts = [f"SELECT {literal(m)} AS model, * FROM {scan(snapshot, table, m)}" for m in models]
+def _by_model(read: _Scan, table: Table, models: Sequence[str]) -> str:
+    parts = [f"SELECT {literal(m)} AS model, * FROM {read(table, m)}" for m in models]
     return " UNION ALL ".join(parts) or f"SELECT NULL::VARCHAR AS model, * FROM {empty(table)}"
 
 
-def _stored_views(snapshot: Snapshot, models: Sequence[str]) -> dict[str, str]:
+def _stored_views(read: _Scan, models: Sequence[str]) -> dict[str, str]:
     shared = (
         tables.IMAGES,
         tables.TEXT_KEYS,
@@ -97,8 +107,8 @@ def _stored_views(snapshot: Snapshot, models: Sequence[str]) -> dict[str, str]:
         tables.CONCEPTS,
     )
     per_model = (tables.IMAGE_VECTORS, tables.TEXT_VECTORS, tables.SIMILARITIES, tables.FAILURES)
-    return {f"stored.{t.name}": f"SELECT * FROM {scan(snapshot, t)}" for t in shared} | {
-        f"stored.{t.name}": _by_model(snapshot, t, models) for t in per_model
+    return {f"stored.{t.name}": f"SELECT * FROM {read(t)}" for t in shared} | {
+        f"stored.{t.name}": _by_model(read, t, models) for t in per_model
     }
 
 
@@ -110,9 +120,7 @@ def _without_imported_vector(model: str) -> str:
         ANTI JOIN (FROM stored.image_vectors WHERE model = {literal(model)}) USING (image_key)"""
 
 
-def _public_views(
-    snapshot: Snapshot, every_model: Sequence[str], shown: Sequence[str]
-) -> dict[str, str]:
+def _public_views(read: _Scan, every_model: Sequence[str], shown: Sequence[str]) -> dict[str, str]:
     # NOCASE makes `label = class` true where the folder is NORMAL and the class is normal.
     image_columns = """i.dataset, i.image_id, i.path, i.label COLLATE NOCASE AS label, i.split,
         i.group_id, i.metadata"""
@@ -160,7 +168,7 @@ def _public_views(
             JOIN stored.descriptors d USING (text_key) JOIN stored.images i USING (image_key)""",
         "all_similarities": f"""
             SELECT s.model, i.dataset, i.image_id, t.descriptor, s.similarity
-            FROM ({_by_model(snapshot, tables.SIMILARITIES, every_model)}) s
+            FROM ({_by_model(read, tables.SIMILARITIES, every_model)}) s
             JOIN stored.text_keys t USING (text_key) JOIN stored.images i USING (image_key)""",
         "image_vectors": """
             SELECT i.dataset, i.image_id, v.vector, v.computed_on
@@ -184,17 +192,17 @@ def _public_views(
                 settings, predicted_at
             FROM (
                 SELECT *, unnest(concepts) AS concept, unnest(scores) AS score
-                FROM {scan(snapshot, tables.PREDICTIONS)}
+                FROM {read(tables.PREDICTIONS)}
                 WHERE model IS NULL OR list_contains([{", ".join(map(literal, shown))}], model)
             ) SEMI JOIN stored.images USING (dataset, image_id, image_key)""",
         "indexes": f"""
             SELECT * EXCLUDE (mean, rotation, centroids)
-            FROM ({_by_model(snapshot, tables.INDEXES, shown)})""",
-        "generations": f"SELECT * FROM {scan(snapshot, tables.GENERATIONS)}",
-        "models": f"SELECT * FROM {scan(snapshot, tables.MODELS)}",
+            FROM ({_by_model(read, tables.INDEXES, shown)})""",
+        "generations": f"SELECT * FROM {read(tables.GENERATIONS)}",
+        "models": f"SELECT * FROM {read(tables.MODELS)}",
         "runs": f"""SELECT * REPLACE (coalesce(outcome, 'done') AS outcome)
-            FROM {scan(snapshot, tables.RUNS)}""",
+            FROM {read(tables.RUNS)}""",
         "removals": f"""SELECT kind, dataset, name, removed_at, bool_and(erased) AS erased
-            FROM {scan(snapshot, tables.REMOVALS)} GROUP BY ALL""",
-        "sources": f"SELECT * FROM {scan(snapshot, tables.SOURCES)}",
+            FROM {read(tables.REMOVALS)} GROUP BY ALL""",
+        "sources": f"SELECT dataset, source, options FROM {read(tables.SOURCES)}",
     }

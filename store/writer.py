@@ -1,23 +1,23 @@
 """The one writer of a store, and its all-or-nothing transactions."""
 
 import errno
-import os
-import platform
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-import filelock
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from lexiscope.store import clock
 from lexiscope.store.errors import LexiscopeError, UsageError
-from lexiscope.store.folder import StoreFolder
-from lexiscope.store.integrity import hash_file
+from lexiscope.store.folder import StoreFolder, flush
+from lexiscope.store.integrity import MIN_BYTES_FOR_CRC_FILE, crc_path, hash_file, running_crcs
+from lexiscope.store.lock import locked
+from lexiscope.store.migration import migrate
+from lexiscope.store.reporting import SILENT, Reporter
 from lexiscope.store.snapshot import DataFile, Snapshot
 from lexiscope.store.tables import Table
 
@@ -31,8 +31,9 @@ class Transaction:
     `snapshot` is the store as this transaction has left it so far, and can be read.
     """
 
-    def __init__(self, folder: StoreFolder, base: Snapshot) -> None:
+    def __init__(self, folder: StoreFolder, base: Snapshot, reporter: Reporter) -> None:
         self.folder = folder
+        self.reporter = reporter
         self.snapshot = base
 
     def take(self, sequence: str, count: int) -> range:
@@ -67,6 +68,8 @@ class Transaction:
             spans={axis: [span.start, span.stop] for axis, span in (spans or {}).items()},
             tiles=list(tiles),
         )
+        if file.size >= MIN_BYTES_FOR_CRC_FILE:
+            crc_path(path).write_bytes(running_crcs(path, file.sha256))
         self.snapshot = replace(self.snapshot, files=(*self.snapshot.files, file))
 
     def extend(self, table: Table, rows: pa.Table) -> None:
@@ -103,17 +106,20 @@ class Transaction:
 class Writer:
     """Holds the store's lock. Get one from `writing`."""
 
-    def __init__(self, folder: StoreFolder) -> None:
+    def __init__(self, folder: StoreFolder, reporter: Reporter) -> None:
         self.folder = folder
+        self._reporter = reporter
         self.snapshot = folder.latest_or_empty()
 
     @contextmanager
     def transaction(self, operation: str) -> Iterator[Transaction]:
-        transaction = Transaction(self.folder, self.snapshot)
+        transaction = Transaction(self.folder, self.snapshot, self._reporter)
         try:
+            migrate(transaction)
             yield transaction
             if transaction.snapshot != self.snapshot:
                 self._commit(transaction.snapshot, operation)
+            self.folder.patient_key_file.unlink(missing_ok=True)
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise LexiscopeError(
@@ -129,7 +135,7 @@ class Writer:
     def _commit(self, draft: Snapshot, operation: str) -> None:
         number = self.snapshot.number + 1
         target = self.folder.snapshot_path(number)
-        if target.exists():
+        if max(self.folder.numbers(), default=0) >= number:
             raise LexiscopeError(
                 f"another writer committed to {self.folder.root} in spite of the lock; "
                 "its file system must support locks across machines"
@@ -161,36 +167,27 @@ class Writer:
         settled.parent.mkdir(exist_ok=True)
         flush(staged)
         staged.replace(settled)
+        if crc_path(staged).exists():
+            crc_path(staged).replace(crc_path(settled))
         flush(settled.parent)
         return replace(file, path=settled.relative_to(self.folder.root).as_posix())
 
 
 @contextmanager
-def writing(folder: StoreFolder) -> Iterator[Writer]:
-    """Take the store's OS-level lock, which dies with this process, or say who has it."""
+def writing(folder: StoreFolder, reporter: Reporter = SILENT) -> Iterator[Writer]:
+    """Take the store's lock, or say who has it."""
     if folder.shown is not None:
         raise UsageError("an old snapshot can only be read; leave out --snapshot")
     if held := getattr(folder.held, "writer", None):
         yield held
         return
     folder.prepare()
-    lock = filelock.FileLock(folder.lock_file)
-    folder.holder_file.touch()
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        holder = folder.holder_file.read_text(encoding="utf-8") or "another process"
-        raise LexiscopeError(f"{holder} is writing to the store at {folder.root}") from None
-    try:
-        since = clock.now().astimezone().isoformat(" ", "seconds")
-        with suppress(OSError):  # on a full disk, `compact` must still get in
-            holder = f"process {os.getpid()} on {platform.node()} (since {since})"
-            folder.holder_file.write_text(holder, encoding="utf-8")
-        folder.held.writer = Writer(folder)
-        yield folder.held.writer
-    finally:
-        folder.held.writer = None
-        lock.release()
+    with locked(folder, reporter):
+        try:
+            folder.held.writer = Writer(folder, reporter)
+            yield folder.held.writer
+        finally:
+            folder.held.writer = None
 
 
 def _write_parquet(path: Path, table: Table, parts: Iterable[pa.Table]) -> int:
@@ -210,12 +207,3 @@ def _write_parquet(path: Path, table: Table, parts: Iterable[pa.Table]) -> int:
             parquet.write_table(part, row_group_size=table.group_rows or ROW_GROUP_ROWS)
             rows += part.num_rows
     return rows
-
-
-def flush(path: Path) -> None:
-    """Force a file, or a folder's entries, to disk, so that a commit survives a power cut."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -32,6 +32,20 @@ _OFFLINE_AWS = {
 }
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_real_keys(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LEXISCOPE_KEYS", str(tmp_path_factory.mktemp("keys")))
+        yield
+
+
+@pytest.fixture
+def keys(tmp_path, monkeypatch):
+    """A folder for the secret keys of this test alone."""
+    monkeypatch.setenv("LEXISCOPE_KEYS", str(tmp_path / "keys"))
+    return tmp_path / "keys"
+
+
 @pytest.fixture(autouse=True)
 def _no_real_store_or_service(monkeypatch):
     monkeypatch.delenv("LEXISCOPE_STORE", raising=False)

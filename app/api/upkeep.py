@@ -22,7 +22,7 @@ class Upkeep(OpenedStore):
             return verdict.rows
         for row in faults:
             self._reporter.note(f"Found: {row['file'] or row['check']}: {row['detail']}")
-        with writing(self._folder) as writer:
+        with writing(self._folder, self._reporter) as writer:
             repair_files(writer, verdict.damaged, self._reporter)
         self._reporter.note("Repaired what could be")
         return verify(self._folder, self._reporter).rows

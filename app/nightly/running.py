@@ -41,7 +41,7 @@ def run(
 ) -> pa.Table:
     record = Run("run", str(path))
     rows: list[dict[str, Any]] = []
-    with writing(folder) as writer:
+    with writing(folder, reporter) as writer:
         outcome = "interrupted"
         try:
             for step in Night(open_store(folder), writer, config, reporter).steps():

@@ -92,7 +92,7 @@ class Night:
     def _removed(self, kind: Kind, name: str) -> str | None:
         """The notice, if that name or glob stands only for what was removed."""
         snapshot = self.writer.snapshot
-        removed = Removals.of(snapshot).names(kind)
+        removed = Removals(snapshot).names(kind)
         if kind == "model":
             name = stored_name(name, removed) or name
         if kind == "set" and not fnmatch.filter(_set_names(snapshot), name):
@@ -106,7 +106,7 @@ class Night:
             return None
         if models:
             return "the store's vectors are all imported; `models` can name one to run"
-        removed = Removals.of(self.writer.snapshot).names("model")
+        removed = Removals(self.writer.snapshot).names("model")
         return Removals.notice("model", removed[-1]) if removed else None
 
     def _why_not(self, output: schema.Output) -> str | None:

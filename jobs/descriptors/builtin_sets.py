@@ -42,7 +42,7 @@ def add_shape_set(transaction: Transaction) -> None:
     """Unless it is there or was removed. A user's own set called `shape` keeps its name."""
     pairs, origin = read_builtin(SHAPE_SET)
     for name in (SHAPE_SET, PREFIX + SHAPE_SET):
-        if Removals.of(transaction.snapshot).has("set", name):
+        if Removals(transaction.snapshot).has("set", name):
             return
         stored = stored_set(transaction.snapshot, name)
         if stored is None:

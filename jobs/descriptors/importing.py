@@ -28,8 +28,11 @@ def import_descriptors(
         raise unknown("class", positive, classes.values())
     chosen = next(iter(classes.values()), None) if positive is None else classes[fold(positive)]
 
-    with writing(folder) as writer, writer.transaction("descriptors import") as transaction:
-        Removals.of(transaction.snapshot).refuse("set", name)
+    with (
+        writing(folder, reporter) as writer,
+        writer.transaction("descriptors import") as transaction,
+    ):
+        Removals(transaction.snapshot).refuse("set", name)
         stored = stored_set(transaction.snapshot, name)
         if stored is None:
             store_set(transaction, name, pairs, chosen, origin)

@@ -35,7 +35,7 @@ def embed(
     provider = ModelProvider(options.encoder, reporter)
     rows: list[dict[str, Any]] = []
     unreachable: set[str] = set()
-    with writing(folder) as writer:
+    with writing(folder, reporter) as writer:
         names = models_to_update(writer.snapshot, model, provider)
         unreadable = refresh_catalogue(writer, reporter)
         ensure_shape_set(writer)
@@ -72,7 +72,7 @@ def models_to_update(snapshot: Snapshot, model: str | None, provider: ModelProvi
             check_can_run(name)
     check_can_run(model or "")
     name = provider.default_name() if model is None else provider.full_name(model, stored)
-    Removals.of(snapshot).refuse("model", name)
+    Removals(snapshot).refuse("model", name)
     if name in stored:
         provider.check_local_weights(stored[name])
     return [name]

@@ -45,7 +45,7 @@ def generate(
     server = Server(options.base_url, options.api_key_env, options.timeout, reporter)
     run = Run("generate", name)
     # The lock comes first: a reply that could not be saved would be paid for in vain.
-    with writing(folder) as writer:
+    with writing(folder, reporter) as writer:
         ledger = Ledger(writer, name, request)
         asking = Asking(server, request, ledger, options.attempts, reporter)
         wanted = ledger.missing(options.sets)

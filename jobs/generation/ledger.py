@@ -36,7 +36,7 @@ class Ledger:
         self._request = request
         self._lock = threading.Lock()
         self._closed = False
-        self._removals = Removals.of(writer.snapshot)
+        self._removals = Removals(writer.snapshot)
         earlier = self._replies()
         self._attempts = Counter(row["set_name"] for row in earlier)
         self._done = {row["set_name"]: row for row in earlier if row["outcome"] == ACCEPTED}

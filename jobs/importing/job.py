@@ -72,7 +72,7 @@ def import_vectors(
         raise UsageError(f"--check must be 1 or more, not {options.check}")
     vectors = VectorFile(locate_source(source), options.vector_column)
     texts = None if options.texts is None else VectorFile(locate_source(options.texts))
-    with writing(folder) as writer:
+    with writing(folder, reporter) as writer:
         with writer.transaction("import-vectors") as transaction:
             images = images_of_rows(
                 transaction,
@@ -110,7 +110,7 @@ class _Import:
             self.model = (
                 self._provider.full_name(options.model, stored) if self._can_run else options.model
             )
-        Removals.of(transaction.snapshot).refuse("model", self.model)
+        Removals(transaction.snapshot).refuse("model", self.model)
         self._stored = stored.get(self.model)
         self.run = Run("import-vectors", self.model)
         self.cosines: list[float] = []

@@ -22,6 +22,7 @@ from lexiscope.store.purging import (
     keep_vectors,
     text_keys_in,
 )
+from lexiscope.store.removals import Removals
 from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.snapshot import DataFile, Snapshot
 from lexiscope.store.tables import BY_MODEL, IMAGES, Table
@@ -59,7 +60,7 @@ def compact(folder: StoreFolder, options: CompactOptions, reporter: Reporter) ->
     if options.dry_run:
         return _rehearse(folder, options, reporter)
     run = Run("compact", "erase" if options.erase else "")
-    with writing(folder) as writer:
+    with writing(folder, reporter) as writer:
         before, snapshots = writer.snapshot, history(folder)
         plan = _plan(snapshots, options)
         # Freeing comes first, so that it works on a full disk.
@@ -88,7 +89,7 @@ def _plan(snapshots: list[Snapshot], options: CompactOptions) -> _Plan:
         return _Plan(ending, wanted, {})
     # No model could make these again. But once its catalogue has ended, a removed image's vector
     # cannot be told from them.
-    if not (options.erase and erasure.unerased(newest).has_images):
+    if not (options.erase and Removals(newest, unerased=True).has_images):
         wanted = np.union1d(wanted, imported_keys(newest))
     if not options.erase:
         retained = [snapshot for snapshot in snapshots if snapshot.number not in ending]
@@ -161,7 +162,7 @@ def _check_room(folder: StoreFolder, files: list[DataFile]) -> None:
 
 def _erase(writer: Writer, wanted: Keys, run: Run, reporter: Reporter) -> list[int]:
     """A job that is killed part-way leaves the removals unmarked, and the next one finishes."""
-    folder, removals = writer.folder, erasure.unerased(writer.snapshot)
+    folder, removals = writer.folder, Removals(writer.snapshot, unerased=True)
     if not removals.rows:
         reporter.note("Nothing that was removed is left to erase")
         return []
@@ -186,7 +187,7 @@ def _erase(writer: Writer, wanted: Keys, run: Run, reporter: Reporter) -> list[i
 def _rehearse(folder: StoreFolder, options: CompactOptions, reporter: Reporter) -> pa.Table:
     snapshots = history(folder)
     plan, newest = _plan(snapshots, options), snapshots[-1]
-    removals = erasure.unerased(newest)
+    removals = Removals(newest, unerased=True)
     ended = erasure.holding(snapshots, removals) if options.erase and removals.rows else set()
     ended -= plan.expired
     if ended:

@@ -20,10 +20,6 @@ from lexiscope.store.writer import Transaction
 _IMAGE_COLUMNS = ["image_id", "group_id", "content_hash", "frame", "image_key"]
 
 
-def unerased(snapshot: Snapshot) -> Removals:
-    return Removals([row for row in Removals.of(snapshot).rows if not row["erased"]])
-
-
 def holding(snapshots: list[Snapshot], removals: Removals) -> set[int]:
     """The snapshots in which anything of what was removed can be read. The last is the newest."""
     newest = snapshots[-1]
@@ -109,6 +105,8 @@ def purge(
         sources = before.read(tables.IMAGES, dataset, ["source"])["source"].unique()
         for table in (tables.SOURCES, tables.HEADERS):
             transaction.delete(table, ~pc.field("source").isin(sources), dataset)
+    if removals.has_images:  # these are named by an unkeyed hash of a source's path
+        transaction.delete(tables.STEPS, pc.starts_with(pc.field("step"), "read "))
     runs = before.read(tables.RUNS)
     if runs["problem"].null_count < len(runs):  # an error may quote an id or a path
         blank = pa.nulls(len(runs), pa.string())
@@ -120,5 +118,5 @@ def purge(
 
 
 def mark_erased(transaction: Transaction) -> None:
-    rows = [row | {"erased": True} for row in Removals.of(transaction.snapshot).rows]
+    rows = [row | {"erased": True} for row in Removals(transaction.snapshot).rows]
     transaction.overwrite(tables.REMOVALS, tables.REMOVALS.from_rows(rows))

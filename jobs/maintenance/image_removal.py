@@ -13,8 +13,9 @@ from lexiscope.store.errors import LexiscopeError, listing, unknown
 from lexiscope.store.history import history
 from lexiscope.store.image_ids import IdMatcher, file_id, without_ending
 from lexiscope.store.integrity import damage_to
-from lexiscope.store.removals import Kind, content_mark, hidden, with_frame
+from lexiscope.store.removals import Kind, Removals, with_frame
 from lexiscope.store.reporting import Reporter, counted
+from lexiscope.store.secret_keys import ensure_key
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.writer import Transaction
 
@@ -44,24 +45,28 @@ def remove_images(
     unused = files & ~pc.field("path").isin(own["path"].combine_chunks())
     transaction.delete(tables.HEADERS, unused, dataset)
 
+    ensure_key(transaction, "removals")
+    removals = Removals(transaction.snapshot)
     hashes = {row["content_hash"] for rows in found.values() for row in rows} - {None}
-    marks = {content_mark(row) for rows in found.values() for row in rows}
+    marks = {removals.content_mark(row) for rows in found.values() for row in rows}
     alike = left.filter(pc.field("content_hash").isin(pa.array(hashes, pa.string()))).to_pylist()
-    copies = [row for row in alike if content_mark(row) in marks]
+    copies = [row for row in alike if removals.content_mark(row) in marks]
     if copies:
         places = listing(f"{row['image_id']} in {row['dataset']!r}" for row in copies)
         reporter.note(
             f"The same bytes stay, with their vectors, as {counted(len(copies), 'image')}: {places}"
         )
     # Whoever removes one of two copies means to keep the other.
-    staying = {content_mark(row) for row in copies if row["dataset"] == dataset}
+    staying = {removals.content_mark(row) for row in copies if row["dataset"] == dataset}
     return ids, [
         {
             "kind": kind,
             "dataset": dataset,
-            "name": hidden(written.lower() if kind == "group" else name),
-            "written": hidden(written),
-            "content": None if content_mark(row) in staying else content_mark(row),
+            "name": removals.hidden(written.lower() if kind == "group" else name),
+            "written": removals.hidden(written),
+            "content": None
+            if removals.content_mark(row) in staying
+            else removals.content_mark(row),
         }
         for written, rows in found.items()
         for row in rows

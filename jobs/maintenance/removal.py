@@ -15,7 +15,7 @@ from lexiscope.store import clock, tables
 from lexiscope.store.errors import LexiscopeError, UsageError, listing, unknown
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.models import stored_models
-from lexiscope.store.removals import Kind, Removals, hidden
+from lexiscope.store.removals import Kind, Removals
 from lexiscope.store.reporting import Reporter
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS
 from lexiscope.store.writer import Transaction, writing
@@ -42,7 +42,7 @@ def remove(
         wanted = "one name" if members else f"a dataset, and then the {kind} to remove from it"
         raise UsageError(f"`remove {kind}` takes {wanted}")
     folder.latest()
-    with writing(folder) as writer, writer.transaction("remove") as transaction:
+    with writing(folder, reporter) as writer, writer.transaction("remove") as transaction:
         if undo:
             names = _undo(transaction, kind, name, members)
             reporter.note("The next `add`, import, `embed` or `run` may bring this in again")
@@ -112,12 +112,13 @@ def _model(transaction: Transaction, written: str) -> list[str]:
 
 
 def _undo(transaction: Transaction, kind: Kind, name: str, members: Sequence[str]) -> list[str]:
-    rows = Removals.of(transaction.snapshot).rows
+    removals = Removals(transaction.snapshot)
+    rows = removals.rows
     dataset = name if kind in _IN_A_DATASET else None
     own = [row for row in rows if (row["kind"], row["dataset"]) == (kind, dataset)]
     lifted: set[int] = set()
     for written in members or [name]:
-        found = [id(row) for row in own if _is_named(row, written)]
+        found = [id(row) for row in own if _is_named(row, written, removals)]
         if not found:
             raise LexiscopeError(f"{written!r} was not removed by `remove {kind}`, under that name")
         lifted.update(found)
@@ -126,12 +127,12 @@ def _undo(transaction: Transaction, kind: Kind, name: str, members: Sequence[str
     return list(members) or [row["name"] for row in own if id(row) in lifted]
 
 
-def _is_named(row: _Record, written: str) -> bool:
+def _is_named(row: _Record, written: str, removals: Removals) -> bool:
     match row["kind"]:
         case "images":
-            return hidden(written) in (row["name"], row["written"])
+            return removals.hidden(written) in (row["name"], row["written"])
         case "group":
-            return bool(row["name"] == hidden(written.lower()))
+            return bool(row["name"] == removals.hidden(written.lower()))
         case "set":
             return fnmatchcase(row["name"], written)
         case "model":

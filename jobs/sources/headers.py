@@ -12,6 +12,7 @@ from lexiscope.jobs.locations import paths
 from lexiscope.jobs.locations.reader import Reader
 from lexiscope.store.errors import LexiscopeError
 from lexiscope.store.reporting import Reporter
+from lexiscope.store.secret_keys import ensure_key, key_name
 from lexiscope.store.tables import HEADERS
 from lexiscope.store.writer import Transaction
 
@@ -43,7 +44,6 @@ class Headers:
         self.reader = reader
         self.reporter = reporter
         self._transaction = transaction
-        self._folder = transaction.folder
         self._dataset = dataset
         self._table = transaction.snapshot.read(HEADERS, dataset)
         self._stored = {
@@ -104,9 +104,8 @@ class Headers:
         keys |= {h.patient_hash.partition("-")[0] for h in self._stored.values() if h.patient_hash}
         if len(keys) > 1:
             raise LexiscopeError(
-                f"{self._folder.patient_key_file} is not the key that made the groups of dataset "
-                f"{self._dataset!r}, so one patient would become two; restore that file, or use "
-                "a new dataset"
+                f"the groups of dataset {self._dataset!r} were made with another secret key than "
+                "the store's, so one patient would become two; use a new dataset"
             )
         table = HEADERS.from_rows(rows).sort_by([("source", "ascending"), ("path", "ascending")])
         if not table.equals(self._table):
@@ -140,9 +139,8 @@ class Headers:
 
     def _hash(self, patient: bytes) -> str:
         """Its first part names the key, so that hashes under two keys are never mixed."""
-        key_name, own = (hmac.digest(self._key, text, "sha256").hex() for text in (b"", patient))
-        return f"{key_name[:6]}-{own[:20]}"
+        return f"{key_name(self._key)[:6]}-{hmac.digest(self._key, patient, 'sha256').hex()[:20]}"
 
     @cached_property
     def _key(self) -> bytes:
-        return self._folder.patient_key()
+        return ensure_key(self._transaction, "patients")

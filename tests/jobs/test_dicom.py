@@ -251,7 +251,6 @@ def test_patient_tags_reach_neither_the_store_nor_a_log(store, models, clinic, c
     assert "p1/s1/IM0001" in everything
     assert "SECRET" not in everything
     assert "19010203" not in everything
-    assert (store.path / "patient.key").stat().st_mode & 0o077 == 0
 
 
 def test_a_header_is_read_again_only_when_its_file_changes(store, models, clinic, monkeypatch):
@@ -289,14 +288,6 @@ def test_a_new_folder_cannot_quietly_change_the_layout(store, clinic):
     store.add("d", clinic)
     write(clinic / "incoming/a.dcm", dicom(GREY))
     with pytest.raises(LexiscopeError, match="4 of 4 images would lose their split"):
-        store.add("d", clinic)
-
-
-def test_a_lost_key_cannot_split_a_patient_in_two(store, clinic):
-    store.add("d", clinic)
-    (store.path / "patient.key").unlink()
-    write(clinic / "p2/s2/later", dicom(GREY, PatientID="SECRET2"))
-    with pytest.raises(LexiscopeError, match=r"patient\.key is not the key"):
         store.add("d", clinic)
 
 

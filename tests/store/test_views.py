@@ -7,6 +7,7 @@ import pytest
 import lexiscope
 from lexiscope import LexiscopeError
 from lexiscope.store import tiles
+from lexiscope.store.integrity import CheckedFile
 from support.files import DESCRIPTORS, rows, value, write_descriptors
 
 KEYS = {
@@ -83,20 +84,28 @@ def test_the_stores_path_is_only_a_path(embedded, tmp_path, place):
 
 @pytest.mark.parametrize("view", ["similarities", "set_similarities", "all_similarities"])
 def test_a_filter_on_descriptor_reaches_the_parquet_scan(catalogued, models, monkeypatch, view):
-    """With every other descriptor's row group destroyed, the query still works."""
     monkeypatch.setattr(tiles, "ROW_GROUP_ROWS", 27)
     catalogued.embed(workers=1)
-    query = f"SELECT image_id, similarity FROM {view} WHERE descriptor = 'rough texture' ORDER BY 2"
-    expected = rows(catalogued, query)
     (path,) = (catalogued.path / "tables/similarities").iterdir()
-    metadata, content = pq.read_metadata(path), bytearray(path.read_bytes())
-    for group in set(range(7)) - {DESCRIPTORS["sick"].index("rough texture")}:
-        for column in range(3):
-            chunk = metadata.row_group(group).column(column)
-            start, size = chunk.data_page_offset, chunk.total_compressed_size
-            content[start : start + size] = b"\xff" * size
-    path.write_bytes(content)
+    metadata, starts, read = pq.read_metadata(path), set(), CheckedFile.read
 
-    assert rows(catalogued, query) == expected
-    with pytest.raises(LexiscopeError):
-        catalogued.sql(f"SELECT sum(similarity) FROM {view}")
+    def noting(file, size):
+        starts.add((file._path, file.tell()))
+        return read(file, size)
+
+    monkeypatch.setattr(CheckedFile, "read", noting)
+    connection = catalogued.connect()
+    connection.execute("SET enable_external_file_cache = false")
+
+    def groups_read(query):
+        starts.clear()
+        connection.sql(query).fetchall()
+        offsets = [
+            [metadata.row_group(g).column(c).data_page_offset for c in range(3)] for g in range(7)
+        ]
+        return [g for g, own in enumerate(offsets) if any((path, at) in starts for at in own)]
+
+    query = f"SELECT image_id, similarity FROM {view}"
+    wanted = DESCRIPTORS["sick"].index("rough texture")
+    assert groups_read(f"{query} WHERE descriptor = 'rough texture'") == [wanted]
+    assert groups_read(query) == list(range(7))
