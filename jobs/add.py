@@ -54,7 +54,7 @@ def add(
     """Return the dataset's counts by split and label."""
     check_name("dataset", dataset)
     source = locate_source(source)
-    with writing(folder) as writer, writer.transaction("add") as transaction:
+    with writing(folder, reporter) as writer, writer.transaction("add") as transaction:
         update_source(
             transaction, dataset, source, options, prune=prune, reporter=reporter, forget=forget
         )
@@ -73,7 +73,7 @@ def update_source(
 ) -> None:
     """The source keeps the options that it had, but for those given anew or in `forget`."""
     run = Run("add", dataset)
-    Removals.of(transaction.snapshot).refuse("dataset", dataset)
+    Removals(transaction.snapshot).refuse("dataset", dataset)
     if options.root:
         options = replace(options, root=paths.absolute(options.root))
     had = stored_options(transaction, dataset, source)
@@ -155,12 +155,13 @@ def _read(
     """The source's rows with their content keys, and the ids that were left out on purpose."""
     reporter = headers.reporter
     check_split_options(options, earlier_options)
-    listed = read_source(source, options, headers)
+    pads_masks = _pads_masks(transaction, dataset, source, options)
+    listed = read_source(source, options, headers, pads_masks=pads_masks)
     listed, left_out = choose_labels(listed, options, earlier_options, reporter)
     if not listed:
         raise LexiscopeError(f"every image of {source} is left out; nothing was changed")
     removals, unused_key = (
-        Removals.of(transaction.snapshot),
+        Removals(transaction.snapshot),
         transaction.snapshot.counters.get("image_key", 0),
     )
     listed = _without_removed(dataset, listed, removals, headers)
@@ -210,12 +211,24 @@ def stored_options(transaction: Transaction, dataset: str, source: str) -> Sourc
     return SourceOptions()
 
 
+def _pads_masks(
+    transaction: Transaction, dataset: str, source: str, options: SourceOptions
+) -> bool:
+    """As asked for; else as the source or its dataset was stored; and for a new dataset, yes."""
+    stored = transaction.snapshot.read(SOURCES, dataset).to_pylist()
+    if options.pad is not None or not stored:
+        return options.pad is not False
+    row = next((row for row in stored if row["source"] == source), stored[0])
+    return bool(row["pads_masks"] or json.loads(row["options"]).get("pad"))
+
+
 def _save_options(
     transaction: Transaction, dataset: str, source: str, options: SourceOptions, replaced: list[str]
 ) -> None:
     stored = transaction.snapshot.read(SOURCES, dataset).to_pylist()
     rows = [row for row in stored if row["source"] not in replaced]
-    rows.append({"dataset": dataset, "source": source, "options": json.dumps(options.given())})
+    own = {"dataset": dataset, "source": source, "options": json.dumps(options.given())}
+    rows.append(own | {"pads_masks": _pads_masks(transaction, dataset, source, options)})
     rows.sort(key=lambda row: row["source"])
     if rows != stored:
         transaction.overwrite(SOURCES, SOURCES.from_rows(rows), dataset)

@@ -47,7 +47,9 @@ def _every_option(
     ] = None,
     pad: Annotated[
         bool | None,
-        typer.Option("--pad/--no-pad", help="Keep the whole image, in place of its centre."),
+        typer.Option(
+            "--pad/--no-pad", help="Keep the whole image, or its centre; default: whole if masked."
+        ),
     ] = None,
     relabel: Annotated[
         list[str] | None,

@@ -1,12 +1,12 @@
 """Finding the header of a table in any format, and the rows under it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from lexiscope.jobs.locations import paths
-from lexiscope.jobs.sheets.cells import HEADER_WITHIN_ROWS, Grid, Row
+from lexiscope.jobs.sheets.cells import HEADER_WITHIN_ROWS, Grid, Row, column_key
 from lexiscope.jobs.sheets.delimited import delimited_grids
 from lexiscope.store.errors import LexiscopeError, UsageError, listing
 
@@ -54,25 +54,37 @@ def check_readable_workbook(path: str) -> None:
 
 
 def headings(grids: list[Grid], is_header: Callable[[list[str]], bool]) -> list[Heading]:
-    return [Heading(grid, *row) for grid in grids for row in grid.first_rows if is_header(row[1])]
+    found = [Heading(grid, *row) for grid in grids for row in grid.first_rows if is_header(row[1])]
+    # A dictionary's entry for the key column passes for a header, whether or not the real one does.
+    rows = [Heading(grid, *row) for grid in grids for row in grid.first_rows]
+    return [
+        heading
+        for heading in found
+        if heading.line == heading.grid.first_rows[0][0]
+        or not any(len(set(own)) == len(own) for own in _dictionary_columns(heading.grid, rows))
+    ]
+
+
+def _dictionary_columns(grid: Grid, headers: list[Heading]) -> list[list[str]]:
+    """A data dictionary lists most of another sheet's column names down a column."""
+
+    def keys(cells: Iterable[str]) -> list[str]:
+        return [column_key(cell) for cell in cells if cell]
+
+    others = [set(keys(header.cells)) for header in headers if header.grid.sheet != grid.sheet]
+    if not others or any(set(keys(h.cells)) in others for h in headers if h.grid is grid):
+        return []
+    return [
+        column
+        for column in map(keys, zip(*(cells for _, cells in grid.first_rows), strict=True))
+        for names in others
+        if len(names.intersection(column)) > max(1, min(len(names), HEADER_WITHIN_ROWS) / 2)
+    ]
 
 
 def of_one_sheet(path: Path | str, found: list[Heading]) -> list[Heading]:
     """To read only one of `train` and `test` would lose the other unnoticed."""
-
-    def is_legend(grid: Grid) -> bool:
-        """A data dictionary lists most of another sheet's column names down a column."""
-        others = [set(h.cells) - {""} for h in found if h.grid.sheet != grid.sheet]
-        columns = zip(*(cells for _, cells in grid.first_rows), strict=True)
-        is_alike = any(set(h.cells) - {""} in others for h in found if h.grid is grid)
-        return not is_alike and any(
-            len(names.intersection(own)) > max(1, min(len(names), HEADER_WITHIN_ROWS) / 2)
-            for own in columns
-            for names in others
-        )
-
-    if len({heading.grid.sheet for heading in found}) > 1:
-        found = [heading for heading in found if not is_legend(heading.grid)] or found
+    found = [heading for heading in found if not _dictionary_columns(heading.grid, found)] or found
     sheets = list(dict.fromkeys(heading.grid.sheet or "" for heading in found))
     if len(sheets) > 1:
         raise LexiscopeError(

@@ -2,34 +2,50 @@
 
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 from lexiscope.jobs.sheets.cells import column_key
-from lexiscope.jobs.sheets.sheet import read_sheet
+from lexiscope.jobs.sheets.sheet import Sheet, read_sheet
 from lexiscope.jobs.sources.columns import USUAL_COLUMNS, other_columns
 from lexiscope.jobs.sources.concept_columns import id_column, is_id_column
 from lexiscope.jobs.sources.concept_files import concept_files, read_concepts, same_concepts
 from lexiscope.jobs.sources.finder import Finder
-from lexiscope.jobs.sources.listing import Row
+from lexiscope.jobs.sources.listing import Row, SourceOptions
 from lexiscope.store.errors import LexiscopeError, listing
 from lexiscope.store.image_ids import without_ending
 from lexiscope.store.names import fold
 from lexiscope.store.reporting import Reporter, counted
 
 
-def attach_metadata(rows: list[Row], paths: list[str], reporter: Reporter) -> None:
-    if not paths:
-        return
-    finder = Finder(rows, reporter)
-    for path in map(Path, paths):
+class MetadataTable(NamedTuple):
+    path: Path
+    sheet: Sheet
+    group: int | None  # the place of its column of groups
+
+
+def read_metadata(options: SourceOptions) -> list[MetadataTable]:
+    named, tables = options.group_column, []
+    wanted = USUAL_COLUMNS["group"] if named is None else filter(None, [named])
+    group_keys = list(map(column_key, wanted))
+    for path in map(Path, options.metadata or ()):
         if not path.is_file():
             raise LexiscopeError(f"the metadata file {path} does not exist")
         sheet = read_sheet(path, is_id_column, "column 'ID'")
+        keys = list(map(column_key, sheet.header))
+        keys[id_column(sheet.header)] = ""
+        group = next((keys.index(key) for key in group_keys if key in keys), None)
+        tables.append(MetadataTable(path, sheet, group))
+    return tables
+
+
+def attach_metadata(rows: list[Row], tables: list[MetadataTable], reporter: Reporter) -> None:
+    if not tables:
+        return
+    finder = Finder(rows, reporter)
+    for path, sheet, group in tables:
         ids = id_column(sheet.header)
         columns = other_columns(sheet.header, {ids})
-        by_key = {column_key(name): name for name in columns}
-        usual = (by_key.get(column_key(name)) for name in USUAL_COLUMNS["group"])
-        group = next(filter(None, usual), None)
-        of_group = f", group = {group}" if group else ""
+        of_group = "" if group is None else f", group = {sheet.header[group]}"
         reporter.note(
             f"{path.name}: id = {sheet.header[ids]}{of_group}; metadata: {listing(columns)}"
         )
@@ -41,8 +57,8 @@ def attach_metadata(rows: list[Row], paths: list[str], reporter: Reporter) -> No
                 for name, at in columns.items():
                     _fill(held, spellings.get(column_key(name), name), cells[at], where)
                 row["metadata"] = list(held.items())
-                if group:
-                    _fill(row, "group_id", cells[columns[group]], where)
+                if group is not None:
+                    _fill(row, "group_id", cells[group], where)
 
 
 def _fill(held: Row, name: str, value: str, where: str) -> None:

@@ -17,8 +17,9 @@ _ID_COLUMNS = (
     "imagename",
     "id",
     "name",
+    "imagefilename",
 )
-_ENDS_LIKE_AN_ID = re.compile(r"\D*[\s_-](id|index|name|file|path)", re.IGNORECASE)
+_ENDS_LIKE_AN_ID = re.compile(r"\D*([\s_-](?i:id|index|name|file|filename|path)|[a-z]I[Dd])")
 _CONCEPT_COLUMNS = [
     re.compile(rf"[a-z]*{kind}s?(ids?)?\d*") for kind in ("cui", "concept", "label", "tag")
 ]

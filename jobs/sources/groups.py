@@ -1,12 +1,35 @@
-"""Groups, usually patients, from file names and from DICOM's patient tag."""
+"""Groups, usually patients: from file names, DICOM's patient tag, and columns that identify."""
 
 import re
-from collections import defaultdict
+import shlex
+from collections import Counter, defaultdict
 
+from lexiscope.jobs.sheets.cells import column_key
 from lexiscope.jobs.sources.headers import Headers
 from lexiscope.jobs.sources.listing import Row, SourceOptions
 from lexiscope.store.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.reporting import Reporter, counted
+
+# The widest first, since a patient's cases and lesions must stay together.
+_IDENTIFIER_COLUMNS = (
+    *("participant_id", "participant", "subject", "mrn", "medical_record_number"),
+    *("patient_number", "patient_no", "person_id", "case_id", "lesion_id"),
+)
+_NAMES_AN_IDENTIFIER = re.compile(
+    r"(id|identifier|no|nr|num|number|code|key|#)\.?$|patient|subject|person|participant|proband"
+    r"|^(pt|pat|case|lesion|study|exam|visit|encounter|accession|record|donor|animal|individual"
+    r"|specimen|slide|series|scan|volume|video|name)$"
+)
+_NAMES_A_PROPERTY = re.compile(
+    r"(label|class|category|diagnosis|icd|site|cent(re|er)|hospital|scanner|device|reader|rad)"
+    r"(id|no|nr|number|code)?$|(\b|patient|subject)age|sex|gender|weight|height|size|date|position"
+)
+# Such as P017, HAM_0001234, 000123, a UID or a hash.
+_CODE = re.compile(
+    r"[a-z]+[-_]?\d[\w-]*|0\d{2,}|\d{6,}|(\d+\.){3,}\d+|[\da-f-]{16,}", re.IGNORECASE
+)
+# A column with fewer values is a category, unless the dataset itself is tiny.
+_MIN_IDENTIFIERS = 8
 
 
 def group_by_pattern(rows: list[Row], pattern: str, base: str) -> None:
@@ -47,6 +70,52 @@ def group_by_patient(rows: list[Row], options: SourceOptions, headers: Headers) 
             )
         row["group_id"] = min(written[patient], default=patient)
     return len(tagged)
+
+
+def group_by_identifier(rows: list[Row], options: SourceOptions, reporter: Reporter) -> None:
+    """Fill the gaps that are left from a column of the metadata, where it also stays."""
+    if options.group_column is not None or options.group_pattern:
+        return
+    columns = {column_key(name): name for name in _metadata_columns(rows)}
+    for name in filter(None, (columns.get(column_key(usual)) for usual in _IDENTIFIER_COLUMNS)):
+        valued = [(row, value) for row in rows if (value := dict(row["metadata"]).get(name))]
+        groups = {value: row["group_id"] for row, value in valued if row["group_id"]}
+        if gaps := [(row, value) for row, value in valued if not row["group_id"]]:
+            reporter.note(f"The column {name!r} gives the group of {counted(len(gaps), 'image')}")
+        for row, value in gaps:
+            row["group_id"] = groups.get(value, value)
+
+
+def check_no_unused_identifier(rows: list[Row], options: SourceOptions) -> None:
+    """For rows that are about to be split."""
+    if options.group_column == "":
+        return
+    # A file's frames go to one side in any case, so they count once.
+    files = {row["path"]: row for row in rows if not row["group_id"]}
+    values: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for name, value in (pair for row in files.values() for pair in row["metadata"] if pair[1]):
+        values[name][value] += 1
+    for name, uses in values.items():
+        if _is_repeated_identifier(name, uses):
+            value, count = uses.most_common(1)[0]
+            raise LexiscopeError(
+                f"the column {name!r} may identify a patient or case, as {count:,} images have "
+                f"{value!r}, and the split would put one on both sides; give --group-column "
+                f'{shlex.quote(name)}, or --group-column "" if the images have no groups'
+            )
+
+
+def _metadata_columns(rows: list[Row]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name, _ in row["metadata"]))
+
+
+def _is_repeated_identifier(name: str, uses: Counter[str]) -> bool:
+    key, images = column_key(name), uses.total()
+    if not max(3, min(_MIN_IDENTIFIERS, images / 4)) <= len(uses) < images:
+        return False
+    codes = sum(bool(_CODE.fullmatch(value)) for value in uses)
+    looks_like_one = _NAMES_AN_IDENTIFIER.search(key) or codes > 0.9 * len(uses)
+    return bool(looks_like_one) and not _NAMES_A_PROPERTY.search(key)
 
 
 def report_groups(rows: list[Row], from_tags: int, reporter: Reporter) -> None:

@@ -9,10 +9,15 @@ from lexiscope.jobs.catalogue import NO_FILE
 from lexiscope.jobs.locations import paths
 from lexiscope.jobs.sheets.cells import UNSTORABLE
 from lexiscope.jobs.sheets.sheet import SHEET_ENDINGS, check_readable_workbook
-from lexiscope.jobs.sources.annotations import attach_metadata
+from lexiscope.jobs.sources.annotations import attach_metadata, read_metadata
 from lexiscope.jobs.sources.folders import list_folder
 from lexiscope.jobs.sources.frames import with_frames
-from lexiscope.jobs.sources.groups import group_by_patient, group_by_pattern, report_groups
+from lexiscope.jobs.sources.groups import (
+    group_by_identifier,
+    group_by_patient,
+    group_by_pattern,
+    report_groups,
+)
 from lexiscope.jobs.sources.headers import Headers
 from lexiscope.jobs.sources.listing import (
     DEFAULT_MARGIN,
@@ -44,7 +49,9 @@ def locate_source(source: str) -> str:
     return located
 
 
-def read_source(source: str, options: SourceOptions, headers: Headers) -> list[Row]:
+def read_source(
+    source: str, options: SourceOptions, headers: Headers, *, pads_masks: bool
+) -> list[Row]:
     margin = DEFAULT_MARGIN if options.margin is None else options.margin
     if not 0 <= margin <= _LARGEST_MARGIN:
         raise UsageError(f"--margin must be from 0 to {_LARGEST_MARGIN:,} pixels, not {margin}")
@@ -53,7 +60,11 @@ def read_source(source: str, options: SourceOptions, headers: Headers) -> list[R
         raise UsageError(f"unknown layout {options.layout!r}; choose from: {choices}")
     if options.group_pattern and options.group_column:
         raise UsageError('groups come from --group-pattern or --group-column; give the other as ""')
-    found, base = _list(source, options, headers)
+    # A --metadata file may be what has the column of groups.
+    tables = read_metadata(options)
+    elsewhere = options.group_column and any(table.group is not None for table in tables)
+    own = replace(options, group_column="") if elsewhere else options
+    found, base = _list(source, own, headers)
     _check_texts(source, found.entries)
     found = with_frames(found, headers)
     for note in found.notes:
@@ -62,11 +73,13 @@ def read_source(source: str, options: SourceOptions, headers: Headers) -> list[R
         raise LexiscopeError(f"the source {source} holds no images; nothing was changed")
     _check_ids(source, found.entries)
 
-    rows = _rows(source, found.entries, options, margin)
+    rows = _rows(source, found.entries, options, margin, pads_masks)
     if options.group_pattern:
         group_by_pattern(rows, options.group_pattern, base)
-    attach_metadata(rows, options.metadata or [], headers.reporter)
-    report_groups(rows, group_by_patient(rows, options, headers), headers.reporter)
+    attach_metadata(rows, tables, headers.reporter)
+    from_tags = group_by_patient(rows, options, headers)
+    group_by_identifier(rows, options, headers.reporter)
+    report_groups(rows, from_tags, headers.reporter)
     return rows
 
 
@@ -110,9 +123,16 @@ def _list(source: str, options: SourceOptions, headers: Headers) -> tuple[Listin
     return list_manifest(source, options, headers.reader), options.root or folder
 
 
-def _rows(source: str, entries: list[Entry], options: SourceOptions, margin: int) -> list[Row]:
+def _rows(
+    source: str, entries: list[Entry], options: SourceOptions, margin: int, pads_masks: bool
+) -> list[Row]:
+    # These also hold for a source whose folders or file names stand in for columns.
     if options.split_column == "":
         entries = [replace(entry, split=None) for entry in entries]
+    if options.label_column == "":
+        entries = [replace(entry, label=None) for entry in entries]
+    if options.mask_column == "":
+        entries = [replace(entry, masks=()) for entry in entries]
     splits = {written: split_name(written or "") or None for written in {e.split for e in entries}}
     labels = {written: tidy(written or "") or None for written in {e.label for e in entries}}
     split, own_splits = split_name(options.split or ""), set(filter(None, splits.values()))
@@ -129,7 +149,7 @@ def _rows(source: str, entries: list[Entry], options: SourceOptions, margin: int
             "masks": list(entry.masks),
             "margin": margin if entry.masks else 0,
             "frame": entry.frame,
-            "pad": options.pad or None,
+            "pad": (pads_masks if entry.masks else options.pad) or None,
             "label": labels[entry.label],
             "split": split or splits[entry.split],
             "group_id": entry.group_id,

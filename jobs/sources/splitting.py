@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from lexiscope.jobs.catalogue import NO_FILE
+from lexiscope.jobs.sources.groups import check_no_unused_identifier
 from lexiscope.jobs.sources.listing import Row, SourceOptions
 from lexiscope.store.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.names import fold
@@ -54,6 +55,9 @@ def split_and_remember(
         )
     stored = transaction.snapshot.read(SPLITS, dataset)
     past = stored.to_pylist()
+    dealt = {side["image_id"] for side in past}
+    if any(row["image_id"] not in dealt for row in unsplit):
+        check_no_unused_identifier(unsplit, options)
     assign_sides(rows + others, unsplit, past, options.test_fraction, options.seed or 0)
     if not past and not {TRAIN, TEST} <= {row["split"] for row in rows + others}:
         raise LexiscopeError(

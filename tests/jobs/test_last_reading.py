@@ -14,7 +14,9 @@ from support.files import manifest_of, noise, rows, save, write, write_tar
 @pytest.fixture
 def readings(monkeypatch):
     sources, read_source = [], add.read_source
-    monkeypatch.setattr(add, "read_source", lambda *a: sources.append(a[0]) or read_source(*a))
+    monkeypatch.setattr(
+        add, "read_source", lambda *a, **k: sources.append(a[0]) or read_source(*a, **k)
+    )
     return sources
 
 
