@@ -1,23 +1,18 @@
 """Opening one frame of an image or mask, whatever its format. The bytes decide, not the name."""
 
 import warnings
-from typing import NamedTuple
-
-from PIL import Image
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from lexiscope.jobs.decoding.inputs import ImageFault
 from lexiscope.jobs.decoding.npy import NPY_MAGIC, open_npy
+from lexiscope.jobs.decoding.opened import Opened
 from lexiscope.jobs.decoding.raster import open_raster
 
 SIGNATURE_BYTES = 132
 # An old DICOM file has no preamble, and starts with an element of group 2 or 8.
 _BARE_DICOM = (b"\x02\x00\x00\x00", b"\x02\x00\x01\x00", b"\x08\x00", b"\x00\x08\x00")
-
-
-class Opened(NamedTuple):
-    image: Image.Image
-    orientation: int | None
-    frames: int
+_TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
 def is_dicom(start: bytes) -> bool:
@@ -26,20 +21,54 @@ def is_dicom(start: bytes) -> bool:
     )
 
 
-def open_image(content: bytes, frame: int | None, *, is_mask: bool) -> Opened:
+def is_tiff(start: bytes) -> bool:
+    return start.startswith(_TIFF)
+
+
+def open_image(content: bytes, frame: int | None) -> Opened:
+    with _as_faults(content):
+        return _open(content, frame, is_mask=False)
+
+
+def open_mask(content: bytes, frame: int | None, image_content: bytes) -> Opened:
+    """A segmentation needs the image's file too, to find the frames that belong to this one."""
+    with _as_faults(content):
+        if is_dicom(content):
+            from lexiscope.jobs.decoding.dicom_file import is_segmentation, kept_dicom
+            from lexiscope.jobs.decoding.segmentation import open_segmentation
+
+            if is_segmentation(kept_dicom(content)):
+                return open_segmentation(
+                    content, image_content if is_dicom(image_content) else None, frame
+                )
+        return _open(content, frame, is_mask=True)
+
+
+def _open(content: bytes, frame: int | None, *, is_mask: bool) -> Opened:
+    """Libraries are imported late, so that a worker with only PNG or JPEG files starts fast."""
+    if is_dicom(content):
+        from lexiscope.jobs.decoding.dicom import open_dicom
+
+        return open_dicom(content, frame, is_mask=is_mask)
+    if is_tiff(content):
+        from lexiscope.jobs.decoding.tiff import open_tiff
+
+        return open_tiff(content, frame, is_mask=is_mask)
+    opener = open_npy if content.startswith(NPY_MAGIC) else open_raster
+    return opener(content, frame, is_mask=is_mask)
+
+
+@contextmanager
+def _as_faults(content: bytes) -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # we check sizes ourselves; odd metadata is no fault
-            if is_dicom(content):
-                from lexiscope.jobs.decoding.dicom import open_dicom
-
-                image, frames = open_dicom(content, frame, is_mask=is_mask)
-            elif content.startswith(NPY_MAGIC):
-                image, frames = open_npy(content, frame, is_mask=is_mask)
-            else:
-                return Opened(*open_raster(content, frame, is_mask=is_mask))
-            return Opened(image, None, frames)
+            yield
     except (ImageFault, MemoryError, ImportError):
         raise
     except Exception as error:  # the readers raise many kinds on a damaged file
+        if is_dicom(content) and not isinstance(error, OSError):  # it may quote a tag's value
+            raise ImageFault(
+                f"damaged DICOM: a tag is malformed ({type(error).__name__})"
+            ) from None
         raise ImageFault(f"damaged image: {error}") from error

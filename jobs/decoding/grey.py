@@ -8,6 +8,8 @@ from PIL import Image
 
 from lexiscope.jobs.decoding.inputs import ImageFault
 
+DEEP_GREY_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
+
 
 def check_finite(values: NDArray[Any]) -> None:
     if values.dtype.kind == "f" and not np.isfinite(values).all():

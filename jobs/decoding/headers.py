@@ -7,14 +7,14 @@ from typing import IO, NamedTuple
 
 from PIL import UnidentifiedImageError
 
-from lexiscope.jobs.decoding.files import SIGNATURE_BYTES, is_dicom
+from lexiscope.jobs.decoding.files import SIGNATURE_BYTES, is_dicom, is_tiff
 from lexiscope.jobs.decoding.limits import MOST_FRAMES
-from lexiscope.jobs.decoding.raster import open_lazily, pages_of
+from lexiscope.jobs.decoding.raster import count_frames, open_lazily
 
 
 class Header(NamedTuple):
     is_dicom: bool = False
-    frames: int = 1
+    frames: int = 1  # none for a segmentation, which is no image
     patient: bytes = b""
     # If not, the cause may be a passing one, such as a lost connection.
     is_whole: bool = True
@@ -30,17 +30,24 @@ def without_warnings() -> Iterator[None]:
 
 def read_header(stream: IO[bytes]) -> Header:
     """A bad file counts as one picture, so that `embed` gives it one failure, with the cause."""
-    header = Header(is_dicom(stream.read(SIGNATURE_BYTES)))
+    start = stream.read(SIGNATURE_BYTES)
     stream.seek(0)
+    header = Header(is_dicom(start))
     try:
         if header.is_dicom:
-            from lexiscope.jobs.decoding.dicom_file import count_frames, patient_id, read_dicom
+            from lexiscope.jobs.decoding import dicom_file
 
-            dataset = read_dicom(stream, header_only=True)
-            header = header._replace(patient=patient_id(dataset))
-            frames = count_frames(dataset) if dataset.get("Rows") else 1
+            dataset = dicom_file.read_dicom(stream, header_only=True)
+            header = header._replace(patient=dicom_file.patient_id(dataset))
+            if dicom_file.is_segmentation(dataset):
+                return header._replace(frames=0)
+            frames = dicom_file.count_frames(dataset) if dataset.get("Rows") else 1
+        elif is_tiff(start):
+            from lexiscope.jobs.decoding.tiff import list_frames
+
+            frames = len(list_frames(stream))
         else:
-            frames = len(pages_of(open_lazily(stream)))
+            frames = count_frames(open_lazily(stream))
     except UnidentifiedImageError:
         return header
     except Exception:  # the readers raise many kinds

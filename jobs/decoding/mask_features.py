@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lexiscope.jobs.decoding.pictures import bounding_box
+from lexiscope.jobs.decoding.masks import bounding_box
 
 
 class MaskFeatures(NamedTuple):

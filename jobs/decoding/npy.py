@@ -8,6 +8,8 @@ from PIL import Image
 from lexiscope.jobs.decoding.grey import stretched
 from lexiscope.jobs.decoding.inputs import ImageFault
 from lexiscope.jobs.decoding.limits import check_pixels, frame_index
+from lexiscope.jobs.decoding.masks import mask_image
+from lexiscope.jobs.decoding.opened import Opened
 
 NPY_MAGIC = b"\x93NUMPY"
 _MOST_CHANNELS = 4
@@ -25,18 +27,19 @@ def count_frames(shape: tuple[int, ...]) -> int:
     )
 
 
-def open_npy(content: bytes, frame: int | None, *, is_mask: bool) -> tuple[Image.Image, int]:
+def open_npy(content: bytes, frame: int | None, *, is_mask: bool) -> Opened:
     values = np.load(io.BytesIO(content), allow_pickle=False)
     frames = count_frames(values.shape)
     index = frame_index(frame, frames, is_mask=is_mask)
     values = values[index] if frames > 1 else values
     check_pixels(values.shape[1], values.shape[0])
     channels = np.atleast_3d(values)
-    if is_mask:
-        return Image.fromarray(channels[..., :3].any(axis=2)), frames
     values = channels[..., 0] if channels.shape[2] < 3 else channels[..., :3]
+    if is_mask:
+        # An array's second channel is another label, and never transparency.
+        return Opened(mask_image(channels[..., :3].max(axis=2)), frames)
     if values.dtype == np.uint8:
-        return Image.fromarray(values), frames
+        return Opened(Image.fromarray(values), frames)
     if values.ndim == 3 or values.dtype.kind not in "biuf":
         raise ImageFault(f"an array of {values.dtype}; colour must be uint8, and grey a number")
-    return stretched(values), frames
+    return Opened(stretched(values), frames)

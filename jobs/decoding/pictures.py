@@ -3,66 +3,63 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps
 
-from lexiscope.jobs.decoding.files import Opened, open_image
-from lexiscope.jobs.decoding.grey import stretched
+from lexiscope.jobs.decoding.files import open_image, open_mask
+from lexiscope.jobs.decoding.grey import DEEP_GREY_MODES, stretched
 from lexiscope.jobs.decoding.inputs import ImageFault, ImageInput
-from lexiscope.jobs.decoding.raster import DEEP_GREY_MODES, ORIENTATION
+from lexiscope.jobs.decoding.limits import check_pixels
+from lexiscope.jobs.decoding.masks import Inside, bounding_box, find_inside
+from lexiscope.jobs.decoding.opened import Opened
+
+__all__ = ["bounding_box", "decode_picture", "decode_with_mask"]
 
 _SIDEWAYS = (5, 6, 7, 8)
-_WHITE_IS_ZERO = 0
+
+_Size = tuple[int, int]
 
 
 def decode_picture(image_input: ImageInput, contents: Sequence[bytes]) -> Image.Image:
     """The picture in mode L or RGB, cut to its masks' bounding box and margin."""
     if not image_input.masks:
-        return _upright(contents[0], image_input.frame, is_mask=False).image
+        return _with_square_pixels(_upright_picture(contents[0], image_input.frame))
     picture, inside = decode_with_mask(image_input, contents)
     return picture.crop(bounding_box(inside, image_input.margin)) if inside.any() else picture
 
 
 def decode_with_mask(
     image_input: ImageInput, contents: Sequence[bytes]
-) -> tuple[Image.Image, NDArray[np.bool_]]:
+) -> tuple[Image.Image, Inside]:
     """The whole picture, and which of its pixels are inside any of its masks."""
-    picture = _upright(contents[0], image_input.frame, is_mask=False)
-    inside = np.zeros(picture.image.size[::-1], dtype=bool)
+    stored = _upright_picture(contents[0], image_input.frame)
+    picture = _with_square_pixels(stored)
+    inside = np.zeros(picture.size[::-1], dtype=bool)
     for mask, content in zip(image_input.masks, contents[1:], strict=True):
         try:
-            inside |= _mask_pixels(_upright(content, image_input.frame, is_mask=True), picture)
+            opened = open_mask(content, image_input.frame, contents[0])
+            inside |= _mask_pixels(opened, stored, picture.size)
         except ImageFault as fault:
             raise image_input.mask_fault(mask, fault) from fault
-    return picture.image, inside
+    return picture, inside
 
 
-def _upright(content: bytes, frame: int | None, *, is_mask: bool) -> Opened:
-    """Converted, and turned as its orientation tag says."""
-    opened = open_image(content, frame, is_mask=is_mask)
-    converted = (_not_black if is_mask else _eight_bit)(opened.image)
-    # Pillow has already turned a TIFF.
-    orientation = None if opened.image.format == "TIFF" else opened.orientation
-    return opened._replace(image=_turned(converted, orientation))
+def _upright_picture(content: bytes, frame: int | None) -> Opened:
+    opened = open_image(content, frame)
+    return opened._replace(image=_upright(_eight_bit(opened.image), opened))
+
+
+def _upright(converted: Image.Image, opened: Opened) -> Image.Image:
+    # Pillow has already turned a TIFF that it read.
+    return converted if opened.image.format == "TIFF" else _turned(converted, opened.orientation)
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
     if image.mode in DEEP_GREY_MODES:
-        return _scaled(image)
-    # Grey stays one channel: resizing it gives the same values as RGB, in a third of the time.
-    return _without_alpha(image, "L" if image.mode in ("1", "L", "LA") else "RGB")
-
-
-def _without_alpha(image: Image.Image, mode: str) -> Image.Image:
+        return stretched(np.asarray(image))  # Pillow would clip it at 255
     image.info.pop("transparency", None)
+    # Grey stays one channel: resizing it gives the same values as RGB, in a third of the time.
+    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     return image if image.mode == mode else image.convert(mode)
-
-
-def _scaled(image: Image.Image) -> Image.Image:
-    """Stretch deep grey from its own minimum to its maximum; Pillow would clip it at 255."""
-    # Pillow inverts an 8-bit TIFF whose zero is white, but not a deeper one.
-    zero = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation)
-    return stretched(np.asarray(image), inverted=zero == _WHITE_IS_ZERO)
 
 
 def _turned(image: Image.Image, orientation: int | None) -> Image.Image:
@@ -70,43 +67,53 @@ def _turned(image: Image.Image, orientation: int | None) -> Image.Image:
         return image
     turned = image.copy()
     turned.info = {}
-    turned.getexif()[ORIENTATION] = orientation
+    turned.getexif()[ExifTags.Base.Orientation] = orientation
     ImageOps.exif_transpose(turned, in_place=True)
     return turned
 
 
-def _mask_pixels(opened: Opened, picture: Opened) -> NDArray[np.bool_]:
-    if opened.frames not in (1, picture.frames):
-        raise ImageFault(f"the mask has {opened.frames:,} frames and the image {picture.frames:,}")
-    mask, size, orientation = opened.image, picture.image.size, picture.orientation
+def _with_square_pixels(opened: Opened) -> Image.Image:
+    """The coarser direction is enlarged, so that no detail is lost."""
+    image, aspect = opened.image, opened.pixel_aspect
+    if abs(aspect - 1) < 0.01:
+        return image
+    size = round(image.width * max(1, 1 / aspect)), round(image.height * max(1, aspect))
+    check_pixels(*size)
+    return image.resize(size, Image.Resampling.BICUBIC)
+
+
+def _mask_pixels(opened: Opened, stored: Opened, shown_size: _Size) -> Inside:
+    if opened.frames not in (1, stored.frames):
+        raise ImageFault(f"the mask has {opened.frames:,} frames and the image {stored.frames:,}")
+    mask = _upright(_inside_image(opened), opened)
+    size = stored.image.size
     # A mask turns with its image, unless its own tag or its size shows that it is upright.
-    stored_size = size[::-1] if orientation in _SIDEWAYS else size
-    if opened.orientation is None and mask.size == stored_size:
-        mask = _turned(mask, orientation)
-    if mask.size != size:
+    unturned = size[::-1] if stored.orientation in _SIDEWAYS else size
+    is_upright = opened.orientation is not None or mask.size == size != unturned
+    if not is_upright and _in_proportion(mask.size, unturned):
+        mask = _turned(mask, stored.orientation)
+    if mask.size == shown_size:
+        return np.asarray(mask)
+    if not (_in_proportion(mask.size, size) or _in_proportion(mask.size, shown_size)):
         raise ImageFault(
-            f"the mask is {mask.width} × {mask.height} and the image {size[0]} × {size[1]}"
+            f"the mask is {mask.width} × {mask.height} and the image {size[0]} × {size[1]}, "
+            "which are other proportions"
         )
-    return np.asarray(mask)
+    # Taking the nearest pixel would leave steps in the outline, and lower its roundness.
+    cover = np.asarray(mask.convert("L").resize(shown_size, Image.Resampling.BILINEAR))
+    return cover > cover.max() // 2
 
 
-def _not_black(mask: Image.Image) -> Image.Image:
-    values = np.asarray(mask if mask.mode in DEEP_GREY_MODES else _eight_bit(mask))
-    inside = np.atleast_3d(values).any(axis=2)
-    # One flat colour says nothing, so a shape drawn only in its transparency is the mask.
-    if mask.mode in ("LA", "RGBA") and inside.all() == inside.any():
-        opaque = np.asarray(mask.getchannel("A")) > 0
-        inside = inside if opaque.all() else opaque
-    return Image.fromarray(inside)
+def _inside_image(opened: Opened) -> Image.Image:
+    if opened.is_inside:
+        return opened.image
+    return Image.fromarray(find_inside(opened.image, is_jpeg=opened.is_jpeg))
 
 
-def bounding_box(inside: NDArray[np.bool_], margin: int) -> tuple[int, int, int, int]:
-    """Left, top, right and bottom; the last two are one past the end."""
-    rows, columns = np.flatnonzero(inside.any(axis=1)), np.flatnonzero(inside.any(axis=0))
-    height, width = inside.shape
-    return (
-        max(int(columns[0]) - margin, 0),
-        max(int(rows[0]) - margin, 0),
-        min(int(columns[-1]) + 1 + margin, width),
-        min(int(rows[-1]) + 1 + margin, height),
-    )
+def _in_proportion(first: _Size, second: _Size) -> bool:
+    """Whether the smaller is the larger scaled down, with a side rounded either way."""
+    (width, height), (large_width, large_height) = sorted((first, second))
+    # With one side equal it was not scaled but cut, and nobody can say where.
+    if (width == large_width) != (height == large_height):
+        return False
+    return abs(width * large_height - height * large_width) < max(large_width, large_height)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from lexiscope.jobs.sources.headers import Headers
 from lexiscope.jobs.sources.listing import Entry, Listing
-from lexiscope.store.errors import LexiscopeError
+from lexiscope.store.errors import LexiscopeError, listing
 from lexiscope.store.reporting import counted
 
 
@@ -23,6 +23,10 @@ def with_frames(found: Listing, headers: Headers) -> Listing:
     if whole:
         frames = sum(headers[entry.path].frames for entry in whole)
         notes = [*notes, f"Frames: {frames:,} images from {counted(len(whole), 'file')}"]
+    if segmentations := [entry for entry in found.entries if not headers[entry.path].frames]:
+        headers.do_not_keep(entry.path for entry in segmentations)
+        names = listing(entry.image_id for entry in segmentations)
+        notes = [*notes, f"Passed over segmentations, which are masks and not images: {names}"]
     return Listing(entries, notes)
 
 
@@ -31,6 +35,6 @@ def _frames(entry: Entry, headers: Headers) -> list[Entry]:
     if count == 1:
         # The only frame of a file is that file, and must share its vector.
         return [replace(entry, frame=None) if entry.frame == 1 else entry]
-    if entry.frame:
+    if entry.frame and count:
         return [entry]
     return [replace(entry, image_id=f"{entry.image_id}#{n}", frame=n) for n in range(1, count + 1)]

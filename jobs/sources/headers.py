@@ -18,6 +18,8 @@ from lexiscope.store.writer import Transaction
 # Opening these too would double the requests for most sources. Several frames in one is a failure.
 _ONE_PICTURE = frozenset({".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".jp2", ".pgm", ".ppm"})
 _TO_READ_AGAIN = "?"
+# Part of each stamp. Raise it when an unchanged file may give another header.
+_READER_VERSION = 2
 _THREADS = 4
 _FILES_AT_ONCE = 1024
 
@@ -25,7 +27,7 @@ _FILES_AT_ONCE = 1024
 class FileHeader(NamedTuple):
     stamp: str = ""
     is_dicom: bool = False
-    frames: int = 1
+    frames: int = 1  # none for a segmentation
     patient_hash: str | None = None
 
 
@@ -71,7 +73,7 @@ class Headers:
         for path in wanted:
             known = self._current[path] = self._stored.get(path, _ORDINARY)
             try:
-                if (stamp := str(self.reader.stamp(path))) != known.stamp:
+                if (stamp := self._stamp(path)) != known.stamp:
                     stale[path] = stamp
             except OSError:
                 self._has_gaps = True  # hashing meets the same fault, and reports it
@@ -83,12 +85,16 @@ class Headers:
         for path in files:
             self._current.pop(path, None)
 
+    def do_not_keep(self, files: Iterable[str]) -> None:
+        """For files that are no images: erasing a patient's images would leave their rows behind."""
+        for path in self._current.keys() & files:
+            self._current[path] = self._current[path]._replace(stamp="")
+
     def are_current(self) -> bool:
         """Whether every file was read whole, is not forgotten, and has not changed since."""
         try:
             return not self._has_gaps and all(
-                header.stamp in ("", str(self.reader.stamp(path)))
-                for path, header in self._current.items()
+                header.stamp in ("", self._stamp(path)) for path, header in self._current.items()
             )
         except OSError:
             return False
@@ -111,6 +117,9 @@ class Headers:
         table = HEADERS.from_rows(rows).sort_by([("source", "ascending"), ("path", "ascending")])
         if not table.equals(self._table):
             self._transaction.overwrite(HEADERS, table, self._dataset)
+
+    def _stamp(self, path: str) -> str:
+        return f"v{_READER_VERSION} {self.reader.stamp(path)}"
 
     def _read(self, stamps: dict[str, str]) -> None:
         from lexiscope.jobs.decoding.headers import Header, read_header, without_warnings

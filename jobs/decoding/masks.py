@@ -1,0 +1,142 @@
+"""Which pixels of a mask are inside."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from lexiscope.jobs.decoding.grey import DEEP_GREY_MODES, check_finite
+from lexiscope.jobs.decoding.inputs import ImageFault
+
+Inside = NDArray[np.bool_]
+_Values = NDArray[Any]
+
+# Of the brightest value. Anything fainter in a JPEG or soft mask is ringing or the edge's tail.
+_FAINTEST_LABEL = 1 / 8
+_JPEG_BLOCK = 8
+
+
+def mask_image(values: _Values) -> Image.Image:
+    """Stored values as an image, unscaled: a label of 1 must not be rounded away."""
+    if values.dtype == np.uint8:
+        return Image.fromarray(values)
+    colours = np.atleast_3d(values)[..., : 3 if values.shape[2:] >= (3,) else 1]
+    return Image.fromarray(np.abs(colours.astype(np.float32)).max(axis=2))
+
+
+def find_inside(mask: Image.Image, *, is_jpeg: bool) -> Inside:
+    planes = _planes(mask)
+    inside = _drawn(planes, is_jpeg)
+    if not _surrounds(inside):
+        return inside
+    # The background is not black, as with a dark mask on white, so it is what the border shows.
+    distances = [np.abs(p.astype(np.float32) - float(np.median(_border(p)))) for p in planes]
+    inside = _drawn(distances, is_jpeg)
+    # With a line drawn round the picture, the inverse would be the background.
+    down, across = (side // 20 for side in inside.shape)
+    within_line = inside[down : -down or None, across : -across or None]
+    if not inside.any() or _surrounds(inside) or _surrounds(within_line):
+        raise ImageFault(
+            "the mask covers the whole border, so its background cannot be told; "
+            "draw the region in white on black"
+        )
+    return inside
+
+
+def has_few_levels(picture: Image.Image) -> bool:
+    """As a mask has, even in JPEG, and a scan or a photograph has not."""
+    counts = sorted(picture.convert("L").histogram(), reverse=True)
+    return sum(counts[:8]) >= 0.85 * sum(counts)
+
+
+def _planes(mask: Image.Image) -> list[_Values]:
+    """One for each colour, with zero for what is taken at first as the background."""
+    if mask.mode in ("L", *DEEP_GREY_MODES):
+        check_finite(values := np.asarray(mask))
+        return [np.abs(values)]
+    if mask.mode == "P":
+        return [_from_palette(mask)]
+    mask.info.pop("transparency", None)
+    colours = mask.convert("L" if mask.mode in ("1", "LA") else "RGB")
+    planes: list[_Values] = [np.asarray(plane) for plane in colours.split()]
+    if mask.mode in ("LA", "RGBA"):
+        alpha = np.asarray(mask.getchannel("A"))
+        if not alpha.all() and alpha.any():
+            # Unless there is a shape in what can be seen, the transparency is the mask.
+            seen = np.maximum.reduce(planes)[alpha > 0]
+            if seen.all() or not seen.any():
+                return [alpha]
+    return planes
+
+
+def _from_palette(mask: Image.Image) -> _Values:
+    """How far each pixel's colour is from the background's; at least 1 for any other index."""
+    indexes, colours = np.asarray(mask), np.zeros((256, 3), np.int16)
+    palette = np.reshape(mask.getpalette() or [], (-1, 3))
+    colours[: len(palette)] = palette
+    # A program that only saves space orders the colours as it likes, and may put white first.
+    commonest = np.bincount(_border(indexes)).argmax()
+    background = commonest if colours[0].any() and not colours[commonest].any() else 0
+    distances = np.abs(colours - colours[background]).max(axis=1).clip(1).astype(np.uint8)
+    distances[background] = 0
+    return distances[indexes]
+
+
+def _drawn(planes: list[_Values], is_jpeg: bool) -> Inside:
+    values = planes[0] if len(planes) == 1 else np.maximum.reduce(planes)
+    inside: Inside = values > 0
+    if not inside.any() or np.count_nonzero(values == values.max()) == np.count_nonzero(inside):
+        return inside
+    left, top, right, bottom = bounding_box(inside, _JPEG_BLOCK)
+    box = values[top:bottom, left:right].astype(np.float32)
+    if is_jpeg or _has_soft_edges(box):
+        inside[top:bottom, left:right] = _to_half_height(box)
+    return inside
+
+
+def _has_soft_edges(values: _Values) -> bool:
+    """Labels meet in steps. A soft edge has pixels that lie between their two neighbours."""
+    if len(np.unique(values[values > 0])) <= 2:
+        return False
+    between = outline = 0
+    for grid in (values, values.T):
+        steps = np.sign(np.diff(grid))
+        between += np.count_nonzero(steps[:, 1:] * steps[:, :-1] > 0)
+        outline += np.count_nonzero(np.diff(grid > 0))
+    return bool(between > outline / 5)
+
+
+def _to_half_height(values: _Values) -> Inside:
+    """Blur and ringing leave an edge where it crosses half of its label's value."""
+    from scipy import ndimage
+
+    peak = values.max()
+    inside: Inside = values >= peak / 2
+    is_flat = ndimage.morphological_gradient(values, 5) <= values / 8
+    fainter = is_flat & (values >= _FAINTEST_LABEL * peak) & (values < 0.6 * peak)
+    if fainter.any():
+        label = ndimage.maximum_filter(values * fainter, 4 * _JPEG_BLOCK + 1)
+        inside |= ndimage.binary_opening((label > 0) & (values >= label / 2))
+    return inside
+
+
+def _border(values: _Values) -> _Values:
+    return np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])
+
+
+def _surrounds(inside: Inside) -> bool:
+    """Not quite the whole border is asked for, as a dark region on white may touch it."""
+    return bool(inside[[0, 0, -1, -1], [0, -1, 0, -1]].all() and _border(inside).mean() > 0.75)
+
+
+def bounding_box(inside: Inside, margin: int) -> tuple[int, int, int, int]:
+    """Left, top, right and bottom; the last two are one past the end."""
+    rows, columns = np.flatnonzero(inside.any(axis=1)), np.flatnonzero(inside.any(axis=0))
+    height, width = inside.shape
+    return (
+        max(int(columns[0]) - margin, 0),
+        max(int(rows[0]) - margin, 0),
+        min(int(columns[-1]) + 1 + margin, width),
+        min(int(rows[-1]) + 1 + margin, height),
+    )

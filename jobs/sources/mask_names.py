@@ -1,0 +1,204 @@
+"""Telling masks from images, and pairing them, by the names of files and folders."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from lexiscope.store.image_ids import without_ending
+
+_MASK_WORDS = (
+    r"masks?|segs?|segmentations?|gts?|ground[_ -]?truths?|labels?|annotations?|anno|manual"
+)
+_REGION_WORDS = r"tumou?r|lesion|nodule|polyp|roi|contour|segmented"
+_IMAGE_WORDS = r"images?|imgs?|inputs?|originals?|data"
+_NUMBER = r"[_ -]?(?:\d*|\(\d+\))"
+
+_SURE_SUFFIX = re.compile(rf"[_.-](mask|seg|segmentation){_NUMBER}$", re.IGNORECASE)
+# Real images have such names too, so their pixels decide.
+_LIKELY_SUFFIX = re.compile(
+    rf"[_. -]({_MASK_WORDS}|{_REGION_WORDS}|other){_NUMBER}$", re.IGNORECASE
+)
+_LIKELY_PREFIX = re.compile(rf"^({_MASK_WORDS})(?:[_. -]|(?=\d)|$)", re.IGNORECASE)
+_IMAGE_AFFIX = re.compile(r"^(image|img)([_. -]|(?=\d)|$)|[_. -](image|img)$", re.IGNORECASE)
+# Neither images nor outlines of the lesion: ISIC's maps, and BrEaST's further findings.
+_SURE_MAP = re.compile(r"[_.-](superpixels?|attribute_\w+)$", re.IGNORECASE)
+_LIKELY_MAP = "other"
+
+_MASK_FOLDER = re.compile(rf"(?<![a-z])({_MASK_WORDS})(?![a-z])")
+_IMAGE_FOLDER = re.compile(rf"(?<![a-z])({_IMAGE_WORDS})(?![a-z])")
+_SAMPLES = 3
+
+Folders = tuple[str, ...]
+_Index = dict[tuple[Folders, str], list[str]]
+
+
+class Pairing(NamedTuple):
+    masks: dict[str, list[str]]  # of every image
+    unpaired: list[str]
+    maps: list[str]
+    # Folders such as `images/` beside `masks/`, which are no class or split.
+    image_folders: set[Folders]
+
+
+class _Folder(NamedTuple):
+    names: Folders
+    place: Folders  # the same for `train_images/` and `train_masks/`
+    mask_depths: list[int]  # of the names that speak of masks
+
+
+def pair_masks(pictures: list[str], looks_like_mask: Callable[[str], bool]) -> Pairing:
+    """`looks_like_mask` opens a file. It is asked about a few for each doubtful name."""
+    maps = {picture for picture in pictures if _SURE_MAP.search(_stem(picture))}
+    rest = [picture for picture in pictures if picture not in maps]
+    masks = _sure_masks(rest)
+    for word, alike in _likely_masks([p for p in rest if p not in masks]).items():
+        samples = alike[:: -(-len(alike) // _SAMPLES)]
+        if sum(map(looks_like_mask, samples)) > len(samples) / 2:
+            (maps if word == _LIKELY_MAP else masks).update(alike)
+    images = [picture for picture in rest if picture not in masks and picture not in maps]
+    own, unpaired = _paired(images, sorted(masks))
+    return Pairing(own, unpaired, sorted(maps), _image_folders(images, masks))
+
+
+def named_after(masks: list[str], images: Iterable[str]) -> dict[str, list[str]]:
+    """For files that are known to be masks, the images that their names point to."""
+    by_key = _by_key(images if masks else ())
+    return {mask: _partners(mask, by_key) for mask in masks}
+
+
+def _sure_masks(pictures: list[str]) -> set[str]:
+    """`a_mask.png`, and all in a folder `masks/` that stands beside images or their folder."""
+    parents = {_folder(picture).names for picture in pictures}
+    with_images = parents | {
+        names[:depth]
+        for names in parents
+        for depth, name in enumerate(names)
+        if name.lower() in ("images", "image")
+    }
+    of_masks = {
+        names
+        for names in parents
+        for depth, name in enumerate(names)
+        if name.lower() in ("masks", "mask") and names[:depth] in with_images
+    }
+    return {p for p in pictures if _folder(p).names in of_masks or _SURE_SUFFIX.search(_stem(p))}
+
+
+def _likely_masks(pictures: list[str]) -> dict[str, list[str]]:
+    """By the word in their name, or else by the folders that speak of masks."""
+    by_word, by_folder = defaultdict(list), defaultdict(list)
+    for picture in pictures:
+        stem, folder = _stem(picture), _folder(picture)
+        if found := _LIKELY_SUFFIX.search(stem) or _LIKELY_PREFIX.search(stem):
+            by_word[found[1].lower()].append(picture)
+        elif folder.mask_depths:
+            # With the folders below, as `segmentation/` may hold both scans and masks.
+            names = folder.names[folder.mask_depths[-1] :]
+            by_folder[re.sub(r"\d+", "", "/".join(names)) + "/"].append(picture)
+    if by_word:
+        images = _by_key(pictures)
+        for word, alike in list(by_word.items()):
+            # `left_tumor.png` is a scan unless there is an image for it to be the mask of.
+            if not any(_folder(p).mask_depths or _partners(p, images) for p in alike):
+                del by_word[word]
+    return by_word | by_folder
+
+
+def _paired(images: list[str], masks: list[str]) -> tuple[dict[str, list[str]], list[str]]:
+    own: dict[str, list[str]] = {image: [] for image in images}
+    partners = named_after(masks, images)
+    # A folder of masks may be named quite unlike that of its images. Then a name must be unique.
+    settled = {_folder(mask).names for mask in masks if partners[mask]}
+    served = {image for found in partners.values() for image in found}
+    strays = [m for m in masks if _folder(m).mask_depths and _folder(m).names not in settled]
+    tops = {_above_masks(mask) for mask in strays}
+    by_name = defaultdict(list)
+    for image in images if strays else ():
+        names = _folder(image).names
+        for top in tops.intersection(names[:depth] for depth in range(len(names) + 1)):
+            by_name[top, _stem(image)].append(image)
+    for mask in strays:
+        found = _first(by_name, _above_masks(mask), mask)
+        partners[mask] = found if len(found) == 1 and found[0] not in served else []
+    for mask, found in partners.items():
+        for image in found:
+            own[image].append(mask)
+    return own, [mask for mask, found in partners.items() if not found]
+
+
+def _by_key(images: Iterable[str]) -> _Index:
+    index = defaultdict(list)
+    for image in images:
+        for stem in {_stem(image), _IMAGE_AFFIX.sub("", _stem(image))}:
+            index[_folder(image).place, stem].append(image)
+    return index
+
+
+def _partners(mask: str, images: _Index) -> list[str]:
+    found = _first(images, _folder(mask).place, mask)
+    return [image for image in found if _folder(image).names == _folder(mask).names] or found
+
+
+def _first(images: _Index, place: Folders, mask: str) -> list[str]:
+    """The images named as the mask is, less as few of its words as it takes."""
+    whole = _stem(mask)
+    bare = _SURE_SUFFIX.sub("", whole)
+    stems = (whole, bare, _LIKELY_SUFFIX.sub("", bare), _LIKELY_PREFIX.sub("", whole))
+    candidates = (
+        [image for image in images.get((place, stem), ()) if image != mask] for stem in stems
+    )
+    return next(filter(None, candidates), [])
+
+
+def _above_masks(mask: str) -> Folders:
+    """The folder that holds the folder of masks, however many levels that has."""
+    folder = _folder(mask)
+    depth = folder.mask_depths[-1]
+    while depth - 1 in folder.mask_depths:
+        depth -= 1
+    return folder.names[:depth]
+
+
+def _image_folders(images: list[str], masks: set[str]) -> set[Folders]:
+    mask_folders = {_folder(mask).names: _folder(mask).mask_depths for mask in masks}
+    beside_masks = {names[:depth] for names, depths in mask_folders.items() for depth in depths}
+    parents = {_folder(image).names for image in images} if beside_masks else set()
+    twins = {
+        names[: depth + 1]
+        for names in parents
+        for depth in range(len(names))
+        if names[:depth] in beside_masks
+    }
+    siblings = Counter(twin[:-1] for twin in twins)
+    # `benign_images/` beside `malignant_images/` still tells the two apart.
+    return {
+        twin
+        for twin in twins
+        if (_IMAGE_FOLDER.search if siblings[twin[:-1]] == 1 else _IMAGE_FOLDER.fullmatch)(
+            _words(twin[-1])
+        )
+    }
+
+
+def _stem(picture: str) -> str:
+    return without_ending(picture.rpartition("/")[2])
+
+
+def _folder(picture: str) -> _Folder:
+    return _read_folder(picture.rpartition("/")[0])
+
+
+@lru_cache(4096)  # the files come folder by folder
+def _read_folder(path: str) -> _Folder:
+    names = tuple(path.split("/")) if path else ()
+    words = [_words(name) for name in names]
+    bare = (_IMAGE_FOLDER.sub("", _MASK_FOLDER.sub("", name)).strip("_.- ") for name in words)
+    depths = [depth for depth, name in enumerate(words) if _MASK_FOLDER.search(name)]
+    return _Folder(names, tuple(filter(None, bare)), depths)
+
+
+def _words(name: str) -> str:
+    """`labelsTr` is two words."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
