@@ -14,6 +14,7 @@ class MaskFeatures(NamedTuple):
     perimeter: float = 0.0
     box_width: int = 0
     box_height: int = 0
+    is_inverted: bool = False  # for a warning; it is not stored
 
 
 def measure_mask(inside: NDArray[np.bool_]) -> MaskFeatures:

@@ -1,6 +1,6 @@
 """Which pixels of a mask are inside."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +8,7 @@ from PIL import Image
 
 from lexiscope.jobs.decoding.grey import DEEP_GREY_MODES, check_finite
 from lexiscope.jobs.decoding.inputs import ImageFault
+from lexiscope.jobs.decoding.opened import Opened
 
 Inside = NDArray[np.bool_]
 _Values = NDArray[Any]
@@ -15,6 +16,13 @@ _Values = NDArray[Any]
 # Of the brightest value. Anything fainter in a JPEG or soft mask is ringing or the edge's tail.
 _FAINTEST_LABEL = 1 / 8
 _JPEG_BLOCK = 8
+_MOST_LABELS = 32
+
+
+class Region(NamedTuple):
+    inside: Inside
+    # The mask covers its whole border, so the colour there was taken as the background.
+    is_inverted: bool = False
 
 
 def mask_image(values: _Values) -> Image.Image:
@@ -25,29 +33,38 @@ def mask_image(values: _Values) -> Image.Image:
     return Image.fromarray(np.abs(colours.astype(np.float32)).max(axis=2))
 
 
-def find_inside(mask: Image.Image, *, is_jpeg: bool) -> Inside:
-    planes = _planes(mask)
-    inside = _drawn(planes, is_jpeg)
+def find_region(mask: Opened) -> Region:
+    if mask.is_segmentation:
+        return Region(np.asarray(mask.image))
+    planes = _planes(mask.image)
+    inside = _drawn(planes, mask.is_jpeg)
     if not _surrounds(inside):
-        return inside
+        return Region(inside)
     # The background is not black, as with a dark mask on white, so it is what the border shows.
     distances = [np.abs(p.astype(np.float32) - float(np.median(_border(p)))) for p in planes]
-    inside = _drawn(distances, is_jpeg)
+    inside = _drawn(distances, mask.is_jpeg)
     # With a line drawn round the picture, the inverse would be the background.
     down, across = (side // 20 for side in inside.shape)
     within_line = inside[down : -down or None, across : -across or None]
-    if not inside.any() or _surrounds(inside) or _surrounds(within_line):
+    if _surrounds(inside) or _surrounds(within_line):
         raise ImageFault(
             "the mask covers the whole border, so its background cannot be told; "
             "draw the region in white on black"
         )
-    return inside
+    return Region(inside, is_inverted=True)
 
 
-def has_few_levels(picture: Image.Image) -> bool:
-    """As a mask has, even in JPEG, and a scan or a photograph has not."""
-    counts = sorted(picture.convert("L").histogram(), reverse=True)
-    return sum(counts[:8]) >= 0.85 * sum(counts)
+def looks_like_mask(picture: Image.Image) -> bool:
+    """It has a few labels, or is black and white but for its edges.
+
+    Much black proves nothing: a slice of a head has as much, but little white beside its greys.
+    """
+    counts = np.trim_zeros(np.array(picture.convert("L").histogram()))
+    if np.count_nonzero(counts) <= _MOST_LABELS:
+        return True
+    end = len(counts) // 8
+    dark, grey, bright = (part.sum() for part in np.split(counts, [end, -end]))
+    return bool(grey <= 2 * min(dark, bright) and grey <= 0.15 * counts.sum())
 
 
 def _planes(mask: Image.Image) -> list[_Values]:
@@ -97,7 +114,8 @@ def _drawn(planes: list[_Values], is_jpeg: bool) -> Inside:
 
 def _has_soft_edges(values: _Values) -> bool:
     """Labels meet in steps. A soft edge has pixels that lie between their two neighbours."""
-    if len(np.unique(values[values > 0])) <= 2:
+    levels = np.unique(values[values > 0])
+    if len(levels) <= 2 or (levels[-1] <= _MOST_LABELS and not (levels % 1).any()):
         return False
     between = outline = 0
     for grid in (values, values.T):

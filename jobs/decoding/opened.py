@@ -11,4 +11,4 @@ class Opened(NamedTuple):
     orientation: int | None = None
     pixel_aspect: float = 1.0  # a pixel's height over its width
     is_jpeg: bool = False
-    is_inside: bool = False  # the file says which pixels are inside, as a segmentation does
+    is_segmentation: bool = False  # then the image is true exactly where it is inside

@@ -9,10 +9,10 @@ from lexiscope.jobs.decoding.files import open_image, open_mask
 from lexiscope.jobs.decoding.grey import DEEP_GREY_MODES, stretched
 from lexiscope.jobs.decoding.inputs import ImageFault, ImageInput
 from lexiscope.jobs.decoding.limits import check_pixels
-from lexiscope.jobs.decoding.masks import Inside, bounding_box, find_inside
+from lexiscope.jobs.decoding.masks import Inside, Region, bounding_box, find_region
 from lexiscope.jobs.decoding.opened import Opened
 
-__all__ = ["bounding_box", "decode_picture", "decode_with_mask"]
+__all__ = ["bounding_box", "decode_picture", "decode_with_mask", "decode_with_region"]
 
 _SIDEWAYS = (5, 6, 7, 8)
 
@@ -31,16 +31,25 @@ def decode_with_mask(
     image_input: ImageInput, contents: Sequence[bytes]
 ) -> tuple[Image.Image, Inside]:
     """The whole picture, and which of its pixels are inside any of its masks."""
+    picture, region = decode_with_region(image_input, contents)
+    return picture, region.inside
+
+
+def decode_with_region(
+    image_input: ImageInput, contents: Sequence[bytes]
+) -> tuple[Image.Image, Region]:
     stored = _upright_picture(contents[0], image_input.frame)
     picture = _with_square_pixels(stored)
-    inside = np.zeros(picture.size[::-1], dtype=bool)
+    inside, is_inverted = np.zeros(picture.size[::-1], dtype=bool), False
     for mask, content in zip(image_input.masks, contents[1:], strict=True):
         try:
             opened = open_mask(content, image_input.frame, contents[0])
-            inside |= _mask_pixels(opened, stored, picture.size)
+            own = find_region(opened)
+            inside |= _laid_on_picture(own.inside, opened, stored, picture.size)
+            is_inverted |= own.is_inverted
         except ImageFault as fault:
             raise image_input.mask_fault(mask, fault) from fault
-    return picture, inside
+    return picture, Region(inside, is_inverted)
 
 
 def _upright_picture(content: bytes, frame: int | None) -> Opened:
@@ -82,10 +91,10 @@ def _with_square_pixels(opened: Opened) -> Image.Image:
     return image.resize(size, Image.Resampling.BICUBIC)
 
 
-def _mask_pixels(opened: Opened, stored: Opened, shown_size: _Size) -> Inside:
+def _laid_on_picture(inside: Inside, opened: Opened, stored: Opened, shown_size: _Size) -> Inside:
     if opened.frames not in (1, stored.frames):
         raise ImageFault(f"the mask has {opened.frames:,} frames and the image {stored.frames:,}")
-    mask = _upright(_inside_image(opened), opened)
+    mask = _upright(Image.fromarray(inside), opened)
     size = stored.image.size
     # A mask turns with its image, unless its own tag or its size shows that it is upright.
     unturned = size[::-1] if stored.orientation in _SIDEWAYS else size
@@ -102,12 +111,6 @@ def _mask_pixels(opened: Opened, stored: Opened, shown_size: _Size) -> Inside:
     # Taking the nearest pixel would leave steps in the outline, and lower its roundness.
     cover = np.asarray(mask.convert("L").resize(shown_size, Image.Resampling.BILINEAR))
     return cover > cover.max() // 2
-
-
-def _inside_image(opened: Opened) -> Image.Image:
-    if opened.is_inside:
-        return opened.image
-    return Image.fromarray(find_inside(opened.image, is_jpeg=opened.is_jpeg))
 
 
 def _in_proportion(first: _Size, second: _Size) -> bool:

@@ -32,7 +32,7 @@ def open_segmentation(content: bytes, image_content: bytes | None, frame: int | 
         raise ImageFault(
             "the segmentation's frames match no slice of the image, by reference or by position"
         )
-    return Opened(Image.fromarray(inside), 1, is_inside=True)
+    return Opened(Image.fromarray(inside), 1, is_segmentation=True)
 
 
 @lru_cache(4)  # the slices of a series come one after another
@@ -58,9 +58,8 @@ def _is_of_one_slice(segmentation: Segmentation, dataset: Dataset) -> bool:
     """Then it has at most one frame for each segment."""
     segments = len(dataset.get("SegmentSequence") or ()) or 1
     positions = {tuple(plane.position) for plane in segmentation.planes}
-    return len(segmentation.planes) <= segments and len(positions) == 1 >= len(
-        segmentation.references
-    )
+    is_one_slice = len(positions) == 1 and len(segmentation.references) <= 1
+    return is_one_slice and len(segmentation.planes) <= segments
 
 
 def _inside(dataset: Dataset, index: int) -> np.ndarray:

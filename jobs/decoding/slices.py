@@ -66,7 +66,7 @@ class Segmentation(Slices):
         return not (self.study and image.study) or self.study == image.study
 
     def frames_on(self, image: Slices) -> dict[int, list[int]]:
-        """For each of the image's frames that has any, the frames of this file. All count from 0."""
+        """This file's frames on each of the image's frames that has any. All count from 0."""
         found: dict[int, list[int]] = defaultdict(list)
         # Where the image is not named, its identifiers may have changed in anonymisation.
         placed = set(self._referring) if self.names(image) else set()

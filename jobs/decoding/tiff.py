@@ -137,9 +137,10 @@ def _samples(pages: _Frame) -> NDArray[Any]:
         planes.append(np.moveaxis(values, 0, -1) if _tags(page).axes[0] == "S" else values)
     if planes[0].dtype.kind == "c":
         raise ImageFault("a TIFF of complex numbers; save their magnitude")
-    if len(planes) == 2:  # two stains, as red and green: the second is not transparency
-        planes.append(np.zeros_like(planes[0]))
-    return planes[0] if len(planes) == 1 else np.dstack(planes)
+    values = planes[0] if len(planes) == 1 else np.dstack(planes)
+    if values.shape[2:] == (2,) and EXTRASAMPLE.UNASSALPHA not in _tags(pages[0]).extrasamples:
+        return np.dstack([values, np.zeros_like(values[..., 0])])  # two stains, as red and green
+    return values
 
 
 def _from_grey(values: NDArray[Any], page: TiffPage) -> Image.Image:

@@ -15,7 +15,7 @@ from typing import Any
 from lexiscope.jobs.decoding.framing import Framing, Pixels
 from lexiscope.jobs.decoding.inputs import ImageFault, ImageInput, Loader
 from lexiscope.jobs.decoding.mask_features import MaskFeatures, measure_mask
-from lexiscope.jobs.decoding.pictures import decode_picture, decode_with_mask
+from lexiscope.jobs.decoding.pictures import decode_picture, decode_with_region
 
 READY = b"ready\n"
 
@@ -29,7 +29,8 @@ def decode(
         if image_input.input_hash(contents.digests) != input_hash:
             raise ImageFault("changed during the run; the next run embeds it", passing=True)
         if framing is None:
-            return measure_mask(decode_with_mask(image_input, contents.data)[1])
+            _, region = decode_with_region(image_input, contents.data)
+            return measure_mask(region.inside)._replace(is_inverted=region.is_inverted)
         picture = decode_picture(image_input, contents.data)
         return (framing.padding() if image_input.pad else framing).apply(picture)
     except MemoryError:

@@ -13,6 +13,7 @@ from lexiscope.jobs.descriptors.builtin_sets import add_shape_set
 from lexiscope.jobs.embedding.engine import TASK_COLUMNS, KeyedTask, keyed_tasks
 from lexiscope.jobs.embedding.plan import Unreadable
 from lexiscope.jobs.runs import Run
+from lexiscope.store.errors import listing
 from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import IMAGES, MASK_FEATURES
@@ -37,7 +38,7 @@ def measure_masks(
     tasks = _unmeasured(writer.snapshot, model, unreadable)
     if not tasks:
         return
-    faults = []
+    faults, inverted = [], []
     with (
         run.stage("masks"),
         reporter.progress("Measuring masks", len(tasks)) as advance,
@@ -50,10 +51,18 @@ def measure_masks(
                     faults.append(f"{task.image_input.path} ({outcome.reason})")
                 else:
                     rows.append({"image_key": task.image_key, **outcome._asdict()})
+                    if outcome.is_inverted:
+                        inverted.append(task.image_input.path)
                 advance(1)
             with writer.transaction("embed") as transaction:
                 transaction.extend(MASK_FEATURES, MASK_FEATURES.from_rows(rows))
             run.counts["masks"] += len(rows)
+    if inverted:
+        reporter.note(
+            f"Warning: the masks of {counted(len(inverted), 'image')} cover their whole border, "
+            "so the colour there was taken as the background and any other as the region: "
+            f"{listing(inverted)}. Check them with `add --preview`"
+        )
     if faults:
         reporter.note(
             f"The masks of {counted(len(faults), 'image')} could not be measured, such as "

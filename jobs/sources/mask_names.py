@@ -21,9 +21,11 @@ _LIKELY_SUFFIX = re.compile(
     rf"[_. -]({_MASK_WORDS}|{_REGION_WORDS}|other){_NUMBER}$", re.IGNORECASE
 )
 _LIKELY_PREFIX = re.compile(rf"^({_MASK_WORDS})(?:[_. -]|(?=\d)|$)", re.IGNORECASE)
-_IMAGE_AFFIX = re.compile(r"^(image|img)([_. -]|(?=\d)|$)|[_. -](image|img)$", re.IGNORECASE)
+# nnU-Net numbers an image's first channel `_0000`.
+_IMAGE_AFFIX = re.compile(r"^(image|img)([_. -]|(?=\d)|$)|[_. -](image|img|0000)$", re.IGNORECASE)
 # Neither images nor outlines of the lesion: ISIC's maps, and BrEaST's further findings.
 _SURE_MAP = re.compile(r"[_.-](superpixels?|attribute_\w+)$", re.IGNORECASE)
+_MAP_FOLDERS = frozenset({"superpixel", "superpixels"})
 _LIKELY_MAP = "other"
 
 _MASK_FOLDER = re.compile(rf"(?<![a-z])({_MASK_WORDS})(?![a-z])")
@@ -50,7 +52,7 @@ class _Folder(NamedTuple):
 
 def pair_masks(pictures: list[str], looks_like_mask: Callable[[str], bool]) -> Pairing:
     """`looks_like_mask` opens a file. It is asked about a few for each doubtful name."""
-    maps = {picture for picture in pictures if _SURE_MAP.search(_stem(picture))}
+    maps = {picture for picture in pictures if _is_map(picture)}
     rest = [picture for picture in pictures if picture not in maps]
     masks = _sure_masks(rest)
     for word, alike in _likely_masks([p for p in rest if p not in masks]).items():
@@ -66,6 +68,11 @@ def named_after(masks: list[str], images: Iterable[str]) -> dict[str, list[str]]
     """For files that are known to be masks, the images that their names point to."""
     by_key = _by_key(images if masks else ())
     return {mask: _partners(mask, by_key) for mask in masks}
+
+
+def _is_map(picture: str) -> bool:
+    folder = picture.rpartition("/")[0].rpartition("/")[2]
+    return folder.lower() in _MAP_FOLDERS or bool(_SURE_MAP.search(_stem(picture)))
 
 
 def _sure_masks(pictures: list[str]) -> set[str]:

@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from itertools import chain
 from typing import TypeVar
 
 from pydicom.dataset import Dataset
@@ -33,11 +34,9 @@ def attach_segmentations(
         headers.reporter.progress("Placing segmentations", len(segmentations)) as advance,
     ):
         for patient, own in _by_patient(root, segmentations, headers).items():
-            # A program that draws segmentations may not copy the Patient ID.
-            names = (
-                images.get(patient, [])
-                if patient
-                else [n for some in images.values() for n in some]
+            # A program that draws segmentations may not copy the Patient ID, or may make one up.
+            names = images.get(patient or "") or (
+                images.get(None, []) if patient else list(chain(*images.values()))
             )
             slices = _read(root, names, Slices, headers)
             for name, segmentation in _read(root, own, Segmentation, headers).items():

@@ -60,7 +60,7 @@ def list_tree(
     headers.inspect(f"{root}/{name}" for name in pictures)
     segmentations = [name for name in pictures if not headers[f"{root}/{name}"].frames]
     others = [name for name in pictures if headers[f"{root}/{name}"].frames]
-    pairing = pair_masks(others, lambda name: _looks_like_mask(f"{root}/{name}", headers))
+    pairing = pair_masks(others, lambda name: _shows_mask(f"{root}/{name}", headers))
     images = {name: _describing(name, pairing.image_folders, packing) for name in pairing.masks}
     headers.do_not_keep(f"{root}/{name}" for name in pictures if name not in images)
     notes = []
@@ -89,13 +89,13 @@ def list_tree(
     return Listing(entries, notes)
 
 
-def _looks_like_mask(path: str, headers: Headers) -> bool:
-    from lexiscope.jobs.decoding.masks import has_few_levels
+def _shows_mask(path: str, headers: Headers) -> bool:
+    from lexiscope.jobs.decoding.masks import looks_like_mask
     from lexiscope.jobs.decoding.pictures import decode_picture
 
     middle_frame = ImageInput(path, (), 0, (headers[path].frames + 1) // 2)
     try:
-        return has_few_levels(decode_picture(middle_frame, [headers.reader.read(path)]))
+        return looks_like_mask(decode_picture(middle_frame, [headers.reader.read(path)]))
     except (ImageFault, OSError):
         return False  # as an image it gets a failure, with the cause
 
