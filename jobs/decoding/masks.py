@@ -17,6 +17,7 @@ _Values = NDArray[Any]
 _FAINTEST_LABEL = 1 / 8
 _JPEG_BLOCK = 8
 _MOST_LABELS = 32
+_LUMA = (0.299, 0.587, 0.114)
 
 
 class Region(NamedTuple):
@@ -55,16 +56,17 @@ def find_region(mask: Opened) -> Region:
 
 
 def looks_like_mask(picture: Image.Image) -> bool:
-    """It has a few labels, or is black and white but for its edges.
+    """It has a few labels, or is dark and bright but for its edges.
 
-    Much black proves nothing: a slice of a head has as much, but little white beside its greys.
+    Much black proves nothing: a slice of a head has as much, but little that is bright.
     """
-    counts = np.trim_zeros(np.array(picture.convert("L").histogram()))
+    clearest = max(map(np.asarray, picture.split()), key=np.std)
+    counts = np.trim_zeros(np.bincount(clearest.ravel()))
     if np.count_nonzero(counts) <= _MOST_LABELS:
         return True
     end = len(counts) // 8
-    dark, grey, bright = (part.sum() for part in np.split(counts, [end, -end]))
-    return bool(grey <= 2 * min(dark, bright) and grey <= 0.15 * counts.sum())
+    dark, grey, bright = (part.sum() for part in np.split(counts, [end, -2 * end]))
+    return bool(grey <= min(dark, bright) and grey <= 0.15 * counts.sum())
 
 
 def _planes(mask: Image.Image) -> list[_Values]:
@@ -106,14 +108,29 @@ def _drawn(planes: list[_Values], is_jpeg: bool) -> Inside:
     if not inside.any() or np.count_nonzero(values == values.max()) == np.count_nonzero(inside):
         return inside
     left, top, right, bottom = bounding_box(inside, _JPEG_BLOCK)
-    box = values[top:bottom, left:right].astype(np.float32)
-    if is_jpeg or _has_soft_edges(box):
-        inside[top:bottom, left:right] = _to_half_height(box)
+    box = np.s_[top:bottom, left:right]
+    if not (is_jpeg or _has_ringing(values[box]) or _has_soft_edges(values[box])):
+        return inside
+    inside[box] = _to_half_height(values[box])
+    if is_jpeg and len(planes) == 3:
+        # JPEG keeps brightness in finer detail than colour, but a dark label may be lost in it.
+        by_brightness = _to_half_height(np.dstack([plane[box] for plane in planes]) @ _LUMA)
+        if np.count_nonzero(by_brightness != inside[box]) < np.count_nonzero(inside) / 5:
+            inside[box] = by_brightness
     return inside
+
+
+def _has_ringing(values: _Values) -> bool:
+    """As a mask has that was once a JPEG: specks just above black, and just under white."""
+    peak, is_speck = values.max(), values != np.roll(values, (1, 1), (0, 1))
+    faint = (values > 0) & (values < _FAINTEST_LABEL * peak)
+    dented = (values < peak) & (values > (1 - _FAINTEST_LABEL) * peak)
+    return all(part.any() and is_speck[part].mean() > 0.5 for part in (faint, dented))
 
 
 def _has_soft_edges(values: _Values) -> bool:
     """Labels meet in steps. A soft edge has pixels that lie between their two neighbours."""
+    values = values.astype(np.float32)
     levels = np.unique(values[values > 0])
     if len(levels) <= 2 or (levels[-1] <= _MOST_LABELS and not (levels % 1).any()):
         return False
@@ -129,6 +146,7 @@ def _to_half_height(values: _Values) -> Inside:
     """Blur and ringing leave an edge where it crosses half of its label's value."""
     from scipy import ndimage
 
+    values = values.astype(np.float32)
     peak = values.max()
     inside: Inside = values >= peak / 2
     is_flat = ndimage.morphological_gradient(values, 5) <= values / 8

@@ -3,6 +3,7 @@ import io
 import struct
 import zlib
 
+import imagecodecs
 import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageOps
@@ -36,16 +37,6 @@ def raw_png(width, height, depth, colour_type, data):
     return b"\x89PNG\r\n\x1a\n" + b"".join(chunk(*one) for one in chunks)
 
 
-def raw_tiff(order, bits, sample_format, compressed=False):
-    """One pixel, in a kind of sample that Pillow does not write."""
-    data = zlib.compress(bytes(bits // 8)) if compressed else bytes(bits // 8)
-    tags = {256: 1, 257: 1, 258: bits, 259: 8 if compressed else 1, 262: 1, 273: 110}
-    tags |= {279: len(data), 339: sample_format}
-    entries = b"".join(struct.pack(f"{order}HHIHH", tag, 3, 1, n, 0) for tag, n in tags.items())
-    header = (b"MM" if order == ">" else b"II") + struct.pack(f"{order}HIH", 42, 8, len(tags))
-    return header + entries + bytes(4) + data
-
-
 @pytest.mark.parametrize(
     "content",
     [
@@ -60,6 +51,21 @@ def raw_tiff(order, bits, sample_format, compressed=False):
 )
 def test_grey_twins_give_the_same_pixels(content):
     np.testing.assert_array_equal(decoded(content), GREY)
+
+
+@pytest.mark.parametrize("scale", [1, 4, 16, 64, 257])
+@pytest.mark.parametrize(
+    "encode",
+    [
+        imagecodecs.png_encode,
+        imagecodecs.jpeg2k_encode,
+        lambda values: b"P6 60 40 65535\n" + values.astype(">u2").tobytes(),
+    ],
+    ids=["png", "jpeg 2000", "ppm"],
+)
+def test_16_bit_colour_is_scaled_by_the_bits_that_it_uses(encode, scale):
+    content = bytes(encode(COLOUR.astype(np.uint16) * scale))
+    assert np.abs(decoded(content).astype(int) - COLOUR).max() <= (scale == 257)
 
 
 def test_colour_is_converted_before_it_is_resized():
@@ -125,14 +131,9 @@ def test_masks_are_united_and_an_empty_one_keeps_the_whole_image():
         ([encoded(COLOUR, "JPEG")[:-900]], "damaged image.*truncated"),
         ([raw_png(13_000, 13_000, 8, 0, b"")], "13000 × 13000 is more than the limit"),
         ([raw_png(90_000, 90_000, 8, 0, b"")], "more than the limit"),
-        ([raw_png(1, 1, 16, 2, b"\0" + b"\x0f\xff" * 3)], "16-bit colour"),
         ([encoded(np.full((2, 2), np.nan, np.float32), "TIFF")], "NaN"),
         ([encoded(GREY, "TIFF", save_all=True, append_images=[Image.fromarray(GREY)])], "frames"),
         ([encoded(GREY), encoded(GREY[:9])], "mask0.png of scan.png: the mask is 60 × 9"),
-        ([b"P6 1 1 65535\n" + b"\x0f\xff" * 3], "16-bit colour"),
-        ([raw_tiff(">", 16, 2, compressed=True)], "16-bit samples cannot be read reliably"),
-        ([raw_tiff("<", 8, 2)], "8-bit samples"),
-        ([raw_tiff("<", 32, 1)], "32-bit samples"),
         ([encoded(GREY), encoded(np.full(GREY.shape, np.nan, np.float32), "TIFF")], "mask0.*NaN"),
         ([encoded(GREY), b""], "mask0.png of scan.png: empty file"),
     ],

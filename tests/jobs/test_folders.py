@@ -1,9 +1,10 @@
 import os
 
+import numpy as np
 import pytest
 
 from lexiscope import LexiscopeError
-from support.files import rows, save, write
+from support.files import lesion_mask, noise, rows, save, write
 
 
 @pytest.fixture
@@ -67,6 +68,47 @@ def test_clutter_is_passed_over(add_tree, capsys):
 def test_masks_are_paired_and_never_listed_as_images(add_tree, tmp_path, image, masks):
     found = add_tree([image, *masks, "x/stray_mask.png"], "image_id, label, masks")
     assert found == [(image, "x", [str(tmp_path / "tree" / mask) for mask in masks])]
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("ISIC_Task1-2_Input/ISIC_1.jpg", "ISIC_Task1_GroundTruth/ISIC_1_segmentation.png"),
+        ("train_images/a.png", "train_masks/a.png"),
+        ("imagesTr/case_1_0000.png", "labelsTr/case_1.png"),
+        ("Original/1.png", "Ground Truth/1.png"),
+        ("img/a.png", "gt/a.jpg"),
+        ("CXR_png/a.png", "ManualMask/leftMask/a.png"),
+        ("case1.png", "case1_tumor.png"),
+        ("a.bmp", "a_anno.bmp"),
+        ("image_1.png", "mask_1.png"),
+    ],
+)
+def test_masks_under_other_usual_names_are_paired(add_tree, tmp_path, image, mask):
+    mask = save(tmp_path / "tree" / mask, lesion_mask(0))
+    assert add_tree([image], "image_id, masks") == [(image, [str(mask)])]
+
+
+def test_the_folder_beside_the_masks_is_no_class(add_tree, tmp_path):
+    save(tmp_path / "tree/Training_GroundTruth/a_segmentation.png", lesion_mask(0))
+    assert add_tree(["Training_Input/a.jpg"], "label, len(masks)") == [(None, 1)]
+
+
+def test_maps_and_stray_masks_are_passed_over_with_a_note(add_tree, tmp_path, capsys):
+    others = ["a_superpixels.png", "superpixels/a.png", "a_attribute_globules.png", "a_other1.png"]
+    for name in (*others, "labels/z.png"):
+        save(tmp_path / "tree" / name, lesion_mask(0))
+    assert add_tree(["a.jpg"], "image_id, masks") == [("a.jpg", [])]
+    notes = capsys.readouterr().err
+    assert "masks that match no image: labels/z.png" in notes
+    assert "maps of superpixels or other findings: a_attribute_globules.png" in notes
+
+
+def test_a_scan_that_is_named_like_a_mask_stays_an_image(add_tree, tmp_path):
+    names = ["manual/a.png", "scans/a.png", "scans/a_tumor.png", "scans/label_1.png"]
+    for name in names:
+        save(tmp_path / "tree" / name, np.pad(noise(name, (30, 30)), 40))  # mostly black
+    assert add_tree([], "image_id, masks") == [(name, []) for name in names]
 
 
 def test_linked_folders_are_followed_but_not_round_a_loop(add_tree, tmp_path):

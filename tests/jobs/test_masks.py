@@ -1,3 +1,4 @@
+import io
 import math
 import shutil
 
@@ -6,17 +7,131 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
+from PIL import Image, ImageFilter
 from skimage.measure import perimeter_crofton, regionprops
 
 from lexiscope import LexiscopeError
+from lexiscope.jobs.decoding.inputs import ImageFault, ImageInput
 from lexiscope.jobs.decoding.mask_features import measure_mask
+from lexiscope.jobs.decoding.pictures import decode_with_mask
 from lexiscope.jobs.embedding import masks
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.tables import MASK_FEATURES
 from lexiscope.store.writer import writing
 from support.files import lesion_mask, make_lesions, noise, rows, save, value, write_descriptors
+from support.pictures import encoded
 
 FEATURES = "FROM mask_features ORDER BY ALL"
+RADIUS = np.hypot(*np.mgrid[-77:83, -103:97])
+DISC = RADIUS < 40
+WHITE = DISC * np.uint8(255)
+
+
+def inside(mask):
+    return decode_with_mask(ImageInput("a.png", ["m.png"], 0), [encoded(WHITE), mask])[1]
+
+
+def painted(region, background=(0, 0, 0)):
+    return np.where(DISC[..., None], region, background).astype(np.uint8)
+
+
+def indexed(indexes, palette):
+    image = Image.fromarray(indexes.astype(np.uint8))
+    image.putpalette(palette)
+    return image
+
+
+def blurred(radius):
+    return np.asarray(Image.fromarray(WHITE).filter(ImageFilter.GaussianBlur(radius)))
+
+
+def once_jpeg(quality):
+    return encoded(Image.open(io.BytesIO(encoded(WHITE, "JPEG", quality=quality))))
+
+
+def scaled(width, height, method=Image.Resampling.NEAREST):
+    return encoded(Image.fromarray(WHITE).resize((width, height), method))
+
+
+EXACT_TWINS = {
+    "jpeg 75": encoded(painted(255), "JPEG", quality=75),
+    "jpeg 95": encoded(WHITE, "JPEG", quality=95),
+    "once jpeg 75": once_jpeg(75),
+    "once jpeg 100": once_jpeg(100),
+    "lossy webp": encoded(WHITE, "WEBP"),
+    "palette": encoded(indexed(DISC, [68, 1, 84, 253, 231, 36])),
+    "palette, black on white": encoded(indexed(DISC, [255, 255, 255, 0, 0, 0])),
+    "palette with white first": encoded(indexed(~DISC, [255, 255, 255, 0, 0, 0])),
+    "black on white": encoded(~WHITE),
+    "black on white, jpeg": encoded(~WHITE, "JPEG"),
+    "red on white": encoded(painted((255, 0, 0), (255, 255, 255))),
+    "yellow on violet": encoded(painted((253, 231, 36), (68, 1, 84))),
+    "labels 1 and 2": encoded(DISC + np.uint8(1)),
+    "twice the size": scaled(400, 320),
+}
+NEAR_TWINS = {
+    "red jpeg": encoded(painted((255, 0, 0)), "JPEG"),
+    "dark red jpeg": encoded(painted((128, 0, 0)), "JPEG"),
+    "blurred": encoded(blurred(2)),
+    "probabilities": encoded(blurred(2) / np.float32(255), "TIFF"),
+    "soft transparency": encoded(np.dstack([painted(255, 255), blurred(1)])),
+    "half the size": scaled(100, 80),
+    "a third of the size, soft": scaled(67, 53, Image.Resampling.LANCZOS),
+}
+
+
+@pytest.mark.parametrize("twin", EXACT_TWINS)
+def test_a_mask_is_its_clean_twin(twin):
+    np.testing.assert_array_equal(inside(EXACT_TWINS[twin]), DISC)
+
+
+@pytest.mark.parametrize("twin", NEAR_TWINS)
+def test_a_mask_has_the_area_and_outline_of_its_clean_twin(twin):
+    found, clean = measure_mask(inside(NEAR_TWINS[twin])), measure_mask(DISC)
+    assert found.area == pytest.approx(clean.area, rel=0.02)
+    assert found.perimeter == pytest.approx(clean.perimeter, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("labels", "radii"),
+    [((1, 255), (40, 20)), ((20, 128, 255), (40, 30, 10)), ((1, 2, 3), (40, 39, 38))],
+)
+def test_a_faint_label_is_not_taken_for_ringing_or_a_soft_edge(labels, radii):
+    mask = np.zeros_like(WHITE)
+    for label, radius in zip(labels, radii, strict=True):
+        mask[radius > RADIUS] = label
+    np.testing.assert_array_equal(inside(encoded(mask)), DISC)
+
+
+def test_a_jpeg_keeps_its_darker_label():
+    found = inside(encoded(np.where(RADIUS < 15, WHITE, WHITE // 3), "JPEG", quality=90))
+    assert np.count_nonzero(found != DISC) < 0.01 * DISC.sum()
+
+
+def test_a_mask_that_covers_its_border_gets_a_warning(store, models, tmp_path, capsys):
+    for name, mask in {"clean": WHITE, "dark": ~WHITE, "full": WHITE | 255}.items():
+        save(tmp_path / f"x/{name}.png", noise(name, DISC.shape))
+        save(tmp_path / f"x/{name}_mask.png", mask)
+    store.add("x", tmp_path / "x")
+    assert store.embed(workers=1)["failed"].to_pylist() == [0]
+    (warning,) = (line for line in capsys.readouterr().err.splitlines() if "border" in line)
+    assert [f"/{name}.png" in warning for name in ("clean", "dark", "full")] == [False, True, True]
+    areas = rows(store, "SELECT image_id, area FROM mask_features ORDER BY 1")
+    assert areas == [("clean.png", DISC.sum()), ("dark.png", DISC.sum())]
+
+
+@pytest.mark.parametrize(
+    ("mask", "reason"),
+    [
+        (encoded(np.pad(WHITE[2:-2, 2:-2], 2, constant_values=255)), "covers the whole border"),
+        (scaled(100, 100), "100 × 100 and the image 200 × 160, which are other proportions"),
+        (encoded(WHITE[1:]), "200 × 159 and the image 200 × 160"),
+    ],
+    ids=["framed", "squashed", "cut"],
+)
+def test_an_unclear_mask_is_a_failure_that_names_both_files(mask, reason):
+    with pytest.raises(ImageFault, match=f"m.png of a.png: .*{reason}"):
+        inside(mask)
 
 
 @given(arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=12), fill=st.nothing()))
