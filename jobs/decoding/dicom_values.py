@@ -74,12 +74,13 @@ def _decoded(dataset: Dataset, index: int, syntax: uid.UID) -> Values:
         and _transforms_colours(_stream(dataset, index))
     )
     bits_below = _bits_below(dataset)
+    options: dict[str, Any] = {"correct_unused_bits": False} if bits_below else {}
     values = pixels.pixel_array(
         dataset,
         index=index,
         raw=is_rgb_already,
         decoding_plugin=_PLUGINS.get(syntax, ""),
-        **({"correct_unused_bits": False} if bits_below else {}),
+        **options,
     )
     return _moved_down(values, dataset.BitsStored, bits_below) if bits_below else values
 

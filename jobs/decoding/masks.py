@@ -99,7 +99,7 @@ def _from_palette(mask: Image.Image) -> _Values:
     background = commonest if colours[0].any() and not colours[commonest].any() else 0
     distances = np.abs(colours - colours[background]).max(axis=1).clip(1).astype(np.uint8)
     distances[background] = 0
-    return distances[indexes]
+    return distances.take(indexes)
 
 
 def _drawn(planes: list[_Values], is_jpeg: bool) -> Inside:
@@ -137,9 +137,9 @@ def _has_soft_edges(values: _Values) -> bool:
     between = outline = 0
     for grid in (values, values.T):
         steps = np.sign(np.diff(grid))
-        between += np.count_nonzero(steps[:, 1:] * steps[:, :-1] > 0)
-        outline += np.count_nonzero(np.diff(grid > 0))
-    return bool(between > outline / 5)
+        between += int((steps[:, 1:] * steps[:, :-1] > 0).sum())
+        outline += int(np.diff(grid > 0).sum())
+    return between > outline / 5
 
 
 def _to_half_height(values: _Values) -> Inside:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageFilter, ImageOps
 
 from lexiscope.jobs.decoding.files import open_image, open_mask
 from lexiscope.jobs.decoding.grey import DEEP_GREY_MODES, stretched
@@ -108,9 +108,18 @@ def _laid_on_picture(inside: Inside, opened: Opened, stored: Opened, shown_size:
             f"the mask is {mask.width} × {mask.height} and the image {size[0]} × {size[1]}, "
             "which are other proportions"
         )
-    # Taking the nearest pixel would leave steps in the outline, and lower its roundness.
-    cover = np.asarray(mask.convert("L").resize(shown_size, Image.Resampling.BILINEAR))
-    return cover > cover.max() // 2
+    return _scaled_mask(mask, shown_size)
+
+
+def _scaled_mask(mask: Image.Image, size: _Size) -> Inside:
+    cover = mask.convert("L").resize(size, Image.Resampling.BILINEAR)
+    across, down = size[0] / mask.width, size[1] / mask.height
+    if max(across, down) > 1:
+        # Else the coarse pixels would leave steps in the outline, and a disc a roundness of 0.82.
+        cover = cover.filter(ImageFilter.GaussianBlur((0.6 * across, 0.6 * down)))
+    values = np.asarray(cover)
+    inside: Inside = values > values.max() // 2
+    return inside
 
 
 def _in_proportion(first: _Size, second: _Size) -> bool:

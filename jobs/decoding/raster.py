@@ -25,7 +25,7 @@ def open_raster(content: bytes, frame: int | None, *, is_mask: bool) -> Opened:
         frames = _kept_count(content) if frame else count_frames(image)
         image.seek(frame_index(frame, frames, is_mask=is_mask))
         check_pixels(*image.size)
-        is_deep = frames == 1 and _is_16_bit_colour(image, content)
+        bits = _colour_bits(image, content) if frames == 1 else 8
         orientation = image.getexif().get(ExifTags.Base.Orientation)
         image.load()
     except UnidentifiedImageError:
@@ -33,16 +33,16 @@ def open_raster(content: bytes, frame: int | None, *, is_mask: bool) -> Opened:
     except Image.DecompressionBombError:
         raise ImageFault(f"more than the limit of {MOST_PIXELS:,} pixels") from None
     opened = Opened(image, frames, orientation, is_jpeg=image.format in ("JPEG", "MPO"))
-    # Pillow keeps only the top byte of 16-bit colour, which leaves 12-bit data nearly black.
-    if not is_deep or np.asarray(image.convert("RGB")).max() >= 64:
+    # Pillow keeps the top byte of deep colour, which leaves 12 bits in 16 nearly black. In
+    # JPEG 2000 it also rounds white up to black.
+    if bits <= 8 or (image.format == "PNG" and np.asarray(image)[..., :3].max() >= 64):
         return opened
-    values = _all_16_bits(image, content)
+    values = _deep_samples(image, content)
     if is_mask:
         return opened._replace(image=mask_image(values))
-    is_grey = values.shape[2] < 3
-    return opened._replace(
-        image=stretched(values[..., 0]) if is_grey else from_colours(values[..., :3])
-    )
+    if values.shape[2] < 3:
+        return opened._replace(image=stretched(values[..., 0]))
+    return opened._replace(image=from_colours(values[..., :3], bits if bits < 16 else None))
 
 
 def open_lazily(stream: IO[bytes]) -> ImageFile.ImageFile:
@@ -61,17 +61,19 @@ def _kept_count(content: bytes) -> int:
     return count_frames(open_lazily(io.BytesIO(content)))
 
 
-def _is_16_bit_colour(image: ImageFile.ImageFile, content: bytes) -> bool:
+def _colour_bits(image: ImageFile.ImageFile, content: bytes) -> int:
+    """Of a sample that Pillow gives in 8 bits. It must be asked before the pixels are loaded."""
     if image.mode not in ("RGB", "RGBA"):
-        return False
+        return 8
     if image.format == "JPEG2000":  # the size segment has the first component's depth, less one
-        return content[content.index(b"\xff\x4f\xff\x51") + 42] == 15
+        return content[content.index(b"\xff\x4f\xff\x51") + 42] % 128 + 1
+    codec, *_, arguments = image.tile[0] if image.tile else ("", "")
     if image.format == "PPM":
-        return any(tile.codec_name == "ppm" and "65535" in str(tile.args) for tile in image.tile)
-    return image.format == "PNG" and any(";16" in str(tile.args) for tile in image.tile)
+        return 16 if codec == "ppm" and "65535" in str(arguments) else 8
+    return 16 if image.format == "PNG" and ";16" in str(arguments) else 8
 
 
-def _all_16_bits(image: Image.Image, content: bytes) -> NDArray[Any]:
+def _deep_samples(image: Image.Image, content: bytes) -> NDArray[Any]:
     if image.format == "PPM":
         start = open_lazily(io.BytesIO(content)).tile[0].offset
         samples = np.frombuffer(content, ">u2", 3 * image.width * image.height, start)

@@ -66,7 +66,7 @@ def _inside(dataset: Dataset, index: int) -> np.ndarray:
     values = stored_values(dataset, index)
     if text(dataset, "SegmentationType") == "FRACTIONAL":
         return np.asarray(values >= (dataset.get("MaximumFractionalValue") or 255) / 2)
-    return values != 0
+    return values.astype(bool)
 
 
 def _laid_on(inside: np.ndarray, own: Plane, target: Plane, shape: tuple[int, ...]) -> np.ndarray:
@@ -93,4 +93,4 @@ def _laid_on(inside: np.ndarray, own: Plane, target: Plane, shape: tuple[int, ..
 
 def _steps(plane: Plane) -> np.ndarray:
     """In the patient, from a pixel to the next column and to the next row."""
-    return np.reshape(plane.orientation, (2, 3)).T * plane.spacing[::-1]
+    return np.asarray(np.reshape(plane.orientation, (2, 3)).T * plane.spacing[::-1])

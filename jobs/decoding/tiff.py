@@ -71,7 +71,9 @@ def list_frames(stream: IO[bytes]) -> list[_Frame]:
     """Past the limit on frames, it stops counting."""
     tiff = TiffFile(stream, _multifile=False)
     pages = list(islice(tiff.pages, _MOST_CHANNELS * MOST_FRAMES + 1))
-    frames: list[_Frame] = [[p] for p in pages if not p.subfiletype & _PREVIEW_OR_TRANSPARENCY]
+    frames: list[_Frame] = [
+        [p] for p in pages if not _tags(p).subfiletype & _PREVIEW_OR_TRANSPARENCY
+    ]
     if len(pages) > _MOST_CHANNELS * MOST_FRAMES:
         return frames
     # tifffile stops without an error at a page that lies beyond the end of the file.

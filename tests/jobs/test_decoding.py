@@ -65,7 +65,12 @@ def test_grey_twins_give_the_same_pixels(content):
 )
 def test_16_bit_colour_is_scaled_by_the_bits_that_it_uses(encode, scale):
     content = bytes(encode(COLOUR.astype(np.uint16) * scale))
-    assert np.abs(decoded(content).astype(int) - COLOUR).max() <= (scale == 257)
+    np.testing.assert_array_equal(decoded(content), COLOUR)
+
+
+def test_white_stays_white_in_12_bit_jpeg_2000():
+    content = imagecodecs.jpeg2k_encode(COLOUR.astype(np.uint16) * 16 + 15, bitspersample=12)
+    np.testing.assert_array_equal(decoded(bytes(content)), COLOUR)
 
 
 def test_colour_is_converted_before_it_is_resized():

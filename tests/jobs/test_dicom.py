@@ -18,7 +18,7 @@ from support.files import noise, rows, value, vectors, write
 from support.pictures import COLOUR, GREY, decoded, dicom, encoded, item
 
 DEEP = GREY.astype(np.uint16) * 16
-SIGNED = DEEP.astype(np.int16) - 2000
+SIGNED = DEEP.astype(np.int16) - 2040
 LOSSLESS = (uid.RLELossless, uid.JPEGLSLossless, uid.JPEG2000Lossless)
 SAMPLES = Path(pydicom.__file__).parent / "data/test_files"
 
