@@ -99,7 +99,7 @@ def _from_palette(mask: Image.Image) -> _Values:
     background = commonest if colours[0].any() and not colours[commonest].any() else 0
     distances = np.abs(colours - colours[background]).max(axis=1).clip(1).astype(np.uint8)
     distances[background] = 0
-    return distances.take(indexes)
+    return np.asarray(distances[indexes])
 
 
 def _drawn(planes: list[_Values], is_jpeg: bool) -> Inside:

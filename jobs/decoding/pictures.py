@@ -113,10 +113,11 @@ def _laid_on_picture(inside: Inside, opened: Opened, stored: Opened, shown_size:
 
 def _scaled_mask(mask: Image.Image, size: _Size) -> Inside:
     cover = mask.convert("L").resize(size, Image.Resampling.BILINEAR)
-    across, down = size[0] / mask.width, size[1] / mask.height
-    if max(across, down) > 1:
+    scales = size[0] / mask.width, size[1] / mask.height
+    if max(scales) > 1:
         # Else the coarse pixels would leave steps in the outline, and a disc a roundness of 0.82.
-        cover = cover.filter(ImageFilter.GaussianBlur((0.6 * across, 0.6 * down)))
+        radii = [0.6 * min(max(scales), 2 * scale) for scale in scales]
+        cover = cover.filter(ImageFilter.GaussianBlur(radii))
     values = np.asarray(cover)
     inside: Inside = values > values.max() // 2
     return inside
