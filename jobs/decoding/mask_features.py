@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lexiscope.jobs.decoding.pictures import bounding_box
+from lexiscope.jobs.decoding.masks import bounding_box
 
 
 class MaskFeatures(NamedTuple):
@@ -14,6 +14,7 @@ class MaskFeatures(NamedTuple):
     perimeter: float = 0.0
     box_width: int = 0
     box_height: int = 0
+    is_inverted: bool = False  # for a warning; it is not stored
 
 
 def measure_mask(inside: NDArray[np.bool_]) -> MaskFeatures:
