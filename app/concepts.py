@@ -85,7 +85,7 @@ class Concepts:
         options.check(methods)
         snapshot = self._folder.latest()
         images = DatasetImages(snapshot, stored_model(snapshot, options.model), dataset)
-        return load_study(images, options.train_split, options.test_split)
+        return load_study(images, options.train_split, options.test_split, self._reporter)
 
     def _predictions(
         self, study: ConceptStudy, method: str, options: ConceptOptions, *, keep: bool

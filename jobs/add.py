@@ -8,13 +8,7 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.jobs.catalogue import (
-    IDENTITY_COLUMNS,
-    NO_FILE,
-    identify,
-    with_keys,
-    without_identities,
-)
+from lexiscope.jobs.catalogue import IDENTITY_COLUMNS, identify, with_keys, without_identities
 from lexiscope.jobs.descriptors.builtin_sets import add_shape_set
 from lexiscope.jobs.locations import paths
 from lexiscope.jobs.locations.reader import Reader
@@ -37,7 +31,7 @@ from lexiscope.store.folder import StoreFolder
 from lexiscope.store.names import check_name
 from lexiscope.store.removals import Removals
 from lexiscope.store.reporting import Reporter, counted
-from lexiscope.store.tables import CONCEPTS, IMAGE_KEYS, IMAGES, SOURCES
+from lexiscope.store.tables import CONCEPTS, IMAGE_KEYS, IMAGES, NO_FILE, SOURCES
 from lexiscope.store.writer import Transaction, writing
 
 

@@ -19,12 +19,10 @@ from lexiscope.jobs.locations.paths import S3_PREFIX
 from lexiscope.store.keys import assign_keys
 from lexiscope.store.reporting import Advance, Reporter
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import IMAGE_KEYS, IMAGES
+from lexiscope.store.tables import IMAGE_KEYS, IMAGES, NO_FILE
 from lexiscope.store.writer import Transaction
 
 IDENTITY_COLUMNS = ("fingerprint", "content_hash", "input_hash", "image_key")
-# The fingerprint of a row that came from imported vectors, and has no file.
-NO_FILE = "no file"
 _ROWS_AT_ONCE = 8192
 _HASHING_THREADS = 4
 _FILES_PER_HASHING_TASK = 32

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 from PIL.Image import Image
 
-from lexiscope.jobs.catalogue import NO_FILE, decode_tasks
+from lexiscope.jobs.catalogue import decode_tasks
 from lexiscope.jobs.decoding.framing import Framing, as_picture
 from lexiscope.jobs.decoding.inputs import ImageFault
 from lexiscope.jobs.decoding.pool import decode_all, default_workers
@@ -17,7 +17,7 @@ from lexiscope.jobs.sources.listing import Row
 from lexiscope.store.models import USUAL_PREPROCESSING, stored_models
 from lexiscope.store.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import IMAGES
+from lexiscope.store.tables import IMAGES, NO_FILE
 
 
 class Tile(NamedTuple):

@@ -5,24 +5,17 @@ from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+import pyarrow.compute as pc
 
 from lexiscope.queries.cohorts import DatasetImages
 from lexiscope.queries.metrics import Floats, Indices
 from lexiscope.queries.result_rows import Row, with_constants
-from lexiscope.queries.whitening import whitener
 from lexiscope.store.errors import UsageError
-from lexiscope.store.knn import exact_neighbours
 from lexiscope.store.reporting import Reporter, counted
-from lexiscope.store.vectors import IMAGE_AXIS, vectors_of
+from lexiscope.store.vectors import IMAGE_AXIS, Vectors, vectors_of
 
-# No one cosine serves: distinct chest X-rays reach 0.996, and a recompressed CT can fall to 0.982.
-_LEAST_WHITENED_COSINE = 0.8
-_SURE_COSINE = 0.999  # a handful of images is too few to whiten by
-_RIDGE = 0.001
 _CANDIDATES = 10
-_QUERIES_AT_ONCE = 2048
+_BATCH_QUERIES = 2048
 _SCHEMA = pa.schema(
     {
         "finding": pa.string(),
@@ -35,6 +28,7 @@ _SCHEMA = pa.schema(
         "split": pa.string(),
         "group_id": pa.string(),
         "similarity": pa.float64(),
+        "correlation": pa.float64(),
     }
 )
 
@@ -46,21 +40,21 @@ def audit(images: DatasetImages, least_cosine: float | None, reporter: Reporter)
     embedded = images.embedded()
     if embedded.failed:
         reporter.note(f"Not compared: {counted(embedded.failed, 'image')} in `failures`")
-    rows = embedded.rows.to_pylist()
-    for row in rows:
-        row["picture"] = (row["content_hash"], row["frame"])
-    keys, places = np.unique(embedded.image_keys, return_inverse=True)
-    vectors = vectors_of(images.snapshot, IMAGE_AXIS, images.model.model, keys).astype(np.float64)
-    components, nearest = _near_identical(vectors, least_cosine, reporter)
-    alike = [
-        row | {"component": components[at], "similarity": nearest[at]}
-        for row, at in zip(rows, places, strict=True)
-        if nearest[at] > 0
-    ]
+    rows = embedded.rows
+    files = rows.group_by("content_hash").aggregate([([], "count_all")])
+    repeated = files.filter(pc.field("count_all") > 1)["content_hash"].combine_chunks()
+    same = rows.filter(pc.field("content_hash").isin(repeated)).to_pylist()
+    for row in same:
+        row |= {"picture": (row["content_hash"], row["frame"]), "correlation": None}
+    if least_cosine:
+        alike = _alike_in_vectors(images, rows, least_cosine, reporter)
+    else:
+        alike = _alike_in_pixels(images, rows, reporter)
+    grouped = images.rows().drop_columns("correlation").filter(pc.field("group_id").is_valid())
     findings = {
-        "identical": _clusters(rows, "picture", differing="image_id"),
-        "near_identical": _clusters(alike, "component", differing="content_hash"),
-        "group_across_splits": _clusters(images.rows().to_pylist(), "group_id", differing="split"),
+        "identical": _clusters(same, "picture", differing="image_id"),
+        "near_identical": _clusters(alike, "cluster", differing="content_hash"),
+        "group_across_splits": _clusters(grouped.to_pylist(), "group_id", differing="split"),
     }
     found = ((finding, members) for finding, clusters in findings.items() for members in clusters)
     listed = [
@@ -71,27 +65,57 @@ def audit(images: DatasetImages, least_cosine: float | None, reporter: Reporter)
     return with_constants(pa.Table.from_pylist(listed, _SCHEMA), images.provenance())
 
 
-def _near_identical(
-    vectors: Floats, least_cosine: float | None, reporter: Reporter
-) -> tuple[Indices, Floats]:
+def _alike_in_pixels(images: DatasetImages, rows: pa.Table, reporter: Reporter) -> list[Row]:
+    """The copies that `embed` found, each with its highest cosine to another file among them."""
+    images.check_copies_are_known(reporter)
+    if fileless := len(rows.filter(~pc.field("has_file"))):
+        reporter.note(
+            f"Not searched for copies: {counted(fileless, 'image')} with no file; --similarity "
+            "compares their vectors"
+        )
+    copies = rows.filter(pc.field("cluster").is_valid())
+    vectors = vectors_of(
+        images.snapshot, IMAGE_AXIS, images.model.model, copies["image_key"].to_numpy()
+    )
+    listed = [row | {"vector": own} for row, own in zip(copies.to_pylist(), vectors, strict=True)]
+    for members in _clusters(listed, "cluster", differing="content_hash"):
+        own = np.array([row["vector"] for row in members], np.float64)
+        _, files = np.unique([row["content_hash"] for row in members], return_inverse=True)
+        for row, vector, file in zip(members, own, files, strict=True):
+            row["similarity"] = min((own @ vector)[files != file].max(), 1.0)
+    return listed
+
+
+def _alike_in_vectors(
+    images: DatasetImages, rows: pa.Table, least_cosine: float, reporter: Reporter
+) -> list[Row]:
+    keys, places = np.unique(rows["image_key"].to_numpy(), return_inverse=True)
+    vectors = vectors_of(images.snapshot, IMAGE_AXIS, images.model.model, keys)
+    components, nearest = _linked(vectors, least_cosine, reporter)
+    linked = nearest[places] > 0
+    return [
+        row | {"cluster": components[at], "similarity": nearest[at], "correlation": None}
+        for row, at in zip(rows.filter(linked).to_pylist(), places[linked], strict=True)
+    ]
+
+
+def _linked(vectors: Vectors, least_cosine: float, reporter: Reporter) -> tuple[Indices, Floats]:
     """Each vector's connected component, and its highest cosine along a link; 0 with none."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    from lexiscope.store.knn import exact_neighbours
+
     count = len(vectors)
     if count < 2:
         return np.arange(count), np.zeros(count)
-    points = (
-        vectors.astype(np.float32)
-        if least_cosine
-        else whitener(vectors, _RIDGE + 1 / count)(vectors)
-    )
     links = []
     with reporter.progress("Comparing images", count) as advance:
-        for first in range(0, count, _QUERIES_AT_ONCE):
-            own = np.arange(first, min(count, first + _QUERIES_AT_ONCE))
-            likeness, others = exact_neighbours(points[own], points, _CANDIDATES + 1)
-            cosines = np.einsum("qd,qkd->qk", vectors[own], vectors[others])
-            linked = cosines >= (least_cosine or _SURE_COSINE) - 1e-6  # fp32's rounding
-            if not least_cosine:
-                linked |= likeness >= _LEAST_WHITENED_COSINE
+        for first in range(0, count, _BATCH_QUERIES):
+            own = np.arange(first, min(count, first + _BATCH_QUERIES))
+            _, others = exact_neighbours(vectors[own], vectors, _CANDIDATES + 1)
+            cosines = np.einsum("qd,qkd->qk", vectors[own], vectors[others], dtype=np.float64)
+            linked = cosines >= least_cosine - 1e-6  # fp32's rounding
             at, rank = np.nonzero(linked & (others != own[:, None]))
             links.append((own[at], others[at, rank], cosines[at, rank].clip(1e-6, 1)))
             advance(len(own))

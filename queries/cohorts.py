@@ -12,14 +12,17 @@ from numpy.typing import NDArray
 from lexiscope.queries.metrics import NO_CLASS, Flags, Floats, Indices
 from lexiscope.queries.similarity_matrix import similarity_matrix
 from lexiscope.store import views
+from lexiscope.store.copies import with_copies
 from lexiscope.store.errors import LexiscopeError, listing, unknown
 from lexiscope.store.image_ids import IdMatcher, file_stem
 from lexiscope.store.models import find_model
 from lexiscope.store.names import fold
-from lexiscope.store.reporting import counted
+from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import IMAGES
+from lexiscope.store.tables import IMAGES, KEYPOINTS, NO_FILE
 from lexiscope.store.vectors import Keys
+
+_TIES = ("content_hash", "group_id", "cluster")
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Cohort:
 
     image_keys: Keys
     labels: Indices  # each image's place among the classes, or NO_CLASS
-    units: Indices  # equal for images of one group; or, where there is no group, of one file
+    units: Indices  # equal for images that a group, a file or a copy joins
     leaked: int = 0
     failed: int = 0
     unlabelled: int = 0
@@ -51,12 +54,29 @@ class Identities(NamedTuple):
 
     hashes: list[str]
     groups: list[str]
+    clusters: list[int]  # of copies
+
+    @classmethod
+    def of(cls, rows: pa.Table) -> "Identities":
+        return cls(*(_distinct(rows[name]) for name in _TIES))
 
     def tied_to(self, rows: pa.Table) -> Flags:
-        return _among(rows["content_hash"], self.hashes) | _among(rows["group_id"], self.groups)
+        flags: Flags = np.any([_among(rows[n], own) for n, own in zip(_TIES, self, strict=True)], 0)
+        return flags
 
 
-_NOBODY = Identities([], [])
+_NOBODY = Identities([], [], [])
+
+
+class Framing(NamedTuple):
+    """How most images of a dataset were shown to the model."""
+
+    is_cropped: bool  # to their masks
+    is_padded: bool
+
+    def __str__(self) -> str:
+        images = "images cropped to their masks" if self.is_cropped else "whole images"
+        return f"{images} (--{'' if self.is_padded else 'no-'}pad)"
 
 
 @dataclass(frozen=True)
@@ -83,21 +103,38 @@ class DatasetImages:
         self.model = find_model(snapshot, model)
         self.name = dataset
         columns = ["image_id", "label", "split", "group_id", "content_hash", "image_key"]
-        columns += ["masks", "frame"]
+        columns += ["masks", "frame", "pad", "fingerprint"]
+        catalogue = with_copies(snapshot, snapshot.read(IMAGES, dataset, columns))
         with views.querying(snapshot, self.model.model) as connection:
-            # Read by the snapshot, which checks checksums; the view only adds the status.
-            connection.register("checked", snapshot.read(IMAGES, dataset, columns))
+            connection.register("checked", catalogue)
             self._rows: pa.Table = connection.sql(
-                """SELECT checked.* EXCLUDE (masks) REPLACE (lower(checked.group_id) AS group_id),
+                """SELECT checked.* EXCLUDE (masks, fingerprint)
+                    REPLACE (lower(checked.group_id) AS group_id), fingerprint != ? AS has_file,
                     checked.group_id AS group_as_written, len(checked.masks) > 0 AS masked, status
                 FROM checked JOIN images USING (image_id) WHERE dataset = ? ORDER BY image_id""",
-                params=[dataset],
+                params=[NO_FILE, dataset],
             ).to_arrow_table()
         self.without_split: int = self._rows["split"].null_count
         self.splits = _distinct(self._rows["split"])
         self._ignored: set[str] = set()
         self.has_masks: bool = pc.any(self._rows["masked"]).as_py() or False
-        self.is_cropped: bool = (pc.mean(self._rows["masked"]).as_py() or 0) > 0.5
+        shares = (pc.mean(self._rows[name].fill_null(False)).as_py() for name in ("masked", "pad"))
+        self.framing = Framing(*((share or 0) > 0.5 for share in shares))
+
+    def check_copies_are_known(self, reporter: Reporter) -> None:
+        """Call it before relying on `identities`."""
+        is_due = (
+            (pc.field("status") == "embedded") & pc.field("has_file") & ~pc.field("is_compared")
+        )
+        keys = self._rows.filter(is_due)["image_key"].to_numpy()
+        if not len(keys):
+            return
+        unknown_copies = f"{counted(len(keys), 'image')} not yet searched for copies"
+        message = f"{self.name!r} has {unknown_copies}; run `lexiscope embed`"
+        if np.isin(keys, self.snapshot.read(KEYPOINTS, columns=["image_key"])[0].to_numpy()).any():
+            raise LexiscopeError(message)
+        # A snapshot of an older format must go on giving the figures that it gave.
+        reporter.note(f"Dataset {message}")
 
     def ignore(self, labels: Collection[str], *, also: "DatasetImages | None" = None) -> None:
         """Leave out the images with these labels, here and in a dataset used beside this one."""
@@ -133,7 +170,7 @@ class DatasetImages:
     def identities(self, splits: Sequence[str]) -> Identities:
         """Of the images of these splits or, with none, of all; whatever their label or status."""
         rows = self._rows.filter(_among(self._rows["split"], splits)) if splits else self._rows
-        return Identities(_distinct(rows["content_hash"]), _distinct(rows["group_id"]))
+        return Identities.of(rows)
 
     def census(self) -> pa.Table:
         """How many images have each split, label and status."""
@@ -202,7 +239,7 @@ class DatasetImages:
             if not (usable & members).any():
                 lost = (
                     f" ({(failed & members).sum():,} failed, {(leaked & members).sum():,} share "
-                    "bytes or a group with a test image)"
+                    "bytes or a group with a test image, or are copies of one)"
                 )
                 raise LexiscopeError(
                     f"{where} has no usable image of class {name!r}{lost if members.any() else ''}"
@@ -248,14 +285,6 @@ class DatasetImages:
         return places
 
 
-def cropping_note(fitted_on_crops: bool, dataset: str) -> str:
-    kinds = ("whole images", "images cropped to their masks")
-    return (
-        f"The classifier is fitted on {kinds[fitted_on_crops]}, and {dataset!r} has mostly "
-        f"{kinds[not fitted_on_crops]}: expect poor results"
-    )
-
-
 def _embedded(rows: pa.Table, where: str) -> EmbeddedImages:
     status = rows["status"].to_numpy()
     _refuse_pending(status, where)
@@ -263,9 +292,20 @@ def _embedded(rows: pa.Table, where: str) -> EmbeddedImages:
 
 
 def units_of(rows: pa.Table) -> Indices:
-    names = pc.coalesce(rows["group_id"], rows["content_hash"].cast(rows["group_id"].type))
-    units: Indices = names.combine_chunks().dictionary_encode().indices.to_numpy().astype(np.intp)
-    return units
+    """Numbered in the order in which they first appear."""
+    units = np.arange(len(rows))
+    codes = (rows[name].combine_chunks().dictionary_encode().indices for name in _TIES)
+    ties = [(np.flatnonzero(own.is_valid()), own.drop_null().to_numpy()) for own in codes]
+    # Each row takes the lowest number among those tied to it, until none changes.
+    while True:
+        before = units.copy()
+        for places, tie in ties:
+            lowest = np.full(len(rows), len(rows))
+            np.minimum.at(lowest, tie, units[places])
+            units[places] = lowest[tie]
+        units = units[units]
+        if np.array_equal(units, before):
+            return np.unique(units, return_inverse=True)[1]
 
 
 def _refuse_pending(status: NDArray[np.object_], where: str) -> None:
@@ -276,10 +316,10 @@ def _refuse_pending(status: NDArray[np.object_], where: str) -> None:
         )
 
 
-def _distinct(column: pa.ChunkedArray) -> list[str]:
+def _distinct(column: pa.ChunkedArray) -> list[Any]:
     return sorted(pc.unique(column).drop_null().to_pylist())
 
 
-def _among(column: pa.ChunkedArray, values: Sequence[str]) -> Flags:
+def _among(column: pa.ChunkedArray, values: Sequence[Any]) -> Flags:
     flags: Flags = pc.is_in(column, pa.array(values, column.type)).to_numpy()
     return flags

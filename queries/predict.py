@@ -5,17 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from lexiscope.queries.cohorts import DatasetImages, cropping_note
+from lexiscope.queries.cohorts import DatasetImages, Framing
 from lexiscope.queries.decisions import decisions
 from lexiscope.queries.features import Features
 from lexiscope.queries.result_rows import with_constants
+from lexiscope.queries.training_record import fitted_dataset, mark_training
 from lexiscope.store.classifier_file import SavedClassifier
 from lexiscope.store.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.models import ModelIdentity, find_model, stored_models
 from lexiscope.store.names import fold
 from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import IMAGES, TEXT_KEYS
+from lexiscope.store.tables import TEXT_KEYS
 from lexiscope.store.vectors import TEXT_AXIS, Keys
 
 _VALUES_AT_ONCE = 8_000_000
@@ -46,14 +47,13 @@ def predict(
 ) -> pa.Table:
     if explain < 0:
         raise UsageError(f"--explain must be 0 or more, not {explain}")
+    _check_framing(images, saved)
     text_keys = _text_keys(images, saved)
     embedded = images.embedded(splits)
     if not len(embedded.rows):
         raise LexiscopeError(f"no image of {images.name!r} could be embedded; see `failures`")
     if embedded.failed:
         reporter.note(f"No prediction for {counted(embedded.failed, 'image')} in `failures`")
-    if images.is_cropped != saved.cropped_to_masks:
-        reporter.note(cropping_note(saved.cropped_to_masks, images.name))
     step = max(1, _VALUES_AT_ONCE // max(len(text_keys), saved.model.dimensions))
     parts = []
     with reporter.progress("Predicting", len(embedded.rows)) as advance:
@@ -64,11 +64,11 @@ def predict(
             advance(len(keys))
     decided = pa.concat_tables(parts)
     labels = _spelt_as_classes(embedded.rows["label"], saved.classes)
-    in_training = _in_training(images, embedded.rows, saved)
+    in_training = mark_training(images, embedded.rows, saved, reporter)
     if seen := in_training.true_count:
         reporter.note(
             f"Of the images, {seen:,} share bytes or a group with the classifier's training "
-            "split; leave out those marked `in_training` to measure it"
+            "images, or are copies of them; leave out those marked `in_training` to measure it"
         )
     about = {
         "image_id": embedded.rows["image_id"],
@@ -88,16 +88,20 @@ def _spelt_as_classes(labels: pa.ChunkedArray, classes: list[str]) -> pa.Array:
     return pa.array(spelt, pa.string())
 
 
-def _in_training(images: DatasetImages, rows: pa.Table, saved: SavedClassifier) -> pa.Array:
-    """By the training split as it is now; unknown if this store does not have it."""
-    dataset, split = (str(saved.fitted_on.get(key)) for key in ("dataset", "train_split"))
-    if saved.fitted_on.get("shots") == "0":
-        return pa.repeat(False, len(rows))
-    if dataset in images.snapshot.partitions(IMAGES):
-        fitted_on = DatasetImages(images.snapshot, images.model.model, dataset)
-        if split in fitted_on.splits:
-            return pa.array(fitted_on.identities([split]).tied_to(rows))
-    return pa.nulls(len(rows), pa.bool_())
+def _check_framing(images: DatasetImages, saved: SavedClassifier) -> None:
+    padded, hint = saved.padded, ""
+    if padded is None:
+        if fitted := fitted_dataset(images, saved):
+            padded = fitted.framing.is_padded
+        elif saved.cropped_to_masks:  # then the default, which no longer is
+            padded, hint = False, '; if it was fitted with --pad, add "padded": true to its file'
+        else:
+            padded = images.framing.is_padded
+    if (needed := Framing(saved.cropped_to_masks, padded)) != images.framing:
+        raise LexiscopeError(
+            f"the classifier was fitted on {needed}, and cannot score {images.name!r}, which has "
+            f"mostly {images.framing}; add its source as a dataset that is framed alike{hint}"
+        )
 
 
 def _differences(offered: ModelIdentity, needed: ModelIdentity) -> list[str]:

@@ -12,8 +12,10 @@ from lexiscope.queries.select import descriptor_rows, fit_once, selection_table
 from lexiscope.queries.study import Study
 from lexiscope.queries.study_loading import load_studies
 from lexiscope.queries.study_options import StudyOptions
+from lexiscope.queries.training_record import record_training
 from lexiscope.store.classifier_file import SavedClassifier, SavedDescriptor, SavedRule
 from lexiscope.store.errors import UsageError
+from lexiscope.store.names import split_name
 from lexiscope.store.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.version import VERSION
@@ -65,7 +67,11 @@ def _saved_form(study: Study, fitted: Classifier, shots: Shots) -> SavedClassifi
         classes=task.classes,
         rules=rules,
         model=study.model,
-        cropped_to_masks=dataset.is_cropped,
+        cropped_to_masks=dataset.framing.is_cropped,
+        padded=dataset.framing.is_padded,
+        training_images=record_training(
+            dataset, split_name(study.options.train_split), study.train
+        ),
         fitted_on={name: value for name, value in record.items() if name not in elsewhere},
     )
 

@@ -1,9 +1,10 @@
 """From a study's options to its sets and images, with every check that can be made early."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 
-from lexiscope.queries.cohorts import NO_IMAGES, Cohort, DatasetImages, Identities, cropping_note
+from lexiscope.queries.cohorts import NO_IMAGES, Cohort, DatasetImages, Identities
 from lexiscope.queries.descriptor_sets import (
     DescriptorSet,
     StoredSet,
@@ -27,6 +28,8 @@ from lexiscope.store.names import fold, split_name
 from lexiscope.store.reporting import SILENT, Reporter
 from lexiscope.store.snapshot import Snapshot
 
+_PATIENT_HASH = re.compile("[0-9a-f]{6}-[0-9a-f]{20}")
+
 
 def load_studies(
     snapshot: Snapshot,
@@ -46,11 +49,18 @@ def load_studies(
             f"--train-split and --test-split both hold {train_split!r}; nothing may be fitted "
             f"on test images; the splits: {listing(images.splits)}"
         )
-    if train and images.is_cropped != tested.is_cropped:
-        reporter.note(cropping_note(images.is_cropped, tested.name))
+    if train and images.framing != tested.framing:
+        reporter.note(
+            f"The classifier is fitted on {images.framing}, and {tested.name!r} has mostly "
+            f"{tested.framing}: expect poor results"
+        )
+    for dataset in dict.fromkeys([images, tested] if train else [tested]):
+        dataset.check_copies_are_known(reporter)
     held_out = tested.identities(test_splits)
     if options.separate_groups:
-        held_out = Identities(held_out.hashes, [])
+        held_out = held_out._replace(groups=[])
+    elif train and images is not tested:
+        _check_one_patient_key(images, tested)
 
     @cache
     def training(classes: tuple[str, ...], unlabelled: bool) -> Cohort:
@@ -91,6 +101,21 @@ def open_datasets(snapshot: Snapshot, options: StudyOptions) -> tuple[DatasetIma
         tested = DatasetImages(snapshot, options.model, options.test_dataset)
     images.ignore(options.ignore_labels or (), also=tested)
     return images, tested
+
+
+def _check_one_patient_key(images: DatasetImages, tested: DatasetImages) -> None:
+    """A store of format 2 made a second key when it had lost its first."""
+    ours, theirs = (_patient_keys(dataset.identities(())) for dataset in (images, tested))
+    if ours and theirs and ours != theirs:
+        raise LexiscopeError(
+            f"the DICOM patients of {images.name!r} and {tested.name!r} were hashed with different "
+            "keys, so a patient in both would not be noticed; add the older source again as a new "
+            "dataset, or give --separate-groups if they share no patient"
+        )
+
+
+def _patient_keys(identities: Identities) -> set[str]:
+    return {group[:6] for group in identities.groups if _PATIENT_HASH.fullmatch(group)}
 
 
 def _test_splits(tested: DatasetImages, options: StudyOptions) -> list[str]:

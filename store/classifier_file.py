@@ -10,7 +10,8 @@ from lexiscope.store.errors import LexiscopeError
 from lexiscope.store.models import ModelIdentity
 from lexiscope.store.names import fold, tidy_descriptor
 
-FORMAT, VERSION = "lexiscope-classifier", 1
+FORMAT, VERSION = "lexiscope-classifier", 2
+HASH_DIGITS = 16
 MOST_FILE_BYTES = 64 * 1024**2
 
 
@@ -32,6 +33,13 @@ class SavedRule(_Part):
     vector: list[float] | None = None  # in place of descriptors
 
 
+class TrainingImages(_Part):
+    """It names no image and no patient, since a classifier is made to be passed on."""
+
+    have_groups: bool
+    hashes: Annotated[str, Field(pattern="^[0-9a-f]*$")]  # the start of each file's, in a row
+
+
 class SavedClassifier(_Part):
     format: str = FORMAT
     version: int = VERSION
@@ -40,7 +48,9 @@ class SavedClassifier(_Part):
     rules: list[SavedRule]
     model: ModelIdentity
     cropped_to_masks: bool
+    padded: bool | None = None  # version 1 has neither this nor `training_images`
     fitted_on: dict[str, Any]
+    training_images: TrainingImages | None = None
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
@@ -78,10 +88,10 @@ def read_classifier(path: Path) -> SavedClassifier:
         raise LexiscopeError(f"{path} is not valid JSON: {error}") from error
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise LexiscopeError(f"{path} is not a classifier; `select --save` writes one")
-    if document.get("version") != VERSION:
+    if document.get("version") not in range(1, VERSION + 1):
         raise LexiscopeError(
             f"{path} has classifier version {document.get('version')!r}, and this release of "
-            f"Lexiscope reads version {VERSION}"
+            f"Lexiscope reads up to version {VERSION}"
         )
     try:
         return SavedClassifier.model_validate_json(json.dumps(document))

@@ -65,13 +65,17 @@ _DESCRIPTOR_SCORES = f"""
         SELECT lower(train_split) AS train, lower(test_split) AS test,
             ignore_labels::VARCHAR[] AS ignored
     ),
-    catalogue AS (FROM stored.images WHERE dataset = (FROM checked)),
+    catalogue AS (
+        FROM stored.images LEFT JOIN main.copies USING (dataset, image_id)
+        WHERE dataset = (FROM checked)
+    ),
     tested AS (FROM catalogue, options WHERE split = test),
     training AS (
         SELECT image_id FROM catalogue i, options
         WHERE split = train AND label IS NOT NULL
             AND lower(label) NOT IN (SELECT lower(unnest(ignored)) FROM options)
             AND NOT EXISTS (FROM tested t WHERE t.content_hash = i.content_hash)
+            AND NOT EXISTS (FROM tested t WHERE t.cluster = i.cluster)
             AND NOT EXISTS (FROM tested t WHERE lower(t.group_id) = lower(i.group_id))
     ),
     gaps AS (

@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 from lexiscope.store.reporting import Reporter
 from lexiscope.store.snapshot import DataFile, Snapshot
 from lexiscope.store.tables import (
+    COPIES,
     IMAGE_KEYS,
     IMAGES,
     INDEX_CODES,
     INDEXES,
+    KEYPOINTS,
     MASK_FEATURES,
     SIMILARITIES,
     TEXT_KEYS,
@@ -62,8 +64,10 @@ def keep_vectors(transaction: Transaction, model: str, images: Keys, reporter: R
 
 
 def keep_image_keys(transaction: Transaction, images: Keys) -> None:
-    for table in (IMAGE_KEYS, MASK_FEATURES):
+    for table in (IMAGE_KEYS, MASK_FEATURES, KEYPOINTS):
         transaction.delete(table, ~pc.field("image_key").isin(pa.array(images, pa.int32())))
+    catalogued = transaction.snapshot.read(IMAGES, columns=["content_hash"])[0].combine_chunks()
+    transaction.delete(COPIES, ~pc.field("content_hash").isin(catalogued))
 
 
 def drop_index(transaction: Transaction, model: str) -> None:

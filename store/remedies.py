@@ -15,7 +15,9 @@ _BY_TABLE = {
     (tables.IMAGES, tables.CONCEPTS, tables.HEADERS): (
         f"{_REPAIR} reads the dataset's sources again, which needs no embedding"
     ),
-    (tables.FAILURES, tables.MASK_FEATURES): f"{_REPAIR} drops it, and `embed` makes it again",
+    (tables.FAILURES, tables.MASK_FEATURES, tables.KEYPOINTS, tables.COPIES): (
+        f"{_REPAIR} drops it, and `embed` makes it again"
+    ),
     (tables.PREDICTIONS, tables.STEPS): f"{_REPAIR} drops it, and the next `run` predicts again",
     (tables.RUNS,): f"{_REPAIR} drops it, and with it those rows of `runs`",
 }

@@ -37,6 +37,9 @@ SOURCES = Table(
     added=("pads_masks",),
 )
 
+# The fingerprint of a row of IMAGES that came from imported vectors, and has no file.
+NO_FILE = "no file"
+
 # Partitioned by dataset.
 IMAGES = Table(
     "images",
@@ -147,6 +150,16 @@ MASK_FEATURES = Table(
         box_height=pa.int64(),
     ),
     rising=("image_key",),
+)
+
+# Of the whole picture, whatever its masks, packed as jobs/copies/keypoints.py says.
+KEYPOINTS = Table(
+    "keypoints", _schema(image_key=_KEY, keypoints=pa.binary()), rising=("image_key",)
+)
+
+# A row for each picture that has been compared with the others. Copies share a `cluster`.
+COPIES = Table(
+    "copies", _schema(content_hash=_TEXT, frame=pa.int32(), cluster=_KEY, correlation=pa.float64())
 )
 
 MODELS = Table(

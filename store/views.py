@@ -105,6 +105,7 @@ def _stored_views(read: _Scan, models: Sequence[str]) -> dict[str, str]:
         tables.DESCRIPTORS,
         tables.MASK_FEATURES,
         tables.CONCEPTS,
+        tables.COPIES,
     )
     per_model = (tables.IMAGE_VECTORS, tables.TEXT_VECTORS, tables.SIMILARITIES, tables.FAILURES)
     return {f"stored.{t.name}": f"SELECT * FROM {read(t)}" for t in shared} | {
@@ -181,6 +182,11 @@ def _public_views(read: _Scan, every_model: Sequence[str], shown: Sequence[str])
                 area / (box_width * box_height) AS rectangularity,
                 area, perimeter, box_width, box_height
             FROM stored.images i JOIN stored.mask_features USING (image_key) WHERE area > 0""",
+        "copies": """
+            SELECT i.dataset, i.image_id, c.cluster, c.correlation
+            FROM stored.images i JOIN stored.copies c
+              ON c.content_hash = i.content_hash AND c.frame IS NOT DISTINCT FROM i.frame
+            WHERE c.cluster IS NOT NULL""",
         "concepts": f"""
             SELECT dataset, image_id, concept COLLATE NOCASE AS concept, split,
                 {MODALITY} AS modality

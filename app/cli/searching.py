@@ -82,7 +82,8 @@ def audit(
     context: typer.Context,
     dataset: Dataset,
     similarity: Annotated[
-        float | None, typer.Option(help="Call images near-identical from this cosine up.")
+        float | None,
+        typer.Option(help="Link images from this cosine up, in place of by their pixels."),
     ] = None,
     model: Model = None,
     store: Store = None,

@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 
 from lexiscope.nightly.schema import Output
 from lexiscope.store import tables
+from lexiscope.store.copies import with_copies
 from lexiscope.store.integrity import hash_file
 from lexiscope.store.models import stored_models
 from lexiscope.store.snapshot import Snapshot
@@ -32,10 +33,11 @@ def products_of(snapshot: Snapshot, output: Output) -> str:
 
 def _state_of(snapshot: Snapshot, dataset: str) -> list[object]:
     files = (f for t in (tables.IMAGES, tables.CONCEPTS) for f in snapshot.files_of(t, dataset))
-    keys = snapshot.read(tables.IMAGES, dataset, ["image_key"])["image_key"].combine_chunks()
-    own = pc.field("image_key").isin(keys)
+    images = snapshot.read(tables.IMAGES, dataset, ["image_key", "content_hash", "frame"])
+    own = pc.field("image_key").isin(images["image_key"].combine_chunks())
     masks = snapshot.read(tables.MASK_FEATURES, columns=["image_key"]).filter(own)
-    state: list[object] = [[file.sha256 for file in files], len(masks)]
+    clusters = with_copies(snapshot, images)["cluster"].to_pylist()
+    state: list[object] = [[file.sha256 for file in files], len(masks), clusters]
     for model in stored_models(snapshot):
         vectors = snapshot.read(tables.IMAGE_VECTORS, model, ["image_key", "ordinal"]).filter(own)
         failures = snapshot.read(tables.FAILURES, model).filter(pc.field("dataset") == dataset)

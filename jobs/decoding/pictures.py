@@ -21,10 +21,17 @@ _Size = tuple[int, int]
 
 def decode_picture(image_input: ImageInput, contents: Sequence[bytes]) -> Image.Image:
     """The picture in mode L or RGB, cut to its masks' bounding box and margin."""
+    return decode_whole_and_cropped(image_input, contents)[1]
+
+
+def decode_whole_and_cropped(
+    image_input: ImageInput, contents: Sequence[bytes]
+) -> tuple[Image.Image, Image.Image]:
     if not image_input.masks:
-        return _with_square_pixels(_upright_picture(contents[0], image_input.frame))
-    picture, inside = decode_with_mask(image_input, contents)
-    return picture.crop(bounding_box(inside, image_input.margin)) if inside.any() else picture
+        whole = _with_square_pixels(_upright_picture(contents[0], image_input.frame))
+        return whole, whole
+    whole, inside = decode_with_mask(image_input, contents)
+    return whole, whole.crop(bounding_box(inside, image_input.margin)) if inside.any() else whole
 
 
 def decode_with_mask(

@@ -25,7 +25,7 @@ import numpy as np
 from lexiscope.jobs.decoding.framing import Framing, Pixels
 from lexiscope.jobs.decoding.inputs import ImageFault, ImageInput
 from lexiscope.jobs.decoding.mask_features import MaskFeatures
-from lexiscope.jobs.decoding.worker import READY
+from lexiscope.jobs.decoding.worker import READY, Wanted
 from lexiscope.jobs.locations.reader import Reader
 from lexiscope.store.cores import usable_cores
 from lexiscope.store.errors import LexiscopeError
@@ -44,7 +44,7 @@ class DecodeTask:
 
 
 _Task = TypeVar("_Task", bound=DecodeTask)
-_Outcome = Pixels | MaskFeatures | ImageFault
+_Outcome = Any  # what was wanted, or an ImageFault
 
 
 def default_workers() -> int:
@@ -55,21 +55,45 @@ def decode_all(
     tasks: Iterable[_Task], framing: Framing, workers: int, timeout: float = SECONDS_PER_FILE
 ) -> Generator[tuple[_Task, Pixels | ImageFault], None, None]:
     """Yield each task with its outcome, in order, decoding only a bounded way ahead."""
-    return _run_all(tasks, framing, workers, timeout)
+    return _run_all(tasks, "pixels", workers, framing, timeout)
+
+
+def decode_and_describe_all(
+    tasks: Iterable[_Task], framing: Framing, workers: int
+) -> Generator[tuple[_Task, tuple[Pixels, bytes] | ImageFault], None, None]:
+    """Like `decode_all`, and with the keypoints of each whole picture."""
+    return _run_all(tasks, "pixels and keypoints", workers, framing)
+
+
+def describe_all(
+    tasks: Iterable[_Task], workers: int
+) -> Generator[tuple[_Task, bytes | ImageFault], None, None]:
+    return _run_all(tasks, "keypoints", workers)
+
+
+def grey_all(
+    tasks: Iterable[_Task], workers: int
+) -> Generator[tuple[_Task, Pixels | ImageFault], None, None]:
+    """Each whole picture, small and grey, as height × width."""
+    return _run_all(tasks, "grey", workers)
 
 
 def measure_all(
     tasks: Iterable[_Task], workers: int
 ) -> Generator[tuple[_Task, MaskFeatures | ImageFault], None, None]:
     """Like `decode_all`, for the features of each image's masks."""
-    return _run_all(tasks, None, workers, SECONDS_PER_FILE)
+    return _run_all(tasks, "mask features", workers)
 
 
 def _run_all(
-    tasks: Iterable[_Task], framing: Framing | None, workers: int, timeout: float
+    tasks: Iterable[_Task],
+    wanted: Wanted,
+    workers: int,
+    framing: Framing | None = None,
+    timeout: float = SECONDS_PER_FILE,
 ) -> Generator[tuple[_Task, Any], None, None]:
     reader = Reader()
-    decoders = [_Decoder(framing, timeout, reader) for _ in range(workers)]
+    decoders = [_Decoder(wanted, framing, timeout, reader) for _ in range(workers)]
     idle: queue.SimpleQueue[_Decoder] = queue.SimpleQueue()
     for decoder in decoders:
         idle.put(decoder)
@@ -103,7 +127,10 @@ def _run_all(
 class _Decoder:
     """One worker process, started when first needed and again after it dies."""
 
-    def __init__(self, framing: Framing | None, timeout: float, reader: Reader) -> None:
+    def __init__(
+        self, wanted: Wanted, framing: Framing | None, timeout: float, reader: Reader
+    ) -> None:
+        self._wanted = wanted
         self._reader = reader
         self._framing = framing
         self._timeout = timeout
@@ -144,6 +171,7 @@ class _Decoder:
         process = self._process or self._start()
         paths = (path for task in tasks for path in task.image_input.files)
         request = {
+            "wanted": self._wanted,
             "framing": self._framing and vars(self._framing),
             "timeout": self._timeout,
             "files": [(task.image_input, task.input_hash) for task in tasks],
@@ -192,8 +220,13 @@ def _receive(replies: IO[bytes]) -> _Outcome | None:
     header = json.loads(line)
     if "reason" in header:
         return ImageFault(header["reason"], passing=header["passing"])
-    if "features" in header:
+    if header["features"]:
         return MaskFeatures(*header["features"])
+    keypoints = None if header["keypoints"] is None else bytes.fromhex(header["keypoints"])
+    if "shape" not in header:
+        return keypoints
     size = math.prod(header["shape"])
-    body = replies.read(size)
-    return np.frombuffer(body, np.uint8).reshape(header["shape"]) if len(body) == size else None
+    if len(body := replies.read(size)) < size:
+        return None
+    pixels = np.frombuffer(body, np.uint8).reshape(header["shape"])
+    return pixels if keypoints is None else (pixels, keypoints)

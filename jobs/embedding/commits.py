@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from lexiscope.jobs.embedding.engine import Done
 from lexiscope.jobs.embedding.failures import FailureLedger
-from lexiscope.jobs.encoding.encoder import Embedded
 from lexiscope.jobs.runs import Run
-from lexiscope.store.tables import FAILURES
+from lexiscope.store.tables import FAILURES, KEYPOINTS
 from lexiscope.store.tiles import MOST_TILE_IMAGES, Multiply, extend_similarities
 from lexiscope.store.vectors import IMAGE_AXIS, append_vectors
 from lexiscope.store.writer import Writer
@@ -18,8 +18,6 @@ from lexiscope.store.writer import Writer
 # The wait between commits doubles: a short job saves work early, and a long one makes few files.
 FIRST_COMMIT_SECONDS = 4.0
 LONGEST_COMMIT_SECONDS = 64.0
-
-_Batch = tuple[list[int], Embedded]
 
 
 class ImageCommitter:
@@ -33,7 +31,8 @@ class ImageCommitter:
         self._model = model
         self._ledger = ledger
         self._run = run
-        self._batches: list[_Batch] = []
+        self._batches: list[Done] = []
+        self._described = writer.snapshot.read(KEYPOINTS, columns=["image_key"])[0].to_numpy()
         self._waiting = 0
         self._interval = FIRST_COMMIT_SECONDS
         self._due: float | None = None
@@ -48,12 +47,12 @@ class ImageCommitter:
             self._start_commit()
             self._finish_commit()
 
-    def add(self, keys: list[int], embedded: Embedded) -> None:
-        if self._waiting + len(keys) > MOST_TILE_IMAGES:
+    def add(self, batch: Done) -> None:
+        if self._waiting + len(batch.keys) > MOST_TILE_IMAGES:
             self._start_commit()
-        if keys:
-            self._batches.append((keys, embedded))
-            self._waiting += len(keys)
+        if batch.keys:
+            self._batches.append(batch)
+            self._waiting += len(batch.keys)
         if self._due is None:
             self._due = time.monotonic() + self._interval
         if time.monotonic() >= self._due:
@@ -70,17 +69,21 @@ class ImageCommitter:
         if self._committing:
             self._committing.result()
 
-    def _commit(self, batches: list[_Batch], failures: pa.Table | None) -> None:
+    def _commit(self, batches: list[Done], failures: pa.Table | None) -> None:
         with self._run.stage("write"), self._writer.transaction("embed") as transaction:
             if failures is not None:
                 transaction.overwrite(FAILURES, failures, self._model)
             if batches:
-                keys = [key for batch_keys, _ in batches for key in batch_keys]
-                vectors = np.concatenate([embedded.vectors for _, embedded in batches])
-                places = [embedded.computed_on for some, embedded in batches for _ in some]
+                keys = [key for batch in batches for key in batch.keys]
+                vectors = np.concatenate([batch.embedded.vectors for batch in batches])
+                places = [batch.embedded.computed_on for batch in batches for _ in batch.keys]
                 append_vectors(
                     transaction, IMAGE_AXIS, self._model, keys, vectors, computed_on=places
                 )
+                keypoints = [own for batch in batches for own in batch.keypoints]
+                described = pa.table([keys, keypoints], schema=KEYPOINTS.schema)
+                if len(new := described.filter(~np.isin(keys, self._described))):
+                    transaction.extend(KEYPOINTS, new)
                 self._run.counts["images"] += len(keys)
             pairs = extend_similarities(transaction, self._model, multiply=self._multiply)
             self._run.counts["similarities"] += pairs

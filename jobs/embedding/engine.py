@@ -13,7 +13,7 @@ import pyarrow as pa
 from lexiscope.jobs.catalogue import iterate
 from lexiscope.jobs.decoding.framing import Framing, Pixels
 from lexiscope.jobs.decoding.inputs import INPUT_COLUMNS, ImageFault, ImageInput
-from lexiscope.jobs.decoding.pool import DecodeTask, decode_all
+from lexiscope.jobs.decoding.pool import DecodeTask, decode_and_describe_all
 from lexiscope.jobs.encoding.encoder import Embedded, Encoder
 from lexiscope.store.vectors import is_unit
 
@@ -29,6 +29,7 @@ class KeyedTask(DecodeTask):
 class Done(NamedTuple):
     keys: list[int]
     embedded: Embedded
+    keypoints: list[bytes]
 
 
 class Failed(NamedTuple):
@@ -53,6 +54,7 @@ def embed_here(
 ) -> Outcomes:
     """The encoder is asked for only once an image has been decoded."""
     failed: list[Failed] = []
+    keypoints: dict[int, bytes] = {}
 
     def decoded() -> Iterator[tuple[int, Pixels]]:
         asked = time.perf_counter()
@@ -61,10 +63,11 @@ def embed_here(
             if isinstance(outcome, ImageFault):
                 failed.append(Failed(task.image_key, outcome))
             else:
-                yield task.image_key, outcome
+                pixels, keypoints[task.image_key] = outcome
+                yield task.image_key, pixels
             asked = time.perf_counter()
 
-    with closing(decode_all(keyed_tasks(tasks), framing, workers)) as outcomes:
+    with closing(decode_and_describe_all(keyed_tasks(tasks), framing, workers)) as outcomes:
         images = decoded()
         first = list(islice(images, 1))
         batches = encoder().embed_images(chain(first, images), len(tasks)) if first else iter(())
@@ -73,6 +76,7 @@ def embed_here(
             failed += (Failed(key, _NOT_FINITE) for key in compress(keys, ~sound))
             yield from failed
             failed.clear()
-            vectors = embedded.vectors[sound]
-            yield Done(list(compress(keys, sound)), Embedded(vectors, embedded.computed_on))
+            kept = list(compress(keys, sound))
+            vectors = Embedded(embedded.vectors[sound], embedded.computed_on)
+            yield Done(kept, vectors, list(map(keypoints.pop, kept)))
     yield from failed

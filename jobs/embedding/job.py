@@ -4,6 +4,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from lexiscope.jobs.copies.job import find_copies
 from lexiscope.jobs.decoding.pool import default_workers
 from lexiscope.jobs.embedding.failures import FailureLedger
 from lexiscope.jobs.embedding.index import keep_index
@@ -46,6 +47,7 @@ def embed(
             pipeline = Pipeline(writer, name, provider, run, reporter)
             pipeline.carry_out(plan, ledger, options)
             measure_masks(writer, name, unreadable, workers, run, reporter)
+            find_copies(writer, workers, run, reporter)
             keep_index(writer, name, run, reporter, rebuild=options.reindex)
             run.counts.update(dict.fromkeys(_COUNTS, 0))
             run.counts.update(failed=len(ledger), new_failures=len(ledger.new))

@@ -111,7 +111,7 @@ class Pipeline:
                             ledger.record(row, outcome.fault)
                     else:
                         ledger.clear(outcome.keys)
-                        committer.add(*outcome)
+                        committer.add(outcome)
                     advance(1 if isinstance(outcome, Failed) else len(outcome.keys))
 
     def _outcomes(

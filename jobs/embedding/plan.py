@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.jobs.catalogue import NO_FILE, identify, iterate, without_identities
+from lexiscope.jobs.catalogue import identify, iterate, without_identities
 from lexiscope.jobs.decoding.inputs import ImageFault
 from lexiscope.jobs.embedding.engine import TASK_COLUMNS
 from lexiscope.jobs.embedding.failures import FailureLedger, ImageRow
@@ -15,7 +15,7 @@ from lexiscope.jobs.locations.reader import Reader
 from lexiscope.store.errors import LexiscopeError
 from lexiscope.store.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import FAILURES, IMAGES, SIMILARITIES, TEXT_KEYS
+from lexiscope.store.tables import FAILURES, IMAGES, NO_FILE, SIMILARITIES, TEXT_KEYS
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Axis
 from lexiscope.store.writer import Transaction, Writer
 

@@ -22,6 +22,7 @@ _SCHEMA = pa.schema(
         "keys": pa.list_(pa.int32()),
         "vectors": pa.binary(),
         "computed_on": pa.string(),
+        "keypoints": pa.list_(pa.binary()),
         "reason": pa.string(),
         "passing": pa.bool_(),
         "error": pa.string(),
@@ -64,7 +65,12 @@ def _as_row(outcome: Done | Failed) -> dict[str, object]:
         fault = outcome.fault
         return {"keys": [outcome.key], "reason": fault.reason, "passing": fault.passing}
     vectors, computed_on = outcome.embedded.vectors, outcome.embedded.computed_on
-    return {"keys": outcome.keys, "vectors": vectors.tobytes(), "computed_on": computed_on}
+    return {
+        "keys": outcome.keys,
+        "vectors": vectors.tobytes(),
+        "computed_on": computed_on,
+        "keypoints": outcome.keypoints,
+    }
 
 
 def outcomes_of(rows: pa.Table, dimensions: int) -> Outcomes:
@@ -75,4 +81,4 @@ def outcomes_of(rows: pa.Table, dimensions: int) -> Outcomes:
             yield Failed(row["keys"][0], ImageFault(row["reason"], passing=row["passing"]))
         else:
             vectors = np.frombuffer(row["vectors"], np.float32).reshape(-1, dimensions)
-            yield Done(row["keys"], Embedded(vectors, row["computed_on"]))
+            yield Done(row["keys"], Embedded(vectors, row["computed_on"]), row["keypoints"])

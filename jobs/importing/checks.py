@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from lexiscope.jobs.catalogue import NO_FILE, iterate
+from lexiscope.jobs.catalogue import iterate
 from lexiscope.jobs.decoding.framing import Framing
 from lexiscope.jobs.decoding.inputs import INPUT_COLUMNS, ImageFault, ImageInput
 from lexiscope.jobs.decoding.pool import DecodeTask, decode_all, default_workers
@@ -14,6 +14,7 @@ from lexiscope.jobs.encoding.encoder import Encoder
 from lexiscope.jobs.locations import paths
 from lexiscope.store.errors import LexiscopeError
 from lexiscope.store.reporting import Reporter
+from lexiscope.store.tables import NO_FILE
 from lexiscope.store.vectors import Vectors
 
 # Half precision stays above this, and two chest X-rays of different patients stay below.

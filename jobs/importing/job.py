@@ -10,6 +10,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from lexiscope.jobs.copies.job import find_copies
+from lexiscope.jobs.decoding.pool import default_workers
 from lexiscope.jobs.descriptors.sets import distinct_pairs
 from lexiscope.jobs.embedding.index import keep_index
 from lexiscope.jobs.embedding.plan import check_disk
@@ -89,6 +91,7 @@ def import_vectors(
             job.add_images(vectors, images)
             job.run.counts["similarities"] = extend_similarities(transaction, job.model, reporter)
             job.run.record(transaction)
+        find_copies(writer, default_workers(), job.run, reporter)
         keep_index(writer, job.model, job.run, reporter, rebuild=False)
     counts = {name: job.run.counts[name] for name in _COUNTS}
     least = pa.array([min(job.cosines, default=None)], pa.float64())

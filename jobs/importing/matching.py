@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lexiscope.jobs.add import stored_options, update_source
-from lexiscope.jobs.catalogue import NO_FILE, identify, without_identities
+from lexiscope.jobs.catalogue import identify, without_identities
 from lexiscope.jobs.locations import paths
 from lexiscope.jobs.locations.reader import Reader
 from lexiscope.jobs.sources.finder import Finder
@@ -19,7 +19,7 @@ from lexiscope.jobs.sources.vector_files import VectorFile, id_columns
 from lexiscope.store.errors import LexiscopeError, UsageError
 from lexiscope.store.image_ids import IdMatcher, file_stem
 from lexiscope.store.reporting import Reporter, counted
-from lexiscope.store.tables import IMAGES
+from lexiscope.store.tables import IMAGES, NO_FILE
 from lexiscope.store.writer import Transaction
 
 _PATHS_TRIED = 100

@@ -5,7 +5,6 @@ from collections import Counter
 from dataclasses import replace
 from typing import get_args
 
-from lexiscope.jobs.catalogue import NO_FILE
 from lexiscope.jobs.locations import paths
 from lexiscope.jobs.sheets.cells import UNSTORABLE
 from lexiscope.jobs.sheets.sheet import SHEET_ENDINGS, check_readable_workbook
@@ -32,6 +31,7 @@ from lexiscope.jobs.sources.shards import list_shards
 from lexiscope.jobs.sources.vector_files import is_clip_retrieval_folder, list_vector_file
 from lexiscope.store.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.names import split_name, tidy
+from lexiscope.store.tables import NO_FILE
 
 _LARGEST_MARGIN = 100_000
 MOST_NAME_CHARACTERS = 4096

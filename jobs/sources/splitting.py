@@ -4,13 +4,12 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from lexiscope.jobs.catalogue import NO_FILE
 from lexiscope.jobs.sources.groups import check_no_unused_identifier
 from lexiscope.jobs.sources.listing import Row, SourceOptions
 from lexiscope.store.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.names import fold
 from lexiscope.store.reporting import Reporter, counted
-from lexiscope.store.tables import SPLITS
+from lexiscope.store.tables import NO_FILE, SPLITS
 from lexiscope.store.writer import Transaction
 
 TRAIN, TEST = "train", "test"

@@ -9,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.queries.cohorts import DatasetImages
+from lexiscope.queries.cohorts import DatasetImages, units_of
 from lexiscope.queries.metrics import Indices
 from lexiscope.queries.result_rows import Row
 from lexiscope.store import views
 from lexiscope.store.errors import LexiscopeError, UsageError
 from lexiscope.store.names import split_name
+from lexiscope.store.reporting import Reporter
 from lexiscope.store.tables import CONCEPTS, IMAGES
 
 POOLED = "all modalities"
@@ -61,13 +62,16 @@ class ConceptStudy:
     def inputs(self, *settings: object) -> str:
         """Changes with anything that a prediction may depend on."""
         train = self.train.select(["image_id", "image_key", "modality", "group_id", "concepts"])
+        train = train.append_column("unit", [units_of(self.train)])
         test = self.test.select(["image_id", "image_key", "modality"])
         return hashlib.sha256(
             repr((settings, train.to_pydict(), test.to_pydict())).encode()
         ).hexdigest()
 
 
-def load_study(images: DatasetImages, train_split: str, test_split: str) -> ConceptStudy:
+def load_study(
+    images: DatasetImages, train_split: str, test_split: str, reporter: Reporter
+) -> ConceptStudy:
     train_split, test_split = split_name(train_split), split_name(test_split)
     if train_split == test_split:
         raise UsageError(
@@ -79,6 +83,7 @@ def load_study(images: DatasetImages, train_split: str, test_split: str) -> Conc
             f"{images.name!r} has no concepts; give them to `lexiscope add --concepts`"
         )
     training, testing = images.embedded([train_split]), images.embedded([test_split])
+    images.check_copies_are_known(reporter)
     train, test = (annotated(images, found.rows) for found in (training, testing))
     known = train["concepts"].is_valid().to_numpy()
     leaked = known & images.identities([test_split]).tied_to(train)
@@ -87,7 +92,7 @@ def load_study(images: DatasetImages, train_split: str, test_split: str) -> Conc
         raise LexiscopeError(
             f"split {train_split!r} of {images.name!r} has no usable image with a concept "
             f"({int((~known).sum()):,} have no annotation, and {int(leaked.sum()):,} share bytes "
-            "or a group with a test image)"
+            "or a group with a test image, or are copies of one)"
         )
     if not len(test):
         raise LexiscopeError(f"every image of split {test_split!r} failed; see `failures`")

@@ -1,0 +1,121 @@
+"""For each new picture, the few earlier ones whose keypoints are most like its own.
+
+Keypoints meet where their codes agree in all of some bits, so no picture is compared with every
+other. Several choices of bits give a copy's slightly different codes several chances.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lexiscope.store.reporting import Reporter
+
+_LOOKUPS, _LOOKUP_BITS = 10, 29
+_MAX_DIFFERING_BITS = 12
+# A code meets this many others with the same bits. A very common one, as of a logo, meets one.
+_MAX_MEETINGS, _COMMON = 16, 256
+_MAX_CANDIDATES, _MAX_RUNNERS_UP = 6, 32
+_MIN_VOTES = 1.0
+_BATCH_CODES = 2**20
+
+Codes = NDArray[np.uint64]
+Places = NDArray[np.int64]
+_HALF, _LOW = np.uint64(32), np.uint64(2**32 - 1)
+
+
+class _Votes(NamedTuple):
+    pairs: Places  # the later picture in the upper 32 bits, and the earlier one in the lower
+    votes: NDArray[np.float32]
+
+
+def shortlist(
+    codes: Codes, starts: Places, files: Places, first_new: int, reporter: Reporter
+) -> tuple[Places, Places]:
+    """Pairs of a new picture and an earlier one of another file, in order, the likeliest first.
+
+    `starts` is where each picture's codes begin. The pictures from `first_new` on are new.
+    """
+    tally = _Votes(np.empty(0, np.int64), np.empty(0, np.float32))
+    choices = [_bit_choice(lookup) for lookup in range(_LOOKUPS)]
+    with reporter.progress("Looking for copies", _LOOKUPS) as advance:
+        for lookup, bits in enumerate(choices):
+            parts = [tally]
+            for entries in _sorted_by_bits(codes, bits, starts[first_new]):
+                later, earlier, votes = _meetings(
+                    codes, entries, starts[first_new], choices[:lookup]
+                )
+                later, earlier = (
+                    np.searchsorted(starts, at, "right") - 1 for at in (later, earlier)
+                )
+                apart = files[later] != files[earlier]
+                parts.append(_Votes((later << 32 | earlier)[apart], votes[apart]))
+                if sum(len(part.pairs) for part in parts) > 2 * len(parts[0].pairs) + _BATCH_CODES:
+                    parts = [_leaders(parts, _MAX_RUNNERS_UP)]
+            tally = _leaders(parts, _MAX_RUNNERS_UP)
+            advance(1)
+    pairs, votes = _leaders([tally], _MAX_CANDIDATES)
+    pairs = pairs[votes >= _MIN_VOTES]
+    return pairs >> 32, pairs & (2**32 - 1)
+
+
+def _bit_choice(lookup: int) -> np.uint64:
+    bits = sorted(range(64), key=lambda bit: hashlib.sha256(bytes([lookup, bit])).digest())
+    return np.uint64(sum(1 << bit for bit in bits[:_LOOKUP_BITS]))
+
+
+def _sorted_by_bits(codes: Codes, bits: np.uint64, first_new: int) -> Iterator[Codes]:
+    """Batches of entries: a hash of a code's bits above its place. No batch parts equal hashes."""
+
+    def hashes(start: int) -> Codes:
+        return (codes[start : start + _BATCH_CODES] & bits) * np.uint64(0x9E3779B97F4A7C15) >> _HALF
+
+    # On most nights few pictures are new, and this spares sorting the codes that none can meet.
+    width = min(28, int(len(codes) - first_new).bit_length() + 4)
+    is_wanted, shift = np.full(2**width, not first_new), np.uint64(32 - width)
+    for start in range(first_new, len(codes), _BATCH_CODES) if first_new else ():
+        is_wanted[hashes(start) >> shift] = True
+    entries, count = np.empty(len(codes), np.uint64), 0
+    for start in range(0, len(codes), _BATCH_CODES):
+        own = hashes(start)
+        at = np.flatnonzero(is_wanted[own >> shift])
+        entries[count : count + len(at)] = own[at] << _HALF | (start + at).astype(np.uint64)
+        count += len(at)
+    entries = entries[:count]
+    entries.sort()
+    edges = np.searchsorted(entries, entries[::_BATCH_CODES] & ~_LOW)
+    return (entries[start:stop] for start, stop in pairwise([*np.unique(edges), count]))
+
+
+def _meetings(
+    codes: Codes, entries: Codes, first_new: int, tried: list[np.uint64]
+) -> tuple[Places, Places, NDArray[np.float32]]:
+    """The places of like codes that no earlier lookup has paired. A common code has less vote."""
+    places, hashes = (entries & _LOW).astype(np.int64), entries >> _HALF
+    firsts = np.flatnonzero(np.r_[True, hashes[1:] != hashes[:-1]])
+    sizes = np.diff(firsts, append=len(entries))
+    size, before = np.repeat(sizes, sizes), np.arange(len(entries)) - np.repeat(firsts, sizes)
+    reach = np.minimum(before, np.where(size > _COMMON, 1, _MAX_MEETINGS)) * (places >= first_new)
+    own, at, found = codes[places], np.arange(len(entries)), []
+    for step in range(1, _MAX_MEETINGS + 1):
+        at = at[reach[at] >= step]
+        differing = own[at] ^ own[at - step]
+        is_new = np.bitwise_count(differing) <= _MAX_DIFFERING_BITS
+        for bits in tried:
+            is_new &= differing & bits != 0
+        found.append((at[is_new], at[is_new] - step))
+    later, earlier = map(np.concatenate, zip(*found, strict=True))
+    return places[later], places[earlier], (size[later] ** -0.5).astype(np.float32)
+
+
+def _leaders(parts: list[_Votes], count: int) -> _Votes:
+    """The votes summed by pair, for each later picture's best few pairs."""
+    pairs, inverse = np.unique(np.concatenate([p.pairs for p in parts]), return_inverse=True)
+    votes = np.bincount(inverse, np.concatenate([p.votes for p in parts])).astype(np.float32)
+    later = pairs >> 32
+    order = np.lexsort((-votes, later))
+    kept = order[np.arange(len(order)) - np.searchsorted(later, later) < count]
+    return _Votes(pairs[kept], votes[kept])

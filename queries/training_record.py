@@ -1,0 +1,80 @@
+"""Which images a saved classifier was fitted on, and which others are tied to them."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lexiscope.queries.cohorts import Cohort, DatasetImages, Identities
+from lexiscope.store.classifier_file import HASH_DIGITS, SavedClassifier, TrainingImages
+from lexiscope.store.copies import with_copies
+from lexiscope.store.errors import LexiscopeError
+from lexiscope.store.folder import StoreFolder
+from lexiscope.store.reporting import Reporter
+from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.tables import IMAGES
+
+
+def record_training(dataset: DatasetImages, split: str, train: Cohort) -> TrainingImages:
+    rows = dataset.rows([split] if len(train) else ())
+    return _record(rows.filter(pc.field("image_key").isin(pa.array(train.image_keys))))
+
+
+def fitted_dataset(images: DatasetImages, saved: SavedClassifier) -> DatasetImages | None:
+    """As it was at the fitting, if this store still has that snapshot."""
+    name, number = (saved.fitted_on.get(key) for key in ("dataset", "snapshot"))
+    try:
+        snapshot = StoreFolder(images.snapshot.root).find(str(number))
+        return DatasetImages(snapshot, images.model.model, str(name))
+    except LexiscopeError:
+        return None
+
+
+def mark_training(
+    images: DatasetImages, rows: pa.Table, saved: SavedClassifier, reporter: Reporter
+) -> pa.Array:
+    """Whether each row is tied to a training image; null where this store cannot tell."""
+    if saved.fitted_on.get("shots") == "0":
+        return pa.repeat(False, len(rows))
+    then = fitted_dataset(images, saved)
+    training = saved.training_images or _recovered(then, saved)
+    if training is None:
+        return pa.nulls(len(rows), pa.bool_())
+    images.check_copies_are_known(reporter)
+    starts = range(0, len(training.hashes), HASH_DIGITS)
+    wanted = pa.array([training.hashes[at : at + HASH_DIGITS] for at in starts], pa.string())
+    # The file has no groups or copies. The store knows those of the images with these bytes.
+    snapshots = [images.snapshot, *([then.snapshot] if then else [])]
+    known = pa.concat_tables(_holding(snapshot, wanted) for snapshot in snapshots)
+    known = with_copies(images.snapshot, known)
+    # Another dataset may number its patients from 1 too.
+    own = pc.is_in(known["dataset"], pa.array([images.name, str(saved.fitted_on.get("dataset"))]))
+    groups = Identities.of(known.filter(own)).groups
+    tied = Identities.of(known)._replace(groups=groups).tied_to(rows)
+    found = pc.count_distinct(known["content_hash"]).as_py()
+    may_be_tied = np.full(len(rows), not found)
+    if training.have_groups and found < len(wanted):
+        may_be_tied |= rows["group_id"].is_valid().to_numpy()
+    return pa.array(tied, mask=may_be_tied & ~tied)
+
+
+def _record(rows: pa.Table) -> TrainingImages:
+    hashes = sorted(_hash_starts(rows).unique().drop_null().to_pylist())
+    return TrainingImages(
+        have_groups=rows["group_id"].null_count < len(rows), hashes="".join(hashes)
+    )
+
+
+def _recovered(then: DatasetImages | None, saved: SavedClassifier) -> TrainingImages | None:
+    """A classifier of version 1 names only its snapshot and split."""
+    split = str(saved.fitted_on.get("train_split"))
+    return _record(then.rows([split])) if then and split in then.splits else None
+
+
+def _holding(snapshot: Snapshot, hash_starts: pa.Array) -> pa.Table:
+    rows = snapshot.read(IMAGES, columns=["dataset", "content_hash", "frame", "group_id"])
+    rows = rows.filter(pc.is_in(_hash_starts(rows), hash_starts))
+    return rows.set_column(3, "group_id", pc.utf8_lower(rows["group_id"]))
+
+
+def _hash_starts(rows: pa.Table) -> pa.ChunkedArray:
+    return pc.utf8_slice_codeunits(rows["content_hash"], 0, HASH_DIGITS)
