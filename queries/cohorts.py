@@ -61,8 +61,12 @@ class Identities(NamedTuple):
         return cls(*(_distinct(rows[name]) for name in _TIES))
 
     def tied_to(self, rows: pa.Table) -> Flags:
-        flags: Flags = np.any([_among(rows[n], own) for n, own in zip(_TIES, self, strict=True)], 0)
-        return flags
+        same_file = _among(rows["content_hash"], self.hashes)
+        return (
+            same_file
+            | _among(rows["group_id"], self.groups)
+            | _among(rows["cluster"], self.clusters)
+        )
 
 
 _NOBODY = Identities([], [], [])

@@ -5,13 +5,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lexiscope.queries.cohorts import Cohort, DatasetImages, Identities
-from lexiscope.store.classifier_file import HASH_DIGITS, SavedClassifier, TrainingImages
+from lexiscope.store.classifier_file import SavedClassifier, TrainingImages
 from lexiscope.store.copies import with_copies
 from lexiscope.store.errors import LexiscopeError
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import IMAGES
+
+_HASH_DIGITS = 16
+_COUNTS = ("train", "background", "leaked", "failed", "unlabelled", "ignored")
 
 
 def record_training(dataset: DatasetImages, split: str, train: Cohort) -> TrainingImages:
@@ -40,8 +43,7 @@ def mark_training(
     if training is None:
         return pa.nulls(len(rows), pa.bool_())
     images.check_copies_are_known(reporter)
-    starts = range(0, len(training.hashes), HASH_DIGITS)
-    wanted = pa.array([training.hashes[at : at + HASH_DIGITS] for at in starts], pa.string())
+    wanted = pa.array(training.hashes.split(), pa.string())
     # The file has no groups or copies. The store knows those of the images with these bytes.
     snapshots = [images.snapshot, *([then.snapshot] if then else [])]
     known = pa.concat_tables(_holding(snapshot, wanted) for snapshot in snapshots)
@@ -60,14 +62,19 @@ def mark_training(
 def _record(rows: pa.Table) -> TrainingImages:
     hashes = sorted(_hash_starts(rows).unique().drop_null().to_pylist())
     return TrainingImages(
-        have_groups=rows["group_id"].null_count < len(rows), hashes="".join(hashes)
+        have_groups=rows["group_id"].null_count < len(rows), hashes=" ".join(hashes)
     )
 
 
 def _recovered(then: DatasetImages | None, saved: SavedClassifier) -> TrainingImages | None:
     """A classifier of version 1 names only its snapshot and split."""
     split = str(saved.fitted_on.get("train_split"))
-    return _record(then.rows([split])) if then and split in then.splits else None
+    if then is None or split not in then.splits:
+        return None
+    # Another store may have a snapshot of that number, and a dataset of that name.
+    counts = {name: saved.fitted_on.get(f"{name}_images", 0) for name in _COUNTS}
+    total = max(counts.pop("train"), counts.pop("background")) + sum(counts.values())
+    return _record(rows) if len(rows := then.rows([split])) == total else None
 
 
 def _holding(snapshot: Snapshot, hash_starts: pa.Array) -> pa.Table:
@@ -77,4 +84,4 @@ def _holding(snapshot: Snapshot, hash_starts: pa.Array) -> pa.Table:
 
 
 def _hash_starts(rows: pa.Table) -> pa.ChunkedArray:
-    return pc.utf8_slice_codeunits(rows["content_hash"], 0, HASH_DIGITS)
+    return pc.utf8_slice_codeunits(rows["content_hash"], 0, _HASH_DIGITS)

@@ -11,7 +11,6 @@ from lexiscope.store.models import ModelIdentity
 from lexiscope.store.names import fold, tidy_descriptor
 
 FORMAT, VERSION = "lexiscope-classifier", 2
-HASH_DIGITS = 16
 MOST_FILE_BYTES = 64 * 1024**2
 
 
@@ -37,7 +36,7 @@ class TrainingImages(_Part):
     """It names no image and no patient, since a classifier is made to be passed on."""
 
     have_groups: bool
-    hashes: Annotated[str, Field(pattern="^[0-9a-f]*$")]  # the start of each file's, in a row
+    hashes: str  # the start of each file's, with spaces between
 
 
 class SavedClassifier(_Part):

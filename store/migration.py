@@ -13,6 +13,9 @@ from lexiscope.store.tables import HEADERS, REMOVALS
 if TYPE_CHECKING:
     from lexiscope.store.writer import Transaction
 
+# The counter of the keys that were given out before format 3, whose vectors `embed` checks.
+OLD_IMAGE_KEYS = "image_keys_before_format_3"
+
 
 def migrate(transaction: "Transaction") -> None:
     _copy_patient_key_out(transaction)
@@ -20,7 +23,11 @@ def migrate(transaction: "Transaction") -> None:
         _record_lost_patient_key(transaction)
         _key_removals(transaction)
         _write_crc_files(transaction)
-        transaction.snapshot = replace(transaction.snapshot, format=FORMAT_VERSION)
+        counters = transaction.snapshot.counters
+        counters = {**counters, OLD_IMAGE_KEYS: counters.get("image_key", 0)}
+        transaction.snapshot = replace(
+            transaction.snapshot, format=FORMAT_VERSION, counters=counters
+        )
 
 
 def _copy_patient_key_out(transaction: "Transaction") -> None:

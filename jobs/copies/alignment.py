@@ -1,6 +1,6 @@
 """Laying one picture over another by their keypoints, and comparing their pixels there."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ _FLAT, _NOISE = 0.5, 1.0  # in grey levels
 _MIN_PLAIN, _MIN_LENIENT = 0.65, 0.82
 
 _Points = NDArray[np.float64]
+_Values = NDArray[np.floating[Any]]
 
 
 class Alignment(NamedTuple):
@@ -48,7 +49,7 @@ def align(first: Keypoints, second: Keypoints) -> Alignment | None:
         return None
     scales, one = scales[plausible, None], one[plausible, None]
     errors = (source - source[one]) * scales + target[one] - target
-    agreeing = (np.abs(errors) < _TOLERANCE).all(axis=2)
+    agreeing = np.abs(errors).max(axis=2) < _TOLERANCE
     agree = agreeing[agreeing.sum(axis=1).argmax()]
     for _ in range(2):
         if agree.sum() < _MIN_MATCHES:
@@ -70,10 +71,10 @@ def copy_correlation(first: Image.Image, second: Image.Image, alignment: Alignme
     details = [blur(grey, 0.8) - blur(grey, 2.4) for grey in _overlap(first, second, alignment)]
     contrasts = [blur(np.abs(detail), 3) + _FLAT for detail in details]
     a, b = (detail / contrast for detail, contrast in zip(details, contrasts, strict=True))
-    noise = _NOISE**2 / (contrasts[0] * contrasts[1])
-    aa, bb, ab, noise = map(_block_means, (a * a, b * b, a * b, noise))
+    products = (a * a, b * b, a * b, _NOISE**2 / (contrasts[0] * contrasts[1]))
+    aa, bb, ab, noise = map(_block_means, products)
 
-    def lower_third(correlations: Grey) -> float:
+    def lower_third(correlations: _Values) -> float:
         weights = np.minimum(aa, bb) + 1e-9
         return float(np.quantile(correlations, 1 / 3, weights=weights, method="inverted_cdf"))
 
@@ -96,7 +97,7 @@ def _overlap(first: Image.Image, second: Image.Image, alignment: Alignment) -> l
     ]
 
 
-def _block_means(values: Grey) -> Grey:
+def _block_means(values: _Values) -> _Values:
     for axis, side in enumerate(values.shape):
         blocks = min(max(side // _MIN_BLOCK_SIDE, 1), _MAX_BLOCKS)
         edges = np.arange(blocks) * side // blocks
@@ -106,7 +107,7 @@ def _block_means(values: Grey) -> Grey:
 
 
 def _points(keypoints: Keypoints) -> _Points:
-    return np.column_stack([keypoints["x"], keypoints["y"]]) / 255
+    return np.divide(np.column_stack([keypoints["x"], keypoints["y"]]), 255, dtype=np.float64)
 
 
 def _distinct(points: _Points) -> NDArray[np.intp]:

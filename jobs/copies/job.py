@@ -102,7 +102,7 @@ def _describe_the_rest(writer: Writer, images: pa.Table, workers: int, reporter:
 
 
 def _described(snapshot: Snapshot, images: pa.Table) -> tuple[pa.Table, Keypoints, Places]:
-    """A row for each picture that has keypoints, the new ones last; those; and where each's begin."""
+    """The pictures that have keypoints, new ones last; their keypoints; and the offsets."""
     stored = snapshot.read(KEYPOINTS)
     places = pc.index_in(images["image_key"], stored["image_key"].combine_chunks())
     rows = images.append_column("place", places).filter(places.is_valid())
@@ -188,7 +188,7 @@ def _clustered(transaction: Transaction, pictures: pa.Table, links: list[_Link])
             correlations[place] = max(
                 filter(None, [correlations[place], correlation]), default=None
             )
-    number_of = {}
+    number_of: dict[str | int, int] = {}
     for members in clusters.subsets():
         known = [member for member in members if isinstance(member, int)]
         number_of |= dict.fromkeys(members, min(known or transaction.take("cluster", 1)))

@@ -82,7 +82,7 @@ def _blobs(strength: Grey, contrast: Grey) -> tuple[NDArray[np.intp], Grey, Grey
 
     def refined(place: NDArray[np.intp], shift: NDArray[Any]) -> Grey:
         """To the top of the parabola through the nine values."""
-        return (place[kept] + (shift[kept] / sharpness[kept]).clip(-1, 1)).astype(np.float32)
+        return np.asarray(place[kept] + (shift[kept] / sharpness[kept]).clip(-1, 1), np.float32)
 
     return (
         level[kept],

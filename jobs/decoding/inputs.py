@@ -12,7 +12,8 @@ from lexiscope.jobs.locations.paths import is_broken_link
 from lexiscope.jobs.locations.reader import Reader
 
 # Raise this whenever a file that decoded before would give other pixels: every image is then
-# embedded again. tests/jobs/test_decoding.py pins the pixels of this version.
+# embedded again. Where only a few kinds of file change, embedding/outdated.py does it for those.
+# tests/jobs/test_decoding.py pins the pixels of this version.
 DECODER_VERSION = 1
 # The catalogue's columns that make an `ImageInput`, in its order.
 INPUT_COLUMNS = ("path", "masks", "margin", "frame", "pad")

@@ -10,6 +10,7 @@ from lexiscope.jobs.embedding.failures import FailureLedger
 from lexiscope.jobs.embedding.index import keep_index
 from lexiscope.jobs.embedding.masks import ensure_shape_set, measure_masks
 from lexiscope.jobs.embedding.options import EmbedOptions
+from lexiscope.jobs.embedding.outdated import drop_outdated
 from lexiscope.jobs.embedding.pipeline import Pipeline
 from lexiscope.jobs.embedding.plan import make_plan, refresh_catalogue
 from lexiscope.jobs.encoding.names import check_can_run
@@ -39,6 +40,7 @@ def embed(
     with writing(folder, reporter) as writer:
         names = models_to_update(writer.snapshot, model, provider)
         unreadable = refresh_catalogue(writer, reporter)
+        drop_outdated(writer, unreadable, workers, reporter)
         ensure_shape_set(writer)
         for name in names:
             run = Run("embed", name)

@@ -208,3 +208,23 @@ def test_a_users_own_set_called_shape_is_left_alone(store, models, tmp_path):
     store.embed(workers=1)
     assert value(store, "SELECT descriptor FROM descriptors WHERE set_name = 'shape'") == "mine"
     assert len(store.shape("lesions")) == 7
+
+
+@pytest.mark.parametrize(("pad", "sees_the_ends"), [(None, True), (False, False)])
+def test_the_model_sees_the_whole_box_of_a_long_lesion(store, models, tmp_path, pad, sees_the_ends):
+    pixels, mask = np.zeros((64, 64), np.uint8), np.zeros((64, 64), bool)
+    mask[24:40] = True
+    pixels[24:40, :8] = pixels[24:40, -8:] = 255
+    mask[:, [0, -1]] = False
+    save(tmp_path / "d/a.png", pixels)
+    save(tmp_path / "d/a_mask.png", mask)
+    store.add("d", tmp_path / "d", margin=1, pad=pad)
+    store.embed(workers=1)
+    assert (models.images[0].max() > 128) == sees_the_ends
+
+
+def test_a_further_source_is_framed_as_its_dataset_is(store, tmp_path):
+    lesions = make_lesions(tmp_path / "lesions")
+    store.add("d", lesions / "train", pad=False)
+    store.add("d", lesions / "test")
+    assert rows(store, "SELECT count(*), bool_or(pad) FROM images") == [(12, False)]

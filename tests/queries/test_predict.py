@@ -2,13 +2,14 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 import lexiscope
 from lexiscope import LexiscopeError, UsageError
 from lexiscope.queries import predict
 from lexiscope.queries.methods import method_names
-from support.files import DESCRIPTORS, by_image, import_sets, save, write
+from support.files import DESCRIPTORS, by_image, import_sets, manifest_of, save, write
 
 FITS = [("selection", 0), *((name, 3) for name in method_names())]
 
@@ -120,7 +121,7 @@ def test_a_spoilt_file_is_refused_with_the_cause(embedded, path):
     for old, new, message in [
         ("}", "", "not valid JSON"),
         ("lexiscope-classifier", "other", "not a classifier"),
-        ('"version": 1', '"version": 2', "version 2"),
+        ('"version": 2', '"version": 3', "version 3"),
         ('"cutoff": 0.0', '"cutoff": NaN', r"rules\.0\.cutoff.*finite"),
         ('"weight": 0.25', '"weight": true', "weight.*number"),
         ('"scale": 1.0', '"scale": 0', "greater than 0"),
@@ -150,15 +151,66 @@ def test_labels_compare_with_predictions_and_training_images_are_marked(embedded
     assert np.mean([row["label"] == row["prediction"] for row in unseen]) == expected
 
 
-def test_crops_against_whole_images_are_pointed_out(lesions, scans, path, capsys):
+def marks(store, dataset, path):
+    table = store.predict(dataset, path)
+    return dict(zip(table["image_id"].to_pylist(), table["in_training"].to_pylist(), strict=True))
+
+
+def as_version_1(path):
+    saved = json.loads(path.read_text())
+    del saved["padded"], saved["training_images"]
+    write(path, json.dumps(saved | {"version": 1}))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_in_training_follows_the_fitting_and_not_a_later_split(embedded, scans, path, version):
+    embedded.add("listed", manifest_of(scans))
+    embedded.select("listed", "signs", save=path)
+    if version == 1:
+        as_version_1(path)
+    other = {"train": "test", "test": "train"}
+    embedded.add("listed", manifest_of(scans, lambda r: [[*x[:2], other[x[2]], ""] for x in r]))
+    marked = marks(embedded, "listed", path)
+    assert marked == {name: name.startswith("train/") for name in marked}
+    embedded.compact(keep_days=0)
+    assert marks(embedded, "listed", path) == (marked if version == 2 else dict.fromkeys(marked))
+
+
+def test_in_training_knows_patients_and_copies_though_the_file_names_none(embedded, scans, path):
+    def with_patients(records):
+        return [[*x[:3], f"patient-{x[0][-6:-4]}-{x[2]}"] for x in records]
+
+    embedded.add("listed", manifest_of(scans, with_patients))
+    embedded.select("listed", "signs", save=path)
+    assert "patient-" not in path.read_text()
+    Image.open(scans / "train/SICK/00.png").save(scans / "copy.bmp")
+    lines = ["path,patient", "copy.bmp,new", f"{save(scans / 'same.bmp').name},PATIENT-01-train"]
+    embedded.add("later", write(scans / "later.csv", "\n".join([*lines, "test/SICK/00.png,new2"])))
+    embedded.embed(workers=1)
+    assert list(marks(embedded, "later", path).values()) == [True, True, False]
+    # With a training image gone for good, so is the knowledge of its patient.
+    embedded.remove("dataset", "scans")
+    embedded.remove("images", "listed", ["train/SICK/05.png"])
+    embedded.compact(keep_days=0)
+    assert list(marks(embedded, "later", path).values()) == [True, True, None]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_another_framing_is_refused(lesions, scans, path, tmp_path, capsys, version):
     lesions.add("scans", scans)
+    lesions.add("centred", tmp_path / "lesions", pad=False)
     lesions.embed(workers=1)
-    lesions.select("lesions", "signs", save=path)
+    lesions.select("centred", "signs", save=path)
+    if version == 1:
+        as_version_1(path)
+        lesions.pin("now")
+        lesions.compact(keep_days=0)
+    assert len(lesions.predict("centred", path)) == 12
     for name in ("lesions", "scans"):
-        lesions.predict(name, path)
-        lesions.evaluate("lesions", "signs", shots="all", test_dataset=name)
-        notes = capsys.readouterr().err.count("fitted on images cropped to their masks")
-        assert notes == 2 * (name == "scans")
+        with pytest.raises(LexiscopeError, match=r"fitted on images cropped .* \(--no-pad\)"):
+            lesions.predict(name, path)
+        lesions.evaluate("centred", "signs", shots="all", test_dataset=name)
+        assert "expect poor results" in capsys.readouterr().err
 
 
 def test_the_command_says_which_way_each_phrase_pushed(cli, embedded, path):

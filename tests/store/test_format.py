@@ -16,6 +16,7 @@ from support.nights import assert_sound
 FIXTURE = Path(__file__).with_name("format-1")
 VIEWS = json.loads((FIXTURE / "views.json").read_text())
 SECOND = FIXTURE.with_name("format-2")
+THIRD = FIXTURE.with_name("format-3")
 
 
 def as_text(store, view, names):
@@ -56,15 +57,34 @@ def second(tmp_path):
 
 
 @pytest.mark.parametrize("snapshot", [None, "paper"])
-def test_version_2_opens_whole(second, snapshot):
-    store = lexiscope.open(second.path, snapshot=snapshot)
-    views = json.loads((SECOND / "views.json").read_text())[snapshot or "newest"]
+@pytest.mark.parametrize("fixture", [SECOND, THIRD], ids=["2", "3"])
+def test_later_versions_open_whole(fixture, snapshot):
+    store = lexiscope.open(fixture / "store", snapshot=snapshot)
+    views = json.loads((fixture / "views.json").read_text())[snapshot or "newest"]
     for view, expected in views.items():
         columns = expected["columns"].split()
         held = as_text(store, view, columns)
         checksum = hashlib.sha256(json.dumps(held).encode()).hexdigest()
         assert (len(held[columns[0]]), checksum) == (expected["rows"], expected["sha256"]), view
     assert_sound(store)
+
+
+def test_version_2_holds_the_same_after_its_migration(second):
+    views = json.loads((SECOND / "views.json").read_text())["newest"]
+    del views["removals"]  # its hashes get a key
+    before = {view: as_text(second, view, own["columns"].split()) for view, own in views.items()}
+    second.pin("migrated")
+    assert {view: as_text(second, view, held) for view, held in before.items()} == before
+
+
+def test_version_3_finds_its_keys_and_a_version_2_classifier_scores_as_it_did(tmp_path, keys):
+    shutil.copytree(THIRD / "keys", keys)
+    store = lexiscope.open(shutil.copytree(THIRD / "store", tmp_path / "third"))
+    table = store.predict("lesions", FIXTURE.with_name("classifier-2.json"))
+    assert table["score"].to_pylist()[:3] == pytest.approx([0.723505, 0.467232, 0.695663], abs=1e-6)
+    assert table["in_training"].to_pylist() == [False, False, False, True, False, True]
+    store.add("clinic", FIXTURE.with_name("format-2-with-files") / "files/clinic", prune=True)
+    assert value(store, "SELECT count(group_id) FROM images") == 3
 
 
 def test_version_2_can_be_searched_extended_and_erased(second, models, tmp_path):
