@@ -107,7 +107,7 @@ def _block_means(values: _Values) -> _Values:
 
 
 def _points(keypoints: Keypoints) -> _Points:
-    return np.divide(np.column_stack([keypoints["x"], keypoints["y"]]), 255, dtype=np.float64)
+    return np.column_stack([keypoints["x"], keypoints["y"]]).astype(np.float64) / 255
 
 
 def _distinct(points: _Points) -> NDArray[np.intp]:

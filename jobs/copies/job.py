@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
-from itertools import groupby, islice
-from operator import itemgetter
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from lexiscope.jobs.catalogue import iterate
 from lexiscope.jobs.copies.alignment import Alignment, align, copy_correlation
+from lexiscope.jobs.copies.clusters import Clusters
 from lexiscope.jobs.copies.keypoints import KEYPOINT, Keypoints
 from lexiscope.jobs.copies.shortlist import Places, shortlist
 from lexiscope.jobs.decoding.inputs import INPUT_COLUMNS, ImageFault, ImageInput
@@ -22,19 +22,16 @@ from lexiscope.jobs.runs import Run
 from lexiscope.store.copies import with_copies
 from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import COPIES, IMAGE_VECTORS, IMAGES, KEYPOINTS, NO_FILE
-from lexiscope.store.writer import Transaction, Writer
+from lexiscope.store.tables import IMAGE_VECTORS, IMAGES, KEYPOINTS, NO_FILE
+from lexiscope.store.writer import Writer
 
 _COLUMNS = ["content_hash", "image_key", "input_hash", "fingerprint", *INPUT_COLUMNS]
 _KEYPOINTS_PER_COMMIT = 8192
 # Each slice of a series aligns with several others, and comparing pixels takes far longer.
 _MAX_COMPARED = 3
 _BATCH_PAIRS = 256
-# Where a file has gone, so many agreeing keypoints stand in for its pixels.
+# Where a file has gone, or every keypoint is the same, so many agreeing keypoints stand in for its pixels.
 _SURE_MATCHES = 40
-
-# Two places in the table of pictures, and their correlation.
-_Link = tuple[int, int, float | None]
 
 
 class _Pair(NamedTuple):
@@ -62,13 +59,14 @@ def find_copies(writer: Writer, workers: int, run: Run, reporter: Reporter) -> N
             return
         files = pictures["content_hash"].combine_chunks().dictionary_encode().indices.to_numpy()
         candidates = shortlist(keypoints["code"], starts[:-1], files, first_new, reporter)
-        pairs = _aligned(*candidates, keypoints, starts, reporter)
-        links = list(_confirmed(pairs, pictures, workers, reporter))
+        clusters = Clusters(pictures)
+        pairs = _aligned(*candidates, keypoints, starts, clusters, reporter)
+        _confirm(pairs, pictures, clusters, workers, reporter)
         with writer.transaction("embed") as transaction:
-            transaction.overwrite(COPIES, _clustered(transaction, pictures, links))
-    if copies := len({new for new, _, _ in links}):
+            clusters.save(transaction)
+    if clusters.linked:
         reporter.note(
-            f"Found to be copies of other images: {counted(copies, 'image')}; "
+            f"Found to be copies of other images: {counted(len(clusters.linked), 'image')}; "
             "`lexiscope audit` lists them"
         )
 
@@ -118,25 +116,35 @@ def _described(snapshot: Snapshot, images: pa.Table) -> tuple[pa.Table, Keypoint
 
 
 def _aligned(
-    new: Places, earlier: Places, keypoints: Keypoints, starts: Places, reporter: Reporter
+    new: Places,
+    earlier: Places,
+    keypoints: Keypoints,
+    starts: Places,
+    clusters: Clusters,
+    reporter: Reporter,
 ) -> list[_Pair]:
+    """The pairs to compare. A picture that was only saved again is linked at once."""
     pairs: list[_Pair] = []
-    with reporter.progress("Aligning like images", len(new)) as advance:
-        for _, candidates in groupby(
-            zip(new.tolist(), earlier.tolist(), strict=True), itemgetter(0)
-        ):
-            own = []
-            for pair in candidates:
-                if alignment := align(*(keypoints[starts[at] : starts[at + 1]] for at in pair)):
-                    own.append(_Pair(*pair, alignment))
-                advance(1)
-            pairs += sorted(own, key=lambda one: -one.alignment.matches)[:_MAX_COMPARED]
+    firsts = np.flatnonzero(np.diff(new, prepend=-1))
+    with reporter.progress("Aligning like images", len(firsts)) as advance:
+        for place, others in zip(new[firsts].tolist(), np.split(earlier, firsts)[1:], strict=True):
+            ours, found = keypoints[starts[place] : starts[place + 1]], []
+            for other in others.tolist():
+                theirs = keypoints[starts[other] : starts[other + 1]]
+                if len(ours) >= _SURE_MATCHES and ours.tobytes() == theirs.tobytes():
+                    clusters.link(place, other)
+                    break
+                if alignment := align(ours, theirs):
+                    found.append(_Pair(place, other, alignment))
+            else:
+                pairs += sorted(found, key=lambda pair: -pair.alignment.matches)[:_MAX_COMPARED]
+            advance(1)
     return pairs
 
 
-def _confirmed(
-    pairs: list[_Pair], pictures: pa.Table, workers: int, reporter: Reporter
-) -> Iterator[_Link]:
+def _confirm(
+    pairs: list[_Pair], pictures: pa.Table, clusters: Clusters, workers: int, reporter: Reporter
+) -> None:
     batches = [pairs[at : at + _BATCH_PAIRS] for at in range(0, len(pairs), _BATCH_PAIRS)]
     needed = [sorted({at for pair in batch for at in pair[:2]}) for batch in batches]
     tasks = (task for places in needed for task in _tasks(pictures.take(places)))
@@ -154,46 +162,19 @@ def _confirmed(
                 else:
                     greys[place] = Image.fromarray(outcome)
             for new, earlier, alignment in batch:
+                if clusters.are_joined(new, earlier):
+                    continue
                 if new in greys and earlier in greys:
                     if correlation := copy_correlation(greys[new], greys[earlier], alignment):
-                        yield new, earlier, correlation
+                        clusters.link(new, earlier, correlation)
                 elif alignment.matches >= _SURE_MATCHES:
-                    yield new, earlier, None
+                    clusters.link(new, earlier)
             advance(len(batch))
     if unread:
         reporter.note(
             f"Only close copies were looked for of {counted(len(unread), 'image')} that cannot be "
             f"read now, such as {min(unread)}"
         )
-
-
-def _clustered(transaction: Transaction, pictures: pa.Table, links: list[_Link]) -> pa.Table:
-    """The table `copies`. A picture that has left the catalogue is new again if it returns."""
-    from scipy.cluster.hierarchy import DisjointSet  # slow to import, and most nights need none
-
-    hashes, numbers, correlations = (
-        pictures[name].to_pylist() for name in ("content_hash", "cluster", "correlation")
-    )
-    # Its members are files, and the numbers of the clusters that there already are.
-    clusters = DisjointSet()
-    ties = [
-        (own, number) for own, number in zip(hashes, numbers, strict=True) if number is not None
-    ]
-    for tie in ties + [(hashes[new], hashes[earlier]) for new, earlier, _ in links]:
-        for member in tie:
-            clusters.add(member)
-        clusters.merge(*tie)
-    for *places, correlation in links:
-        for place in places:
-            correlations[place] = max(
-                filter(None, [correlations[place], correlation]), default=None
-            )
-    number_of: dict[str | int, int] = {}
-    for members in clusters.subsets():
-        known = [member for member in members if isinstance(member, int)]
-        number_of |= dict.fromkeys(members, min(known or transaction.take("cluster", 1)))
-    columns = [hashes, pictures["frame"], list(map(number_of.get, hashes)), correlations]
-    return pa.table(columns, schema=COPIES.schema)
 
 
 def _tasks(rows: pa.Table) -> Iterator[DecodeTask]:

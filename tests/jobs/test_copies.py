@@ -14,11 +14,13 @@ from scipy.sparse.csgraph import connected_components
 
 from lexiscope import LexiscopeError
 from lexiscope.jobs.copies import job, shortlist
+from lexiscope.jobs.copies.clusters import Clusters
 from lexiscope.jobs.copies.keypoints import find_keypoints
 from lexiscope.queries.cohorts import units_of
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.reporting import SILENT
 from lexiscope.store.tables import COPIES, KEYPOINTS
+from lexiscope.store.writer import writing
 from support.files import noise, rows, save, value, write, write_descriptors, write_table
 from support.nights import assert_sound
 
@@ -124,7 +126,7 @@ def test_a_scanners_frame_links_nothing_and_blank_or_tiny_pictures_do_no_harm(
     assert clusters(store) == []
 
 
-def test_only_new_pictures_are_compared_and_they_can_join_two_clusters(store, study, monkeypatch):
+def test_only_new_pictures_are_compared(store, study, monkeypatch):
     before, aligned, align = clusters(store), [], job.align
     monkeypatch.setattr(job, "align", lambda *pair: aligned.append(pair) or align(*pair))
     store.embed("tiny/a", workers=1)
@@ -149,9 +151,9 @@ def test_a_picture_that_was_away_is_compared_with_those_that_came_meanwhile(stor
 
 def test_a_close_copy_of_a_file_that_has_gone_is_still_found(store, study, tmp_path):
     (study / "train/sick/10.png").unlink()
-    store.add("new", save(tmp_path / "new/again.bmp", tissue(10)).parent)
+    store.add("new", save(tmp_path / "new/again.jpg", tissue(10), quality=95).parent)
     store.embed(workers=1)
-    assert ["again.bmp", "train/sick/10.png"] in clusters(store)
+    assert ["again.jpg", "train/sick/10.png"] in clusters(store)
 
 
 def test_an_interrupted_search_cannot_pass_for_a_clean_result(store, study, monkeypatch):
@@ -214,3 +216,15 @@ def test_a_unit_of_an_interval_is_all_that_bytes_groups_and_copies_join(images):
     ties = [{tie for tie in enumerate(image) if tie[1] is not None} for image in images]
     tied = [[bool(a & b) for a in ties] for b in ties]
     assert units.tolist() == connected_components(coo_array(tied))[1].tolist()
+
+
+def test_a_new_link_joins_two_stored_clusters(store, tmp_path):
+    columns = [list("abcdef"), [None] * 6, [4, 4, 7, 7, None, None], [0.9] * 4 + [None] * 2]
+    found = Clusters(pa.table(columns, schema=COPIES.schema))
+    for earlier in (0, 3):
+        found.link(4, earlier, 0.95)
+    with writing(StoreFolder(store.path)) as writer, writer.transaction("test") as transaction:
+        found.save(transaction)
+    stored = writer.snapshot.read(COPIES).to_pydict()
+    assert stored["cluster"] == [4, 4, 4, 4, 4, None]
+    assert stored["correlation"] == [0.95, 0.9, 0.9, 0.95, 0.95, None]

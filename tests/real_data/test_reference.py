@@ -29,7 +29,7 @@ TRAINED_DATASETS = [
 @pytest.fixture(scope="module")
 def real(real_data, tmp_path_factory):
     store = lexiscope.open(tmp_path_factory.mktemp("real"))
-    store.add("breast-ultrasound", real_data / "breast-ultrasound/manifest.csv")
+    store.add("breast-ultrasound", real_data / "breast-ultrasound/manifest.csv", pad=False)
     if FULL:
         store.add("chest-xray", real_data / "chest-xray")
         folder = real_data / "radiology-concepts"
@@ -51,6 +51,7 @@ def test_the_authors_workbook_gives_the_manifests_vectors(real, real_data):
         folder / "clinical.xlsx",
         root=folder / "images",
         mask_column="Mask_tumor_filename",
+        pad=False,
     )
     assert counts.select(["label", "images", "with_mask"]).to_pydict() == {
         "label": ["benign", "malignant", "normal"],
