@@ -27,7 +27,7 @@ def select(snapshot: Snapshot, options: StudyOptions, shots: Shots, reporter: Re
 
 def fit_once(study: Study, shots: Shots) -> Classifier:
     """On the first of the draws that `evaluate` makes with the same seed."""
-    study.check_shots(shots)
+    study.check_shots(shots, runs=1)
     if shots == 0 and not study.has_zero_shot:
         raise UsageError(f"set {study.task.name!r} has no classes, so it needs --shots 1 or more")
     return next(study.fits(shots, runs=1))

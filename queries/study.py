@@ -1,8 +1,8 @@
 """A study: one method, task and model, with the images that it is fitted and tested on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,14 @@ from lexiscope.queries.cutoff import choose_cutoff
 from lexiscope.queries.draws import MOST_SHOTS, Shots, draws
 from lexiscope.queries.features import Features
 from lexiscope.queries.methods import Draw, Fit, Method, Training, find_method
-from lexiscope.queries.metrics import Indices
+from lexiscope.queries.metrics import Flags, Floats, Indices
+from lexiscope.queries.required_rate import stratified_folds
 from lexiscope.queries.study_options import StudyOptions
 from lexiscope.queries.tasks import Task
 from lexiscope.store.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.models import ModelIdentity
 from lexiscope.store.names import split_name
+from lexiscope.store.reporting import counted
 from lexiscope.store.snapshot import Snapshot
 
 
@@ -63,13 +65,28 @@ class Study:
             return 0
         return MOST_SHOTS if self.options.replace else min(self.train.class_sizes)
 
-    def possible(self, shots: Sequence[Shots]) -> list[Shots]:
-        return [count for count in shots if (1 if count == "all" else count) <= self.most_shots]
+    def possible(
+        self, usual: Sequence[Shots], runs: int, note: Callable[[str], None]
+    ) -> list[Shots]:
+        """Those of the default shots that the training split and a required rate allow."""
+        held = [n for n in usual if (1 if n == "all" else n) <= self.most_shots]
+        if too_many := [str(n) for n in usual if n not in held]:
+            note(
+                f"Left out shots {listing(too_many)}: the smallest class has "
+                f"{self.most_shots} training images"
+            )
+        unmet = {n: why for n in held if (why := self.why_rate_is_unmet(n, runs))}
+        if unmet:
+            *_, last = unmet.values()
+            if len(unmet) == len(held):
+                raise LexiscopeError(last)
+            note(f"Left out shots {listing(map(str, unmet))}: {last}")
+        return [n for n in held if n not in unmet]
 
     def applicable(self, shots: Sequence[Shots]) -> list[Shots]:
         return [count for count in shots if count != 0 or self.has_zero_shot]
 
-    def check_shots(self, shots: Shots) -> None:
+    def check_shots(self, shots: Shots, runs: int) -> None:
         if shots == 0 and self.method.zero_shot is None:
             raise UsageError(f"{self.method_name} has no zero-shot form; give --shots 1 or more")
         if shots != "all" and shots > self.most_shots:
@@ -80,6 +97,34 @@ class Study:
                 f"{listing(f'{size:,} {name}' for size, name in sizes)}; "
                 f"choose from 0 to {self.most_shots:,}, or all"
             )
+        if obstacle := self.why_rate_is_unmet(shots, runs):
+            raise LexiscopeError(obstacle)
+
+    def why_rate_is_unmet(self, shots: Shots, runs: int) -> str | None:
+        """None if no rate is required, or if each of these draws can set a cut-off for it."""
+        required = self.options.required_rate
+        if required is None:
+            return None
+        fewest, name = required.fewest_images, self.task.classes[required.label]
+        held = int((self.train.labels == required.label).sum())
+        if shots != "all" and shots < max(2, fewest):  # one image cannot be held out and fitted
+            return f"--{required} needs {max(2, fewest):,} shots or more"
+        if held < fewest:
+            return (
+                f"--{required} needs {fewest:,} shots or more, and split "
+                f"{self.options.train_split!r} has only {counted(held, 'image')} of class {name!r}"
+            )
+        for rows in self.draws(shots, runs):
+            labels = self.train.labels[rows]
+            folds = stratified_folds(self.train.units[rows], labels == 0)
+            for label, name in enumerate(self.task.classes):
+                if not np.ptp(folds[labels == label]):
+                    return (
+                        f"--{required} needs two or more groups or distinct images of each class, "
+                        f"and a draw at {shots} shots has too few of {name!r}; give more --shots, "
+                        "or add training images from other groups"
+                    )
+        return None
 
     def draws(self, shots: Shots, runs: int) -> Iterator[Indices]:
         options = self.options
@@ -93,16 +138,27 @@ class Study:
             rules = [self.method.zero_shot(self.task, target) for target in targets]
             yield Classifier(rules, np.zeros(len(rules)), np.ones(len(rules)))
             return
-        required = self.options.sensitivity, self.options.specificity
         for rows in self.draws(shots, runs):
             rules, cutoffs, scales = [], [], []
             for target in targets:
-                positive = self.train.labels[rows] == target
-                rules.append(self._fit(Draw(rows, positive, target)))
+                draw = Draw(rows, self.train.labels[rows] == target, target)
+                rules.append(self._fit(draw))
                 scores = rules[-1].score(self.train_features, rows)
-                cutoffs.append(choose_cutoff(scores, positive, *required))
+                cutoffs.append(self._cutoff(draw, scores))
                 scales.append(scores.std() if np.ptp(scores) else 1.0)
             yield Classifier(rules, np.array(cutoffs), np.array(scales))
+
+    def _cutoff(self, draw: Draw, scores: Floats) -> float:
+        required = self.options.required_rate
+        if required is None:
+            return choose_cutoff(scores, draw.positive)
+        folds = stratified_folds(self.train.units[draw.rows], draw.positive)
+        fit_and_score = partial(self._fit_and_score, draw)
+        return required.cutoff(fit_and_score, scores, draw.rows, draw.positive, folds)
+
+    def _fit_and_score(self, draw: Draw, fitted: Flags) -> Floats:
+        rule = self._fit(Draw(draw.rows[fitted], draw.positive[fitted], draw.target))
+        return rule.score(self.train_features, draw.rows)
 
     @cached_property
     def _fit(self) -> Fit:
@@ -129,7 +185,7 @@ class Study:
             "train_split": split_name(options.train_split),
             "test_dataset": options.test_dataset or options.dataset,
             "test_split": self.test_split,
-            "cutoff_rule": "zero" if shots == 0 else options.cutoff_rule,
+            "cutoff_rule": "zero" if shots == 0 else str(options.required_rate or "nearest corner"),
             "replace": options.replace,
             "model": self.model.model,
             "seed": options.seed,

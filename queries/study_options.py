@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lexiscope.queries.cutoff import check_requirement
 from lexiscope.queries.draws import check_seed
 from lexiscope.queries.methods import find_method
+from lexiscope.queries.required_rate import RequiredRate
 from lexiscope.store.errors import UsageError, listing
 from lexiscope.store.names import split_name
 
@@ -34,7 +34,12 @@ class StudyOptions:
 
     def __post_init__(self) -> None:
         check_seed(self.seed)
-        check_requirement(self.sensitivity, self.specificity)
+        if self.sensitivity is not None and self.specificity is not None:
+            raise UsageError("give --sensitivity or --specificity, not both")
+        if (required := self.required_rate) and not 0 < required.value < 1:
+            raise UsageError(
+                f"--{required.name} must be above 0 and below 1, such as 0.9, not {required.value}"
+            )
         methods = [find_method(name) for name in self.methods]
         if not methods:
             raise UsageError("--method needs at least one method")
@@ -56,7 +61,7 @@ class StudyOptions:
         return not self.is_transfer and scored in (split_name(self.train_split), EVERY_SPLIT)
 
     @property
-    def cutoff_rule(self) -> str:
-        if self.sensitivity:
-            return f"sensitivity {self.sensitivity:g}"
-        return f"specificity {self.specificity:g}" if self.specificity else "nearest corner"
+    def required_rate(self) -> RequiredRate | None:
+        if self.sensitivity is not None:
+            return RequiredRate("sensitivity", self.sensitivity)
+        return None if self.specificity is None else RequiredRate("specificity", self.specificity)

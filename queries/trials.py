@@ -15,7 +15,7 @@ from lexiscope.queries.result_rows import Row
 from lexiscope.queries.study import Study
 from lexiscope.queries.study_loading import load_studies
 from lexiscope.queries.study_options import StudyOptions
-from lexiscope.store.errors import UsageError, listing
+from lexiscope.store.errors import UsageError
 from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.snapshot import Snapshot
 
@@ -47,7 +47,8 @@ def studies_for(
     snapshot: Snapshot, options: StudyOptions, effort: Effort, reporter: Reporter
 ) -> Iterator[Study]:
     train: bool | None = effort.shots != [0]
-    if effort.shots is None and options.train_split == StudyOptions.train_split:
+    is_usual = options.train_split == StudyOptions.train_split and not options.required_rate
+    if effort.shots is None and is_usual:
         train = None
     return load_studies(snapshot, options, train=train, test=True, reporter=reporter)
 
@@ -63,17 +64,12 @@ def run_trials(studies: Iterable[Study], effort: Effort, reporter: Reporter) -> 
             reporter.note(message)
 
     for study in studies:
-        wanted = effort.shots or study.possible(DEFAULT_SHOTS)
-        if missing := [str(n) for n in DEFAULT_SHOTS if not effort.shots and n not in wanted]:
-            note_once(
-                f"Left out shots {listing(missing)}: the smallest class has "
-                f"{study.most_shots} training images"
-            )
+        wanted = effort.shots or study.possible(DEFAULT_SHOTS, effort.runs, note_once)
         shots = study.applicable(wanted)
         if shots != wanted and (study.method.zero_shot or not shots):
             note_once(f"Left out zero shots for {study.method_name} with {study.task.name}")
         for count in shots:
-            study.check_shots(count)
+            study.check_shots(count, effort.runs)
         if resampled is None or resampled[0] is not study.test:
             resampled = study.test, Resamples(study.test, effort.resamples, study.options.seed)
         if effort.resamples and resampled[1].fewest_units < AMPLE_UNITS:

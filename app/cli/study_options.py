@@ -14,7 +14,7 @@ Runs = Annotated[int, typer.Option(help="Draws for each number of shots.")]
 Bootstrap = Annotated[int, typer.Option(help="Resamples for the 95% intervals; 0 for none.")]
 
 _Requirement = Annotated[
-    float | None, typer.Option(help="Set the cut-off to reach this on the drawn images.")
+    float | None, typer.Option(help="Set the cut-off so that new images reach this on average.")
 ]
 
 

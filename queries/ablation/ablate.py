@@ -41,7 +41,7 @@ def ablate_studies(
 ) -> pa.RecordBatchReader:
     plans = []
     for study in studies:
-        study.check_shots(options.shots)
+        study.check_shots(options.shots, options.draw_count)
         if options.shots == 0 and not study.has_zero_shot:
             raise UsageError(f"set {study.task.name!r} has no classes, so it needs --shots")
         plans.append((study, make_design(study, options)))

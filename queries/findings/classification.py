@@ -65,6 +65,7 @@ def classify(
 
     shots = effort.shots
     train = applies(options.train_split, StudyOptions.train_split) or shots not in (None, [0])
+    train = train or options.required_rate is not None
     if shots == [0] and options.tests_on_training_split:
         train = False  # zero-shot figures may be of any split, but nothing may be fitted on it
     test = applies(options.test_split, StudyOptions.test_split)
@@ -82,7 +83,7 @@ def classify(
     if train:
         found.weights = _own_descriptors(selection_table(study, fit_once(study, "all"), "all"))
     if test:
-        chosen = study.applicable(shots or study.possible(USUAL_SHOTS))
+        chosen = study.applicable(shots or study.possible(USUAL_SHOTS, effort.runs, reporter.note))
         trials = run_trials([study], replace(effort, shots=chosen or [0]), reporter)
         found.evaluation = evaluation(trials)
         most = max((count for count in chosen if count != "all"), default=0)

@@ -74,7 +74,7 @@ def test_tables_state_the_positive_class_and_what_was_left_out(cli, embedded, sc
         ((*EVALUATE, "--shots", "-1"), 2, "--shots takes whole numbers"),
         ((*EVALUATE, "--runs", "0"), 2, "--runs must be 1 or more"),
         ((*EVALUATE, "--seed", "-1"), 2, "--seed must be"),
-        ((*EVALUATE, "--sensitivity", "90"), 2, "at most 1"),
+        ((*EVALUATE, "--sensitivity", "90"), 2, "below 1"),
         (("embed", "--device", "tpu"), 2, "unknown device 'tpu'; choose from: cpu, cuda"),
         (("status", "--output", "x.tsv"), 2, "choose --format from: table, json, csv, parquet"),
         (("embed", "--batch-size", "0"), 2, "--batch-size must be 1 or more"),

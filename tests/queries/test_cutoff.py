@@ -53,15 +53,6 @@ def test_the_cutoff_is_the_lowest_midpoint_nearest_the_corner(positives, negativ
     assert choose_cutoff(*arrays(positives, negatives)) == min(candidates, key=distance)
 
 
-@given(class_scores, class_scores, st.integers(1, 10), st.sampled_from([0, 1]))
-def test_a_required_rate_is_met_at_the_least_cost_to_the_other(positives, negatives, tenths, which):
-    required = {("sensitivity", "specificity")[which]: tenths / 10}
-    found = rates(positives, negatives, choose_cutoff(*arrays(positives, negatives), **required))
-    possible = [rates(positives, negatives, cutoff) for cutoff in range(-5, 5)]
-    enough = [pair for pair in possible if pair[which] >= Fraction(tenths, 10)]
-    assert found == max(enough, key=lambda pair: (pair[1 - which], pair[which]))
-
-
 def test_large_classes_do_not_overflow():
     generator = np.random.default_rng(0)
     scores, positive = arrays(*(generator.normal(mean, 1, 200_000).tolist() for mean in (2, 0)))

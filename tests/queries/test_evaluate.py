@@ -183,7 +183,7 @@ def test_spread_fallbacks_and_options_reach_the_result(embedded):
     assert 0 < only_row(embedded.evaluate("scans", "signs", shots=1))["fallback_runs"] < 100
     assert only_row(embedded.evaluate("scans", "signs", shots=50, replace=True))["runs"] == 100
     low, high = (
-        embedded.select("scans", "signs", **{rate: 1})["cutoff"][0].as_py()
+        embedded.select("scans", "signs", **{rate: 0.85})["cutoff"][0].as_py()
         for rate in ("sensitivity", "specificity")
     )
     assert low < high
@@ -192,9 +192,9 @@ def test_spread_fallbacks_and_options_reach_the_result(embedded):
 def test_a_result_states_the_options_that_shaped_it(embedded):
     options = {"train_split": "test", "test_split": "train", "replace": True}
     row = only_row(
-        embedded.evaluate("scans", "signs", shots=np.int64(2), sensitivity=0.9, **options)
+        embedded.evaluate("scans", "signs", shots=np.int64(5), sensitivity=0.7, **options)
     )
-    assert row.items() >= (options | {"cutoff_rule": "sensitivity 0.9", "shots": "2"}).items()
+    assert row.items() >= (options | {"cutoff_rule": "sensitivity 0.7", "shots": "5"}).items()
 
 
 @pytest.mark.parametrize(("table", "column"), [("similarities", 2), ("images", 6)])

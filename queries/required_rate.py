@@ -1,0 +1,91 @@
+"""A cut-off that gives new images a required sensitivity or specificity.
+
+A rule flatters the images that it was fitted on, so each is scored by a rule fitted without it.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Literal
+
+import numpy as np
+
+from lexiscope.queries.metrics import Flags, Floats, Indices
+
+FOLDS = 5
+
+
+@dataclass(frozen=True)
+class RequiredRate:
+    name: Literal["sensitivity", "specificity"]
+    value: float
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.value:g}"
+
+    @property
+    def label(self) -> int:
+        """The class whose images the rate is measured on. The positive class is 0."""
+        return 0 if self.name == "sensitivity" else 1
+
+    @property
+    def _error_rate(self) -> Fraction:
+        # As written in decimals: in floats, 20 × (1 − 0.9) falls short of 2.
+        return 1 - Fraction(str(self.value))
+
+    @property
+    def fewest_images(self) -> int:
+        """The least n whose rank is not 0."""
+        return math.ceil(1 / self._error_rate) - 1
+
+    def rank(self, images: int) -> int:
+        """A new image scores worse than the k-th worst of n with probability k/(n + 1)."""
+        return math.floor((images + 1) * self._error_rate)
+
+    def cutoff(
+        self,
+        fit_and_score: Callable[[Flags], Floats],
+        scores: Floats,
+        rows: Indices,
+        positive: Flags,
+        folds: Indices,
+    ) -> float:
+        """For the rule that was fitted on all the drawn `rows`, and gave them `scores`.
+
+        `fit_and_score` fits a rule on the rows that it is given flags for, and scores every row.
+        """
+        held_out = np.empty(len(rows))
+        own = positive if self.label == 0 else ~positive
+        for fold in np.unique(folds[own]):
+            fitted = folds != fold
+            of_fold = fit_and_score(fitted)
+            centre, scale = _centre_and_scale(of_fold[fitted], positive[fitted])
+            held_out[~fitted] = (of_fold[~fitted] - centre) / scale
+        # An image that was drawn twice is no more evidence than if it was drawn once.
+        firsts = np.unique(rows[own], return_index=True)[1]
+        ranked = np.sort(held_out[own][firsts])
+        rank = max(1, self.rank(len(ranked)))
+        centre, scale = _centre_and_scale(scores, positive)
+        if self.label == 0:  # an image is positive only above the cut-off
+            return float(np.nextafter(centre + scale * ranked[rank - 1], -np.inf))
+        return float(centre + scale * ranked[-rank])
+
+
+def stratified_folds(units: Indices, positive: Flags) -> Indices:
+    """Each image's fold. The largest unit goes first, to the fold that most lacks its classes."""
+    _, firsts, places = np.unique(units, return_index=True, return_inverse=True)
+    counts = np.column_stack([np.bincount(places, side) for side in (positive, ~positive)])
+    shares = counts / counts.sum(axis=0)
+    filled, fold_of = np.zeros((FOLDS, 2)), np.empty(len(shares), np.intp)
+    for unit in np.lexsort((firsts, -counts.sum(axis=1))):
+        fold_of[unit] = (filled @ shares[unit]).argmin()
+        filled[fold_of[unit]] += shares[unit]
+    return fold_of[places]
+
+
+def _centre_and_scale(scores: Floats, positive: Flags) -> tuple[float, float]:
+    """Of a rule's scores on the images that it was fitted on. They make rules comparable."""
+    if not np.ptp(scores):
+        return scores[0], 1.0
+    return (scores[positive].mean() + scores[~positive].mean()) / 2, scores.std()
