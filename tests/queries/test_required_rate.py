@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from lexiscope import LexiscopeError
 from lexiscope.queries.required_rate import RequiredRate, stratified_folds
-from support.files import manifest_of, write_table
+from support.files import manifest_of, write_descriptors, write_table
 
 METHODS = "selection,discriminant,sparse,propagated"
 
@@ -14,9 +14,9 @@ METHODS = "selection,discriminant,sparse,propagated"
 def wide(store, tmp_path):
     """Far more dimensions than shots, where any rule separates the images that it is fitted on."""
 
-    def imported(images_per_patient=1):
+    def imported(images_per_patient=1, patients=1600):
         generator = np.random.default_rng(0)
-        count = 1600 * images_per_patient
+        count = patients * images_per_patient
         patient = np.arange(count) // images_per_patient
         sick = patient % 2 == 0
         vectors = generator.normal(size=(count, 96))[patient]
@@ -31,7 +31,10 @@ def wide(store, tmp_path):
         )
         header = ("id", "label", "split", "patient", "vector")
         path = write_table(tmp_path / "v.parquet", [header, *zip(*columns, strict=True)])
-        store.import_vectors("wide", path, model="external:wide")
+        phrases = {f"phrase {n}": generator.normal(size=96).tolist() for n in range(120)}
+        texts = write_table(tmp_path / "t.parquet", [("descriptor", "vector"), *phrases.items()])
+        store.import_vectors("wide", path, model="external:wide", texts=texts)
+        store.import_descriptors(write_descriptors(tmp_path / "phrases.json", list(phrases)))
         return store
 
     return imported
@@ -50,6 +53,12 @@ def test_new_images_reach_the_rate(wide, rate, images_per_patient, replace):
         **{rate: 0.9},
     )
     assert 0.87 <= result[rate][0].as_py() <= 0.97
+
+
+def test_every_method_reaches_the_rate(wide):
+    options = {"shots": 20, "bootstrap": 0, "positive": "sick", "sensitivity": 0.9}
+    result = wide(patients=4000).evaluate("wide", "phrases", method=METHODS, **options)
+    assert result["sensitivity"].to_pylist() == [pytest.approx(0.92, abs=0.05)] * 4
 
 
 def test_only_the_cutoff_changes(embedded):
