@@ -3,7 +3,6 @@
 import csv
 import json
 import math
-import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from datetime import date, time
 from decimal import Decimal
 from enum import StrEnum
 from pathlib import Path
+from types import SimpleNamespace
 from typing import IO, Any
 
 import pyarrow as pa
@@ -19,11 +19,10 @@ import pyarrow.parquet as pq
 from lexiscope.console import say
 from lexiscope.files import check_target, replacing
 from lexiscope.store.errors import UsageError, listing
+from lexiscope.store.formulas import guarded
 from lexiscope.text_table import python_values, render_table
 
 MOST_TABLE_ROWS = 1000
-# What a spreadsheet would run as a formula. A plain signed number is safe.
-_FORMULA = re.compile(r"(?![+-]?[\d.]+([eE][+-]?\d+)?\Z)(\s*[=+\-@]|[\t\r])")
 
 Renderer = Callable[[pa.Table], str]
 
@@ -124,14 +123,15 @@ def _write_json(batches: pa.RecordBatchReader, stream: IO[str]) -> None:
 
 
 def _write_csv(batches: pa.RecordBatchReader, stream: IO[str]) -> None:
-    writer = csv.writer(stream, lineterminator="\n")
+    # Told to end its lines with \n, the writer would leave a cell that holds \r unquoted.
+    writer = csv.writer(SimpleNamespace(write=lambda line: stream.write(line[:-2] + "\n")))
     writer.writerow(map(_csv_cell, _unique(batches.schema.names)))
     writer.writerows(map(_csv_cell, row) for row in _rows(batches))
 
 
 def _csv_cell(value: object) -> object:
     if isinstance(value, str):
-        return "'" + value if _FORMULA.match(value) else value
+        return guarded(value)
     return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict | bool) else value
 
 

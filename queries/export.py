@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from lexiscope.queries.cohorts import DatasetImages
 from lexiscope.queries.descriptor_sets import embedded_sets
+from lexiscope.queries.metadata_keys import further_spellings
 from lexiscope.queries.similarity_matrix import similarity_matrix
 from lexiscope.store.errors import LexiscopeError
 from lexiscope.store.integrity import damage_message, damage_to
@@ -124,7 +125,8 @@ def views_script(snapshot: Snapshot, model: str | None, reporter: Reporter) -> s
             if damage := damage_to(snapshot.root, file):
                 raise LexiscopeError(damage_message(snapshot.root / file.path, damage))
             advance(1)
-    return ";\n".join([*view_statements(snapshot, model, portable=True), MACRO_DEFINITIONS]) + ";\n"
+    views = view_statements(snapshot, model, portable=True)
+    return ";\n".join([*views, further_spellings(), MACRO_DEFINITIONS]) + ";\n"
 
 
 def _write_npy(

@@ -9,19 +9,23 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
+from lexiscope.queries.metadata_keys import find_keys, further_spellings
 from lexiscope.store import views
 from lexiscope.store.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.formulas import unguarded, unguarded_sql
 from lexiscope.store.macros import MACRO_DEFINITIONS, MACROS
 from lexiscope.store.models import several_models
 from lexiscope.store.reporting import Reporter, counted
-from lexiscope.store.scan import identifier, path_literal
+from lexiscope.store.scan import identifier, literal, path_literal
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import DESCRIPTORS, IMAGES
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS
 
 # Left to guess, DuckDB may skip rows as a title or as comments, and pick an order for dates.
+# It may take an apostrophe for the quote.
 # From a sample of the rows, it may take a column for integers and round the rest.
 _CSV = """, header = true, skip = 0, comment = '', sample_size = -1,
+    quote = '"', escape = '"',
     auto_type_candidates = ['BIGINT', 'DOUBLE']"""
 _READERS = {
     ".parquet": ("read_parquet", ""),
@@ -30,6 +34,8 @@ _READERS = {
     ".json": ("read_json", ", sample_size = -1"),
     ".jsonl": ("read_json", ", sample_size = -1"),
 }
+# Text in every result, though it may look like a number, as the label +1 or the id 1.10 does.
+_TEXT_COLUMNS = ("id", "image_id", "group_id", "label", "prediction", "class", "descriptor")
 _BATCH_ROWS = 65_536
 _NEEDS_EMBEDDING = re.compile("similarities|_vectors|_scores|mask_features", re.IGNORECASE)
 
@@ -40,6 +46,7 @@ def connect(snapshot: Snapshot, model: str | None, reporter: Reporter) -> duckdb
     if len(shown) > 1:
         raise several_models(shown)
     connection = views.connect(snapshot, model)
+    connection.execute(further_spellings())
     connection.execute(MACRO_DEFINITIONS)
     _note_pending(connection, snapshot, shown, reporter)
     return connection
@@ -59,7 +66,8 @@ def run_sql(
         if any(macro in query.lower() for macro in MACROS):
             connection.execute(MACRO_DEFINITIONS)
         for name, path in tables.items():
-            connection.execute(f"CREATE VIEW {identifier(name)} AS FROM {_reader(name, path)}")
+            connection.execute(f"CREATE VIEW {identifier(name)} AS {_rows(connection, name, path)}")
+        find_keys(connection, query, reporter)
         if _NEEDS_EMBEDDING.search(query):
             _note_pending(connection, snapshot, views.shown_models(snapshot, model), reporter)
         if not connection.extract_statements(query):
@@ -78,13 +86,34 @@ def _with_our_errors(batches: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
         raise LexiscopeError(views.one_line(error)) from error
 
 
-def _reader(name: str, path: Path) -> str:
+def _rows(connection: duckdb.DuckDBPyConnection, name: str, path: Path) -> str:
+    """A query for the rows of a file that --table names."""
     if path.suffix.lower() not in _READERS:
         raise UsageError(f"--table {name}: {path} must end in one of: {listing(_READERS)}")
     if not path.is_file():
         raise LexiscopeError(f"--table {name}: {path} does not exist")
     function, options = _READERS[path.suffix.lower()]
-    return f"{function}({path_literal(path.resolve())}, hive_partitioning = false{options})"
+    source = f"{function}({path_literal(path.resolve())}, hive_partitioning = false{options})"
+    return _as_written(connection, source) if function == "read_csv" else f"FROM {source}"
+
+
+def _as_written(connection: duckdb.DuckDBPyConnection, source: str) -> str:
+    """A query for the values that went into a CSV file. `source` is a call of read_csv."""
+    guessed = connection.sql(f"FROM {source}")
+    kinds = {name: str(kind) for name, kind in zip(guessed.columns, guessed.types, strict=True)}
+    as_text = f"{source.removesuffix(')')}, all_varchar = true)"
+    for header, kind in kinds.items():
+        if kind != "VARCHAR" and header.lower() in _TEXT_COLUMNS:
+            cell = identifier(header)
+            changed = f"FROM {as_text} WHERE {cell} != {cell}::{kind}::VARCHAR LIMIT 1"
+            kinds[header] = "VARCHAR" if connection.sql(changed).fetchall() else kind
+    columns = (
+        f"{unguarded_sql(identifier(header)) if kind == 'VARCHAR' else identifier(header)} "
+        f"AS {identifier(unguarded(header))}"
+        for header, kind in kinds.items()
+    )
+    types = ", ".join(map(literal, kinds.values()))
+    return f"SELECT {', '.join(columns)} FROM {source.removesuffix(')')}, types = [{types}])"
 
 
 def _all_have_vectors(snapshot: Snapshot, models: list[str]) -> bool:

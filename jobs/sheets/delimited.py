@@ -9,6 +9,7 @@ from itertools import islice
 from lexiscope.jobs.sheets.cells import HEADER_WITHIN_ROWS, MOST_CELL_CHARACTERS, Grid, Row
 from lexiscope.jobs.text_files import read_text
 from lexiscope.store.errors import LexiscopeError
+from lexiscope.store.formulas import unguarded
 
 _DELIMITERS = ",\t;|"
 
@@ -33,7 +34,7 @@ def _rows(path: str, text: str, delimiter: str, after_line: int, *, strict: bool
     try:
         for cells in reader:
             line = after_line + reader.line_num
-            cells = [cell.strip() for cell in cells]
+            cells = [unguarded(cell).strip() for cell in cells]
             if any(cells):
                 yield line, cells
     except csv.Error as error:

@@ -18,7 +18,6 @@ Annotations = dict[str, list[str]]  # by the id as written, in the file's order
 _LIST = re.compile(r"""\[\s*(["'].*|\d[\d,. ]*|.*[, ].*)?\]""", re.DOTALL)
 _CUIS = re.compile(r"C\d{7}([ ,]+C\d{7})+[ ,]*", re.IGNORECASE)
 _FLAG = re.compile(r"-?[01](\.0)?|true|false", re.IGNORECASE)
-_GUARDED = re.compile(r"^'(?=\s*[=+\-@])")  # as our CSV files are, against spreadsheets
 
 
 def concept_files(path: Path) -> list[Path]:
@@ -44,7 +43,7 @@ def read_concepts(path: Path, reporter: Reporter = SILENT) -> Annotations:
     for line, written, concepts in rows:
         earlier = annotations.setdefault(written, concepts)
         if one_a_row:
-            annotations[written] = _concepts(path, line, [*earlier, *concepts])
+            annotations[written] = _distinct([*earlier, *concepts])
         elif not same_concepts(earlier, concepts):
             raise LexiscopeError(f"{path}, line {line}: {written!r} has other concepts further up")
     if one_a_row and len(annotations) == len(rows):
@@ -87,7 +86,7 @@ def _records(path: Path, reporter: Reporter) -> Iterator[tuple[int, str, list[st
 def _id(path: Path, line: int, cells: list[str], at: int) -> str:
     if not cells[at]:
         raise LexiscopeError(f"{path}, line {line}: there is no id")
-    return _GUARDED.sub("", cells[at])
+    return cells[at]
 
 
 def _sheet(path: Path) -> tuple[list[str], list[Row]]:
@@ -140,14 +139,20 @@ def _delimiter_after_id(text: str) -> str:
 
 
 def _concepts(path: Path, line: int, cells: list[str]) -> list[str]:
-    """Each once, whatever its case. A comma or space separates only UMLS identifiers."""
-    distinct: dict[str, str] = {}
+    """A comma or space separates only UMLS identifiers."""
+    concepts: list[str] = []
     for cell in cells:
-        for part in map(tidy, _listed(f"{path}, line {line}", _GUARDED.sub("", cell))):
-            for concept in re.split(r"[ ,]+", part) if _CUIS.fullmatch(part) else [part]:
-                distinct.setdefault(fold(concept), concept)
-    distinct.pop("", None)
-    return list(distinct.values())
+        for part in map(tidy, _listed(f"{path}, line {line}", cell)):
+            concepts += re.split(r"[ ,]+", part) if _CUIS.fullmatch(part) else [part]
+    return _distinct(concepts)
+
+
+def _distinct(concepts: list[str]) -> list[str]:
+    """Each once, whatever its case."""
+    firsts: dict[str, str] = {}
+    for concept in filter(None, concepts):
+        firsts.setdefault(fold(concept), concept)
+    return list(firsts.values())
 
 
 def _listed(where: str, cell: str) -> list[str]:

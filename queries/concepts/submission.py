@@ -49,9 +49,14 @@ def submission(ids: dict[str, str], predicted: pa.Table, reporter: Reporter) -> 
     if failed := sum(image_id not in places for image_id in ids):
         reporter.note(f"No concepts for {counted(failed, 'image')} in `failures`")
     rows = predicted.take(pa.array([places.get(image_id) for image_id in ids], pa.int64()))
-    joined = [";".join(concepts or ()) for concepts in rows["concepts"].to_pylist()]
-    # Without it, a lone name with a comma could be read as two.
-    joined = [cell + ";" * ("," in cell and ";" not in cell) for cell in joined]
+    joined = [concept_cell(concepts or ()) for concepts in rows["concepts"].to_pylist()]
     first = {"ID": list(ids.values()), "CUIs": joined, "image_id": list(ids)}
     rest = (name for name in rows.column_names if name not in ("image_id", "image_key"))
     return pa.table(first | {name: rows[name] for name in rest})
+
+
+def concept_cell(concepts: Sequence[str]) -> str:
+    """A last `;` keeps a lone name with a comma, or names in brackets, from passing for a list."""
+    cell = ";".join(concepts)
+    is_ambiguous = ("," in cell and ";" not in cell) or cell[:1] + cell[-1:] == "[]"
+    return cell + ";" * is_ambiguous

@@ -9,6 +9,7 @@ from lexiscope import LexiscopeError
 from lexiscope.jobs.locations.reader import Reader
 from lexiscope.jobs.sources.listing import SourceOptions
 from lexiscope.jobs.sources.manifest import list_manifest
+from lexiscope.store.formulas import guarded
 from support.files import rows, save, value, write
 
 CLEAN = (
@@ -114,7 +115,7 @@ cells = st.text(st.sampled_from("ab0 ,;\t|\"'\n=é"), min_size=1, max_size=8).ma
 @given(st.lists(st.tuples(cells.filter(bool), cells), min_size=1), st.sampled_from(",;\t"))
 def test_what_a_csv_writer_writes_is_read_back(tmp_path_factory, records, delimiter):
     text = io.StringIO()
-    lines = [("id", "label", "path"), *((*record, "a.png") for record in records)]
+    lines = [("id", "label", "path"), *((*map(guarded, record), "a.png") for record in records)]
     csv.writer(text, delimiter=delimiter).writerows(lines)
     path = write(tmp_path_factory.getbasetemp() / "written.csv", text.getvalue())
     entries = list_manifest(str(path), SourceOptions(), Reader()).entries

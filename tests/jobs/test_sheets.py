@@ -16,6 +16,7 @@ from lexiscope.jobs.sheets import workbook
 from lexiscope.jobs.sources.concept_files import read_concepts
 from lexiscope.jobs.sources.listing import SourceOptions
 from lexiscope.jobs.sources.manifest import list_manifest
+from lexiscope.store.formulas import guarded
 from support.files import save, write, write_table
 
 ENDINGS = [".csv", ".tsv", ".xlsx", ".parquet", ".jsonl"]
@@ -154,7 +155,8 @@ formats = st.tuples(st.sampled_from(ENDINGS), st.sampled_from(",;\t"))
 @given(st.lists(st.tuples(cells.filter(bool), cells, cells), min_size=1, max_size=5), formats)
 def test_a_manifest_is_read_back_as_it_was_written(tmp_path_factory, records, kind):
     path = tmp_path_factory.getbasetemp() / f"written{kind[0]}"
-    lines = [("id", "label", "note", "path"), *((*record, "a.png") for record in records)]
+    spelt = str if kind[0] in (".xlsx", ".parquet", ".jsonl") else guarded
+    lines = [("id", "label", "note", "path"), *((*map(spelt, own), "a.png") for own in records)]
     found = entries(write_table(path, lines, kind[1]))
     assert [(e.image_id, e.label, e.metadata["note"] or "") for e in found] == records
 
