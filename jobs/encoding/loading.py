@@ -14,11 +14,17 @@ import torch
 from open_clip.pretrained import download_pretrained_from_hf
 from torch.overrides import TorchFunctionMode
 
+from lexiscope.jobs.encoding.checkpoints import (
+    checkpoint_name,
+    note_unstated_preprocessing,
+    tag_preprocessing,
+)
 from lexiscope.jobs.encoding.names import (
     FOLDER_PREFIX,
     HUB_PREFIX,
     QUICK_GELU,
     local_weights,
+    parts_of,
 )
 from lexiscope.store.errors import LexiscopeError, listing, unknown
 from lexiscope.store.integrity import hash_file
@@ -37,14 +43,16 @@ class LoadedModel:
 
 def checked_name(name: str, stored: Collection[str], reporter: Reporter) -> str:
     """Refuse a name that has no weights, and correct one whose activation does not fit them."""
+    if name.startswith(FOLDER_PREFIX):
+        note_unstated_preprocessing(name, reporter)
     if name.startswith((HUB_PREFIX, FOLDER_PREFIX)):
         return name
-    architecture, _, tag = name.partition("/")
+    architecture, tag, _ = parts_of(name)
     if architecture not in open_clip.list_models():
         published = [f"{model}/{weights}" for model, weights in open_clip.list_pretrained()]
         raise unknown("model", name, [*stored, *published])
     if local_weights(name):
-        return name
+        return checkpoint_name(name, reporter)
     weights = open_clip.get_pretrained_cfg(architecture, tag)
     if not weights:
         tags = listing(open_clip.list_pretrained_tags_by_model(architecture))
@@ -67,7 +75,7 @@ def checked_name(name: str, stored: Collection[str], reporter: Reporter) -> str:
 
 def load_model(name: str) -> LoadedModel:
     has_own_config = name.startswith((HUB_PREFIX, FOLDER_PREFIX))
-    architecture, _, tag = (name, "", "") if has_own_config else name.partition("/")
+    architecture, tag, file = (name, "", "") if has_own_config else parts_of(name)
     local = local_weights(name)
     try:
         weights = local or _download(architecture, tag)
@@ -75,7 +83,11 @@ def load_model(name: str) -> LoadedModel:
             weights_hash = hashing.submit(hash_file, weights)
             with _no_warning_of_random_weights(), _SkipRandomFill():
                 model = open_clip.create_model(
-                    architecture, None if local else tag, load_weights=False, pretrained_text=False
+                    architecture,
+                    None if local else tag,
+                    load_weights=False,
+                    pretrained_text=False,
+                    force_preprocess_cfg=tag_preprocessing(architecture, tag) if file else None,
                 )
             # Loading it ourselves makes sure that the file hashed is the file used, all of it.
             open_clip.load_checkpoint(model, str(weights), strict=True, weights_only=True)

@@ -11,14 +11,31 @@ SMALL_MODEL = "ViT-B-32-quickgelu/openai"
 HUB_PREFIX = "hf-hub:"
 FOLDER_PREFIX = "local-dir:"
 QUICK_GELU = "-quickgelu"
-_CONFIG_NAME = "open_clip_config.json"
+CONFIG_NAME = "open_clip_config.json"
 _WEIGHTS_ENDINGS = (".safetensors", ".bin", ".pt", ".pth")
 
 
 def stored_name(name: str, stored: Collection[str]) -> str | None:
     """The store's name for a model that `embed` was given as `name`."""
-    spellings = (name, absolute_name(name), name.replace("/", f"{QUICK_GELU}/", 1))
+    spellings = [name, absolute_name(name), name.replace("/", f"{QUICK_GELU}/", 1)]
+    if is_checkpoint(name):  # `embed` may have added the tag
+        tagged = [own for own in stored if _without_tag(own) == absolute_name(name)]
+        spellings += tagged if len(tagged) == 1 else []
     return next((spelling for spelling in spellings if spelling in stored), None)
+
+
+def parts_of(name: str) -> tuple[str, str, str]:
+    """The architecture, tag and file of `ARCH/TAG`, `ARCH/FILE` or `ARCH:TAG/FILE`."""
+    first, _, rest = name.partition("/")
+    if not is_checkpoint(name):
+        return first, rest, ""
+    architecture, _, tag = first.partition(":")
+    return architecture, tag, rest
+
+
+def _without_tag(name: str) -> str:
+    architecture, _, file = parts_of(name)
+    return f"{architecture}/{file}"
 
 
 def absolute_name(name: str, base: Path = Path()) -> str:
@@ -26,7 +43,7 @@ def absolute_name(name: str, base: Path = Path()) -> str:
     if name.startswith((HUB_PREFIX, EXTERNAL_PREFIX)):
         return name
     folder = base / Path(name.removeprefix(FOLDER_PREFIX)).expanduser()
-    if name.startswith(FOLDER_PREFIX) or (folder / _CONFIG_NAME).is_file():
+    if name.startswith(FOLDER_PREFIX) or (folder / CONFIG_NAME).is_file():
         return f"{FOLDER_PREFIX}{folder.resolve()}"
     architecture, _, weights = name.partition("/")
     if architecture and weights.endswith(_WEIGHTS_ENDINGS):
@@ -44,9 +61,14 @@ def check_can_run(name: str) -> None:
         )
 
 
+def is_checkpoint(name: str) -> bool:
+    """A bare weights file, with no configuration beside it."""
+    prefixes = (HUB_PREFIX, FOLDER_PREFIX)
+    return name.endswith(_WEIGHTS_ENDINGS) and not name.startswith(prefixes)
+
+
 def is_local(name: str) -> bool:
-    is_checkpoint = name.endswith(_WEIGHTS_ENDINGS) and not name.startswith(HUB_PREFIX)
-    return is_checkpoint or name.startswith(FOLDER_PREFIX)
+    return is_checkpoint(name) or name.startswith(FOLDER_PREFIX)
 
 
 def local_weights(name: str) -> Path | None:
@@ -62,8 +84,8 @@ def local_weights(name: str) -> Path | None:
 
 
 def _weights_in(folder: Path) -> Path:
-    if not (folder / _CONFIG_NAME).is_file():
-        raise LexiscopeError(f"the model folder {folder} has no {_CONFIG_NAME}")
+    if not (folder / CONFIG_NAME).is_file():
+        raise LexiscopeError(f"the model folder {folder} has no {CONFIG_NAME}")
     files = sorted(path for path in folder.iterdir() if path.suffix in _WEIGHTS_ENDINGS)
     # A copy of a hub repository holds the same weights in several formats.
     standard = [path for path in files if path.name.startswith("open_clip_")]
