@@ -8,6 +8,7 @@ from lexiscope.jobs.cnn.settings import CnnSettings
 from lexiscope.jobs.encoding.encoder import EncoderOptions
 from lexiscope.queries.concepts.predicting import STORE_METHODS, Choices
 from lexiscope.store.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.knn import check_device
 
 CNN = "cnn"
 _METHODS_OF = {
@@ -17,7 +18,7 @@ _METHODS_OF = {
     "unweighted": ("knn",),
     "input_size": (CNN,),
     "epochs": (CNN,),
-    "device": (CNN,),
+    "device": ("knn", CNN),
     "feature_maps": (CNN,),
 }
 
@@ -49,13 +50,17 @@ class ConceptOptions:
             if getattr(self, option) and not set(users) & set(methods):
                 raise UsageError(f"--{option.replace('_', '-')} is for {' or '.join(users)}")
         self.choices(), self.cnn_settings(), EncoderOptions(self.device)
+        if CNN not in methods:  # beside a CNN that uses the card, knn may make do with the CPU
+            check_device(self.device)
         if self.feature_maps and Path(self.feature_maps).expanduser().is_file():
             raise LexiscopeError(
                 f"--feature-maps takes a folder, and {self.feature_maps} is a file"
             )
 
     def choices(self) -> Choices:
-        return Choices(self.seed, self.threshold, self.top, self.neighbours, self.unweighted)
+        return Choices(
+            self.seed, self.threshold, self.top, self.neighbours, self.unweighted, self.device
+        )
 
     def cnn_settings(self) -> CnnSettings:
         given = {"size": self.input_size, "epochs": self.epochs, "seed": self.seed}

@@ -10,6 +10,7 @@ import faiss
 import numpy as np
 from numpy.typing import NDArray
 
+from lexiscope.store.errors import LexiscopeError
 from lexiscope.store.vectors import Keys, Vectors
 
 Places = NDArray[np.int64]
@@ -17,31 +18,50 @@ Places = NDArray[np.int64]
 # With fewer queries, copying the vectors to the card takes longer than the search.
 _FEWEST_GPU_QUERIES = 256
 _MOST_GPU_NEIGHBOURS = 2048
+_PROBE_SECONDS = 60
 _PROBE = """
-import faiss, numpy
+import sys, faiss, numpy
+card = int(sys.argv[1])
+assert card < faiss.get_num_gpus()
 vectors = numpy.eye(64, dtype="float32")
-_, found = faiss.knn_gpu(faiss.StandardGpuResources(), vectors, vectors, 1)
+_, found = faiss.knn_gpu(faiss.StandardGpuResources(), vectors, vectors, 1, device=card)
 assert found.ravel().tolist() == list(range(64))
 """
 
 
-def exact_neighbours(queries: Vectors, vectors: Vectors, count: int) -> tuple[Vectors, Places]:
-    """Similarities and places, best first. With fewer vectors than `count`, there are fewer."""
+def exact_neighbours(
+    queries: Vectors, vectors: Vectors, count: int, device: str | None = None
+) -> tuple[Vectors, Places]:
+    """Similarities and places, best first. With fewer vectors than `count`, there are fewer.
+
+    `device` is as for --device. The CPU stands in for a card on which FAISS does not work.
+    """
     count = min(count, len(vectors))  # FAISS would pad with −1, which numpy takes for the last
     queries, vectors = (np.ascontiguousarray(rows, np.float32) for rows in (queries, vectors))
     metric = faiss.METRIC_INNER_PRODUCT
-    if len(queries) >= _FEWEST_GPU_QUERIES and count <= _MOST_GPU_NEIGHBOURS and _gpu():
-        return faiss.knn_gpu(_gpu(), queries, vectors, count, metric=metric)
+    is_worth_it = device is not None or len(queries) >= _FEWEST_GPU_QUERIES
+    if device != "cpu" and is_worth_it and count <= _MOST_GPU_NEIGHBOURS:
+        card = _card(device)
+        if resources := _gpu(card):
+            return faiss.knn_gpu(resources, queries, vectors, count, metric=metric, device=card)
     return faiss.knn(queries, vectors, count, metric=metric)
+
+
+def check_device(device: str | None) -> None:
+    if device not in (None, "cpu") and not _gpu(_card(device)):
+        raise LexiscopeError(
+            f"FAISS cannot search on {device}; install a faiss-gpu that is built for this card and "
+            "its driver, or give --device cpu"
+        )
 
 
 def best_keys(
     queries: Vectors, parts: Iterable[tuple[Keys, Vectors]], count: int
 ) -> tuple[NDArray[np.float64], Keys]:
-    """The same over a stream of keyed vectors. Similarities are recomputed in fp64."""
+    """The same for a few queries, on the CPU, over a stream of keyed vectors, and in fp64."""
     similarities, keys = np.empty((len(queries), 0)), np.empty((len(queries), 0), np.int32)
     for part_keys, vectors in parts:
-        _, places = exact_neighbours(queries, vectors, count)
+        _, places = exact_neighbours(queries, vectors, count, "cpu")
         found = np.einsum("qkd,qd->qk", vectors[places].astype(float), queries.astype(float))
         similarities, keys = np.hstack([similarities, found]), np.hstack([keys, part_keys[places]])
         best = np.argsort(-similarities, axis=1, kind="stable")[:, :count]
@@ -50,10 +70,18 @@ def best_keys(
     return similarities, keys
 
 
+def _card(device: str | None) -> int:
+    return int((device or "").partition(":")[2] or 0)
+
+
 @cache
-def _gpu() -> Any:
-    """Tried in a process of its own, since FAISS aborts on a card that it was not built for."""
-    if not faiss.get_num_gpus():
+def _gpu(card: int) -> Any:
+    """Tried in a process of its own: with a wrong card or driver, FAISS can abort or hang."""
+    if not hasattr(faiss, "StandardGpuResources"):
         return None
-    probe = subprocess.run([sys.executable, "-c", _PROBE], capture_output=True, check=False)
-    return None if probe.returncode else faiss.StandardGpuResources()
+    command = [sys.executable, "-c", _PROBE, str(card)]
+    try:
+        subprocess.run(command, capture_output=True, check=True, timeout=_PROBE_SECONDS)
+    except (subprocess.SubprocessError, OSError):
+        return None
+    return faiss.StandardGpuResources()

@@ -33,7 +33,9 @@ def _options(
     unweighted: Annotated[bool, typer.Option("--unweighted", help="For knn: equal votes.")] = False,
     input_size: Annotated[int | None, typer.Option(help="For cnn, in pixels; default 600.")] = None,
     epochs: Annotated[int | None, typer.Option(help="For cnn; default 3.")] = None,
-    device: Annotated[str | None, typer.Option(help="For cnn: cpu, cuda or cuda:N.")] = None,
+    device: Annotated[
+        str | None, typer.Option(help="For knn and cnn: cpu, cuda or cuda:N.")
+    ] = None,
     feature_maps: Annotated[
         Path | None, typer.Option(metavar="DIR", help="For cnn: save each layer's maps here.")
     ] = None,

@@ -16,7 +16,7 @@ from lexiscope.jobs.cnn.settings import CnnSettings
 from lexiscope.jobs.decoding.framing import Framing
 from lexiscope.jobs.decoding.inputs import ImageFault
 from lexiscope.jobs.decoding.pool import DecodeTask, decode_all, default_workers
-from lexiscope.jobs.encoding.devices import choose_device
+from lexiscope.jobs.encoding.devices import choose_device, gpu_errors
 from lexiscope.store.errors import LexiscopeError
 from lexiscope.store.reporting import Reporter
 
@@ -24,7 +24,7 @@ from lexiscope.store.reporting import Reporter
 class Cnn:
     def __init__(self, settings: CnnSettings, device: str | None, reporter: Reporter) -> None:
         self._settings = settings
-        self._device = choose_device(device)
+        self._device = choose_device(device, reporter)
         self._reporter = reporter
 
     def train_and_predict(
@@ -37,7 +37,7 @@ class Cnn:
         """Each test image's concepts and scores, and the first one's feature maps."""
         concepts = sorted({concept for own in annotations for concept in own})
         places = {concept: place for place, concept in enumerate(concepts)}
-        try:
+        with gpu_errors(self._device, if_full="ran out of memory; lower --input-size"):
             with torch.random.fork_rng(devices=[]):  # a caller's own seed is left as it was
                 torch.default_generator.manual_seed(self._settings.seed)
                 network = Network(self._settings.size, len(concepts)).to(self._device)
@@ -45,8 +45,6 @@ class Cnn:
                 self._train(network, name, train, [[places[c] for c in own] for own in annotations])
             with torch.inference_mode():
                 return self._predict(network.eval(), name, test, concepts)
-        except torch.OutOfMemoryError as error:
-            raise LexiscopeError(f"{self._device} ran out of memory; lower --input-size") from error
 
     def _train(
         self, network: Network, name: str, tasks: Sequence[DecodeTask], labels: list[list[int]]

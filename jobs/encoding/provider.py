@@ -42,7 +42,7 @@ class ModelProvider:
         """Without loading or downloading the model; at a guess for one with its own config."""
         import open_clip
 
-        architecture = name.partition("/")[0]
+        architecture = names.parts_of(name)[0]
         if architecture not in open_clip.list_models():
             return _USUAL_DIMENSIONS
         return int(open_clip.get_model_config(architecture)["embed_dim"])
@@ -54,10 +54,13 @@ class ModelProvider:
             check_identity(stored, replace(stored, weights_hash=hash_file(weights)))
 
     def load(self, name: str) -> Encoder:
+        from lexiscope.jobs.encoding.checkpoints import note_doubtful_preprocessing
         from lexiscope.jobs.encoding.clip import ClipEncoder
         from lexiscope.jobs.encoding.devices import choose_device
         from lexiscope.jobs.encoding.loading import load_model
 
-        device = choose_device(self._options.device)
+        if names.is_checkpoint(name):
+            note_doubtful_preprocessing(name, self._reporter)
+        device = choose_device(self._options.device, self._reporter)
         self._reporter.note(f"Loading {name} on {device}")
         return ClipEncoder(load_model(name), device, self._options, self._reporter)

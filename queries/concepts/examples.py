@@ -1,7 +1,7 @@
 """What the methods that work from the store learn from, and what they give back."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -23,17 +23,18 @@ _WHITENING_RIDGE = 0.01
 class Examples:
     vectors: Vectors
     labels: csr_array  # images × concepts
+    device: str | None = None  # where FAISS searches them
 
     def __len__(self) -> int:
         return len(self.vectors)
 
     def take(self, rows: Indices) -> Self:
-        return type(self)(self.vectors[rows], self.labels[rows])
+        return replace(self, vectors=self.vectors[rows], labels=self.labels[rows])
 
     def whitened(self, queries: Vectors) -> tuple[Self, Vectors]:
         """These and the queries, in a space that is fitted on these alone."""
         whiten = whitener(self.vectors, _WHITENING_RIDGE + 1 / len(self))
-        return type(self)(whiten(self.vectors), self.labels), whiten(queries)
+        return replace(self, vectors=whiten(self.vectors)), whiten(queries)
 
 
 class Ranked(NamedTuple):

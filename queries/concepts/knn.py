@@ -16,7 +16,7 @@ def rank(train: Examples, queries: Vectors, grid: list[Settings]) -> Iterator[Ra
     most = max(settings["neighbours"] for settings in grid)
     for whitened, group in groupby(grid, key=lambda settings: settings["whitened"]):
         examples, points = train.whitened(queries) if whitened else (train, queries)
-        similarities, places = exact_neighbours(points, examples.vectors, most)
+        similarities, places = exact_neighbours(points, examples.vectors, most, examples.device)
         for settings in group:
             nearest = slice(settings["neighbours"])
             gaps = (similarities[:, :1] - similarities[:, nearest]).astype(np.float64)

@@ -1,7 +1,7 @@
 """Predicting the test images' concepts from the stored vectors."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +30,7 @@ class Choices:
     top: int | None = None
     neighbours: int | None = None
     unweighted: bool = False
+    device: str | None = field(default=None, repr=False)  # it changes no prediction
 
     def __post_init__(self) -> None:
         check_seed(self.seed)
@@ -72,7 +73,7 @@ def _predict(
 
     rows, method = study.train.take(part.train), choices.narrowed(STORE_METHODS[name])
     labels, concepts = label_matrix(rows["concepts"])
-    train = Examples(vectors(rows), labels)
+    train = Examples(vectors(rows), labels, choices.device)
     progress = reporter, f"Tuning {name} for {part.name}"
     settings, cut, f1 = tune(method, choices.cut, train, units_of(rows), choices.seed, progress)
     (ranked,) = method.rank(train, vectors(study.test.take(part.test)), [settings])
