@@ -70,7 +70,7 @@ def run_demo(folder: Path, store_path: Path | None) -> None:
     print(render_table(weights.select(["class", "descriptor", "kept", "weight"])))
 
     report = folder / "report.html"
-    store.report(DATASET, report, set=SET, model=SMALL_MODEL)
+    store.report(DATASET, report, set=SET, thumbnails=True, model=SMALL_MODEL)
     print(f"\nOpen the report in a browser: {report}")
 
     print("\nTry these next, on the same synthetic data. Only `embed` runs the model.\n")

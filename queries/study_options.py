@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lexiscope.queries.draws import check_seed
+from lexiscope.queries.draws import Shots, check_seed
 from lexiscope.queries.methods import find_method
 from lexiscope.queries.required_rate import RequiredRate
 from lexiscope.store.errors import UsageError, listing
@@ -48,8 +48,17 @@ class StudyOptions:
                 raise UsageError(f"--phrases has no effect on {listing(self.methods)}")
             if not 1 <= self.phrases <= MOST_PHRASES:
                 raise UsageError(f"--phrases must be from 1 to {MOST_PHRASES}, not {self.phrases}")
+        if self.pool and not self.set_patterns:
+            raise UsageError("--pool needs --set, to name the sets that it joins")
         if self.separate_groups and not self.is_transfer:
             raise UsageError("--separate-groups needs another dataset as --test-dataset")
+        if self.positive is not None and not self.positive.strip():
+            raise UsageError("--positive is empty; name a class, or leave the option out")
+
+    def check_draws(self, shots: Sequence[Shots] | None) -> None:
+        """None stands for the default shots."""
+        if self.replace and shots and set(shots) <= {0, "all"}:
+            raise UsageError("--replace has no effect with --shots 0 or all, which draw nothing")
 
     @property
     def is_transfer(self) -> bool:

@@ -102,11 +102,13 @@ class Analyses(OpenedStore):
         study = study_options(snapshot, dataset, set, method, model, options, pool=pool)
         if len(study.methods) > 1:
             raise UsageError(f"select takes one method, not {method!r}")
+        count = one_count(shots)
+        study.check_draws([count])
         if save is None:
-            return select(snapshot, study, one_count(shots), self._reporter)
+            return select(snapshot, study, count, self._reporter)
         path = Path(save).expanduser()
         check_target(path)
-        table, classifier = select_to_save(snapshot, study, one_count(shots), self._reporter)
+        table, classifier = select_to_save(snapshot, study, count, self._reporter)
         with replacing(path, binary=False) as stream:
             stream.write(classifier.to_json())
         return table
@@ -155,6 +157,11 @@ class Analyses(OpenedStore):
         from lexiscope.queries.ablation.ablate import ablate
         from lexiscope.queries.ablation.options import AblationOptions, parse_sizes
 
+        for name in FittingOptions.__annotations__.keys() - ImageOptions.__annotations__.keys():
+            if options.get(name) is not None:
+                raise UsageError(
+                    f"{name} has no effect on an ablation, which gives only the AUCs of selection"
+                )
         snapshot = self._folder.latest()
         study = study_options(snapshot, dataset, set, "selection", model, options, pool=pool)
         own_sizes = None if sizes is None else parse_sizes(sizes)
@@ -301,7 +308,7 @@ class Analyses(OpenedStore):
         sample: int = MAP_SAMPLE,
         figures: PathLike | None = None,
         figure_format: Names = None,
-        thumbnails: bool = True,
+        thumbnails: bool = False,
         show_paths: bool = False,
         model: str | None = None,
         **options: Unpack[FittingOptions],

@@ -146,8 +146,8 @@ def report(
     figure_format: Annotated[
         str | None, typer.Option(help="png, svg or pdf, or several with commas; default png.")
     ] = None,
-    no_thumbnails: Annotated[
-        bool, typer.Option("--no-thumbnails", help="Show none of the images.")
+    thumbnails: Annotated[
+        bool, typer.Option(help="Show some of the images, with any text that is burnt into them.")
     ] = False,
     show_paths: Annotated[
         bool, typer.Option("--show-paths", help="Show paths, file names and image ids.")
@@ -170,7 +170,7 @@ def report(
         sample=sample,
         figures=figures,
         figure_format=figure_format,
-        thumbnails=not no_thumbnails,
+        thumbnails=thumbnails,
         show_paths=show_paths,
         bootstrap=bootstrap,
         model=model,

@@ -63,10 +63,11 @@ def render_page(
     return environment.get_template("page.html").render(
         findings=findings,
         images=images,
+        other=findings.options.test_dataset if findings.options.is_transfer else None,
         model=images.model.model if show_paths else privacy.model_without_path(images.model),
         census=_census(findings),
         failures=failures[:_MOST_FAILURE_ROWS],
-        more_failures=sum(count for _, _, count in failures[_MOST_FAILURE_ROWS:]),
+        more_failures=sum(count for *_, count in failures[_MOST_FAILURE_ROWS:]),
         origins=[_origins(findings, found, show_paths=show_paths) for found in findings.by_set],
         version=VERSION,
         written_at=datetime.now(UTC),
@@ -92,20 +93,20 @@ def _jpeg_url(image: Image) -> str:
     return _data_url("image/jpeg", content.getvalue())
 
 
-def _census(findings: Findings) -> dict[tuple[str | None, str | None], Counter[str]]:
-    counts: defaultdict[tuple[str | None, str | None], Counter[str]] = defaultdict(Counter)
-    for row in findings.images.census().to_pylist():
-        counts[row["split"], row["label"]][row["status"]] = row["images"]
+def _census(findings: Findings) -> dict[tuple[str, str | None, str | None], Counter[str]]:
+    counts: defaultdict[tuple[str, str | None, str | None], Counter[str]] = defaultdict(Counter)
+    for row in findings.census.to_pylist():
+        counts[row["dataset"], row["split"], row["label"]][row["status"]] = row["images"]
     return counts
 
 
-def _failures(findings: Findings, *, show_paths: bool) -> list[tuple[str | None, str, int]]:
-    """Each path with its reason, or else each reason with its count."""
+def _failures(findings: Findings, *, show_paths: bool) -> list[tuple[str, str | None, str, int]]:
+    """For each dataset, each path with its reason, or else each reason with its count."""
     rows = findings.failures.to_pylist()
     if show_paths:
-        return [(row["path"], row["reason"], 1) for row in rows]
-    reasons = Counter(privacy.reason_without_paths(row["reason"]) for row in rows)
-    return [(None, reason, count) for reason, count in reasons.most_common()]
+        return [(row["dataset"], row["path"], row["reason"], 1) for row in rows]
+    reasons = Counter((row["dataset"], privacy.reason_without_paths(row["reason"])) for row in rows)
+    return [(dataset, None, reason, count) for (dataset, reason), count in reasons.most_common()]
 
 
 def _origins(findings: Findings, found: SetFindings, *, show_paths: bool) -> list[dict[str, Any]]:

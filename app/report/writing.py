@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import pyarrow as pa
@@ -67,12 +68,8 @@ def write_report(findings: Findings, files: ReportFiles, reporter: Reporter) -> 
             if name != "matches":  # the page lays thumbnails out itself, to fit any width
                 in_page[number, name] = rendered(figure, "svg", _PAGE_DPI)
             if files.figure_folder:
-                stem = (
-                    f"{number}-{findings.by_set[number - 1].name[:40]}-{name}" if number else name
-                )
-                stem = re.sub(r"\W+", "-", stem)
                 for ending in files.figure_formats or ["png"]:
-                    path = files.figure_folder / f"{stem}.{ending}"
+                    path = files.figure_folder / _file_name(findings, number, name, ending)
                     contents[path] = rendered(figure, ending, _PRINT_DPI)
             advance(1)
     page = render_page(findings, in_page, pictures, show_paths=files.show_paths)
@@ -82,7 +79,23 @@ def write_report(findings: Findings, files: ReportFiles, reporter: Reporter) -> 
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path, binary=True) as stream:
             stream.write(content)
+    if files.figure_folder and not files.with_thumbnails:
+        _remove_contact_sheets(findings, files.figure_folder, reporter)
     return pa.table({"file": list(map(str, contents)), "bytes": list(map(len, contents.values()))})
+
+
+def _file_name(findings: Findings, number: int, name: str, ending: str) -> str:
+    stem = f"{number}-{findings.by_set[number - 1].name[:40]}-{name}" if number else name
+    return re.sub(r"\W+", "-", stem) + f".{ending}"
+
+
+def _remove_contact_sheets(findings: Findings, folder: Path, reporter: Reporter) -> None:
+    """Those of an earlier report would be passed on with the folder."""
+    for number, ending in product(range(1, len(findings.by_set) + 1), FIGURE_FORMATS):
+        path = folder / _file_name(findings, number, "matches", ending)
+        if path.is_file():
+            path.unlink()
+            reporter.note(f"Removed {path}, which shows images; --thumbnails writes it again")
 
 
 def _thumbnails(findings: Findings, reporter: Reporter) -> Mapping[str, Image]:

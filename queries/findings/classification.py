@@ -112,7 +112,8 @@ def _compare(
 ) -> Comparison:
     """The methods that pick phrases take them from the bank, if the store has it."""
     assert effort.shots
-    others = replace(options, methods=options.methods[1:], positive=baseline.task.classes[0])
+    positive = baseline.task.classes[0] if baseline.task.is_binary else None
+    others = replace(options, methods=options.methods[1:], positive=positive)
     if embedded_size(baseline, BANK_SET):
         others = replace(others, set_patterns=[BANK_SET])
     _, *studies = paired(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lexiscope.queries.cohorts import DatasetImages
 from lexiscope.queries.descriptor_sets import (
@@ -17,6 +18,7 @@ from lexiscope.queries.descriptor_sets import (
 )
 from lexiscope.queries.findings.classification import Classification, classify
 from lexiscope.queries.matches import Extremes, extremes
+from lexiscope.queries.result_rows import with_constants
 from lexiscope.queries.shape import ShapeStudy, TooFewMasks, study_shape
 from lexiscope.queries.study_loading import open_datasets
 from lexiscope.queries.study_options import StudyOptions
@@ -24,7 +26,7 @@ from lexiscope.queries.trials import Effort
 from lexiscope.queries.tsne import TooLittleToMap, tsne
 from lexiscope.queries.variability import variability
 from lexiscope.store import views
-from lexiscope.store.errors import listing, unknown
+from lexiscope.store.errors import UsageError, listing, unknown
 from lexiscope.store.names import fold, split_name
 from lexiscope.store.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
@@ -58,6 +60,7 @@ class SetFindings:
 @dataclass(frozen=True)
 class Findings:
     images: DatasetImages
+    census: pa.Table  # of the dataset's images, and of the test images that another one supplies
     options: StudyOptions
     by_set: list[SetFindings]
     shape: ShapeStudy | None
@@ -67,26 +70,72 @@ class Findings:
 
 def gather(snapshot: Snapshot, options: StudyOptions, depth: Depth, reporter: Reporter) -> Findings:
     """Where the options name no set, take those that fit the dataset's labels."""
-    images, _ = open_datasets(snapshot, options)
+    options.check_draws(depth.effort.shots)
+    images, tested = open_datasets(snapshot, options)
     images.embedded()  # refuses half-done work before any time is spent
     by_set = [
         _of_sets(images, replace(options, set_patterns=[pattern]), depth, reporter)
         for pattern in dict.fromkeys(options.set_patterns or _fitting_patterns(images, reporter))
     ]
+    _check_options_were_used(options, depth.effort, by_set)
     shape = None
     try:
         shape = study_shape(images) if images.has_masks else None
     except TooFewMasks as reason:
         reporter.note(f"Left out shape: {reason}")
+    cohorts: dict[DatasetImages, str | None] = {images: None}
+    if options.is_transfer:
+        test_split = split_name(options.test_split)
+        cohorts[tested] = test_split if test_split in tested.splits else None
+    census = pa.concat_tables(_census(own, split) for own, split in cohorts.items())
     with views.querying(images.snapshot, images.model.model) as connection:
-        failures = connection.sql(
-            "SELECT path, reason FROM failures WHERE dataset = ? ORDER BY image_id",
-            params=[images.name],
-        ).to_arrow_table()
+        failures = pa.concat_tables(
+            connection.sql(
+                """SELECT dataset, failures.path, reason
+                FROM failures JOIN images USING (dataset, image_id)
+                WHERE dataset = $1 AND ($2 IS NULL OR split = $2) ORDER BY image_id""",
+                params=[own.name, split],
+            ).to_arrow_table()
+            for own, split in cohorts.items()
+        )
         generations = connection.sql(
             "SELECT set_name, llm, prompt, settings FROM generations WHERE outcome = 'accepted'"
         ).to_arrow_table()
-    return Findings(images, options, by_set, shape, failures, generations)
+    return Findings(images, census, options, by_set, shape, failures, generations)
+
+
+def _census(images: DatasetImages, split: str | None) -> pa.Table:
+    counts = images.census()
+    counts = counts if split is None else counts.filter(pc.field("split") == split)
+    return with_constants(counts, {"dataset": images.name})
+
+
+def _check_options_were_used(
+    options: StudyOptions, effort: Effort, by_set: list[SetFindings]
+) -> None:
+    classified = [found.classification for found in by_set if found.classification]
+    if options.phrases and not any(one.comparison for one in classified):
+        raise UsageError(
+            "the report cannot use --phrases, as it compares no methods; that needs a set, "
+            "--shots above 0, and every class in both splits"
+        )
+    if classified:
+        return
+    required = options.required_rate
+    given = {
+        "--shots": effort.shots,
+        "--train-split": options.train_split != StudyOptions.train_split,
+        "--test-split": options.test_split != StudyOptions.test_split,
+        "--test-dataset": options.is_transfer,
+        "--replace": options.replace,
+        "--positive": options.positive,
+        f"--{required}": required,
+    }
+    if unused := [option for option, value in given.items() if value]:
+        raise UsageError(
+            f"the report cannot use {listing(unused)}, as no set classifies {options.dataset!r}; "
+            "name a set whose classes are its labels with --set"
+        )
 
 
 def _fitting_patterns(images: DatasetImages, reporter: Reporter) -> list[str]:

@@ -30,7 +30,7 @@ SCRIPT = "<script>alert(1)</script>"
 ODD_TEXTS = [SCRIPT, "$x^$", '" onload="x', "{{ 7 * 7 }}", "_a & \\b", "丸い形"]
 TESTED = ["Classification", "Methods compared", "Ablations"]
 WEIGHTS = "Descriptor weights"
-UNFITTED = ["Best and worst matches", "t-SNE map"]
+UNFITTED = ["t-SNE map"]
 STUDY = [*TESTED, WEIGHTS, *UNFITTED]
 ALWAYS = ["Images", "Provenance"]
 
@@ -113,7 +113,7 @@ def test_several_classes_and_sets_without_any_are_classified(three_classes, repo
 
 
 def test_thumbnails_are_of_the_best_and_worst_matches(embedded, report, scans):
-    page = report(show_paths=True)
+    page = report(show_paths=True, thumbnails=True)
     block = page.split('<div class="matches">')[1]
     heaviest = embedded.select("scans", "signs")["descriptor"][0].as_py()
     assert f"<h4>{heaviest} " in block
@@ -132,8 +132,56 @@ def test_thumbnails_are_of_the_best_and_worst_matches(embedded, report, scans):
         assert min(errors, key=errors.get) == image_id
 
     save(scans / expected[0], noise("other pixels"))
-    assert "File gone or changed" in report().split('<div class="matches">')[1]
-    assert "image/jpeg" not in report(thumbnails=False)
+    assert "File gone or changed" in report(thumbnails=True).split('<div class="matches">')[1]
+
+
+def test_no_image_is_shown_unless_asked_for(embedded, cli, tmp_path):
+    page, folder = tmp_path / "r.html", tmp_path / "figures"
+
+    def shows_images(*flags):
+        options = ["--shots", 0, "--output", page, "--figures", folder]
+        assert cli("report", "scans", *options, *flags).status == 0
+        return "image/jpeg" in page.read_text(), any(folder.glob("*matches*"))
+
+    assert shows_images("--thumbnails") == (True, True)
+    assert shows_images() == shows_images("--no-thumbnails") == (False, False)
+    embedded.report("scans", page, shots=0)
+    assert "image/jpeg" not in page.read_text()
+
+
+def cells(html_text):
+    lines = re.findall(r"<tr><td(.*?)(?=<tr|</t)", html_text, re.DOTALL)
+    return [[cell.partition(">")[2].strip() for cell in line.split("<td")] for line in lines]
+
+
+def test_with_a_test_dataset_each_count_names_its_dataset(embedded, report, tmp_path):
+    for label, count in (("SICK", 3), ("WELL", 4)):
+        for number in range(count):
+            save(tmp_path / f"outside/test/{label}/{number}.png")
+    write(tmp_path / "outside/test/SICK/bad.png", "")
+    write(tmp_path / "outside/train/SICK/unused.png", "")
+    embedded.add("outside", tmp_path / "outside")
+    embedded.embed(workers=1)
+    page = report(test_dataset="outside", shots=2)
+    tested, fitted = page.split('<section id="images">')[1].split("The images of “scans”")
+    assert cells(tested) == [["test", "SICK", "3", "1"], ["test", "WELL", "4", "0"]]
+    assert ["train", "SICK", "9", "0"] in cells(fitted)
+    assert "1 image could not be embedded" in fitted
+    assert "the 7 images of split “test” of the dataset “outside”" in page
+    assert "the 16 of split “train” of the dataset “scans”" in page
+    assert "all 27 images of the dataset “scans”" in page
+
+
+@pytest.mark.parametrize(("dataset", "name"), [("scans", "signs"), ("three", "trio")])
+def test_a_picked_phrase_has_the_class_that_select_gives_it(
+    embedded, three_classes, report, dataset, name
+):
+    table = report(dataset, set=name, shots=3).split("What sparse picked")[1].split("</details>")[0]
+    picked = embedded.select(dataset, name, method="sparse", shots=3).to_pylist()
+    assert any(row["weight"] < 0 for row in picked)
+    assert [line[-3:-1] for line in cells(table)] == [
+        [row["class"] or "the rest", row["descriptor"]] for row in picked
+    ]
 
 
 @pytest.mark.parametrize(
@@ -226,7 +274,9 @@ def odd_report(store, models, report, tmp_path):
     import_sets(store, tmp_path, SCRIPT.replace("/", ""), [classes, classes])
     store.embed(workers=1)
     with matplotlib.rc_context({"text.usetex": True}):
-        return report(SCRIPT, figures=tmp_path / "figures", figure_format="png,pdf")
+        return report(
+            SCRIPT, thumbnails=True, figures=tmp_path / "figures", figure_format="png,pdf"
+        )
 
 
 def test_users_text_stays_text(odd_report, tmp_path):
@@ -260,7 +310,7 @@ def test_chromium_shows_users_text_as_typed(odd_report, tmp_path):
 
 def test_figures_are_saved_in_each_format(cli, embedded, tmp_path):
     folder = tmp_path / "new/figures"
-    options = ["--output", tmp_path / "r.html", "--runs", 2, "--figures", folder]
+    options = ["--output", tmp_path / "r.html", "--runs", 2, "--figures", folder, "--thumbnails"]
     assert cli("report", "scans", *options, "--figure-format", "PNG, svg,pdf").status == 0
     names = "accuracy auc differences kept matches methods roc single subsets tsne"
     names += " weights-1 weights-2"
