@@ -47,6 +47,11 @@ def export(
     for value, choices in ((format, _FORMATS), *((part, PARTS) for part in parts)):
         if value not in choices:
             raise UsageError(f"cannot export {value!r}; choose from: {listing(choices)}")
+    if set(parts) == {"sql"} and (datasets or sets or format != _FORMATS[0]):
+        raise UsageError(
+            "--dataset, --set and --format have no effect with --only sql, as its views show the "
+            "whole store; leave them out"
+        )
     _check_folder(folder, snapshot)
     identity = find_model(snapshot, model)
     writers: _Writers = {}

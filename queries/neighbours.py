@@ -89,6 +89,8 @@ def neighbours(
 ) -> pa.Table:
     """Of an image, given as its dataset and id, or of a descriptor."""
     dataset, image_id = image
+    if "" in (set_pattern, among):
+        raise UsageError("--set and --among need a name")
     if (descriptor is not None or set_pattern) and (among or scope.splits or scope.labels):
         raise UsageError("--among, --split and --label are for images, not descriptors")
     if descriptor is not None and image == (None, None):

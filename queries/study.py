@@ -36,6 +36,13 @@ class Study:
     test_split: str
     images_without_split: int
 
+    def __post_init__(self) -> None:
+        if self.options.positive is not None and not self.task.is_binary:
+            raise UsageError(
+                f"--positive needs two classes, not {listing(self.task.classes)}; leave it out, "
+                "as each class is scored against the rest"
+            )
+
     @cached_property
     def method(self) -> Method:
         return find_method(self.method_name)

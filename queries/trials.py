@@ -46,6 +46,7 @@ class Trial:
 def studies_for(
     snapshot: Snapshot, options: StudyOptions, effort: Effort, reporter: Reporter
 ) -> Iterator[Study]:
+    options.check_draws(effort.shots)
     train: bool | None = effort.shots != [0]
     is_usual = options.train_split == StudyOptions.train_split and not options.required_rate
     if effort.shots is None and is_usual:

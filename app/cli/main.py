@@ -22,10 +22,12 @@ from lexiscope.cli import (
     writing,
 )
 from lexiscope.cli.options import Store, with_snapshot
+from lexiscope.cli.repeats import Command, Group
 from lexiscope.console import say
 from lexiscope.signals import ending_as_on_ctrl_c
 
 app = typer.Typer(
+    cls=Group,
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -33,12 +35,12 @@ app = typer.Typer(
     context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 100},
 )
 sets = typer.Typer(no_args_is_help=True, help="Import or generate descriptor sets.")
-sets.command("import")(descriptors.import_descriptors)
-sets.command()(descriptors.generate)
+sets.command("import", cls=Command)(descriptors.import_descriptors)
+sets.command(cls=Command)(descriptors.generate)
 app.add_typer(sets, name="descriptors")
 detection = typer.Typer(no_args_is_help=True, help="Detect concepts, several to an image.")
 for verb in (with_snapshot(concepts.evaluate), with_snapshot(concepts.predict), concepts.score):
-    detection.command()(verb)
+    detection.command(cls=Command)(verb)
 app.add_typer(detection, name="concepts")
 for command in (
     writing.demo,
@@ -50,7 +52,7 @@ for command in (
     upkeep.pin,
     upkeep.remove,
 ):
-    app.command()(command)
+    app.command(cls=Command)(command)
 for query in (
     upkeep.verify,
     reading.export,
@@ -69,7 +71,7 @@ for query in (
     searching.audit,
     analyses.report,
 ):
-    app.command()(with_snapshot(query))
+    app.command(cls=Command)(with_snapshot(query))
 
 
 def _show_version(wanted: bool) -> None:

@@ -12,6 +12,7 @@ import lexiscope
 from lexiscope.api import Lexiscope
 from lexiscope.cli.shared_options import with_parameters
 from lexiscope.output import Format
+from lexiscope.store.errors import UsageError
 
 NEW_FAILURES_STATUS = 3
 
@@ -40,7 +41,10 @@ Seed = Annotated[int, typer.Option(help="The seed of whatever is random.")]
 
 def named_store(context: typer.Context, store: Path | None) -> Path | None:
     """`--store` may stand before or after the command."""
-    return store or context.find_root().obj
+    before: Path | None = context.find_root().obj
+    if store and before and store.resolve() != before.resolve():
+        raise UsageError(f"--store takes one value, and is given as both {before} and {store}")
+    return store or before
 
 
 def open_store(context: typer.Context, store: Path | None) -> Lexiscope:

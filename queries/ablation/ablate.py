@@ -25,6 +25,7 @@ from lexiscope.store.snapshot import Snapshot
 def ablate(
     snapshot: Snapshot, study_options: StudyOptions, options: AblationOptions, reporter: Reporter
 ) -> pa.RecordBatchReader:
+    study_options.check_draws([options.shots])
     train: bool | None = True
     if options.shots == 0 and options.design != "forward":
         if study_options.tests_on_training_split:
@@ -41,7 +42,7 @@ def ablate_studies(
 ) -> pa.RecordBatchReader:
     plans = []
     for study in studies:
-        study.check_shots(options.shots, options.draw_count)
+        study.check_shots(options.shots, options.runs)
         if options.shots == 0 and not study.has_zero_shot:
             raise UsageError(f"set {study.task.name!r} has no classes, so it needs --shots")
         plans.append((study, make_design(study, options)))
@@ -58,7 +59,7 @@ def ablate_studies(
 def _rows(
     study: Study, design: Design, options: AblationOptions, reporter: Reporter
 ) -> Iterator[pa.Table]:
-    shots, runs = options.shots, options.draw_count
+    shots, runs = options.shots, options.runs
     provenance = study.provenance(shots, trains=True)
     for name in ("phrases", "background_images", "cutoff_rule"):
         del provenance[name]

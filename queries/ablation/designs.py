@@ -113,7 +113,7 @@ def _best_addition(scorer: Scorer, chosen: Indices) -> int:
 
 def _control(study: Study, options: AblationOptions) -> Design:
     """Each descriptor of the set is replaced by a meaningless string, which takes its class."""
-    real, name = study.task, options.control_set or CONTROL_SET
+    real, name = study.task, CONTROL_SET if options.control_set is None else options.control_set
     if name == CONTROL_SET and name not in study.snapshot.read(SETS)["set_name"].to_pylist():
         raise LexiscopeError(
             f"the design control needs its strings; run `lexiscope descriptors import "

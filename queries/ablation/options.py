@@ -31,19 +31,17 @@ class AblationOptions:
         if self.design not in DESIGNS:
             raise UsageError(f"unknown design {self.design!r}; choose from: {listing(DESIGNS)}")
         for name, designs in _DESIGNS_OF.items():
-            if getattr(self, name) and self.design not in designs:
+            if getattr(self, name) not in (None, False) and self.design not in designs:
                 option = name.replace("_", "-")
                 raise UsageError(f"--{option} is for the design {' or '.join(designs)}")
+        if self.runs > 1 and self.shots in (0, "all"):
+            raise UsageError(f"--runs has no effect with --shots {self.shots}, which draws nothing")
         if not 1 <= self.subset_count <= MOST_SUBSETS:
             raise UsageError(f"--subsets must be from 1 to {MOST_SUBSETS:,}, not {self.subsets}")
 
     @property
     def subset_count(self) -> int:
         return 1000 if self.subsets is None else self.subsets
-
-    @property
-    def draw_count(self) -> int:
-        return 1 if self.shots in (0, "all") else self.runs
 
 
 def parse_sizes(sizes: int | str | Iterable[int | str]) -> list[int]:

@@ -118,7 +118,8 @@ def test_a_mistake_gets_one_line_with_the_cause_and_choices(
 
 
 def test_the_store_is_named_by_option_then_environment(cli, catalogued, tmp_path, monkeypatch):
-    assert "no store at" in cli("status", "--store", tmp_path / "other").err
+    monkeypatch.setenv("LEXISCOPE_STORE", str(tmp_path / "other"))
+    assert cli("status").status == 0
     monkeypatch.setenv("LEXISCOPE_STORE", str(catalogued.path))
     assert lexiscope.open().path == catalogued.path
     monkeypatch.delenv("LEXISCOPE_STORE")
