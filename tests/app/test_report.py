@@ -241,12 +241,12 @@ def test_no_path_or_file_name_is_shown_unless_asked_for(store, models, report, t
     folder = make_lesions(tmp_path / "secret folder")
     for name in ("secret: a", "secret: copy"):
         save(folder / f"train/sick/{name}.png", noise("one picture"))
-        save(folder / f"train/sick/{name}_mask.png", noise("too small", (3, 3)))
+        save(folder / f"train/sick/{name}_mask.png", noise("too narrow", (9, 3)))
     store.add("lesions", folder)
     store.import_descriptors(write_descriptors(tmp_path / "secret.json"), "signs")
     store.embed("tiny//secret/weights.safetensors", workers=1)
     page = report("lesions")
-    assert "its mask: the mask is 3 × 3" in page
+    assert "its mask: the mask is 3 × 9" in page
     assert not re.search(
         r"secret|\.png|" + re.escape(str(tmp_path)), page + str(figure_texts(page))
     )
