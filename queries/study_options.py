@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lexiscope.queries.cutoff import check_requirement
-from lexiscope.queries.draws import check_seed
+from lexiscope.queries.draws import Shots, check_seed
 from lexiscope.queries.methods import find_method
+from lexiscope.queries.required_rate import RequiredRate
 from lexiscope.store.errors import UsageError, listing
 from lexiscope.store.names import split_name
 
@@ -34,7 +34,12 @@ class StudyOptions:
 
     def __post_init__(self) -> None:
         check_seed(self.seed)
-        check_requirement(self.sensitivity, self.specificity)
+        if self.sensitivity is not None and self.specificity is not None:
+            raise UsageError("give --sensitivity or --specificity, not both")
+        if (required := self.required_rate) and not 0 < required.value < 1:
+            raise UsageError(
+                f"--{required.name} must be above 0 and below 1, such as 0.9, not {required.value}"
+            )
         methods = [find_method(name) for name in self.methods]
         if not methods:
             raise UsageError("--method needs at least one method")
@@ -43,8 +48,17 @@ class StudyOptions:
                 raise UsageError(f"--phrases has no effect on {listing(self.methods)}")
             if not 1 <= self.phrases <= MOST_PHRASES:
                 raise UsageError(f"--phrases must be from 1 to {MOST_PHRASES}, not {self.phrases}")
+        if self.pool and not self.set_patterns:
+            raise UsageError("--pool needs --set, to name the sets that it joins")
         if self.separate_groups and not self.is_transfer:
             raise UsageError("--separate-groups needs another dataset as --test-dataset")
+        if self.positive is not None and not self.positive.strip():
+            raise UsageError("--positive is empty; name a class, or leave the option out")
+
+    def check_draws(self, shots: Sequence[Shots] | None) -> None:
+        """None stands for the default shots."""
+        if self.replace and shots and set(shots) <= {0, "all"}:
+            raise UsageError("--replace has no effect with --shots 0 or all, which draw nothing")
 
     @property
     def is_transfer(self) -> bool:
@@ -56,7 +70,7 @@ class StudyOptions:
         return not self.is_transfer and scored in (split_name(self.train_split), EVERY_SPLIT)
 
     @property
-    def cutoff_rule(self) -> str:
-        if self.sensitivity:
-            return f"sensitivity {self.sensitivity:g}"
-        return f"specificity {self.specificity:g}" if self.specificity else "nearest corner"
+    def required_rate(self) -> RequiredRate | None:
+        if self.sensitivity is not None:
+            return RequiredRate("sensitivity", self.sensitivity)
+        return None if self.specificity is None else RequiredRate("specificity", self.specificity)
