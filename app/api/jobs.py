@@ -10,6 +10,9 @@ import pyarrow as pa
 from lexiscope.api.opened import OpenedStore
 from lexiscope.arguments import PathLike
 from lexiscope.source_options import AddOptions, RowOptions, source_options
+from lexiscope.store.errors import UsageError
+
+PREVIEW_COUNT = 64
 
 
 class Jobs(OpenedStore):
@@ -19,7 +22,7 @@ class Jobs(OpenedStore):
         source: PathLike,
         *,
         preview: PathLike | None = None,
-        preview_count: int = 64,
+        preview_count: int | None = None,
         prune: bool = False,
         **options: Unpack[AddOptions],
     ) -> pa.Table:
@@ -28,15 +31,18 @@ class Jobs(OpenedStore):
 
         own, source = source_options(options, AddOptions), os.fspath(source)
         if preview is None:
+            if preview_count is not None:
+                raise UsageError("--preview-count is for --preview")
             return add(self._folder, dataset, source, own, prune=prune, reporter=self._reporter)
         from lexiscope.contact_sheet import check_sheet, write_sheet
         from lexiscope.jobs.preview import make_preview
 
         sheet = Path(preview).expanduser()
-        check_sheet(sheet, preview_count, source)
+        count = PREVIEW_COUNT if preview_count is None else preview_count
+        check_sheet(sheet, count, source)
         counts = add(self._folder, dataset, source, own, prune=prune, reporter=self._reporter)
         snapshot = self._folder.latest()
-        write_sheet(make_preview(snapshot, dataset, source, preview_count, self._reporter), sheet)
+        write_sheet(make_preview(snapshot, dataset, source, count, self._reporter), sheet)
         return counts
 
     def import_vectors(

@@ -43,6 +43,8 @@ class Upkeep(OpenedStore):
 
         if name is None and (remove or snapshot is not None):
             raise UsageError("give the pin a name")
+        if remove and snapshot is not None:
+            raise UsageError("--remove takes only the pin's name; leave out --snapshot")
         if name is not None and remove:
             unpin(self._folder, name)
         elif name is not None:

@@ -83,7 +83,9 @@ def add(
     preview: Annotated[
         Path | None, typer.Option(metavar="FILE.png", help="Draw what the model will see.")
     ] = None,
-    preview_count: Annotated[int, typer.Option(help="Images in the preview.")] = 64,
+    preview_count: Annotated[
+        int | None, typer.Option(help="Images in the preview; default: 64.")
+    ] = None,
     prune: _Prune = False,
     store: Store = None,
     row_format: RowFormat = None,

@@ -30,7 +30,7 @@ _KEYPOINTS_PER_COMMIT = 8192
 # Each slice of a series aligns with several others, and comparing pixels takes far longer.
 _MAX_COMPARED = 3
 _BATCH_PAIRS = 256
-# Where a file has gone, or every keypoint is the same, so many agreeing keypoints stand in for its pixels.
+# So many agreeing keypoints stand in for the pixels, if they are all the same or a file has gone.
 _SURE_MATCHES = 40
 
 

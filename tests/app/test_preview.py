@@ -38,3 +38,9 @@ def test_padding_is_part_of_the_key_and_is_remembered(store, models, tmp_path):
 def test_a_wrong_place_is_refused_before_anything_is_added(store, cli, scans, tmp_path, target):
     assert cli("add", "d", scans, "--preview", tmp_path / target).status == 2
     assert not store.path.exists()
+
+
+def test_a_count_with_no_preview_and_a_snapshot_with_no_new_pin_are_refused(cli, catalogued, scans):
+    catalogued.pin("paper")
+    assert cli("add", "scans", scans, "--preview-count", 4).status == 2
+    assert cli("pin", "paper", "--remove", "--snapshot", 1).status == 2
