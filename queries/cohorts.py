@@ -134,7 +134,7 @@ class DatasetImages:
         if not len(keys):
             return
         unknown_copies = f"{counted(len(keys), 'image')} not yet searched for copies"
-        message = f"{self.name!r} has {unknown_copies}; run `lexiscope embed`"
+        message = f"{self.name!r} has {unknown_copies}; run `lexiscope embed`, or import them again"
         if np.isin(keys, self.snapshot.read(KEYPOINTS, columns=["image_key"])[0].to_numpy()).any():
             raise LexiscopeError(message)
         # A snapshot of an older format must go on giving the figures that it gave.

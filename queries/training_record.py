@@ -14,6 +14,8 @@ from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import IMAGES
 
 _HASH_DIGITS = 16
+_LAST_FORMAT_OF_VERSION_1 = 2
+_PLACE = ("dataset", "snapshot", "train_split")
 _COUNTS = ("train", "background", "leaked", "failed", "unlabelled", "ignored")
 
 
@@ -24,10 +26,17 @@ def record_training(dataset: DatasetImages, split: str, train: Cohort) -> Traini
 
 def fitted_dataset(images: DatasetImages, saved: SavedClassifier) -> DatasetImages | None:
     """As it was at the fitting, if this store still has that snapshot."""
-    name, number = (saved.fitted_on.get(key) for key in ("dataset", "snapshot"))
+    name, number, split = (str(saved.fitted_on.get(key)) for key in _PLACE)
     try:
-        snapshot = StoreFolder(images.snapshot.root).find(str(number))
-        return DatasetImages(snapshot, images.model.model, str(name))
+        snapshot = StoreFolder(images.snapshot.root).find(number)
+        then = DatasetImages(snapshot, images.model.model, name)
+        if saved.version > 1:
+            return then
+        # Another store may have a snapshot of that number, and a dataset of that name.
+        counts = {name: saved.fitted_on.get(f"{name}_images", 0) for name in _COUNTS}
+        total = max(counts.pop("train"), counts.pop("background")) + sum(counts.values())
+        is_same = not total or len(then.rows([split])) == total
+        return then if is_same and snapshot.format <= _LAST_FORMAT_OF_VERSION_1 else None
     except LexiscopeError:
         return None
 
@@ -45,15 +54,21 @@ def mark_training(
     images.check_copies_are_known(reporter)
     wanted = pa.array(training.hashes.split(), pa.string())
     # The file has no groups or copies. The store knows those of the images with these bytes.
-    snapshots = [images.snapshot, *([then.snapshot] if then else [])]
-    known = pa.concat_tables(_holding(snapshot, wanted) for snapshot in snapshots)
+    present = _holding(images.snapshot, wanted)
+    known = pa.concat_tables([present, _holding(then.snapshot, wanted)]) if then else present
     known = with_copies(images.snapshot, known)
-    # Another dataset may number its patients from 1 too.
-    own = pc.is_in(known["dataset"], pa.array([images.name, str(saved.fitted_on.get("dataset"))]))
-    groups = Identities.of(known.filter(own)).groups
+    # Another dataset may number its patients from 1 too, so its groups are the last resort.
+    is_own = pc.field("dataset").isin([images.name, str(saved.fitted_on.get("dataset"))])
+    in_own = pc.field("content_hash").isin(known.filter(is_own)["content_hash"].combine_chunks())
+    groups = Identities.of(known.filter(is_own | ~in_own)).groups
     tied = Identities.of(known)._replace(groups=groups).tied_to(rows)
-    found = pc.count_distinct(known["content_hash"]).as_py()
-    may_be_tied = np.full(len(rows), not found)
+    held, found = (pc.count_distinct(own["content_hash"]).as_py() for own in (present, known))
+    if 0 < held < len(wanted):
+        reporter.note(
+            f"The store lacks {len(wanted) - held:,} of the classifier's training images, so "
+            "`in_training` cannot mark their copies"
+        )
+    may_be_tied = np.full(len(rows), not held)
     if training.have_groups and found < len(wanted):
         may_be_tied |= rows["group_id"].is_valid().to_numpy()
     return pa.array(tied, mask=may_be_tied & ~tied)
@@ -69,12 +84,7 @@ def _record(rows: pa.Table) -> TrainingImages:
 def _recovered(then: DatasetImages | None, saved: SavedClassifier) -> TrainingImages | None:
     """A classifier of version 1 names only its snapshot and split."""
     split = str(saved.fitted_on.get("train_split"))
-    if then is None or split not in then.splits:
-        return None
-    # Another store may have a snapshot of that number, and a dataset of that name.
-    counts = {name: saved.fitted_on.get(f"{name}_images", 0) for name in _COUNTS}
-    total = max(counts.pop("train"), counts.pop("background")) + sum(counts.values())
-    return _record(rows) if len(rows := then.rows([split])) == total else None
+    return _record(then.rows([split])) if then else None
 
 
 def _holding(snapshot: Snapshot, hash_starts: pa.Array) -> pa.Table:

@@ -55,7 +55,7 @@ def find_copies(writer: Writer, workers: int, run: Run, reporter: Reporter) -> N
         _describe_the_rest(writer, images, workers, reporter)
         pictures, keypoints, starts = _described(writer.snapshot, images)
         first_new = pc.sum(pictures["is_compared"], min_count=0).as_py()
-        if first_new == len(pictures):
+        if first_new == len(pictures):  # none of the new ones could be read
             return
         files = pictures["content_hash"].combine_chunks().dictionary_encode().indices.to_numpy()
         candidates = shortlist(keypoints["code"], starts[:-1], files, first_new, reporter)
@@ -72,7 +72,7 @@ def find_copies(writer: Writer, workers: int, run: Run, reporter: Reporter) -> N
 
 
 def _describe_the_rest(writer: Writer, images: pa.Table, workers: int, reporter: Reporter) -> None:
-    """Those that got a vector and no keypoints: in an older format, or by `import-vectors`."""
+    """Those with a vector and no keypoints: of an older format, imported, or after a repair."""
     described = writer.snapshot.read(KEYPOINTS, columns=["image_key"])[0].combine_chunks()
     rows = images.filter(~pc.field("image_key").isin(described))
     rows = rows.take(np.unique(rows["image_key"].to_numpy(), return_index=True)[1])
@@ -100,10 +100,12 @@ def _describe_the_rest(writer: Writer, images: pa.Table, workers: int, reporter:
 
 
 def _described(snapshot: Snapshot, images: pa.Table) -> tuple[pa.Table, Keypoints, Places]:
-    """The pictures that have keypoints, new ones last; their keypoints; and the offsets."""
+    """The pictures, new ones last; their keypoints; and the offsets."""
     stored = snapshot.read(KEYPOINTS)
     places = pc.index_in(images["image_key"], stored["image_key"].combine_chunks())
-    rows = images.append_column("place", places).filter(places.is_valid())
+    # One whose keypoints were lost and whose file has gone still keeps its cluster.
+    rows = images.append_column("place", places)
+    rows = rows.filter(pc.field("place").is_valid() | pc.field("is_compared")).sort_by("place")
     rows = rows.append_column("row", [np.arange(len(rows))])
     firsts = rows.group_by(["content_hash", "frame"]).aggregate([("row", "min")])["row_min"]
     rows = rows.take(firsts).sort_by([("is_compared", "descending"), ("image_key", "ascending")])

@@ -35,8 +35,6 @@ def repair(writer: Writer, damaged: Collection[DataFile], reporter: Reporter) ->
         transaction.drop(files)
         for model in partitions(tables.INDEXES, tables.INDEX_CODES):
             drop_index(transaction, model)
-        if partitions(tables.KEYPOINTS):  # so that the next `embed` sees what it has to do
-            transaction.drop(transaction.snapshot.files_of(tables.COPIES))
         if keys_lost := partitions(tables.IMAGE_KEYS, tables.TEXT_KEYS):
             _restore_keys(transaction, tables.IMAGE_KEYS, tables.IMAGES)
             _restore_keys(transaction, tables.TEXT_KEYS, tables.DESCRIPTORS)

@@ -20,7 +20,14 @@ _SURE_SUFFIX = re.compile(rf"[_.-](mask|seg|segmentation){_NUMBER}$", re.IGNOREC
 _LIKELY_SUFFIX = re.compile(
     rf"[_. -]({_MASK_WORDS}|{_REGION_WORDS}|other){_NUMBER}$", re.IGNORECASE
 )
+# As in `a_mask_left`, `a_lungmask` and `aMask`.
+_QUALIFIED_SUFFIX = re.compile(
+    r"(?:[_. -][a-z]*(?=mask)|[_. -]|(?-i:(?=[MS])))(mask|seg|segment|segmentation|gt)"
+    r"(?:[_. -][a-z\d]+)?$",
+    re.IGNORECASE,
+)
 _LIKELY_PREFIX = re.compile(rf"^({_MASK_WORDS})(?:[_. -]|(?=\d)|$)", re.IGNORECASE)
+_LIKELY = (_LIKELY_SUFFIX, _LIKELY_PREFIX, _QUALIFIED_SUFFIX)
 # nnU-Net numbers an image's first channel `_0000`.
 _IMAGE_AFFIX = re.compile(r"^(image|img)([_. -]|(?=\d)|$)|[_. -](image|img|0000)$", re.IGNORECASE)
 # Neither images nor outlines of the lesion: ISIC's maps, and BrEaST's further findings.
@@ -30,7 +37,7 @@ _LIKELY_MAP = "other"
 
 _MASK_FOLDER = re.compile(rf"(?<![a-z])({_MASK_WORDS})(?![a-z])")
 _IMAGE_FOLDER = re.compile(rf"(?<![a-z])({_IMAGE_WORDS})(?![a-z])")
-_SAMPLES = 3
+_SAMPLES = 7
 
 Folders = tuple[str, ...]
 _Index = dict[tuple[Folders, str], list[str]]
@@ -55,10 +62,21 @@ def pair_masks(pictures: list[str], looks_like_mask: Callable[[str], bool]) -> P
     maps = {picture for picture in pictures if _is_map(picture)}
     rest = [picture for picture in pictures if picture not in maps]
     masks = _sure_masks(rest)
-    for word, alike in _likely_masks([p for p in rest if p not in masks]).items():
-        samples = alike[:: -(-len(alike) // _SAMPLES)]
-        if sum(map(looks_like_mask, samples)) > len(samples) / 2:
-            (maps if word == _LIKELY_MAP else masks).update(alike)
+    others = [picture for picture in rest if picture not in masks]
+    likely = _likely_masks(others)
+    by_key = _by_key(others if likely else ())
+    for word, alike in likely.items():
+        verdicts = list(map(looks_like_mask, alike[:: -(-len(alike) // _SAMPLES)]))
+        if word.endswith("/"):
+            found = alike if sum(verdicts) > len(verdicts) / 2 else []
+        else:
+            # One class may have scans with the very word that another's masks have.
+            found = [
+                picture
+                for picture in (alike if any(verdicts) else ())
+                if (all(verdicts) and _partners(picture, by_key)) or looks_like_mask(picture)
+            ]
+        (maps if word == _LIKELY_MAP else masks).update(found)
     images = [picture for picture in rest if picture not in masks and picture not in maps]
     own, unpaired = _paired(images, sorted(masks))
     return Pairing(own, unpaired, sorted(maps), _image_folders(images, masks))
@@ -98,7 +116,7 @@ def _likely_masks(pictures: list[str]) -> dict[str, list[str]]:
     by_word, by_folder = defaultdict(list), defaultdict(list)
     for picture in pictures:
         stem, folder = _stem(picture), _folder(picture)
-        if found := _LIKELY_SUFFIX.search(stem) or _LIKELY_PREFIX.search(stem):
+        if found := next(filter(None, (own.search(stem) for own in _LIKELY)), None):
             by_word[found[1].lower()].append(picture)
         elif folder.mask_depths:
             # With the folders below, as `segmentation/` may hold both scans and masks.
@@ -152,7 +170,12 @@ def _first(images: _Index, place: Folders, mask: str) -> list[str]:
     """The images named as the mask is, less as few of its words as it takes."""
     whole = _stem(mask)
     bare = _SURE_SUFFIX.sub("", whole)
-    stems = (whole, bare, _LIKELY_SUFFIX.sub("", bare), _LIKELY_PREFIX.sub("", whole))
+    stems = (
+        whole,
+        bare,
+        *(affix.sub("", bare) for affix in _LIKELY),
+        _LIKELY_PREFIX.sub("", whole),
+    )
     candidates = (
         [image for image in images.get((place, stem), ()) if image != mask] for stem in stems
     )

@@ -11,12 +11,7 @@ from lexiscope.jobs.sheets.sheet import SHEET_ENDINGS, check_readable_workbook
 from lexiscope.jobs.sources.annotations import attach_metadata, read_metadata
 from lexiscope.jobs.sources.folders import list_folder
 from lexiscope.jobs.sources.frames import with_frames
-from lexiscope.jobs.sources.groups import (
-    group_by_identifier,
-    group_by_patient,
-    group_by_pattern,
-    report_groups,
-)
+from lexiscope.jobs.sources.groups import fill_groups, group_by_pattern
 from lexiscope.jobs.sources.headers import Headers
 from lexiscope.jobs.sources.listing import (
     DEFAULT_MARGIN,
@@ -77,9 +72,7 @@ def read_source(
     if options.group_pattern:
         group_by_pattern(rows, options.group_pattern, base)
     attach_metadata(rows, tables, headers.reporter)
-    from_tags = group_by_patient(rows, options, headers)
-    group_by_identifier(rows, options, headers.reporter)
-    report_groups(rows, from_tags, headers.reporter)
+    fill_groups(rows, options, headers)
     return rows
 
 

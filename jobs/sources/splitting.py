@@ -56,7 +56,7 @@ def split_and_remember(
     past = stored.to_pylist()
     dealt = {side["image_id"] for side in past}
     if any(row["image_id"] not in dealt for row in unsplit):
-        check_no_unused_identifier(unsplit, options)
+        check_no_unused_identifier(rows + others, options)
     assign_sides(rows + others, unsplit, past, options.test_fraction, options.seed or 0)
     if not past and not {TRAIN, TEST} <= {row["split"] for row in rows + others}:
         raise LexiscopeError(

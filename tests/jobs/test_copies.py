@@ -185,12 +185,20 @@ def test_erasure_leaves_no_keypoints_and_repair_finds_the_copies_again(store, st
     store.compact(erase=True)
     assert content not in str([rows(store, f"FROM '{p}'") for p in store.path.rglob("*.parquet")])
     assert len(StoreFolder(store.path).latest().read(KEYPOINTS)) == 21
-    for table in (KEYPOINTS, COPIES):
+
+    def lose(table):
         for file in StoreFolder(store.path).latest().files_of(table):
             write(store.path / file.path, "damaged")
         store.verify(repair=True)
-        store.embed(workers=1)
-        assert len(clusters(store)) == 5
+
+    lose(COPIES)
+    store.embed(workers=1)
+    lose(KEYPOINTS)
+    assert len(clusters(store)) == 5
+    (study / "train/well/01.png").unlink()
+    store.add("new", save(study.parent / "new/copy.png", marked(tissue(10))).parent)
+    store.embed(workers=1)
+    assert len(clusters(store)) == 6
     assert_sound(store)
 
 

@@ -81,6 +81,10 @@ def test_masks_are_paired_and_never_listed_as_images(add_tree, tmp_path, image, 
         ("CXR_png/a.png", "ManualMask/leftMask/a.png"),
         ("case1.png", "case1_tumor.png"),
         ("a.bmp", "a_anno.bmp"),
+        *(
+            ("p0.png", f"p0{word}.png")
+            for word in ("_mask_left", "_seg_expert1", "Mask", "_lungmask")
+        ),
         ("image_1.png", "mask_1.png"),
     ],
 )
@@ -109,6 +113,13 @@ def test_a_scan_that_is_named_like_a_mask_stays_an_image(add_tree, tmp_path):
     for name in names:
         save(tmp_path / "tree" / name, np.pad(noise(name, (30, 30)), 40))  # mostly black
     assert add_tree([], "image_id, masks") == [(name, []) for name in names]
+
+
+def test_scans_are_kept_though_masks_have_the_same_word(add_tree, tmp_path):
+    for number in range(20):
+        save(tmp_path / f"tree/a/{number}_tumor.png", lesion_mask(number))
+    found = add_tree([*(f"a/{n}.png" for n in range(20)), "b/q_tumor.png"], "label, len(masks)")
+    assert found == [("a", 1)] * 20 + [("b", 0)]
 
 
 def test_linked_folders_are_followed_but_not_round_a_loop(add_tree, tmp_path):

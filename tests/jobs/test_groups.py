@@ -36,7 +36,16 @@ def test_the_usual_names_give_the_group(store, table, column, as_metadata):
 
 @pytest.mark.parametrize(
     ("column", "spell"),
-    [("StudyUID", str), ("animal", str), ("Patienten-Nr.", str), ("who", "P{:03d}".format)],
+    [
+        ("StudyUID", str),
+        ("animal", str),
+        ("Patienten-Nr.", str),
+        ("who", "P{:03d}".format),
+        ("candidate_id", str),
+        ("Hospital No", str),
+        ("subj", str),
+        ("animal_id", lambda n: n // 3),
+    ],
 )
 @pytest.mark.parametrize("as_metadata", [False, True])
 def test_another_identifier_is_named_until_the_user_decides(
@@ -66,6 +75,29 @@ def test_another_identifier_is_named_until_the_user_decides(
 def test_a_column_that_only_describes_is_no_obstacle(store, table, column, spell):
     store.add("d", table(column, spell), test_fraction=0.4)
     assert rows(store, "SELECT count(split), count(group_id) FROM images") == [(36, 0)]
+
+
+def test_a_case_for_each_image_does_not_hide_the_patient(store, table):
+    lines = table("pid").read_text().splitlines()
+    lines = [f"{line},{number or 'case_id'}" for number, line in enumerate(lines)]
+    with pytest.raises(LexiscopeError, match="the column 'pid' may identify"):
+        store.add("d", write(table("pid"), "\n".join(lines)), test_fraction=0.4)
+
+
+def test_nor_do_two_sources_that_each_have_a_patient_once(store, table):
+    path = table("pid")
+    header, *lines = path.read_text().splitlines()
+    sources = [write(path.with_stem(str(n)), "\n".join([header, *lines[n::3]])) for n in range(2)]
+    store.add("d", sources[0], test_fraction=0.4)
+    with pytest.raises(LexiscopeError, match="the column 'pid' may identify"):
+        store.add("d", sources[1], test_fraction=0.4)
+
+
+def test_a_column_of_subjects_wins_over_tags_that_were_anonymised_file_by_file(store, tmp_path):
+    for number in range(2):
+        write(tmp_path / f"{number}.dcm", dicom(noise(number), PatientID=f"anonymous{number}"))
+    store.add("d", write(tmp_path / "m.csv", "path,subject\n0.dcm,S1\n1.dcm,S1"))
+    assert rows(store, "SELECT group_id FROM images") == [("S1",), ("S1",)]
 
 
 def test_the_patient_wins_over_the_lesion(store, tmp_path):

@@ -162,18 +162,23 @@ def as_version_1(path):
     write(path, json.dumps(saved | {"version": 1}))
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_in_training_follows_the_fitting_and_not_a_later_split(embedded, scans, path, version):
+def test_in_training_follows_the_fitting_and_not_a_later_split(embedded, scans, path):
     embedded.add("listed", manifest_of(scans))
     embedded.select("listed", "signs", save=path)
-    if version == 1:
-        as_version_1(path)
     other = {"train": "test", "test": "train"}
     embedded.add("listed", manifest_of(scans, lambda r: [[*x[:2], other[x[2]], ""] for x in r]))
+    embedded.compact(keep_days=0)
     marked = marks(embedded, "listed", path)
     assert marked == {name: name.startswith("train/") for name in marked}
-    embedded.compact(keep_days=0)
-    assert marks(embedded, "listed", path) == (marked if version == 2 else dict.fromkeys(marked))
+
+
+def test_in_training_is_empty_once_copies_of_the_training_images_cannot_be_known(
+    embedded, scans, path
+):
+    embedded.select("scans", "signs", save=path)
+    embedded.add("later", scans / "test")
+    embedded.remove("dataset", "scans")
+    assert set(marks(embedded, "later", path).values()) == {None}
 
 
 def test_in_training_knows_patients_and_copies_though_the_file_names_none(embedded, scans, path):
@@ -188,9 +193,13 @@ def test_in_training_knows_patients_and_copies_though_the_file_names_none(embedd
     embedded.add("later", write(scans / "later.csv", "\n".join([*lines, "test/SICK/00.png,new2"])))
     embedded.embed(workers=1)
     assert list(marks(embedded, "later", path).values()) == [True, True, False]
+    embedded.add("renamed", scans / "manifest.csv")
+    embedded.remove("dataset", "listed")
+    embedded.compact(keep_days=0)
+    assert list(marks(embedded, "later", path).values()) == [True, True, False]
     # With a training image gone for good, so is the knowledge of its patient.
     embedded.remove("dataset", "scans")
-    embedded.remove("images", "listed", ["train/SICK/05.png"])
+    embedded.remove("images", "renamed", ["train/SICK/05.png"])
     embedded.compact(keep_days=0)
     assert list(marks(embedded, "later", path).values()) == [True, True, None]
 
@@ -202,9 +211,9 @@ def test_another_framing_is_refused(lesions, scans, path, tmp_path, capsys, vers
     lesions.embed(workers=1)
     lesions.select("centred", "signs", save=path)
     if version == 1:
+        # As if from another store, whose dataset had the name of a padded one here.
+        write(path, path.read_text().replace('"dataset": "centred"', '"dataset": "lesions"'))
         as_version_1(path)
-        lesions.pin("now")
-        lesions.compact(keep_days=0)
     assert len(lesions.predict("centred", path)) == 12
     for name in ("lesions", "scans"):
         with pytest.raises(LexiscopeError, match=r"fitted on images cropped .* \(--no-pad\)"):

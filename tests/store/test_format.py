@@ -48,6 +48,7 @@ def test_it_can_be_extended_and_analysed(old, models, tmp_path):
 def test_a_version_1_classifier_scores_as_it_did(old):
     table = old.predict("example", FIXTURE.with_name("classifier-1.json"), splits="test")
     assert table["score"].to_pylist() == pytest.approx([-0.148215, 0.151281], abs=1e-6)
+    assert table["in_training"].to_pylist() == [False, False]
 
 
 @pytest.fixture

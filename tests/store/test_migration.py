@@ -1,6 +1,7 @@
 """A store that format 2 wrote, with DICOM patients, an erased id, masks and a copy."""
 
 import hashlib
+import json
 import shutil
 from pathlib import Path
 
@@ -113,3 +114,16 @@ def test_large_files_get_their_crcs_but_not_in_a_dry_run(old, keys, monkeypatch,
     old.pin("migrated")
     files = list(old.path.glob("tables/similarities/*.parquet"))
     assert [path.with_suffix(".crc").exists() for path in files] == [True]
+
+
+def test_a_version_1_classifier_is_marked_by_its_snapshot_while_that_lasts(old, files, tmp_path):
+    old.select("lesions", "signs", save=(path := tmp_path / "classifier.json"))
+    saved = json.loads(path.read_text())
+    del saved["padded"], saved["training_images"]
+    write(path, json.dumps(saved | {"version": 1}))
+    (files / "lesions/train").rename(files / "lesions/valid")
+    find_files(old, files)
+    marked = old.predict("lesions", path).to_pydict()
+    assert marked["in_training"] == [split == "valid" for split in marked["split"]]
+    old.compact(keep_days=0)
+    assert old.predict("lesions", path)["in_training"].null_count == 6
