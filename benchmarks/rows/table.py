@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 import lexiscope
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.tables import IMAGES, SIMILARITIES
+from lexiscope.store.views import view_statements
 from support import (
     BASELINES,
     command,
@@ -89,7 +90,7 @@ def measure(data, scratch, scale):
     yield verdict("  bytes a pair", size / images / DESCRIPTORS, at_most=4.5)
 
     import_numbered(store, "forty", 40)
-    yield from queries(store, snapshot, lancedb, scratch)
+    yield from queries(store, StoreFolder(store.path).latest(), lancedb, scratch)
     bare = partial(process, sys.executable, "-c", "import duckdb, pyarrow")
     ours, theirs = least_seconds([partial(command, store, "sql", "select 1"), bare], 9)
     work = f"`sql 'select 1'` on that store: {ours:.3f} s; the imports {theirs:.3f} s"
@@ -103,6 +104,7 @@ def queries(store, snapshot, lancedb, scratch):
     }
     views, raw = store.connect(), duckdb.connect()
     raw.execute("SET parquet_metadata_cache = true; SET enable_progress_bar = false")
+    raw.execute(";".join(view_statements(snapshot, None, portable=True)))  # these check nothing
 
     def rows(connection, query):
         return connection.sql(query).to_arrow_table()
@@ -111,10 +113,12 @@ def queries(store, snapshot, lancedb, scratch):
     for name, (public, by_hand) in QUERIES.items():
         pair = partial(rows, views, public), partial(rows, raw, by_hand.format(**scans))
         found, expected = (query().sort_by("image_id") for query in pair)
-        assert found[0] == expected[0]
+        assert found[0] == expected[0] == rows(raw, public).sort_by("image_id")[0]
         np.testing.assert_allclose(found.columns[-1], expected.columns[-1], atol=1e-9)
-        ours, theirs, cold = least_seconds([*pair, partial(store.sql, public)])
+        others = partial(store.sql, public), partial(rows, raw, public)
+        ours, theirs, cold, unchecked = least_seconds([*pair, *others])
         yield verdict(f"{name}: {ours:.3f} s; by hand {theirs:.3f} s", ours / theirs, at_most=2)
+        yield verdict(f"  with no checksums: {unchecked:.3f} s", ours / unchecked, at_most=1.5)
         yield f"  on a new connection, as from `lexiscope sql`: {cold:.3f} s"
         measured.append((ours, found["image_id"]))
 
