@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import lexiscope
+from lexiscope.queries.cohorts import Identities
 from lexiscope.summaries.wording import by_statistic
 from support.files import import_sets, rows
 
@@ -132,7 +133,10 @@ def test_variability_of_five_sets_of_four(real, real_data, name, tmp_path):
         ),
     ],
 )
-def test_the_plain_concept_baselines(real, baseline, options):
+def test_the_plain_concept_baselines(real, baseline, options, monkeypatch):
+    # The reference left only identical bytes out of training.
+    identities = Identities.of
+    monkeypatch.setattr(Identities, "of", lambda rows: identities(rows)._replace(clusters=[]))
     (row,) = real.concepts.evaluate("radiology", test_split="valid", **options).to_pylist()
     assert row["f1"] == pytest.approx(REFERENCE["radiology-concepts"][baseline], abs=0.002)
 
