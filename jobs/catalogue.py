@@ -37,14 +37,16 @@ def iterate(rows: pa.Table, columns: Sequence[str]) -> Iterator[tuple[Any, ...]]
         yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
 
 
+def tasks_of(rows: pa.Table) -> Iterator[DecodeTask]:
+    for input_hash, *fields in iterate(rows, ["input_hash", *INPUT_COLUMNS]):
+        yield DecodeTask(ImageInput(*fields), input_hash)
+
+
 def decode_tasks(snapshot: Snapshot, dataset: str, image_ids: Sequence[str]) -> list[DecodeTask]:
     """For the very bytes that were catalogued, in the order asked for."""
     columns = ["image_id", "input_hash", *INPUT_COLUMNS]
     rows = snapshot.read(IMAGES, dataset, columns).filter(pc.field("image_id").isin(image_ids))
-    tasks = {
-        image_id: DecodeTask(ImageInput(*fields), input_hash)
-        for image_id, input_hash, *fields in iterate(rows, columns)
-    }
+    tasks = dict(zip(rows["image_id"].to_pylist(), tasks_of(rows), strict=True))
     return [tasks[image_id] for image_id in image_ids]
 
 

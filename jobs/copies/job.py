@@ -1,6 +1,5 @@
 """Comparing a store's new pictures with all its others, and recording which are copies."""
 
-from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice
 from typing import NamedTuple
@@ -11,13 +10,13 @@ import pyarrow.compute as pc
 from PIL import Image
 from threadpoolctl import threadpool_limits
 
-from lexiscope.jobs.catalogue import iterate
+from lexiscope.jobs.catalogue import tasks_of
 from lexiscope.jobs.copies.alignment import Alignment, align, copy_correlation
 from lexiscope.jobs.copies.clusters import Clusters
 from lexiscope.jobs.copies.keypoints import KEYPOINT, Keypoints
 from lexiscope.jobs.copies.shortlist import Places, shortlist
-from lexiscope.jobs.decoding.inputs import INPUT_COLUMNS, ImageFault, ImageInput
-from lexiscope.jobs.decoding.pool import DecodeTask, describe_all, grey_all
+from lexiscope.jobs.decoding.inputs import INPUT_COLUMNS, ImageFault
+from lexiscope.jobs.decoding.pool import describe_all, grey_all
 from lexiscope.jobs.runs import Run
 from lexiscope.store.copies import with_copies
 from lexiscope.store.reporting import Reporter, counted
@@ -79,7 +78,7 @@ def _describe_the_rest(writer: Writer, images: pa.Table, workers: int, reporter:
     faults = []
     with (
         reporter.progress("Describing images", len(rows)) as advance,
-        closing(describe_all(_tasks(rows), workers)) as outcomes,
+        closing(describe_all(tasks_of(rows), workers)) as outcomes,
     ):
         keyed = zip(rows["image_key"].to_pylist(), outcomes, strict=True)
         for _ in range(0, len(rows), _KEYPOINTS_PER_COMMIT):
@@ -149,7 +148,7 @@ def _confirm(
 ) -> None:
     batches = [pairs[at : at + _BATCH_PAIRS] for at in range(0, len(pairs), _BATCH_PAIRS)]
     needed = [sorted({at for pair in batch for at in pair[:2]}) for batch in batches]
-    tasks = (task for places in needed for task in _tasks(pictures.take(places)))
+    tasks = (task for places in needed for task in tasks_of(pictures.take(places)))
     unread = set()
     with (
         reporter.progress("Comparing like images", len(pairs)) as advance,
@@ -177,8 +176,3 @@ def _confirm(
             f"Only close copies were looked for of {counted(len(unread), 'image')} that cannot be "
             f"read now, such as {min(unread)}"
         )
-
-
-def _tasks(rows: pa.Table) -> Iterator[DecodeTask]:
-    for input_hash, *fields in iterate(rows, ["input_hash", *INPUT_COLUMNS]):
-        yield DecodeTask(ImageInput(*fields), input_hash)

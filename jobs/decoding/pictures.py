@@ -12,8 +12,6 @@ from lexiscope.jobs.decoding.limits import check_pixels
 from lexiscope.jobs.decoding.masks import Inside, Region, bounding_box, find_region
 from lexiscope.jobs.decoding.opened import Opened
 
-__all__ = ["bounding_box", "decode_picture", "decode_with_mask", "decode_with_region"]
-
 _SIDEWAYS = (5, 6, 7, 8)
 
 _Size = tuple[int, int]
@@ -30,21 +28,14 @@ def decode_whole_and_cropped(
     if not image_input.masks:
         whole = _with_square_pixels(_upright_picture(contents[0], image_input.frame))
         return whole, whole
-    whole, inside = decode_with_mask(image_input, contents)
+    whole, (inside, _) = decode_with_region(image_input, contents)
     return whole, whole.crop(bounding_box(inside, image_input.margin)) if inside.any() else whole
-
-
-def decode_with_mask(
-    image_input: ImageInput, contents: Sequence[bytes]
-) -> tuple[Image.Image, Inside]:
-    """The whole picture, and which of its pixels are inside any of its masks."""
-    picture, region = decode_with_region(image_input, contents)
-    return picture, region.inside
 
 
 def decode_with_region(
     image_input: ImageInput, contents: Sequence[bytes]
 ) -> tuple[Image.Image, Region]:
+    """The whole picture, and which of its pixels are inside any of its masks."""
     stored = _upright_picture(contents[0], image_input.frame)
     picture = _with_square_pixels(stored)
     inside, is_inverted = np.zeros(picture.size[::-1], dtype=bool), False

@@ -13,7 +13,7 @@ from skimage.measure import perimeter_crofton, regionprops
 from lexiscope import LexiscopeError
 from lexiscope.jobs.decoding.inputs import ImageFault, ImageInput
 from lexiscope.jobs.decoding.mask_features import measure_mask
-from lexiscope.jobs.decoding.pictures import decode_with_mask
+from lexiscope.jobs.decoding.pictures import decode_with_region
 from lexiscope.jobs.embedding import masks
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.tables import MASK_FEATURES
@@ -28,7 +28,7 @@ WHITE = DISC * np.uint8(255)
 
 
 def inside(mask):
-    return decode_with_mask(ImageInput("a.png", ["m.png"], 0), [encoded(WHITE), mask])[1]
+    return decode_with_region(ImageInput("a.png", ["m.png"], 0), [encoded(WHITE), mask])[1].inside
 
 
 def painted(region, background=(0, 0, 0)):
