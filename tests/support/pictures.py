@@ -1,8 +1,10 @@
 """One picture in many encodings."""
 
 import io
+from pathlib import Path
 
 import numpy as np
+import pydicom
 from PIL import Image
 from pydicom import uid
 from pydicom.dataset import Dataset, FileMetaDataset
@@ -13,6 +15,8 @@ from lexiscope.jobs.decoding.pictures import decode_picture
 
 GREY = (np.arange(40 * 60).reshape(40, 60) * 7 % 256).astype(np.uint8)
 COLOUR = np.stack([GREY, GREY[::-1], 255 - GREY], axis=2)
+DEEP = GREY.astype(np.uint16) * 16
+SAMPLES = Path(pydicom.__file__).parent / "data/test_files"
 
 
 def encoded(pixels, format="PNG", **options):
