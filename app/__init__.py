@@ -3,8 +3,8 @@
 import os
 from typing import TYPE_CHECKING
 
-from lexiscope.store.errors import LexiscopeError, UsageError
-from lexiscope.store.version import VERSION
+from lexiscope.store import VERSION
+from lexiscope.store.common.errors import LexiscopeError, UsageError
 
 if TYPE_CHECKING:
     from lexiscope.api import Lexiscope

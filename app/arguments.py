@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from lexiscope.jobs.encoding.names import stored_name
-from lexiscope.store.errors import UsageError
+from lexiscope.store.common.errors import UsageError
+from lexiscope.store.common.names import split_name
 from lexiscope.store.models import stored_models
-from lexiscope.store.names import split_name
 from lexiscope.store.snapshot import Snapshot
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from lexiscope.arguments import PathLike
 from lexiscope.jobs.cnn.settings import CnnSettings
 from lexiscope.jobs.encoding.encoder import EncoderOptions
 from lexiscope.queries.concepts.predicting import STORE_METHODS, Choices
-from lexiscope.store.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.knn import check_device
 
 CNN = "cnn"

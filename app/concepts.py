@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from lexiscope.arguments import Names, PathLike, stored_model, words
 from lexiscope.concept_options import CNN, ConceptOptions
-from lexiscope.files import replacing
 from lexiscope.jobs.catalogue import decode_tasks
 from lexiscope.jobs.predictions import store_predictions, stored_predictions
 from lexiscope.jobs.runs import Run
@@ -22,9 +21,10 @@ from lexiscope.queries.concepts.predicting import STORE_METHODS, predict_concept
 from lexiscope.queries.concepts.study import ConceptStudy, load_study
 from lexiscope.queries.concepts.submission import submission, submission_ids
 from lexiscope.queries.result_rows import result_table
-from lexiscope.store.errors import UsageError, listing
+from lexiscope.store.common.errors import UsageError, listing
+from lexiscope.store.common.files import replacing
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.folder import StoreFolder
-from lexiscope.store.reporting import Reporter
 from lexiscope.store.tables import SOURCES
 from lexiscope.store.writer import writing
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
-from lexiscope.store.reporting import Advance, Reporter
+from lexiscope.store.common.reporting import Advance, Reporter
 
 _QUIET_SECONDS = 1.0  # work that ends sooner shows no progress
 _TERMINAL_SECONDS = 0.2

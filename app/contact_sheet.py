@@ -8,9 +8,9 @@ import matplotlib
 from PIL import Image, ImageDraw, ImageFont
 
 from lexiscope.console import printable
-from lexiscope.files import check_target, replacing
 from lexiscope.jobs.preview import Preview
-from lexiscope.store.errors import UsageError
+from lexiscope.store.common.errors import UsageError
+from lexiscope.store.common.files import check_target, replacing
 
 MOST_TILES = 1000
 _LEAST_COLUMNS = 8

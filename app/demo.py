@@ -10,7 +10,7 @@ import lexiscope
 from lexiscope.console import say
 from lexiscope.jobs.encoding.names import SMALL_MODEL
 from lexiscope.jobs.phantoms import draw_phantoms
-from lexiscope.store.errors import LexiscopeError
+from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.summaries.classifiers import render_evaluation
 from lexiscope.text_table import render_table
 

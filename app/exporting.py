@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lexiscope.queries.export import Exporter, image_side, text_side, views_script
-from lexiscope.store.errors import LexiscopeError, UsageError, listing
+from lexiscope.store import VERSION
+from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.models import find_model
-from lexiscope.store.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.version import VERSION
 
 PARTS = ("vectors", "similarities", "sql")
 _FORMATS = ("parquet", "npy")

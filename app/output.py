@@ -17,9 +17,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lexiscope.console import say
-from lexiscope.files import check_target, replacing
-from lexiscope.store.errors import UsageError, listing
-from lexiscope.store.formulas import guarded
+from lexiscope.store.common.errors import UsageError, listing
+from lexiscope.store.common.files import check_target, replacing
+from lexiscope.store.common.formulas import guarded
 from lexiscope.text_table import python_values, render_table
 
 MOST_TABLE_ROWS = 1000

@@ -7,8 +7,8 @@ from typing import Any, TypedDict
 
 from lexiscope.arguments import Names, PathLike, Paths, absolute_paths, listed
 from lexiscope.jobs.sources.listing import Layout, SourceOptions
-from lexiscope.store.errors import UsageError
-from lexiscope.store.names import fold
+from lexiscope.store.common.errors import UsageError
+from lexiscope.store.common.names import fold
 
 
 class RowOptions(TypedDict, total=False):

@@ -18,7 +18,7 @@ from PIL import Image, ImageDraw
 import lexiscope
 from lexiscope.jobs.copies.shortlist import shortlist
 from lexiscope.jobs.encoding.names import SMALL_MODEL
-from lexiscope.store.reporting import SILENT
+from lexiscope.store.common.reporting import SILENT
 from support import HashingModel, process, verdict
 
 COPIED = ("breast-ultrasound", "skin-lesions", "chest-xray-fullsize")

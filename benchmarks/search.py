@@ -21,8 +21,8 @@ from lexiscope.jobs.indexing import update_index
 from lexiscope.queries.cohorts import DatasetImages
 from lexiscope.queries.neighbours import ImageSearch, Scope
 from lexiscope.store import index_state
+from lexiscope.store.common.reporting import SILENT
 from lexiscope.store.folder import StoreFolder
-from lexiscope.store.reporting import SILENT
 from lexiscope.store.tiles import MOST_TILE_IMAGES
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS
 from lexiscope.store.writer import writing

@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from lexiscope.store.cores import usable_cores
+from lexiscope.store.common.threads import usable_cores
 
 ROWS = ("images", "descriptors", "study", "table", "idle", "nights")
 

@@ -14,7 +14,7 @@ from itertools import count, islice
 from pathlib import Path
 
 import lexiscope
-from lexiscope.store import clock
+from lexiscope.store.common import clock
 from lexiscope.store.folder import StoreFolder
 from support import HashingModel, draw_tiny, least_seconds
 

@@ -26,12 +26,12 @@ from lexiscope.jobs.sources.last_reading import LastReading
 from lexiscope.jobs.sources.listing import Row, SourceOptions
 from lexiscope.jobs.sources.reading import locate_source, read_source
 from lexiscope.jobs.sources.splitting import check_split_options, split_and_remember
-from lexiscope.store.errors import LexiscopeError
+from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.names import check_name
+from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.folder import StoreFolder
-from lexiscope.store.names import check_name
-from lexiscope.store.removals import Removals
-from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.tables import CONCEPTS, IMAGE_KEYS, IMAGES, NO_FILE, SOURCES
+from lexiscope.store.upkeep.removals import Removals
 from lexiscope.store.writer import Transaction, writing
 
 

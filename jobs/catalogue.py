@@ -16,10 +16,10 @@ from lexiscope.jobs.decoding.inputs import (
 )
 from lexiscope.jobs.decoding.pool import DecodeTask
 from lexiscope.jobs.locations.paths import S3_PREFIX
-from lexiscope.store.keys import assign_keys
-from lexiscope.store.reporting import Advance, Reporter
+from lexiscope.store.common.reporting import Advance, Reporter
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import IMAGE_KEYS, IMAGES, NO_FILE
+from lexiscope.store.vectors import assign_keys
 from lexiscope.store.writer import Transaction
 
 IDENTITY_COLUMNS = ("fingerprint", "content_hash", "input_hash", "image_key")

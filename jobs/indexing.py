@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 
 import numpy as np
 
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.index import Codebook, read_codes
 from lexiscope.store.index_state import LEAST_RECALL, RECALL_AT, index_state
 from lexiscope.store.knn import best_keys
-from lexiscope.store.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import INDEX_CODES, INDEXES
 from lexiscope.store.vectors import (

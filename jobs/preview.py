@@ -14,8 +14,8 @@ from lexiscope.jobs.decoding.inputs import ImageFault
 from lexiscope.jobs.decoding.pool import decode_all, default_workers
 from lexiscope.jobs.locations import paths
 from lexiscope.jobs.sources.listing import Row
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.models import USUAL_PREPROCESSING, stored_models
-from lexiscope.store.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import IMAGES, NO_FILE
 

@@ -4,7 +4,7 @@ import io
 from pathlib import Path
 
 from lexiscope.jobs.locations import paths
-from lexiscope.store.errors import LexiscopeError
+from lexiscope.store.common.errors import LexiscopeError
 
 MOST_FILE_BYTES = 1024**3
 

@@ -9,8 +9,8 @@ from lexiscope.jobs.catalogue import decode_tasks
 from lexiscope.jobs.decoding.framing import Framing, as_picture
 from lexiscope.jobs.decoding.inputs import ImageFault
 from lexiscope.jobs.decoding.pool import decode_all, default_workers
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.models import ModelIdentity
-from lexiscope.store.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
 
 _SIDE = 192

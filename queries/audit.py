@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from lexiscope.queries.cohorts import DatasetImages
 from lexiscope.queries.metrics import Floats, Indices
 from lexiscope.queries.result_rows import Row, with_constants
-from lexiscope.store.errors import UsageError
-from lexiscope.store.reporting import Reporter, counted
+from lexiscope.store.common.errors import UsageError
+from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.vectors import IMAGE_AXIS, Vectors, vectors_of
 
 _CANDIDATES = 10

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from lexiscope.queries.cohorts import Cohort
 from lexiscope.queries.draws import Stream, generator_for
 from lexiscope.queries.metrics import Flags, Floats, Indices
-from lexiscope.store.errors import UsageError
+from lexiscope.store.common.errors import UsageError
 
 FEWEST_RESAMPLES, MOST_RESAMPLES = 100, 100_000
 # Units in the smallest class. With two, "95%" intervals held the truth 70% of the time.

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from lexiscope.queries.metrics import NO_CLASS, Flags, Floats, Indices
 from lexiscope.queries.similarity_matrix import similarity_matrix
 from lexiscope.store import views
-from lexiscope.store.copies import with_copies
-from lexiscope.store.errors import LexiscopeError, listing, unknown
-from lexiscope.store.image_ids import IdMatcher, file_stem
+from lexiscope.store.catalogue import with_copies
+from lexiscope.store.common.errors import LexiscopeError, listing, unknown
+from lexiscope.store.common.image_ids import IdMatcher, file_stem
+from lexiscope.store.common.names import fold
+from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.models import find_model
-from lexiscope.store.names import fold
-from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import IMAGES, KEYPOINTS, NO_FILE
 from lexiscope.store.vectors import Keys

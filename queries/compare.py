@@ -15,9 +15,9 @@ from lexiscope.queries.result_rows import Row, result_table
 from lexiscope.queries.study import Study
 from lexiscope.queries.study_options import StudyOptions
 from lexiscope.queries.trials import Effort, Trial, run_trials, studies_for
-from lexiscope.store.errors import LexiscopeError, UsageError, listing
-from lexiscope.store.names import fold
-from lexiscope.store.reporting import Reporter
+from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.names import fold
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
 
 _DECIMALS = 12  # equal figures can differ by rounding, which must not count as a win

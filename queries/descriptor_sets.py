@@ -9,9 +9,9 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.store.errors import LexiscopeError, listing, unknown
-from lexiscope.store.names import counting_order, fold
-from lexiscope.store.reporting import counted
+from lexiscope.store.common.errors import LexiscopeError, listing, unknown
+from lexiscope.store.common.names import counting_order, fold
+from lexiscope.store.common.reporting import counted
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import DESCRIPTORS, SETS
 from lexiscope.store.vectors import TEXT_AXIS

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from lexiscope.queries.metrics import NO_CLASS, Indices
-from lexiscope.store.errors import UsageError
+from lexiscope.store.common.errors import UsageError
 
 Shots = int | Literal["all"]
 MOST_SHOTS = 1_000_000

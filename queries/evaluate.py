@@ -7,7 +7,7 @@ from lexiscope.queries.metrics import METRICS, Floats
 from lexiscope.queries.result_rows import Row, result_table
 from lexiscope.queries.study_options import StudyOptions
 from lexiscope.queries.trials import Effort, Trial, run_trials, studies_for
-from lexiscope.store.reporting import Reporter
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
 
 

@@ -13,13 +13,13 @@ from lexiscope.queries.cohorts import DatasetImages
 from lexiscope.queries.descriptor_sets import embedded_sets
 from lexiscope.queries.metadata_keys import further_spellings
 from lexiscope.queries.similarity_matrix import similarity_matrix
-from lexiscope.store.errors import LexiscopeError
-from lexiscope.store.integrity import damage_message, damage_to
+from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.macros import MACRO_DEFINITIONS
 from lexiscope.store.models import ModelIdentity
-from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import EXPORT_MARKS, IMAGES, SETS
+from lexiscope.store.upkeep.integrity import damage_message, damage_to
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Axis, Keys, Vectors, vectors_of
 from lexiscope.store.views import view_statements
 

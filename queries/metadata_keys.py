@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 import duckdb
 
-from lexiscope.store.errors import listing
-from lexiscope.store.reporting import Reporter
+from lexiscope.store.common.errors import listing
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.scan import literal
 
 _TEXT = r"\s*'((?:[^']|'')*)'\s*"

@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 from lexiscope.queries.cohorts import DatasetImages
 from lexiscope.queries.descriptor_sets import embedded_sets
 from lexiscope.queries.result_rows import with_constants
-from lexiscope.store.errors import UsageError, unknown
+from lexiscope.store.common.errors import UsageError, unknown
+from lexiscope.store.common.names import tidy_descriptor
 from lexiscope.store.index import Codebook, read_codes
 from lexiscope.store.index_state import LEAST_RECALL, RECALL_AT, index_state, is_large
 from lexiscope.store.knn import best_keys
 from lexiscope.store.models import find_model
-from lexiscope.store.names import tidy_descriptor
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import TEXT_KEYS
 from lexiscope.store.vectors import (

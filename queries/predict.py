@@ -11,10 +11,10 @@ from lexiscope.queries.features import Features
 from lexiscope.queries.result_rows import with_constants
 from lexiscope.queries.training_record import fitted_dataset, mark_training
 from lexiscope.store.classifier_file import SavedClassifier
-from lexiscope.store.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.names import fold
+from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.models import ModelIdentity, find_model, stored_models
-from lexiscope.store.names import fold
-from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import TEXT_KEYS
 from lexiscope.store.vectors import TEXT_AXIS, Keys

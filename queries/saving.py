@@ -13,12 +13,12 @@ from lexiscope.queries.study import Study
 from lexiscope.queries.study_loading import load_studies
 from lexiscope.queries.study_options import StudyOptions
 from lexiscope.queries.training_record import record_training
+from lexiscope.store import VERSION
 from lexiscope.store.classifier_file import SavedClassifier, SavedDescriptor, SavedRule
-from lexiscope.store.errors import UsageError
-from lexiscope.store.names import split_name
-from lexiscope.store.reporting import Reporter
+from lexiscope.store.common.errors import UsageError
+from lexiscope.store.common.names import split_name
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.version import VERSION
 
 
 def select_to_save(

@@ -13,8 +13,8 @@ from lexiscope.queries.study import Study
 from lexiscope.queries.study_loading import load_studies
 from lexiscope.queries.study_options import StudyOptions
 from lexiscope.queries.tasks import Task
-from lexiscope.store.errors import UsageError
-from lexiscope.store.reporting import Reporter
+from lexiscope.store.common.errors import UsageError
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
 
 _NO_DESCRIPTOR = dict.fromkeys(("class", "descriptor", "score", "kept", "weight"))

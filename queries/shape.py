@@ -12,10 +12,10 @@ from lexiscope.queries.cohorts import DatasetImages
 from lexiscope.queries.descriptor_sets import embedded_sets, union
 from lexiscope.queries.metrics import Floats
 from lexiscope.store import views
-from lexiscope.store.errors import LexiscopeError
-from lexiscope.store.names import tidy_descriptor
-from lexiscope.store.reporting import counted
-from lexiscope.store.shape_phrases import SHAPE_PHRASES
+from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.names import tidy_descriptor
+from lexiscope.store.common.reporting import counted
+from lexiscope.store.descriptor_sets import SHAPE_PHRASES
 from lexiscope.store.tables import MASK_FEATURES, TEXT_KEYS
 from lexiscope.store.vectors import TEXT_AXIS, Keys
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lexiscope.queries.metrics import Floats, Indices
-from lexiscope.store.errors import LexiscopeError
+from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tiles import read_similarities
 from lexiscope.store.vectors import Keys

@@ -11,11 +11,11 @@ import pyarrow as pa
 
 from lexiscope.queries.metadata_keys import find_keys, further_spellings
 from lexiscope.store import views
-from lexiscope.store.errors import LexiscopeError, UsageError, listing
-from lexiscope.store.formulas import unguarded, unguarded_sql
+from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.formulas import unguarded, unguarded_sql
+from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.macros import MACRO_DEFINITIONS, MACROS
 from lexiscope.store.models import several_models
-from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.scan import identifier, literal, path_literal
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import DESCRIPTORS, IMAGES

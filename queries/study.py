@@ -17,10 +17,10 @@ from lexiscope.queries.metrics import Flags, Floats, Indices
 from lexiscope.queries.required_rate import stratified_folds
 from lexiscope.queries.study_options import StudyOptions
 from lexiscope.queries.tasks import Task
-from lexiscope.store.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.names import split_name
+from lexiscope.store.common.reporting import counted
 from lexiscope.store.models import ModelIdentity
-from lexiscope.store.names import split_name
-from lexiscope.store.reporting import counted
 from lexiscope.store.snapshot import Snapshot
 
 

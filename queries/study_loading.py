@@ -23,9 +23,9 @@ from lexiscope.queries.tasks import (
     classless_task,
     labels_as_classes,
 )
-from lexiscope.store.errors import LexiscopeError, UsageError, listing, unknown
-from lexiscope.store.names import fold, split_name
-from lexiscope.store.reporting import SILENT, Reporter
+from lexiscope.store.common.errors import LexiscopeError, UsageError, listing, unknown
+from lexiscope.store.common.names import fold, split_name
+from lexiscope.store.common.reporting import SILENT, Reporter
 from lexiscope.store.snapshot import Snapshot
 
 _PATIENT_HASH = re.compile("[0-9a-f]{6}-[0-9a-f]{20}")

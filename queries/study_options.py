@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from lexiscope.queries.draws import Shots, check_seed
 from lexiscope.queries.methods import find_method
 from lexiscope.queries.required_rate import RequiredRate
-from lexiscope.store.errors import UsageError, listing
-from lexiscope.store.names import split_name
+from lexiscope.store.common.errors import UsageError, listing
+from lexiscope.store.common.names import split_name
 
 MOST_PHRASES = 200
 EVERY_SPLIT = "*"

@@ -7,8 +7,8 @@ import numpy as np
 
 from lexiscope.queries.descriptor_sets import DescriptorSet, StoredSet, common_positive
 from lexiscope.queries.metrics import NO_CLASS, Indices
-from lexiscope.store.errors import LexiscopeError, listing, unknown
-from lexiscope.store.names import fold
+from lexiscope.store.common.errors import LexiscopeError, listing, unknown
+from lexiscope.store.common.names import fold
 from lexiscope.store.vectors import Keys
 
 

@@ -5,11 +5,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lexiscope.queries.cohorts import Cohort, DatasetImages, Identities
+from lexiscope.store.catalogue import with_copies
 from lexiscope.store.classifier_file import SavedClassifier, TrainingImages
-from lexiscope.store.copies import with_copies
-from lexiscope.store.errors import LexiscopeError
+from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.folder import StoreFolder
-from lexiscope.store.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import IMAGES
 

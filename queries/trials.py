@@ -15,8 +15,8 @@ from lexiscope.queries.result_rows import Row
 from lexiscope.queries.study import Study
 from lexiscope.queries.study_loading import load_studies
 from lexiscope.queries.study_options import StudyOptions
-from lexiscope.store.errors import UsageError
-from lexiscope.store.reporting import Reporter, counted
+from lexiscope.store.common.errors import UsageError
+from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.snapshot import Snapshot
 
 DEFAULT_SHOTS: list[Shots] = [0, 1, 10, 20, "all"]

@@ -15,8 +15,8 @@ from lexiscope.queries.cohorts import DatasetImages
 from lexiscope.queries.descriptor_sets import DescriptorSet
 from lexiscope.queries.draws import check_seed, shuffles
 from lexiscope.queries.metrics import Floats
-from lexiscope.store.errors import LexiscopeError, UsageError
-from lexiscope.store.reporting import Advance, Reporter
+from lexiscope.store.common.errors import LexiscopeError, UsageError
+from lexiscope.store.common.reporting import Advance, Reporter
 
 FEWEST_IMAGES = 4
 _ITERATIONS = 1000

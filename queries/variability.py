@@ -17,9 +17,9 @@ from lexiscope.queries.icc import icc
 from lexiscope.queries.methods.selection import zero_shot
 from lexiscope.queries.metrics import Flags, Floats, Indices, auc
 from lexiscope.queries.tasks import Task, classed_task
-from lexiscope.store.errors import LexiscopeError, UsageError, listing
-from lexiscope.store.names import fold
-from lexiscope.store.reporting import Reporter
+from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.names import fold
+from lexiscope.store.common.reporting import Reporter
 
 ORDERS = 50
 _PAIRS_AT_ONCE = 8_000_000

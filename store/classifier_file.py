@@ -6,9 +6,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from lexiscope.store.errors import LexiscopeError
+from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.names import fold, tidy_descriptor
 from lexiscope.store.models import ModelIdentity
-from lexiscope.store.names import fold, tidy_descriptor
 
 FORMAT, VERSION = "lexiscope-classifier", 2
 MOST_FILE_BYTES = 64 * 1024**2

@@ -6,7 +6,7 @@ import shutil
 import threading
 from pathlib import Path
 
-from lexiscope.store.errors import LexiscopeError, unknown
+from lexiscope.store.common.errors import LexiscopeError, unknown
 from lexiscope.store.snapshot import Snapshot, ended_message, snapshot_name
 
 MARKER_NAME = "lexiscope-store.txt"

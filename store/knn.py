@@ -10,7 +10,7 @@ import faiss
 import numpy as np
 from numpy.typing import NDArray
 
-from lexiscope.store.errors import LexiscopeError
+from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.vectors import Keys, Vectors
 
 Places = NDArray[np.int64]

@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 
 import filelock
 
-from lexiscope.store import clock
-from lexiscope.store.errors import LexiscopeError
+from lexiscope.store.common import clock
+from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.folder import StoreFolder
-from lexiscope.store.reporting import Reporter
 
 # Longer than a network file system may go on showing a file's old time.
 LEASE_SECONDS = 90.0

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from lexiscope.store.errors import LexiscopeError, listing, unknown
+from lexiscope.store.common.errors import LexiscopeError, listing, unknown
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import MODELS
 

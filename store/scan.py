@@ -1,13 +1,16 @@
 """The one place where paths and users' text become SQL."""
 
 import glob
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
+from fsspec import AbstractFileSystem
 
-from lexiscope.store.checked_files import checked_url
-from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.snapshot import DataFile, Snapshot
 from lexiscope.store.tables import Table
+from lexiscope.store.upkeep.integrity import CheckedFile, damage_message
 
 _SQL_TYPES = {
     pa.string(): "VARCHAR",
@@ -18,6 +21,41 @@ _SQL_TYPES = {
     pa.float64(): "DOUBLE",
     pa.timestamp("us", tz="UTC"): "TIMESTAMPTZ",
 }
+
+_PROTOCOL = "lexiscope"
+_NEVER_CHANGED = datetime(2000, 1, 1, tzinfo=UTC)
+
+
+def checked_url(file: DataFile) -> str:
+    return f"{_PROTOCOL}://{file.path.rpartition('/')[2]}"
+
+
+class CheckedFiles(AbstractFileSystem):  # type: ignore[misc]
+    protocol = _PROTOCOL
+    cachable = False
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        super().__init__()
+        self._root = snapshot.root
+        self._files = {self._strip_protocol(checked_url(file)): file for file in snapshot.files}
+
+    def info(self, path: str, **_: Any) -> dict[str, Any]:
+        name = self._strip_protocol(path)
+        return {"name": name, "size": self._files[name].size, "type": "file"}
+
+    def modified(self, path: str) -> datetime:
+        return _NEVER_CHANGED
+
+    def open(self, path: str, *_: Any, **__: Any) -> CheckedFile:
+        return _NamedInErrors(self._root, self._files[self._strip_protocol(path)])
+
+
+class _NamedInErrors(CheckedFile):
+    def read(self, size: int = -1) -> bytes:
+        try:
+            return super().read(size)
+        except OSError as error:
+            raise OSError(damage_message(self._path, error)) from None
 
 
 def literal(text: str) -> str:

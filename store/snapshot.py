@@ -11,9 +11,9 @@ from typing import Any, Self
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lexiscope.store.errors import LexiscopeError
-from lexiscope.store.integrity import CheckedFile, damage_message
+from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.tables import Table
+from lexiscope.store.upkeep.integrity import CheckedFile, damage_message
 
 FORMAT_VERSION = 3
 

@@ -4,7 +4,7 @@ Each model numbers its image vectors and its text vectors in the order in which 
 committed. Similarity tiles record what they cover as ranges of these ordinals.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from lexiscope.store.errors import LexiscopeError
+from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.models import find_model
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import IMAGE_VECTORS, TEXT_VECTORS, Table
@@ -24,6 +24,21 @@ Keys = NDArray[np.int32]
 # The `computed_on` of vectors that were made elsewhere.
 IMPORTED = "imported"
 _LENGTH_TOLERANCE = 1e-4
+
+
+def assign_keys(transaction: Transaction, table: Table, values: Iterable[str]) -> dict[str, int]:
+    """Return the key of each value in `IMAGE_KEYS` or `TEXT_KEYS`, giving keys to new ones."""
+    key_column, value_column = table.schema.names
+    wanted = list(dict.fromkeys(values))
+    known = transaction.snapshot.read(table)
+    known = known.filter(pc.is_in(known[value_column], pa.array(wanted, pa.string())))
+    keys = dict(zip(known[value_column].to_pylist(), known[key_column].to_pylist(), strict=True))
+    new = [value for value in wanted if value not in keys]
+    if new:
+        new_keys = transaction.take(key_column, len(new))
+        transaction.extend(table, pa.table([list(new_keys), new], schema=table.schema))
+        keys.update(zip(new, new_keys, strict=True))
+    return keys
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,9 @@ from pathlib import Path
 import duckdb
 
 from lexiscope.store import tables
-from lexiscope.store.checked_files import CheckedFiles
-from lexiscope.store.errors import LexiscopeError
+from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.models import EXTERNAL_PREFIX, find_model, several_models, stored_models
-from lexiscope.store.scan import empty, literal, scan
+from lexiscope.store.scan import CheckedFiles, empty, literal, scan
 from lexiscope.store.snapshot import Snapshot, ended_message, snapshot_name
 from lexiscope.store.tables import Table
 

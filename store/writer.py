@@ -11,15 +11,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from lexiscope.store import clock
-from lexiscope.store.errors import LexiscopeError, UsageError
+from lexiscope.store.common import clock
+from lexiscope.store.common.errors import LexiscopeError, UsageError
+from lexiscope.store.common.reporting import SILENT, Reporter
 from lexiscope.store.folder import StoreFolder, flush
-from lexiscope.store.integrity import MIN_BYTES_FOR_CRC_FILE, crc_path, hash_file, running_crcs
 from lexiscope.store.lock import locked
-from lexiscope.store.migration import migrate
-from lexiscope.store.reporting import SILENT, Reporter
 from lexiscope.store.snapshot import DataFile, Snapshot
 from lexiscope.store.tables import Table
+from lexiscope.store.upkeep.integrity import (
+    MIN_BYTES_FOR_CRC_FILE,
+    crc_path,
+    hash_file,
+    running_crcs,
+)
+from lexiscope.store.upkeep.migration import migrate
 
 _LARGEST_KEY = 2**31 - 1
 ROW_GROUP_ROWS = 131_072

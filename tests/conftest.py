@@ -12,7 +12,7 @@ from lexiscope.cli.main import main
 from lexiscope.jobs.embedding import forecast, job
 from lexiscope.jobs.encoding import query_text
 from lexiscope.jobs.importing import job as importing
-from lexiscope.store import clock
+from lexiscope.store.common import clock
 from support.bucket import Bucket
 from support.encoder import TinyModels
 from support.files import TRIO, make_figures, make_lesions, make_scans, save, write_descriptors

@@ -14,8 +14,8 @@ from lexiscope.api.tables import Tables
 from lexiscope.api.upkeep import Upkeep
 from lexiscope.arguments import PathLike
 from lexiscope.console import ConsoleReporter
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.folder import StoreFolder
-from lexiscope.store.reporting import Reporter
 
 _VARIABLE, _USUAL_NAME = "LEXISCOPE_STORE", "lexiscope-store"
 

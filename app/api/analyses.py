@@ -20,8 +20,8 @@ from lexiscope.arguments import (
     study_options,
     words,
 )
-from lexiscope.files import check_target, replacing
-from lexiscope.store.errors import UsageError
+from lexiscope.store.common.errors import UsageError
+from lexiscope.store.common.files import check_target, replacing
 
 if TYPE_CHECKING:
     from lexiscope.concepts import Concepts

@@ -10,7 +10,7 @@ import pyarrow as pa
 from lexiscope.api.opened import OpenedStore
 from lexiscope.arguments import PathLike
 from lexiscope.source_options import AddOptions, RowOptions, source_options
-from lexiscope.store.errors import UsageError
+from lexiscope.store.common.errors import UsageError
 
 PREVIEW_COUNT = 64
 

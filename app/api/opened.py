@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.folder import StoreFolder
-from lexiscope.store.reporting import Reporter
 
 
 class OpenedStore:

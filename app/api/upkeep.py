@@ -4,9 +4,9 @@ import pyarrow as pa
 
 from lexiscope.api.opened import OpenedStore
 from lexiscope.arguments import Names, listed
-from lexiscope.store.errors import UsageError
-from lexiscope.store.history import KEEP_DAYS
-from lexiscope.store.removals import Kind
+from lexiscope.store.common.errors import UsageError
+from lexiscope.store.upkeep.history import KEEP_DAYS
+from lexiscope.store.upkeep.removals import Kind
 from lexiscope.store.writer import writing
 
 

@@ -11,7 +11,7 @@ from lexiscope.cli.options import Dataset, Model, Output, Pool, RowFormat, Store
 from lexiscope.cli.study_options import Bootstrap, Runs, with_fitting_options, with_image_options
 from lexiscope.console import say
 from lexiscope.output import Destination
-from lexiscope.store.errors import UsageError
+from lexiscope.store.common.errors import UsageError
 from lexiscope.summaries.classifiers import (
     render_comparison,
     render_evaluation,

@@ -12,7 +12,7 @@ import lexiscope
 from lexiscope.api import Lexiscope
 from lexiscope.cli.shared_options import with_parameters
 from lexiscope.output import Format
-from lexiscope.store.errors import UsageError
+from lexiscope.store.common.errors import UsageError
 
 NEW_FAILURES_STATUS = 3
 

@@ -7,7 +7,7 @@ import typer
 
 from lexiscope.cli.options import Model, Output, RowFormat, Store, open_store
 from lexiscope.output import Destination
-from lexiscope.store.errors import UsageError
+from lexiscope.store.common.errors import UsageError
 from lexiscope.summaries.descriptive import render_query
 
 

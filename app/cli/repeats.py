@@ -5,7 +5,7 @@ from typing import Any
 
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
-from lexiscope.store.errors import UsageError
+from lexiscope.store.common.errors import UsageError
 
 
 class Command(TyperCommand):

@@ -7,8 +7,8 @@ import typer
 
 from lexiscope.cli.options import NEW_FAILURES_STATUS, Output, RowFormat, Store, open_store
 from lexiscope.output import Destination
-from lexiscope.store.history import KEEP_DAYS
-from lexiscope.store.removals import Kind
+from lexiscope.store.upkeep.history import KEEP_DAYS
+from lexiscope.store.upkeep.removals import Kind
 
 _DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done; do nothing.")]
 

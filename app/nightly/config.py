@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from lexiscope.arguments import listed
 from lexiscope.jobs.text_files import read_text
 from lexiscope.nightly.schema import Config
-from lexiscope.store.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 
 
 def read_config(path: Path) -> Config:

@@ -5,14 +5,13 @@ from pathlib import Path
 import pyarrow.compute as pc
 
 from lexiscope.nightly.schema import Output
-from lexiscope.store import tables
-from lexiscope.store.copies import with_copies
-from lexiscope.store.integrity import hash_file
+from lexiscope.store import VERSION, tables
+from lexiscope.store.catalogue import with_copies
 from lexiscope.store.models import stored_models
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.steps import digest
+from lexiscope.store.upkeep.integrity import hash_file
 from lexiscope.store.vectors import TEXT_AXIS
-from lexiscope.store.version import VERSION
 
 
 def inputs_of(snapshot: Snapshot, output: Output) -> str:

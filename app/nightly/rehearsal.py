@@ -11,8 +11,8 @@ from lexiscope.jobs.generation.request import DEFAULT_COUNT, make_request
 from lexiscope.jobs.maintenance.compaction import CompactOptions, compact
 from lexiscope.nightly import schema
 from lexiscope.nightly.steps import DONE, TO_DO, UP_TO_DATE, Night, Result, by_counts
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.folder import StoreFolder
-from lexiscope.store.reporting import Reporter
 from lexiscope.store.writer import Writer
 
 if TYPE_CHECKING:

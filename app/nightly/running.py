@@ -11,11 +11,11 @@ import pyarrow as pa
 from lexiscope.jobs.runs import Run
 from lexiscope.nightly.schema import Config
 from lexiscope.nightly.steps import FAILED, Night, Result, Step
-from lexiscope.store import clock
-from lexiscope.store.errors import LexiscopeError
+from lexiscope.store.common import clock
+from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.reporting import SILENT, Reporter
 from lexiscope.store.folder import StoreFolder
-from lexiscope.store.rehearsal import stand_in
-from lexiscope.store.reporting import SILENT, Reporter
+from lexiscope.store.upkeep.dry_run import stand_in
 from lexiscope.store.writer import writing
 
 if TYPE_CHECKING:

@@ -12,8 +12,8 @@ from lexiscope.jobs.encoding.encoder import EncoderOptions
 from lexiscope.jobs.encoding.names import absolute_name
 from lexiscope.jobs.sources.listing import Layout
 from lexiscope.output import format_for
-from lexiscope.store.errors import LexiscopeError, UsageError
-from lexiscope.store.history import KEEP_DAYS, MOST_KEEP_DAYS
+from lexiscope.store.common.errors import LexiscopeError, UsageError
+from lexiscope.store.upkeep.history import KEEP_DAYS, MOST_KEEP_DAYS
 
 
 def _from_the_file(path: str, info: ValidationInfo) -> str:

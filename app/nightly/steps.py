@@ -15,11 +15,11 @@ from lexiscope.nightly.inputs import inputs_of, products_of
 from lexiscope.output import Destination, Format
 from lexiscope.source_options import AddOptions, source_options
 from lexiscope.store import tables
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.models import EXTERNAL_PREFIX, stored_models
-from lexiscope.store.removals import Kind, Removals
-from lexiscope.store.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.steps import digest, recall, remember
+from lexiscope.store.upkeep.removals import Kind, Removals
 from lexiscope.store.writer import Writer
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from lexiscope.console import printable
-from lexiscope.store.names import fold
+from lexiscope.store.common.names import fold
 
 # Okabe and Ito's colours, which most colour-blind readers can tell apart.
 POSITIVE, NEGATIVE, GREEN, PURPLE = "#D55E00", "#0072B2", "#009E73", "#CC79A7"

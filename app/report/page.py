@@ -15,8 +15,8 @@ from PIL.Image import Image
 from lexiscope.console import printable
 from lexiscope.queries.findings.gather import Findings, SetFindings
 from lexiscope.report import privacy
-from lexiscope.store.reporting import counted
-from lexiscope.store.version import VERSION
+from lexiscope.store import VERSION
+from lexiscope.store.common.reporting import counted
 from lexiscope.summaries.wording import (
     Row,
     by_statistic,

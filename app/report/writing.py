@@ -11,15 +11,15 @@ import pyarrow as pa
 from matplotlib.figure import Figure
 from PIL.Image import Image
 
-from lexiscope.files import check_target, replacing
 from lexiscope.jobs.thumbnails import thumbnails
 from lexiscope.queries.findings.classification import Classification
 from lexiscope.queries.findings.gather import Findings, SetFindings
 from lexiscope.report import figures, study_figures
 from lexiscope.report.charts import house_style, rendered
 from lexiscope.report.page import render_page
-from lexiscope.store.errors import LexiscopeError, UsageError, listing
-from lexiscope.store.reporting import Reporter, counted
+from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.files import check_target, replacing
+from lexiscope.store.common.reporting import Reporter, counted
 
 FIGURE_FORMATS = ("png", "svg", "pdf")
 _PAGE_DPI, _PRINT_DPI = 200, 300

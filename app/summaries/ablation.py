@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from lexiscope.queries.ablation.digest import Digest, digests
-from lexiscope.store.reporting import counted
+from lexiscope.store.common.reporting import counted
 from lexiscope.summaries.wording import Row, grouped, sheet, shots_name, study_heading
 
 _AT_EACH_END = 25

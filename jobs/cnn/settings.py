@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from lexiscope.store.errors import UsageError
+from lexiscope.store.common.errors import UsageError
 
 SMALLEST_SIZE, LARGEST_SIZE = 46, 2048  # four convolutions and poolings leave nothing of less
 

@@ -17,8 +17,8 @@ from lexiscope.jobs.decoding.framing import Framing
 from lexiscope.jobs.decoding.inputs import ImageFault
 from lexiscope.jobs.decoding.pool import DecodeTask, decode_all, default_workers
 from lexiscope.jobs.encoding.devices import choose_device, gpu_errors
-from lexiscope.store.errors import LexiscopeError
-from lexiscope.store.reporting import Reporter
+from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.reporting import Reporter
 
 
 class Cnn:

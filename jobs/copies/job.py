@@ -18,8 +18,8 @@ from lexiscope.jobs.copies.shortlist import Places, shortlist
 from lexiscope.jobs.decoding.inputs import INPUT_COLUMNS, ImageFault
 from lexiscope.jobs.decoding.pool import describe_all, grey_all
 from lexiscope.jobs.runs import Run
-from lexiscope.store.copies import with_copies
-from lexiscope.store.reporting import Reporter, counted
+from lexiscope.store.catalogue import with_copies
+from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import IMAGE_VECTORS, IMAGES, KEYPOINTS, NO_FILE
 from lexiscope.store.writer import Writer

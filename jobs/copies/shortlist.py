@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lexiscope.store.reporting import Reporter
+from lexiscope.store.common.reporting import Reporter
 
 _LOOKUPS, _LOOKUP_BITS = 10, 29
 _MAX_DIFFERING_BITS = 12

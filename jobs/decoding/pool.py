@@ -27,8 +27,8 @@ from lexiscope.jobs.decoding.inputs import ImageFault, ImageInput
 from lexiscope.jobs.decoding.mask_features import MaskFeatures
 from lexiscope.jobs.decoding.worker import READY, Wanted
 from lexiscope.jobs.locations.reader import Reader
-from lexiscope.store.cores import usable_cores
-from lexiscope.store.errors import LexiscopeError
+from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.threads import usable_cores
 
 SECONDS_PER_FILE = 120.0
 _WORKER_ARGUMENTS = ["-m", "lexiscope.jobs.decoding.worker"]

@@ -6,10 +6,10 @@ from pathlib import Path
 from lexiscope.jobs.descriptors.composed import bank_phrases, control_strings
 from lexiscope.jobs.descriptors.files import Pair, read_descriptors
 from lexiscope.jobs.descriptors.sets import store_set, stored_set
-from lexiscope.store.errors import unknown
-from lexiscope.store.names import BANK_SET, CONTROL_SET
-from lexiscope.store.removals import Removals
-from lexiscope.store.shape_phrases import SHAPE_PHRASES, SHAPE_SET
+from lexiscope.store.common.errors import unknown
+from lexiscope.store.common.names import BANK_SET, CONTROL_SET
+from lexiscope.store.descriptor_sets import SHAPE_PHRASES, SHAPE_SET
+from lexiscope.store.upkeep.removals import Removals
 from lexiscope.store.writer import Transaction
 
 PREFIX = "builtin:"

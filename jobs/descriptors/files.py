@@ -9,7 +9,7 @@ from lexiscope.jobs.sheets.cells import column_key
 from lexiscope.jobs.sheets.sheet import SHEET_ENDINGS, check_readable_workbook, read_sheet
 from lexiscope.jobs.text_files import read_text
 from lexiscope.store import classifier_file
-from lexiscope.store.errors import LexiscopeError, listing
+from lexiscope.store.common.errors import LexiscopeError, listing
 
 # A descriptor as written, after its class or None.
 Pair = tuple[str | None, str]

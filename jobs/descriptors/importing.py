@@ -8,11 +8,11 @@ import pyarrow as pa
 from lexiscope.jobs.descriptors import builtin_sets
 from lexiscope.jobs.descriptors.files import Pair, read_descriptors
 from lexiscope.jobs.descriptors.sets import check_set_name, distinct_pairs, store_set, stored_set
-from lexiscope.store.errors import LexiscopeError, unknown
+from lexiscope.store.common.errors import LexiscopeError, unknown
+from lexiscope.store.common.names import fold
+from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.folder import StoreFolder
-from lexiscope.store.names import fold
-from lexiscope.store.removals import Removals
-from lexiscope.store.reporting import Reporter, counted
+from lexiscope.store.upkeep.removals import Removals
 from lexiscope.store.writer import writing
 
 

@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 import pyarrow.compute as pc
 
 from lexiscope.jobs.descriptors.files import Pair
-from lexiscope.store.errors import LexiscopeError, UsageError
-from lexiscope.store.keys import assign_keys
-from lexiscope.store.names import check_name, fold, tidy, tidy_descriptor
+from lexiscope.store.common.errors import LexiscopeError, UsageError
+from lexiscope.store.common.names import check_name, fold, tidy, tidy_descriptor
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import DESCRIPTORS, SETS, TEXT_KEYS
+from lexiscope.store.vectors import assign_keys
 from lexiscope.store.writer import Transaction
 
 MOST_CHARACTERS = 10_000

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from lexiscope.jobs.decoding.inputs import ImageFault
+from lexiscope.store import VERSION
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import FAILURES
-from lexiscope.store.version import VERSION
 
 # A bad file is tried again when this changes, for a later release may be able to read it.
 _DECODER = f"lexiscope {VERSION}, pillow {version('pillow')}, pydicom {version('pydicom')}"

@@ -7,9 +7,9 @@ from lexiscope.jobs.embedding.job import models_to_update
 from lexiscope.jobs.embedding.plan import bytes_needed, make_plan, refresh_catalogue
 from lexiscope.jobs.encoding.encoder import EncoderOptions
 from lexiscope.jobs.encoding.provider import ModelProvider
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.models import stored_models
-from lexiscope.store.reporting import Reporter
 from lexiscope.store.writer import writing
 
 

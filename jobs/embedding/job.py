@@ -16,12 +16,12 @@ from lexiscope.jobs.embedding.plan import make_plan, refresh_catalogue
 from lexiscope.jobs.encoding.names import check_can_run
 from lexiscope.jobs.encoding.provider import ModelProvider
 from lexiscope.jobs.runs import Run
-from lexiscope.store.errors import LexiscopeError, listing
+from lexiscope.store.common.errors import LexiscopeError, listing
+from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.models import EXTERNAL_PREFIX, stored_models
-from lexiscope.store.removals import Removals
-from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.upkeep.removals import Removals
 from lexiscope.store.writer import writing
 
 _COUNTS = ("images", "descriptors", "similarities", "masks", "truncated", "failed", "new_failures")

@@ -13,8 +13,8 @@ from lexiscope.jobs.descriptors.builtin_sets import add_shape_set
 from lexiscope.jobs.embedding.engine import TASK_COLUMNS, KeyedTask, keyed_tasks
 from lexiscope.jobs.embedding.plan import Unreadable
 from lexiscope.jobs.runs import Run
-from lexiscope.store.errors import listing
-from lexiscope.store.reporting import Reporter, counted
+from lexiscope.store.common.errors import listing
+from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import IMAGES, MASK_FEATURES
 from lexiscope.store.vectors import IMAGE_AXIS

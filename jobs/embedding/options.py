@@ -4,7 +4,7 @@ import importlib.util
 from dataclasses import dataclass
 
 from lexiscope.jobs.encoding.encoder import EncoderOptions
-from lexiscope.store.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 
 ENGINES = ("local", "ray")
 

@@ -15,12 +15,12 @@ from lexiscope.jobs.decoding.pool import measure_all
 from lexiscope.jobs.embedding.engine import TASK_COLUMNS, keyed_tasks
 from lexiscope.jobs.embedding.plan import Unreadable
 from lexiscope.store import tables
-from lexiscope.store.migration import OLD_IMAGE_KEYS
+from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.models import stored_models
-from lexiscope.store.purging import imported_keys, keep_vectors
-from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.steps import recall, remember
+from lexiscope.store.upkeep.migration import OLD_IMAGE_KEYS
+from lexiscope.store.upkeep.purging import imported_keys, keep_vectors
 from lexiscope.store.vectors import IMAGE_AXIS
 from lexiscope.store.writer import Writer
 

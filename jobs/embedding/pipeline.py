@@ -18,8 +18,8 @@ from lexiscope.jobs.embedding.plan import Plan, check_disk
 from lexiscope.jobs.encoding.encoder import Encoder
 from lexiscope.jobs.encoding.provider import ModelProvider
 from lexiscope.jobs.runs import Run
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.models import ModelIdentity, bind_model, check_identity, stored_models
-from lexiscope.store.reporting import Reporter
 from lexiscope.store.tiles import MOST_TILE_TEXTS, extend_similarities, multiply_on_cpu
 from lexiscope.store.vectors import TEXT_AXIS, Vectors, append_vectors
 from lexiscope.store.writer import Writer

@@ -12,8 +12,8 @@ from lexiscope.jobs.decoding.inputs import ImageFault
 from lexiscope.jobs.embedding.engine import TASK_COLUMNS
 from lexiscope.jobs.embedding.failures import FailureLedger, ImageRow
 from lexiscope.jobs.locations.reader import Reader
-from lexiscope.store.errors import LexiscopeError
-from lexiscope.store.reporting import Reporter
+from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import FAILURES, IMAGES, NO_FILE, SIMILARITIES, TEXT_KEYS
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Axis

@@ -12,9 +12,9 @@ from lexiscope.jobs.decoding.inputs import ImageFault
 from lexiscope.jobs.embedding.engine import Done, Failed, Outcomes, embed_here
 from lexiscope.jobs.encoding.encoder import Embedded, Encoder
 from lexiscope.jobs.encoding.provider import ModelProvider
-from lexiscope.store.errors import LexiscopeError
+from lexiscope.store import VERSION
+from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.models import ModelIdentity, check_identity
-from lexiscope.store.version import VERSION
 
 # A row for each batch of vectors, each failure, or an error that ends the job.
 _SCHEMA = pa.schema(

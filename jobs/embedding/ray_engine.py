@@ -17,10 +17,10 @@ from lexiscope.jobs.embedding.engine import Done, Failed, Outcomes, keyed_tasks
 from lexiscope.jobs.embedding.options import EmbedOptions
 from lexiscope.jobs.embedding.ray_actor import Embedder, outcomes_of
 from lexiscope.jobs.encoding.provider import ModelProvider
-from lexiscope.store.errors import LexiscopeError
+from lexiscope.store import VERSION
+from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.models import ModelIdentity
-from lexiscope.store.reporting import Reporter, counted
-from lexiscope.store.version import VERSION
 
 # About what an actor does in a few seconds: that much is lost with a node.
 BLOCK_IMAGES = {"cpu": 128, "gpu": 4096}

@@ -12,8 +12,8 @@ import open_clip
 from open_clip.transform import PreprocessCfg, merge_preprocess_dict
 
 from lexiscope.jobs.encoding.names import CONFIG_NAME, FOLDER_PREFIX, parts_of
-from lexiscope.store.errors import LexiscopeError, listing, unknown
-from lexiscope.store.reporting import Reporter
+from lexiscope.store.common.errors import LexiscopeError, listing, unknown
+from lexiscope.store.common.reporting import Reporter
 
 _STEPS = ("mean", "std", "interpolation", "resize_mode", "fill_color")
 

@@ -15,7 +15,7 @@ from lexiscope.jobs.encoding.loading import LoadedModel
 from lexiscope.jobs.encoding.products import multiply_on
 from lexiscope.jobs.encoding.text import TextTower
 from lexiscope.jobs.encoding.vision import VisionTower
-from lexiscope.store.reporting import Reporter
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.tiles import Multiply, multiply_on_cpu
 from lexiscope.store.vectors import is_unit
 

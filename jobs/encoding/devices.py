@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 from lexiscope.jobs.encoding.memory import is_out_of_memory
-from lexiscope.store.errors import LexiscopeError, listing
-from lexiscope.store.reporting import SILENT, Reporter
+from lexiscope.store.common.errors import LexiscopeError, listing
+from lexiscope.store.common.reporting import SILENT, Reporter
 
 CPU = torch.device("cpu")
 _NO_ROOM = (

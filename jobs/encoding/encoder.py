@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from lexiscope.jobs.decoding.framing import Pixels
-from lexiscope.store.errors import UsageError
+from lexiscope.store.common.errors import UsageError
 from lexiscope.store.models import ModelIdentity
 from lexiscope.store.tiles import Multiply
 from lexiscope.store.vectors import Vectors

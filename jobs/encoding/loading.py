@@ -26,10 +26,10 @@ from lexiscope.jobs.encoding.names import (
     local_weights,
     parts_of,
 )
-from lexiscope.store.errors import LexiscopeError, listing, unknown
-from lexiscope.store.integrity import hash_file
+from lexiscope.store.common.errors import LexiscopeError, listing, unknown
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.models import ModelIdentity, Preprocessing
-from lexiscope.store.reporting import Reporter
+from lexiscope.store.upkeep.integrity import hash_file
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from lexiscope.store.reporting import Reporter
+from lexiscope.store.common.reporting import Reporter
 
 # cuBLAS and the driver allocate outside PyTorch's allocator, and fail with a plain RuntimeError.
 _OTHER_SIGNS = ("out of memory", "CUBLAS_STATUS_ALLOC_FAILED", "CUDNN_STATUS_ALLOC_FAILED")

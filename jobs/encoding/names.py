@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from lexiscope.store.errors import LexiscopeError, listing
+from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.models import EXTERNAL_PREFIX
 
 PUBLISHED_MODEL = "ViT-bigG-14/laion2b_s39b_b160k"

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from lexiscope.jobs.encoding import names
 from lexiscope.jobs.encoding.encoder import Encoder, EncoderOptions
-from lexiscope.store.integrity import hash_file
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.models import ModelIdentity, check_identity
-from lexiscope.store.reporting import Reporter
+from lexiscope.store.upkeep.integrity import hash_file
 
 # bigG's image tower in half precision, its text tower in fp32, and room for a batch.
 _PUBLISHED_MODEL_GPU_BYTES = 10 * 1024**3

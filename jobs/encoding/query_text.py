@@ -6,9 +6,9 @@ from lexiscope.jobs.descriptors.sets import distinct_pairs
 from lexiscope.jobs.encoding.encoder import EncoderOptions
 from lexiscope.jobs.encoding.names import check_can_run
 from lexiscope.jobs.encoding.provider import ModelProvider
-from lexiscope.store.errors import LexiscopeError, UsageError
+from lexiscope.store.common.errors import LexiscopeError, UsageError
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.models import ModelIdentity, check_identity
-from lexiscope.store.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import TEXT_KEYS, TEXT_VECTORS
 from lexiscope.store.vectors import TEXT_AXIS, Vectors, is_unit, vectors_of

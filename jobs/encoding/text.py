@@ -13,7 +13,7 @@ from lexiscope.jobs.encoding.blocks import are_plain, run_block
 from lexiscope.jobs.encoding.devices import placed
 from lexiscope.jobs.encoding.loading import LoadedModel
 from lexiscope.jobs.encoding.memory import Halving
-from lexiscope.store.reporting import SILENT, Reporter
+from lexiscope.store.common.reporting import SILENT, Reporter
 from lexiscope.store.vectors import Vectors
 
 _BATCH_SIZE = 128

@@ -12,7 +12,7 @@ from lexiscope.jobs.encoding.devices import placed
 from lexiscope.jobs.encoding.loading import LoadedModel
 from lexiscope.jobs.encoding.memory import Halving
 from lexiscope.jobs.encoding.vit import FastViT, is_plain_vit
-from lexiscope.store.reporting import SILENT, Reporter
+from lexiscope.store.common.reporting import SILENT, Reporter
 
 
 class VisionTower:

@@ -11,8 +11,8 @@ from lexiscope.jobs.generation.ledger import ACCEPTED, Ledger
 from lexiscope.jobs.generation.replies import Reply, UnusableReply
 from lexiscope.jobs.generation.request import Request
 from lexiscope.jobs.generation.server import NotSent, Server
-from lexiscope.store.errors import LexiscopeError
-from lexiscope.store.reporting import Advance, Reporter, counted
+from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.reporting import Advance, Reporter, counted
 
 # An LLM that refuses everything should not be paid for every attempt at every set.
 MOST_FAILED_SETS_IN_A_ROW = 4

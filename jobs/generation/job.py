@@ -12,9 +12,9 @@ from lexiscope.jobs.generation.ledger import Ledger
 from lexiscope.jobs.generation.request import Request
 from lexiscope.jobs.generation.server import Server
 from lexiscope.jobs.runs import Run
-from lexiscope.store.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.folder import StoreFolder
-from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.writer import writing
 
 _LIMITS = {"sets": 10_000, "concurrency": 64, "attempts": 100, "timeout": 86_400}

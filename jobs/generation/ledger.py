@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 from lexiscope.jobs.descriptors.files import Pair
 from lexiscope.jobs.descriptors.sets import store_set
 from lexiscope.jobs.generation.request import Request
-from lexiscope.store.errors import LexiscopeError
-from lexiscope.store.removals import Removals
+from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.tables import DESCRIPTORS, GENERATIONS, SETS
+from lexiscope.store.upkeep.removals import Removals
 from lexiscope.store.writer import Writer
 
 ACCEPTED = "accepted"

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from lexiscope.jobs.text_files import read_text
-from lexiscope.store.errors import LexiscopeError, UsageError, listing
-from lexiscope.store.names import check_name, fold, tidy
+from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.names import check_name, fold, tidy
 
 DEFAULT_LLM = "gpt-6.2-sol"
 DEFAULT_COUNT = 20

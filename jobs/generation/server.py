@@ -11,8 +11,8 @@ import openai
 
 from lexiscope.jobs.generation.replies import excerpt
 from lexiscope.jobs.generation.request import Request
-from lexiscope.store.errors import LexiscopeError, UsageError
-from lexiscope.store.reporting import Reporter
+from lexiscope.store.common.errors import LexiscopeError, UsageError
+from lexiscope.store.common.reporting import Reporter
 
 RETRIES = 5
 _OPENAI_URL = "https://api.openai.com/v1"

@@ -12,8 +12,8 @@ from lexiscope.jobs.decoding.inputs import INPUT_COLUMNS, ImageFault, ImageInput
 from lexiscope.jobs.decoding.pool import DecodeTask, decode_all, default_workers
 from lexiscope.jobs.encoding.encoder import Encoder
 from lexiscope.jobs.locations import paths
-from lexiscope.store.errors import LexiscopeError
-from lexiscope.store.reporting import Reporter
+from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.tables import NO_FILE
 from lexiscope.store.vectors import Vectors
 

@@ -24,9 +24,10 @@ from lexiscope.jobs.sheets.cells import column_key
 from lexiscope.jobs.sources.listing import SourceOptions
 from lexiscope.jobs.sources.reading import locate_source
 from lexiscope.jobs.sources.vector_files import VectorFile
-from lexiscope.store.errors import LexiscopeError, UsageError
+from lexiscope.store.common.errors import LexiscopeError, UsageError
+from lexiscope.store.common.names import check_name
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.folder import StoreFolder
-from lexiscope.store.keys import assign_keys
 from lexiscope.store.models import (
     EXTERNAL_PREFIX,
     USUAL_PREPROCESSING,
@@ -35,11 +36,9 @@ from lexiscope.store.models import (
     check_identity,
     stored_models,
 )
-from lexiscope.store.names import check_name
-from lexiscope.store.removals import Removals
-from lexiscope.store.reporting import Reporter
 from lexiscope.store.tables import TEXT_KEYS
 from lexiscope.store.tiles import MOST_TILE_IMAGES, extend_similarities
+from lexiscope.store.upkeep.removals import Removals
 from lexiscope.store.vectors import (
     IMAGE_AXIS,
     IMPORTED,
@@ -47,6 +46,7 @@ from lexiscope.store.vectors import (
     Axis,
     Vectors,
     append_vectors,
+    assign_keys,
     vectors_of,
 )
 from lexiscope.store.writer import Transaction, writing

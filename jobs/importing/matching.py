@@ -16,9 +16,9 @@ from lexiscope.jobs.sources.finder import Finder
 from lexiscope.jobs.sources.listing import SourceOptions
 from lexiscope.jobs.sources.manifest import records, written_id
 from lexiscope.jobs.sources.vector_files import VectorFile, id_columns
-from lexiscope.store.errors import LexiscopeError, UsageError
-from lexiscope.store.image_ids import IdMatcher, file_stem
-from lexiscope.store.reporting import Reporter, counted
+from lexiscope.store.common.errors import LexiscopeError, UsageError
+from lexiscope.store.common.image_ids import IdMatcher, file_stem
+from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.tables import IMAGES, NO_FILE
 from lexiscope.store.writer import Transaction
 

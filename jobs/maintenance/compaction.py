@@ -9,23 +9,23 @@ import pyarrow as pa
 from lexiscope.jobs.embedding.index import keep_index
 from lexiscope.jobs.maintenance import erasure
 from lexiscope.jobs.runs import Run
-from lexiscope.store.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.folder import StoreFolder
-from lexiscope.store.history import MOST_KEEP_DAYS, expired, free, history
-from lexiscope.store.integrity import damage_to
-from lexiscope.store.merging import FULL_ROWS, merge, to_merge
 from lexiscope.store.models import stored_models
-from lexiscope.store.purging import (
+from lexiscope.store.snapshot import DataFile, Snapshot
+from lexiscope.store.tables import BY_MODEL, IMAGES, Table
+from lexiscope.store.upkeep.history import MOST_KEEP_DAYS, expired, free, history
+from lexiscope.store.upkeep.integrity import damage_to
+from lexiscope.store.upkeep.merging import FULL_ROWS, merge, to_merge
+from lexiscope.store.upkeep.purging import (
     image_keys_in,
     imported_keys,
     keep_image_keys,
     keep_vectors,
     text_keys_in,
 )
-from lexiscope.store.removals import Removals
-from lexiscope.store.reporting import Reporter, counted
-from lexiscope.store.snapshot import DataFile, Snapshot
-from lexiscope.store.tables import BY_MODEL, IMAGES, Table
+from lexiscope.store.upkeep.removals import Removals
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Keys
 from lexiscope.store.writer import Writer, writing
 

@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lexiscope.store import tables
-from lexiscope.store.integrity import damage_to
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.models import stored_models
-from lexiscope.store.purging import drop_index, image_keys_in, keep_image_keys, keep_vectors
-from lexiscope.store.removals import Removals, with_frame
-from lexiscope.store.reporting import Reporter
 from lexiscope.store.snapshot import DataFile, Snapshot
+from lexiscope.store.upkeep.integrity import damage_to
+from lexiscope.store.upkeep.purging import drop_index, image_keys_in, keep_image_keys, keep_vectors
+from lexiscope.store.upkeep.removals import Removals, with_frame
 from lexiscope.store.vectors import Keys
 from lexiscope.store.writer import Transaction
 

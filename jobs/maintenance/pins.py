@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from lexiscope.store.errors import LexiscopeError, UsageError, unknown
+from lexiscope.store.common.errors import LexiscopeError, UsageError, unknown
+from lexiscope.store.common.names import check_name
 from lexiscope.store.folder import StoreFolder
-from lexiscope.store.names import check_name
 from lexiscope.store.writer import writing
 
 _SCHEMA = pa.schema({"pin": pa.string(), "snapshot": pa.int64(), "created_at": pa.string()})

@@ -11,12 +11,13 @@ import pyarrow.compute as pc
 from lexiscope.jobs.encoding.names import stored_name
 from lexiscope.jobs.maintenance.image_removal import remove_images
 from lexiscope.jobs.runs import Run
-from lexiscope.store import clock, tables
-from lexiscope.store.errors import LexiscopeError, UsageError, listing, unknown
+from lexiscope.store import tables
+from lexiscope.store.common import clock
+from lexiscope.store.common.errors import LexiscopeError, UsageError, listing, unknown
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.models import stored_models
-from lexiscope.store.removals import Kind, Removals
-from lexiscope.store.reporting import Reporter
+from lexiscope.store.upkeep.removals import Kind, Removals
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS
 from lexiscope.store.writer import Transaction, writing
 

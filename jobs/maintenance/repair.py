@@ -10,12 +10,12 @@ from lexiscope.jobs.embedding.index import keep_index
 from lexiscope.jobs.runs import Run
 from lexiscope.jobs.sources.listing import SourceOptions
 from lexiscope.store import tables
+from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.models import stored_models
-from lexiscope.store.purging import drop_index, keep_vectors
-from lexiscope.store.remedies import REMEDIES
-from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.snapshot import DataFile
 from lexiscope.store.tiles import extend_similarities
+from lexiscope.store.upkeep.purging import drop_index, keep_vectors
+from lexiscope.store.upkeep.remedies import REMEDIES
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS
 from lexiscope.store.writer import Transaction, Writer
 

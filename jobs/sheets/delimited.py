@@ -8,8 +8,8 @@ from itertools import islice
 
 from lexiscope.jobs.sheets.cells import HEADER_WITHIN_ROWS, MOST_CELL_CHARACTERS, Grid, Row
 from lexiscope.jobs.text_files import read_text
-from lexiscope.store.errors import LexiscopeError
-from lexiscope.store.formulas import unguarded
+from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.formulas import unguarded
 
 _DELIMITERS = ",\t;|"
 

@@ -18,7 +18,7 @@ from lexiscope.jobs.sheets.cells import (
     filled_rows,
 )
 from lexiscope.jobs.text_files import read_text
-from lexiscope.store.errors import LexiscopeError
+from lexiscope.store.common.errors import LexiscopeError
 
 _BATCH_ROWS = 8192
 

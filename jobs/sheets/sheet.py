@@ -8,7 +8,7 @@ from typing import NamedTuple
 from lexiscope.jobs.locations import paths
 from lexiscope.jobs.sheets.cells import HEADER_WITHIN_ROWS, Grid, Row, column_key
 from lexiscope.jobs.sheets.delimited import delimited_grids
-from lexiscope.store.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 
 WORKBOOK_ENDINGS = (".xlsx", ".xlsm")
 SHEET_ENDINGS = (".csv", ".tsv", ".txt", *WORKBOOK_ENDINGS, ".parquet", ".jsonl", ".ndjson")

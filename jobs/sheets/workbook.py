@@ -11,7 +11,7 @@ import openpyxl
 
 from lexiscope.jobs.sheets.cells import HEADER_WITHIN_ROWS, Grid, Row, cell_text
 from lexiscope.jobs.text_files import read_bytes
-from lexiscope.store.errors import LexiscopeError, unknown
+from lexiscope.store.common.errors import LexiscopeError, unknown
 
 MOST_UNPACKED_BYTES = 512 * 1024**2
 _ZERO_PADDED = re.compile("0+")

@@ -11,10 +11,10 @@ from lexiscope.jobs.sources.concept_columns import id_column, is_id_column
 from lexiscope.jobs.sources.concept_files import concept_files, read_concepts, same_concepts
 from lexiscope.jobs.sources.finder import Finder
 from lexiscope.jobs.sources.listing import Row, SourceOptions
-from lexiscope.store.errors import LexiscopeError, listing
-from lexiscope.store.image_ids import without_ending
-from lexiscope.store.names import fold
-from lexiscope.store.reporting import Reporter, counted
+from lexiscope.store.common.errors import LexiscopeError, listing
+from lexiscope.store.common.image_ids import without_ending
+from lexiscope.store.common.names import fold
+from lexiscope.store.common.reporting import Reporter, counted
 
 
 class MetadataTable(NamedTuple):

@@ -2,7 +2,7 @@
 
 from lexiscope.jobs.sheets.cells import column_key
 from lexiscope.jobs.sources.listing import SourceOptions
-from lexiscope.store.errors import LexiscopeError, listing
+from lexiscope.store.common.errors import LexiscopeError, listing
 
 # For each role, the names that are recognised, the preferred first.
 USUAL_COLUMNS = {

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from lexiscope.jobs.sheets.cells import column_key
-from lexiscope.store.errors import LexiscopeError, listing
+from lexiscope.store.common.errors import LexiscopeError, listing
 
 # The preferred first. Beside a file name, a bare `id` is often only the row's number.
 _ID_COLUMNS = (

@@ -9,9 +9,9 @@ from lexiscope.jobs.sheets.cells import Grid, Row
 from lexiscope.jobs.sheets.sheet import SHEET_ENDINGS, Heading, headings, of_one_sheet, read_grids
 from lexiscope.jobs.sources.concept_columns import concept_columns, id_column, is_header
 from lexiscope.jobs.text_files import read_text
-from lexiscope.store.errors import LexiscopeError, listing
-from lexiscope.store.names import fold, tidy
-from lexiscope.store.reporting import SILENT, Reporter
+from lexiscope.store.common.errors import LexiscopeError, listing
+from lexiscope.store.common.names import fold, tidy
+from lexiscope.store.common.reporting import SILENT, Reporter
 
 Annotations = dict[str, list[str]]  # by the id as written, in the file's order
 

@@ -6,10 +6,10 @@ from functools import cached_property
 from pathlib import Path
 
 from lexiscope.jobs.sources.listing import Row
-from lexiscope.store.errors import LexiscopeError, listing
-from lexiscope.store.image_ids import IdMatcher, file_id, without_ending
-from lexiscope.store.names import USUAL_SPLITS, split_name
-from lexiscope.store.reporting import Reporter, counted
+from lexiscope.store.common.errors import LexiscopeError, listing
+from lexiscope.store.common.image_ids import IdMatcher, file_id, without_ending
+from lexiscope.store.common.names import USUAL_SPLITS, split_name
+from lexiscope.store.common.reporting import Reporter, counted
 
 
 class Finder:

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from lexiscope.jobs.sources.headers import Headers
 from lexiscope.jobs.sources.listing import Entry, Listing
-from lexiscope.store.errors import LexiscopeError, listing
-from lexiscope.store.reporting import counted
+from lexiscope.store.common.errors import LexiscopeError, listing
+from lexiscope.store.common.reporting import counted
 
 
 def with_frames(found: Listing, headers: Headers) -> Listing:

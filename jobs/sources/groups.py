@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from lexiscope.jobs.sheets.cells import column_key
 from lexiscope.jobs.sources.headers import Headers
 from lexiscope.jobs.sources.listing import Row, SourceOptions
-from lexiscope.store.errors import LexiscopeError, UsageError, listing
-from lexiscope.store.reporting import Reporter, counted
+from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.reporting import Reporter, counted
 
 _PATIENT_COLUMNS = (
     *("participant_id", "participant", "subject", "mrn", "medical_record_number"),

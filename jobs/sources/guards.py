@@ -8,8 +8,8 @@ from lexiscope.jobs.sheets.cells import column_key
 from lexiscope.jobs.sheets.sheet import SHEET_ENDINGS
 from lexiscope.jobs.sources.concept_files import same_concepts
 from lexiscope.jobs.sources.listing import Row
-from lexiscope.store.errors import LexiscopeError, listing
-from lexiscope.store.reporting import Reporter
+from lexiscope.store.common.errors import LexiscopeError, listing
+from lexiscope.store.common.reporting import Reporter
 
 _MOST_GONE_WITHOUT_PRUNE = 0.1
 

@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 
 from lexiscope.jobs.locations import paths
 from lexiscope.jobs.locations.reader import Reader
-from lexiscope.store.errors import LexiscopeError
-from lexiscope.store.reporting import Reporter
-from lexiscope.store.secret_keys import ensure_key, key_name
+from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.tables import HEADERS
+from lexiscope.store.upkeep.secret_keys import ensure_key, key_name
 from lexiscope.store.writer import Transaction
 
 # Opening these too would double the requests for most sources. Several frames in one is a failure.

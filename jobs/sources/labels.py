@@ -1,9 +1,9 @@
 """Renaming and merging classes, and leaving some out."""
 
 from lexiscope.jobs.sources.listing import Row, SourceOptions
-from lexiscope.store.errors import unknown
-from lexiscope.store.names import fold, tidy
-from lexiscope.store.reporting import Reporter, counted
+from lexiscope.store.common.errors import unknown
+from lexiscope.store.common.names import fold, tidy
+from lexiscope.store.common.reporting import Reporter, counted
 
 ORIGINAL_LABEL = "original_label"
 

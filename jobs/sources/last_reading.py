@@ -9,10 +9,9 @@ from lexiscope.jobs.decoding.inputs import INPUT_COLUMNS, ImageFault, ImageInput
 from lexiscope.jobs.locations import paths
 from lexiscope.jobs.sources.folders import file_names
 from lexiscope.jobs.sources.listing import SourceOptions
-from lexiscope.store import tables
-from lexiscope.store.image_ids import IMAGE_ENDINGS
+from lexiscope.store import VERSION, tables
+from lexiscope.store.common.image_ids import IMAGE_ENDINGS
 from lexiscope.store.steps import digest, recall, remember
-from lexiscope.store.version import VERSION
 from lexiscope.store.writer import Transaction
 
 _ENDINGS = tuple(IMAGE_ENDINGS)

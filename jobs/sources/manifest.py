@@ -12,7 +12,7 @@ from lexiscope.jobs.sheets.cells import Grid, column_key
 from lexiscope.jobs.sheets.sheet import Sheet, find_sheet, read_grids
 from lexiscope.jobs.sources.columns import USUAL_COLUMNS, assign_columns, other_columns
 from lexiscope.jobs.sources.listing import Entry, Listing, SourceOptions
-from lexiscope.store.errors import LexiscopeError
+from lexiscope.store.common.errors import LexiscopeError
 
 _SPREADSHEET_ERRORS = frozenset(
     {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from lexiscope.store.image_ids import without_ending
+from lexiscope.store.common.image_ids import without_ending
 
 _MASK_WORDS = (
     r"masks?|segs?|segmentations?|gts?|ground[_ -]?truths?|labels?|annotations?|anno|manual"

@@ -15,7 +15,7 @@ from lexiscope.jobs.locations.shards import MOST_MEMBERS
 from lexiscope.jobs.sheets.cells import cell_text
 from lexiscope.jobs.sources.headers import Headers
 from lexiscope.jobs.sources.listing import Entry, Listing
-from lexiscope.store.errors import LexiscopeError, listing
+from lexiscope.store.common.errors import LexiscopeError, listing
 
 
 def list_arrays(source: str, headers: Headers) -> Listing:

@@ -24,8 +24,8 @@ from lexiscope.jobs.sources.listing import (
 from lexiscope.jobs.sources.manifest import list_manifest
 from lexiscope.jobs.sources.shards import list_shards
 from lexiscope.jobs.sources.vector_files import is_clip_retrieval_folder, list_vector_file
-from lexiscope.store.errors import LexiscopeError, UsageError, listing
-from lexiscope.store.names import split_name, tidy
+from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.names import split_name, tidy
 from lexiscope.store.tables import NO_FILE
 
 _LARGEST_MARGIN = 100_000

@@ -14,7 +14,7 @@ from lexiscope.jobs.decoding.inputs import ImageFault
 from lexiscope.jobs.decoding.slices import Segmentation, Slices
 from lexiscope.jobs.sources.headers import Headers
 from lexiscope.jobs.sources.mask_names import named_after
-from lexiscope.store.errors import LexiscopeError, listing
+from lexiscope.store.common.errors import LexiscopeError, listing
 
 _Read = TypeVar("_Read", bound=Slices)
 

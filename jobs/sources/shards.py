@@ -9,9 +9,9 @@ from lexiscope.jobs.sources.columns import USUAL_COLUMNS, named_columns
 from lexiscope.jobs.sources.headers import Headers
 from lexiscope.jobs.sources.listing import Entry, Listing, SourceOptions
 from lexiscope.jobs.sources.trees import find_pictures, list_tree, passed_over, without_clutter
-from lexiscope.store.errors import LexiscopeError, listing
-from lexiscope.store.names import USUAL_SPLITS, split_name
-from lexiscope.store.reporting import counted
+from lexiscope.store.common.errors import LexiscopeError, listing
+from lexiscope.store.common.names import USUAL_SPLITS, split_name
+from lexiscope.store.common.reporting import counted
 
 _SIDECARS = (".cls", ".json", ".txt")
 _ROLES = {"id": "image_id", "label": "label", "split": "split", "group": "group_id"}

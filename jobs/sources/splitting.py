@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from lexiscope.jobs.sources.groups import check_no_unused_identifier
 from lexiscope.jobs.sources.listing import Row, SourceOptions
-from lexiscope.store.errors import LexiscopeError, UsageError, listing
-from lexiscope.store.names import fold
-from lexiscope.store.reporting import Reporter, counted
+from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.names import fold
+from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.tables import NO_FILE, SPLITS
 from lexiscope.store.writer import Transaction
 

@@ -8,10 +8,10 @@ from lexiscope.jobs.locations import paths
 from lexiscope.jobs.sources.headers import Headers
 from lexiscope.jobs.sources.listing import Entry, Layout, Listing
 from lexiscope.jobs.sources.mask_names import Folders, pair_masks
-from lexiscope.store.errors import LexiscopeError, listing
-from lexiscope.store.image_ids import IMAGE_ENDINGS
-from lexiscope.store.names import USUAL_SPLITS, split_name
-from lexiscope.store.reporting import counted
+from lexiscope.store.common.errors import LexiscopeError, listing
+from lexiscope.store.common.image_ids import IMAGE_ENDINGS
+from lexiscope.store.common.names import USUAL_SPLITS, split_name
+from lexiscope.store.common.reporting import counted
 
 _SYSTEM_NAMES = frozenset(
     {"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini", "dicomdir"}

@@ -22,7 +22,7 @@ from lexiscope.jobs.sources.manifest import (
     understood,
     written_id,
 )
-from lexiscope.store.errors import LexiscopeError, listing
+from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.tables import EXPORT_MARKS
 from lexiscope.store.vectors import Vectors
 

@@ -11,14 +11,14 @@ from lexiscope.queries.ablation.designs import Block, Design, make_design
 from lexiscope.queries.ablation.digest import digests, effects
 from lexiscope.queries.ablation.options import AblationOptions
 from lexiscope.queries.ablation.scorer import Scorer, scorers
-from lexiscope.queries.ablation.threads import in_parallel
 from lexiscope.queries.metrics import NO_CLASS, Floats, Indices
 from lexiscope.queries.result_rows import with_constants
 from lexiscope.queries.study import Study
 from lexiscope.queries.study_loading import load_studies
 from lexiscope.queries.study_options import StudyOptions
-from lexiscope.store.errors import UsageError
-from lexiscope.store.reporting import Reporter
+from lexiscope.store.common.errors import UsageError
+from lexiscope.store.common.reporting import Reporter
+from lexiscope.store.common.threads import in_parallel
 from lexiscope.store.snapshot import Snapshot
 
 

@@ -9,13 +9,13 @@ import numpy as np
 from lexiscope.queries.ablation.options import AblationOptions
 from lexiscope.queries.ablation.sampling import random_subsets
 from lexiscope.queries.ablation.scorer import Scorer
-from lexiscope.queries.ablation.threads import in_parallel
 from lexiscope.queries.descriptor_sets import embedded_sets, union
 from lexiscope.queries.metrics import NO_CLASS, Indices
 from lexiscope.queries.study import Study
 from lexiscope.queries.tasks import Task, classless_task
-from lexiscope.store.errors import LexiscopeError
-from lexiscope.store.names import CONTROL_SET
+from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.names import CONTROL_SET
+from lexiscope.store.common.threads import in_parallel
 from lexiscope.store.tables import SETS
 
 USUAL_SIZES = (5, 10, 20)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from lexiscope.queries.draws import Shots, check_runs
-from lexiscope.store.errors import UsageError, listing
+from lexiscope.store.common.errors import UsageError, listing
 
 DESIGNS = ("leave-one-out", "single", "subsets", "forward", "control")
 MOST_SUBSETS = 10_000_000_000

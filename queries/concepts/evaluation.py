@@ -12,7 +12,7 @@ from lexiscope.queries.concepts.metric import image_figures
 from lexiscope.queries.concepts.study import ConceptStudy
 from lexiscope.queries.metrics import Flags, Floats
 from lexiscope.queries.result_rows import Row
-from lexiscope.store.errors import LexiscopeError
+from lexiscope.store.common.errors import LexiscopeError
 
 
 def scorable(study: ConceptStudy) -> Flags:

@@ -5,10 +5,10 @@ from statistics import fmean
 
 import pyarrow as pa
 
-from lexiscope.store.errors import LexiscopeError, listing
-from lexiscope.store.image_ids import IdMatcher
-from lexiscope.store.names import fold
-from lexiscope.store.reporting import counted
+from lexiscope.store.common.errors import LexiscopeError, listing
+from lexiscope.store.common.image_ids import IdMatcher
+from lexiscope.store.common.names import fold
+from lexiscope.store.common.reporting import counted
 
 MOST_CONCEPTS = 100
 

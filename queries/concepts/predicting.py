@@ -13,8 +13,8 @@ from lexiscope.queries.concepts.study import ConceptStudy, Part
 from lexiscope.queries.concepts.tuning import Cut, tune
 from lexiscope.queries.draws import check_seed
 from lexiscope.queries.metrics import Indices
-from lexiscope.store.errors import UsageError
-from lexiscope.store.reporting import Reporter
+from lexiscope.store.common.errors import UsageError
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.vectors import IMAGE_AXIS, Vectors, vectors_of
 
 STORE_METHODS = {"frequent": frequent.METHOD, "knn": knn.METHOD, "ridge": ridge.METHOD}

@@ -13,9 +13,9 @@ from lexiscope.queries.cohorts import DatasetImages, units_of
 from lexiscope.queries.metrics import Indices
 from lexiscope.queries.result_rows import Row
 from lexiscope.store import views
-from lexiscope.store.errors import LexiscopeError, UsageError
-from lexiscope.store.names import split_name
-from lexiscope.store.reporting import Reporter
+from lexiscope.store.common.errors import LexiscopeError, UsageError
+from lexiscope.store.common.names import split_name
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.tables import CONCEPTS, IMAGES
 
 POOLED = "all modalities"

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from lexiscope.queries.concepts.study import ConceptStudy, annotated
-from lexiscope.store.errors import LexiscopeError
-from lexiscope.store.image_ids import IdMatcher, file_stem, without_ending
-from lexiscope.store.reporting import Reporter, counted
+from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.image_ids import IdMatcher, file_stem, without_ending
+from lexiscope.store.common.reporting import Reporter, counted
 
 
 def submission_ids(

@@ -9,8 +9,8 @@ from lexiscope.queries.concepts.examples import ConceptMethod, Examples, Ranked,
 from lexiscope.queries.concepts.metric import MOST_CONCEPTS
 from lexiscope.queries.draws import Stream, generator_for
 from lexiscope.queries.metrics import Flags, Floats, Indices
-from lexiscope.store.errors import LexiscopeError, UsageError
-from lexiscope.store.reporting import Reporter
+from lexiscope.store.common.errors import LexiscopeError, UsageError
+from lexiscope.store.common.reporting import Reporter
 
 _THRESHOLDS = np.arange(1, 100) / 100
 _FOLDS = 5

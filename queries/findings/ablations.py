@@ -7,8 +7,8 @@ from lexiscope.queries.ablation.digest import Digest, digests
 from lexiscope.queries.ablation.options import AblationOptions
 from lexiscope.queries.draws import Shots
 from lexiscope.queries.study import Study
-from lexiscope.store.names import CONTROL_SET
-from lexiscope.store.reporting import Reporter
+from lexiscope.store.common.names import CONTROL_SET
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.tables import DESCRIPTORS
 from lexiscope.store.vectors import TEXT_AXIS
 

@@ -18,8 +18,8 @@ from lexiscope.queries.study import Study
 from lexiscope.queries.study_loading import load_studies
 from lexiscope.queries.study_options import StudyOptions
 from lexiscope.queries.trials import Effort, Trial, run_trials
-from lexiscope.store.names import BANK_SET, split_name
-from lexiscope.store.reporting import Reporter
+from lexiscope.store.common.names import BANK_SET, split_name
+from lexiscope.store.common.reporting import Reporter
 
 USUAL_SHOTS: list[Shots] = [0, 1, 2, 3, 5, 10, 15, 20, "all"]
 _COMPARED_SHOTS = ("1", "5", "10", "20", "all")

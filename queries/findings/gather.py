@@ -26,9 +26,9 @@ from lexiscope.queries.trials import Effort
 from lexiscope.queries.tsne import TooLittleToMap, tsne
 from lexiscope.queries.variability import variability
 from lexiscope.store import views
-from lexiscope.store.errors import UsageError, listing, unknown
-from lexiscope.store.names import fold, split_name
-from lexiscope.store.reporting import Reporter
+from lexiscope.store.common.errors import UsageError, listing, unknown
+from lexiscope.store.common.names import fold, split_name
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import SETS
 

@@ -10,7 +10,7 @@ from lexiscope.queries.classifier import Rule
 from lexiscope.queries.features import Features
 from lexiscope.queries.metrics import Flags, Indices
 from lexiscope.queries.tasks import Task
-from lexiscope.store.errors import UsageError, listing
+from lexiscope.store.common.errors import UsageError, listing
 
 
 @dataclass(frozen=True)

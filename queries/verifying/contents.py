@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lexiscope.store import tables
+from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.index_state import index_state
 from lexiscope.store.models import stored_models
-from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.snapshot import DataFile, Snapshot
 from lexiscope.store.tiles import groups_holding, missing_tiles
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Axis, is_unit, vector_parts

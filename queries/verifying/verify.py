@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from lexiscope.queries.verifying.contents import check_completeness, check_index, check_keys
-from lexiscope.store.errors import LexiscopeError, listing
+from lexiscope.store.common.errors import LexiscopeError, listing
+from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.folder import StoreFolder
-from lexiscope.store.integrity import damage_to
-from lexiscope.store.remedies import FROM_BACKUP, REMEDIES
-from lexiscope.store.reporting import Reporter, counted
 from lexiscope.store.snapshot import DataFile, Snapshot
+from lexiscope.store.upkeep.integrity import damage_to
+from lexiscope.store.upkeep.remedies import FROM_BACKUP, REMEDIES
 
 _COLUMNS = ("check", "outcome", "file", "detail", "remedy")
 _CONTENTS = {"keys": check_keys, "completeness": check_completeness, "index": check_index}

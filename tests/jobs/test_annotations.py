@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from lexiscope import LexiscopeError
 from lexiscope.jobs.sources.concept_files import read_concepts
 from lexiscope.output import Destination
-from lexiscope.store.image_ids import IdMatcher
+from lexiscope.store.common.image_ids import IdMatcher
 from support.files import rows, save, write
 
 A, B = "C0000001", "C0000002"

@@ -17,8 +17,8 @@ from lexiscope.jobs.copies import job, shortlist
 from lexiscope.jobs.copies.clusters import Clusters
 from lexiscope.jobs.copies.keypoints import find_keypoints
 from lexiscope.queries.cohorts import units_of
+from lexiscope.store.common.reporting import SILENT
 from lexiscope.store.folder import StoreFolder
-from lexiscope.store.reporting import SILENT
 from lexiscope.store.tables import COPIES, KEYPOINTS
 from lexiscope.store.writer import writing
 from support.files import noise, rows, save, value, write, write_descriptors, write_table

@@ -11,7 +11,7 @@ from lexiscope.jobs.encoding.encoder import EncoderOptions
 from lexiscope.jobs.encoding.loading import load_model
 from lexiscope.jobs.encoding.provider import ModelProvider
 from lexiscope.jobs.encoding.text import TextTower
-from lexiscope.store.reporting import Reporter
+from lexiscope.store.common.reporting import Reporter
 from support.clip_models import (
     cosines_with_plain_open_clip,
     overflow_half_precision,

@@ -14,7 +14,7 @@ from lexiscope.jobs.encoding.encoder import EncoderOptions
 from lexiscope.jobs.encoding.loading import load_model
 from lexiscope.jobs.encoding.text import TextTower
 from lexiscope.jobs.encoding.vision import VisionTower
-from lexiscope.store.reporting import Reporter
+from lexiscope.store.common.reporting import Reporter
 from support.clip_models import overflow_half_precision, save_tiny_model
 from support.encoder import unit
 from support.files import noise

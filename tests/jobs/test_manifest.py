@@ -9,7 +9,7 @@ from lexiscope import LexiscopeError
 from lexiscope.jobs.locations.reader import Reader
 from lexiscope.jobs.sources.listing import SourceOptions
 from lexiscope.jobs.sources.manifest import list_manifest
-from lexiscope.store.formulas import guarded
+from lexiscope.store.common.formulas import guarded
 from support.files import rows, save, value, write
 
 CLEAN = (

@@ -8,10 +8,10 @@ import lexiscope
 from lexiscope import LexiscopeError, UsageError
 from lexiscope.jobs.embedding.ray_actor import Embedder, outcomes_of
 from lexiscope.jobs.embedding.ray_engine import Actors, plan_actors
+from lexiscope.store import VERSION
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.models import find_model
 from lexiscope.store.tables import IMAGES
-from lexiscope.store.version import VERSION
 from support.files import make_scans, write, write_descriptors
 from support.nights import assert_sound, contents
 from support.ray_job import offline_environment

@@ -16,7 +16,7 @@ from lexiscope.jobs.sheets import workbook
 from lexiscope.jobs.sources.concept_files import read_concepts
 from lexiscope.jobs.sources.listing import SourceOptions
 from lexiscope.jobs.sources.manifest import list_manifest
-from lexiscope.store.formulas import guarded
+from lexiscope.store.common.formulas import guarded
 from support.files import save, write, write_table
 
 ENDINGS = [".csv", ".tsv", ".xlsx", ".parquet", ".jsonl"]

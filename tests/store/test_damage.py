@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from lexiscope import LexiscopeError
-from lexiscope.store import integrity, writer
+from lexiscope.store import writer
 from lexiscope.store.folder import StoreFolder
+from lexiscope.store.upkeep import integrity
 from support.files import rows
 
 QUERY = "SELECT image_id, descriptor, similarity FROM similarities ORDER BY ALL"

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import lexiscope
-from lexiscope.store.shape_phrases import SHAPE_PHRASES
+from lexiscope.store.descriptor_sets import SHAPE_PHRASES
 from lexiscope.store.snapshot import FORMAT_VERSION
 from support.files import value, write_descriptors
 from support.nights import assert_sound

@@ -9,7 +9,7 @@ import pytest
 
 import lexiscope
 from lexiscope import LexiscopeError
-from lexiscope.store import migration
+from lexiscope.store.upkeep import migration
 from support.files import noise, rows, value, write
 from support.nights import assert_sound, image_ids, write_config
 from support.pictures import dicom

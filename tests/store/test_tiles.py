@@ -10,9 +10,8 @@ from lexiscope import LexiscopeError
 from lexiscope.store import tiles
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.models import bind_model
-from lexiscope.store.rectangles import Tile, joined, uncovered
 from lexiscope.store.tables import SIMILARITIES
-from lexiscope.store.tiles import extend_similarities
+from lexiscope.store.tiles import Tile, extend_similarities, joined, uncovered
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, append_vectors
 from lexiscope.store.writer import writing
 from support.encoder import DIMENSIONS, TinyModels, unit

@@ -7,8 +7,8 @@ import pytest
 import lexiscope
 from lexiscope import LexiscopeError
 from lexiscope.store.folder import StoreFolder
-from lexiscope.store.keys import assign_keys
 from lexiscope.store.tables import IMAGE_KEYS, TEXT_KEYS
+from lexiscope.store.vectors import assign_keys
 from lexiscope.store.writer import writing
 from support.files import value, write
 

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 import lexiscope
 from lexiscope import LexiscopeError, UsageError
-from lexiscope.store import merging
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.tables import SIMILARITIES
+from lexiscope.store.upkeep import merging
 from support.files import noise, rows, save, value, write_descriptors, write_table
 from support.nights import assert_sound, contents, image_ids, outcomes, write_config
 

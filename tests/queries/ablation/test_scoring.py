@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from lexiscope.queries.ablation.sampling import random_subsets
 from lexiscope.queries.ablation.scoring import ScoredImages, row_aucs
-from lexiscope.queries.ablation.threads import in_parallel
+from lexiscope.store.common.threads import in_parallel
 
 
 @given(st.integers(0, 2**32), st.integers(2, 30), st.sampled_from([1, 3, 10**12]))

@@ -8,7 +8,7 @@ from sklearn.neighbors import KNeighborsRegressor
 
 from lexiscope.queries.concepts import examples, knn, ridge, tuning
 from lexiscope.queries.concepts.examples import Examples
-from lexiscope.store.reporting import SILENT
+from lexiscope.store.common.reporting import SILENT
 from support.encoder import unit
 
 generator = np.random.default_rng(0)

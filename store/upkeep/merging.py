@@ -6,10 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.store.rectangles import hull, joined, span_of, tiles_of
 from lexiscope.store.snapshot import DataFile, Snapshot
 from lexiscope.store.tables import IMAGE_VECTORS, INDEX_CODES, SIMILARITIES, TEXT_VECTORS, Table
-from lexiscope.store.tiles import groups_holding
+from lexiscope.store.tiles import groups_holding, hull, joined, span_of, tiles_of
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS
 from lexiscope.store.writer import ROW_GROUP_ROWS, Transaction
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from lexiscope.store.errors import UsageError
+from lexiscope.store.common.errors import UsageError
 
 USUAL_SPLITS = ("train", "valid", "test")
 BANK_SET, CONTROL_SET = "bank", "control"

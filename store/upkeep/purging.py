@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from lexiscope.store.reporting import Reporter
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.snapshot import DataFile, Snapshot
 from lexiscope.store.tables import (
     COPIES,

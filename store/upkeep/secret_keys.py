@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from lexiscope.store.errors import LexiscopeError
+from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.folder import KEYS_VARIABLE, StoreFolder, flush, key_folder
 from lexiscope.store.snapshot import Snapshot
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 from itertools import pairwise
 
-from lexiscope.store import clock
+from lexiscope.store.common import clock
 from lexiscope.store.folder import StoreFolder, flush
-from lexiscope.store.integrity import crc_path
 from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.upkeep.integrity import crc_path
 
 KEEP_DAYS = 7.0
 MOST_KEEP_DAYS = 36_500

@@ -4,11 +4,16 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from lexiscope.store.integrity import MIN_BYTES_FOR_CRC_FILE, crc_path, damage_to, running_crcs
-from lexiscope.store.removals import keyed
-from lexiscope.store.secret_keys import ensure_key, key_name, record_key, save_key
 from lexiscope.store.snapshot import FORMAT_VERSION
 from lexiscope.store.tables import HEADERS, REMOVALS
+from lexiscope.store.upkeep.integrity import (
+    MIN_BYTES_FOR_CRC_FILE,
+    crc_path,
+    damage_to,
+    running_crcs,
+)
+from lexiscope.store.upkeep.removals import keyed
+from lexiscope.store.upkeep.secret_keys import ensure_key, key_name, record_key, save_key
 
 if TYPE_CHECKING:
     from lexiscope.store.writer import Transaction

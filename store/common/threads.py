@@ -1,14 +1,19 @@
 """Work on every core, with few results waiting. numpy, SciPy and Arrow release the GIL."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from lexiscope.store.cores import usable_cores
-
 _Result = TypeVar("_Result")
 _MOST_THREADS = 32
+
+
+def usable_cores() -> int:
+    """A scheduler such as Slurm gives a job only some of the machine's."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return cores or 1
 
 
 def in_parallel(jobs: Iterable[Callable[[], _Result]]) -> Iterator[_Result]:

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Literal
 
-from lexiscope.store.errors import LexiscopeError
-from lexiscope.store.image_ids import file_id
-from lexiscope.store.secret_keys import stored_key
+from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.image_ids import file_id
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import REMOVALS
+from lexiscope.store.upkeep.secret_keys import stored_key
 
 Kind = Literal["dataset", "images", "group", "set", "model"]
 

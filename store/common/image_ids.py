@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from lexiscope.store.errors import LexiscopeError, listing
-from lexiscope.store.names import tidy_descriptor
+from lexiscope.store.common.errors import LexiscopeError, listing
+from lexiscope.store.common.names import tidy_descriptor
 
 IMAGE_ENDINGS = frozenset(
     {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp"}

@@ -1,0 +1,1 @@
+"""Keeping the files of a store sound: history, checksums, merging, removals and migration."""
