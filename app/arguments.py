@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
-from lexiscope.jobs.encoding.names import stored_name
+from lexiscope.jobs.models.names import stored_name
 from lexiscope.store.common.errors import UsageError
 from lexiscope.store.common.names import split_name
 from lexiscope.store.models import stored_models

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lexiscope.arguments import PathLike
-from lexiscope.jobs.cnn.settings import CnnSettings
-from lexiscope.jobs.encoding.encoder import EncoderOptions
+from lexiscope.jobs.concepts.settings import CnnSettings
+from lexiscope.jobs.models.encoder import EncoderOptions
 from lexiscope.queries.concepts.predicting import STORE_METHODS, Choices
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.knn import check_device

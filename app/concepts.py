@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from lexiscope.arguments import Names, PathLike, stored_model, words
 from lexiscope.concept_options import CNN, ConceptOptions
-from lexiscope.jobs.catalogue import decode_tasks
-from lexiscope.jobs.predictions import store_predictions, stored_predictions
+from lexiscope.jobs.concepts.predictions import store_predictions, stored_predictions
+from lexiscope.jobs.ingest.catalogue import decode_tasks
+from lexiscope.jobs.ingest.concept_files import read_concepts, read_ids
 from lexiscope.jobs.runs import Run
-from lexiscope.jobs.sources.concept_files import read_concepts, read_ids
 from lexiscope.queries.bootstrap import check_resamples
 from lexiscope.queries.cohorts import DatasetImages
 from lexiscope.queries.concepts.evaluation import evaluation_row, scorable
@@ -122,7 +122,7 @@ class Concepts:
         if method != CNN:
             choices = options.choices()
             return predict_concepts(study, method, choices, self._reporter, by_modality=apart)
-        from lexiscope.jobs.cnn.training import Cnn
+        from lexiscope.jobs.concepts.cnn import Cnn
 
         folder = Path(options.feature_maps).expanduser() if options.feature_maps else None
         if folder:

@@ -8,7 +8,7 @@ import matplotlib
 from PIL import Image, ImageDraw, ImageFont
 
 from lexiscope.console import printable
-from lexiscope.jobs.preview import Preview
+from lexiscope.jobs.ingest.preview import Preview
 from lexiscope.store.common.errors import UsageError
 from lexiscope.store.common.files import check_target, replacing
 

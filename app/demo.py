@@ -8,8 +8,8 @@ from pathlib import Path
 
 import lexiscope
 from lexiscope.console import say
-from lexiscope.jobs.encoding.names import SMALL_MODEL
-from lexiscope.jobs.phantoms import draw_phantoms
+from lexiscope.jobs.images.phantoms import draw_phantoms
+from lexiscope.jobs.models.names import SMALL_MODEL
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.summaries.classifiers import render_evaluation
 from lexiscope.text_table import render_table

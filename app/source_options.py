@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, TypedDict
 
 from lexiscope.arguments import Names, PathLike, Paths, absolute_paths, listed
-from lexiscope.jobs.sources.listing import Layout, SourceOptions
+from lexiscope.jobs.ingest.listing import Layout, SourceOptions
 from lexiscope.store.common.errors import UsageError
 from lexiscope.store.common.names import fold
 

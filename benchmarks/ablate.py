@@ -17,8 +17,8 @@ import pyarrow.parquet as pq
 from sklearn.metrics import roc_auc_score
 
 import lexiscope
-from lexiscope.jobs.descriptors.composed import bank_phrases
-from lexiscope.jobs.encoding.names import SMALL_MODEL
+from lexiscope.jobs.descriptors.builtin_sets import bank_phrases
+from lexiscope.jobs.models.names import SMALL_MODEL
 from support import command
 
 DESCRIPTORS, SIZE, LOOPED, COPIES = 1000, 20, 10_000, 60

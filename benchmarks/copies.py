@@ -16,8 +16,8 @@ from made_copies import CHANGES, made_copy
 from PIL import Image, ImageDraw
 
 import lexiscope
-from lexiscope.jobs.copies.shortlist import shortlist
-from lexiscope.jobs.encoding.names import SMALL_MODEL
+from lexiscope.jobs.images.copies.shortlist import shortlist
+from lexiscope.jobs.models.names import SMALL_MODEL
 from lexiscope.store.common.reporting import SILENT
 from support import HashingModel, process, verdict
 
@@ -26,12 +26,12 @@ COPIED = ("breast-ultrasound", "skin-lesions", "chest-xray-fullsize")
 WITHOUT_COPIES = """
 import sys
 from lexiscope.cli.main import main
-from lexiscope.jobs.decoding import pool
-from lexiscope.jobs.embedding import job
+from lexiscope.jobs.images import pool
+from lexiscope.jobs.embed import job
 job.find_copies = lambda *_: None
 pool._WORKER_ARGUMENTS = ["-c", '''
 import numpy
-from lexiscope.jobs.decoding import worker
+from lexiscope.jobs.images import worker
 worker.find_keypoints = lambda _: numpy.empty(0)
 worker.serve()''']
 main(sys.argv[1:])

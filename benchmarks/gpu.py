@@ -22,7 +22,7 @@ from torch.nn.functional import normalize
 from torch.utils.data import DataLoader
 
 import lexiscope
-from lexiscope.jobs.decoding.pool import default_workers
+from lexiscope.jobs.images.pool import default_workers
 from support import verdict
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

@@ -13,10 +13,10 @@ import open_clip
 import torch
 from PIL import Image
 
-from lexiscope.jobs.decoding.framing import Framing
-from lexiscope.jobs.encoding.devices import choose_device
-from lexiscope.jobs.encoding.loading import load_model
-from lexiscope.jobs.encoding.vision import VisionTower
+from lexiscope.jobs.images.framing import Framing
+from lexiscope.jobs.models.devices import choose_device
+from lexiscope.jobs.models.loading import load_model
+from lexiscope.jobs.models.vision import VisionTower
 
 
 @torch.inference_mode()

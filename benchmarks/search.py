@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import lexiscope
-from lexiscope.jobs.indexing import update_index
+from lexiscope.jobs.embed.indexing import update_index
 from lexiscope.queries.cohorts import DatasetImages
 from lexiscope.queries.neighbours import ImageSearch, Scope
 from lexiscope.store import index_state

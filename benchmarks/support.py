@@ -14,8 +14,8 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from lexiscope.jobs.embedding import job
-from lexiscope.jobs.encoding.encoder import Embedded
+from lexiscope.jobs.embed import job
+from lexiscope.jobs.models.encoder import Embedded
 from lexiscope.store.models import ModelIdentity, Preprocessing, bind_model
 from lexiscope.store.tables import IMAGES
 from lexiscope.store.tiles import extend_similarities, multiply_on_cpu

@@ -9,9 +9,9 @@ from hypothesis import settings
 
 import lexiscope
 from lexiscope.cli.main import main
-from lexiscope.jobs.embedding import forecast, job
-from lexiscope.jobs.encoding import query_text
-from lexiscope.jobs.importing import job as importing
+from lexiscope.jobs.embed import forecast, job
+from lexiscope.jobs.ingest import import_vectors as importing
+from lexiscope.jobs.models import query_text
 from lexiscope.store.common import clock
 from support.bucket import Bucket
 from support.encoder import TinyModels

@@ -281,7 +281,7 @@ class Analyses(OpenedStore):
         model: str | None = None,
     ) -> pa.Table:
         """The images that best match any text. One that the store lacks is embedded, not kept."""
-        from lexiscope.jobs.encoding.query_text import text_vector
+        from lexiscope.jobs.models.query_text import text_vector
         from lexiscope.queries.neighbours import ImageSearch, Scope
 
         images = self._images(dataset, model)

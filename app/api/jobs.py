@@ -27,7 +27,7 @@ class Jobs(OpenedStore):
         **options: Unpack[AddOptions],
     ) -> pa.Table:
         """Catalogue a source, or bring it up to date with the options it had."""
-        from lexiscope.jobs.add import add
+        from lexiscope.jobs.ingest.add import add
 
         own, source = source_options(options, AddOptions), os.fspath(source)
         if preview is None:
@@ -35,7 +35,7 @@ class Jobs(OpenedStore):
                 raise UsageError("--preview-count is for --preview")
             return add(self._folder, dataset, source, own, prune=prune, reporter=self._reporter)
         from lexiscope.contact_sheet import check_sheet, write_sheet
-        from lexiscope.jobs.preview import make_preview
+        from lexiscope.jobs.ingest.preview import make_preview
 
         sheet = Path(preview).expanduser()
         count = PREVIEW_COUNT if preview_count is None else preview_count
@@ -58,7 +58,7 @@ class Jobs(OpenedStore):
         **options: Unpack[RowOptions],
     ) -> pa.Table:
         """Store vectors made elsewhere, after comparing `check` of them with the model."""
-        from lexiscope.jobs.importing.job import ImportOptions, import_vectors
+        from lexiscope.jobs.ingest.import_vectors import ImportOptions, import_vectors
 
         rows = source_options(options, RowOptions)
         text_file = None if texts is None else os.fspath(texts)
@@ -93,8 +93,8 @@ class Jobs(OpenedStore):
         timeout: float = 600,
     ) -> pa.Table:
         """Ask an LLM for those of the sets NAME/001, NAME/002… that the store lacks."""
-        from lexiscope.jobs.generation.job import GenerationOptions, generate
-        from lexiscope.jobs.generation.request import make_request
+        from lexiscope.jobs.descriptors.generate import GenerationOptions, generate
+        from lexiscope.jobs.descriptors.generation.request import make_request
 
         request = make_request(
             subject=subject,
@@ -122,9 +122,9 @@ class Jobs(OpenedStore):
         ray_address: str | None = None,
     ) -> pa.Table:
         """Embed whatever is new. A bad file raises nothing: see the column `new_failures`."""
-        from lexiscope.jobs.embedding.job import embed
-        from lexiscope.jobs.embedding.options import EmbedOptions
-        from lexiscope.jobs.encoding.encoder import EncoderOptions
+        from lexiscope.jobs.embed.job import embed
+        from lexiscope.jobs.embed.options import EmbedOptions
+        from lexiscope.jobs.models.encoder import EncoderOptions
 
         encoder = EncoderOptions(device=device, batch_size=batch_size, fp32=fp32)
         options = EmbedOptions(encoder, workers, reindex, engine, ray_address)

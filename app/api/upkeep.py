@@ -31,7 +31,7 @@ class Upkeep(OpenedStore):
         self, *, keep_days: float = KEEP_DAYS, erase: bool = False, dry_run: bool = False
     ) -> pa.Table:
         """Merge small files, and free those that no retained snapshot needs."""
-        from lexiscope.jobs.maintenance.compaction import CompactOptions, compact
+        from lexiscope.jobs.maintenance.compact import CompactOptions, compact
 
         return compact(self._folder, CompactOptions(keep_days, erase, dry_run), self._reporter)
 
@@ -39,7 +39,7 @@ class Upkeep(OpenedStore):
         self, name: str | None = None, *, snapshot: int | str | None = None, remove: bool = False
     ) -> pa.Table:
         """Keep a snapshot, by default the newest, for good. Returns every pin."""
-        from lexiscope.jobs.maintenance.pins import list_pins, pin, unpin
+        from lexiscope.jobs.maintenance.pin import list_pins, pin, unpin
 
         if name is None and (remove or snapshot is not None):
             raise UsageError("give the pin a name")
@@ -55,6 +55,6 @@ class Upkeep(OpenedStore):
         self, kind: Kind, name: str, members: Names = None, *, undo: bool = False
     ) -> pa.Table:
         """Take out a dataset, set or model, or the `members` of a dataset: images or groups."""
-        from lexiscope.jobs.maintenance.removal import remove
+        from lexiscope.jobs.maintenance.remove import remove
 
         return remove(self._folder, kind, name, listed(members), undo=undo, reporter=self._reporter)

@@ -9,7 +9,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 
 from lexiscope.arguments import listed
-from lexiscope.jobs.text_files import read_text
+from lexiscope.jobs.io.text_files import read_text
 from lexiscope.nightly.schema import Config
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lexiscope.jobs.embedding.forecast import forecast
-from lexiscope.jobs.encoding.encoder import EncoderOptions
-from lexiscope.jobs.generation.ledger import Ledger
-from lexiscope.jobs.generation.request import DEFAULT_COUNT, make_request
-from lexiscope.jobs.maintenance.compaction import CompactOptions, compact
+from lexiscope.jobs.descriptors.generation.ledger import Ledger
+from lexiscope.jobs.descriptors.generation.request import DEFAULT_COUNT, make_request
+from lexiscope.jobs.embed.forecast import forecast
+from lexiscope.jobs.maintenance.compact import CompactOptions, compact
+from lexiscope.jobs.models.encoder import EncoderOptions
 from lexiscope.nightly import schema
 from lexiscope.nightly.steps import DONE, TO_DO, UP_TO_DATE, Night, Result, by_counts
 from lexiscope.store.common.reporting import Reporter

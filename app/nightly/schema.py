@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
 
 from lexiscope.jobs.descriptors.builtin_sets import PREFIX
-from lexiscope.jobs.embedding.options import EmbedOptions
-from lexiscope.jobs.encoding.encoder import EncoderOptions
-from lexiscope.jobs.encoding.names import absolute_name
-from lexiscope.jobs.sources.listing import Layout
+from lexiscope.jobs.embed.options import EmbedOptions
+from lexiscope.jobs.ingest.listing import Layout
+from lexiscope.jobs.models.encoder import EncoderOptions
+from lexiscope.jobs.models.names import absolute_name
 from lexiscope.output import format_for
 from lexiscope.store.common.errors import LexiscopeError, UsageError
 from lexiscope.store.upkeep.history import KEEP_DAYS, MOST_KEEP_DAYS

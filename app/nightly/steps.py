@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from lexiscope.arguments import listed
-from lexiscope.jobs.add import add
-from lexiscope.jobs.encoding.names import stored_name
+from lexiscope.jobs.ingest.add import add
+from lexiscope.jobs.models.names import stored_name
 from lexiscope.nightly import schema
 from lexiscope.nightly.inputs import inputs_of, products_of
 from lexiscope.output import Destination, Format

@@ -3,7 +3,7 @@
 import re
 
 from lexiscope.jobs.descriptors.builtin_sets import PREFIX
-from lexiscope.jobs.encoding.names import is_local
+from lexiscope.jobs.models.names import is_local
 from lexiscope.store.models import ModelIdentity
 
 _PATH = re.compile(r"^[/~.]|^\w:|/.*/|\\|\.(gguf|safetensors|bin|pth?)$")

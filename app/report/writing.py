@@ -11,7 +11,7 @@ import pyarrow as pa
 from matplotlib.figure import Figure
 from PIL.Image import Image
 
-from lexiscope.jobs.thumbnails import thumbnails
+from lexiscope.jobs.images.thumbnails import thumbnails
 from lexiscope.queries.findings.classification import Classification
 from lexiscope.queries.findings.gather import Findings, SetFindings
 from lexiscope.report import figures, study_figures

@@ -6,8 +6,8 @@ from itertools import cycle, islice
 import numpy as np
 
 import lexiscope
-from lexiscope.jobs.decoding.pool import default_workers
-from lexiscope.jobs.encoding.names import SMALL_MODEL
+from lexiscope.jobs.images.pool import default_workers
+from lexiscope.jobs.models.names import SMALL_MODEL
 from support import BASELINES, command, least_seconds, peer, process, verdict
 
 IMAGES = 2000
@@ -20,7 +20,7 @@ def matrix_rates():
     """Of numpy, and of the kernel that Lexiscope uses, on the model's widest product."""
     import torch
 
-    from lexiscope.jobs.encoding.blocks import linear
+    from lexiscope.jobs.models.blocks import linear
 
     left, right = torch.randn(32 * _TOKENS, _WIDTH), torch.randn(4 * _WIDTH, _WIDTH)
     products = (lambda: linear(left, right), lambda: left.numpy() @ right.numpy().T)

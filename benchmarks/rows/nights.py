@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 import lexiscope
-from lexiscope.jobs.encoding.names import SMALL_MODEL
+from lexiscope.jobs.models.names import SMALL_MODEL
 from support import command, verdict
 
 # Past 100,000 images a store has an index, which the first run then builds and a night extends.

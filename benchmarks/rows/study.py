@@ -6,7 +6,7 @@ from functools import partial
 from itertools import product
 
 import lexiscope
-from lexiscope.jobs.encoding.names import SMALL_MODEL
+from lexiscope.jobs.models.names import SMALL_MODEL
 from support import command, least_seconds, verdict
 
 SETS, PER_CLASS = 50, 10

@@ -1,9 +1,12 @@
 """The descriptor sets that come with Lexiscope."""
 
+import hashlib
+import json
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
+from string import ascii_lowercase
 
-from lexiscope.jobs.descriptors.composed import bank_phrases, control_strings
 from lexiscope.jobs.descriptors.files import Pair, read_descriptors
 from lexiscope.jobs.descriptors.sets import store_set, stored_set
 from lexiscope.store.common.errors import unknown
@@ -11,6 +14,30 @@ from lexiscope.store.common.names import BANK_SET, CONTROL_SET
 from lexiscope.store.descriptor_sets import SHAPE_PHRASES, SHAPE_SET
 from lexiscope.store.upkeep.removals import Removals
 from lexiscope.store.writer import Transaction
+
+CONTROL_STRINGS = 1000
+
+
+def bank_phrases() -> list[str]:
+    """Every way to fill the patterns of bank-words.json from its word lists."""
+    recipe = json.loads((Path(__file__).with_name("builtin") / "bank-words.json").read_bytes())
+    phrases = (
+        " ".join(words)
+        for pattern in recipe["patterns"]
+        for words in product(*(recipe["words"][name].split(", ") for name in pattern))
+    )
+    return list(dict.fromkeys(phrases))
+
+
+def control_strings() -> list[str]:
+    """Two words of four to eight random letters, about as long as a real descriptor."""
+    return [f"{_word(2 * number)} {_word(2 * number + 1)}" for number in range(CONTROL_STRINGS)]
+
+
+def _word(number: int) -> str:
+    length, *letters = hashlib.sha256(f"control {number}".encode()).digest()
+    return "".join(ascii_lowercase[byte % 26] for byte in letters[: 4 + length % 5])
+
 
 PREFIX = "builtin:"
 _PAPER = "Byra, Rachmadi and Skibbe (2023)"

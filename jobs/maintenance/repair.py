@@ -5,10 +5,10 @@ from collections.abc import Collection
 
 import pyarrow as pa
 
-from lexiscope.jobs.add import update_source
-from lexiscope.jobs.embedding.index import keep_index
+from lexiscope.jobs.embed.index import keep_index
+from lexiscope.jobs.ingest.add import update_source
+from lexiscope.jobs.ingest.listing import SourceOptions
 from lexiscope.jobs.runs import Run
-from lexiscope.jobs.sources.listing import SourceOptions
 from lexiscope.store import tables
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.models import stored_models

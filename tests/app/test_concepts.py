@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from lexiscope import LexiscopeError
-from lexiscope.jobs.cnn.network import Network
+from lexiscope.jobs.concepts.cnn import Network
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.writer import writing
 from support.files import rows, save, value, write

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from lexiscope import LexiscopeError
-from lexiscope.jobs.locations import shards
-from lexiscope.jobs.locations.reader import Reader
+from lexiscope.jobs.io import shards
+from lexiscope.jobs.io.reader import Reader
 from support.files import lesion_mask, noise, rows, save, value, vectors, write, write_tar
 from support.pictures import dicom, encoded
 

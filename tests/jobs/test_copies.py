@@ -13,9 +13,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from lexiscope import LexiscopeError
-from lexiscope.jobs.copies import job, shortlist
-from lexiscope.jobs.copies.clusters import Clusters
-from lexiscope.jobs.copies.keypoints import find_keypoints
+from lexiscope.jobs.images.copies import job, shortlist
+from lexiscope.jobs.images.copies.clusters import Clusters
+from lexiscope.jobs.images.copies.keypoints import find_keypoints
 from lexiscope.queries.cohorts import units_of
 from lexiscope.store.common.reporting import SILENT
 from lexiscope.store.folder import StoreFolder

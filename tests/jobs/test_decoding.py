@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageOps
 
-from lexiscope.jobs.decoding.framing import Framing
-from lexiscope.jobs.decoding.inputs import DECODER_VERSION, ImageFault, ImageInput
-from lexiscope.jobs.decoding.pictures import decode_picture
+from lexiscope.jobs.images.framing import Framing
+from lexiscope.jobs.images.inputs import DECODER_VERSION, ImageFault, ImageInput
+from lexiscope.jobs.images.pictures import decode_picture
 from support.pictures import COLOUR, GREY, decoded, encoded
 
 

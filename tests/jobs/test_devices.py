@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from lexiscope import LexiscopeError
-from lexiscope.jobs.encoding.devices import CPU, choose_device
+from lexiscope.jobs.models.devices import CPU, choose_device
 from support.clip_models import save_tiny_model
 
 NO_KERNEL = "CUDA error: no kernel image is available for execution on the device\nFor debugging…"

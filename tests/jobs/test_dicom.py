@@ -5,8 +5,8 @@ from PIL import Image
 from pydicom import uid
 from pydicom.pixels import apply_windowing, convert_color_space
 
-from lexiscope.jobs.decoding import dicom_file
-from lexiscope.jobs.decoding.inputs import ImageFault
+from lexiscope.jobs.images.dicom import file as dicom_file
+from lexiscope.jobs.images.inputs import ImageFault
 from support.files import noise, rows, value, vectors, write
 from support.pictures import COLOUR, DEEP, GREY, SAMPLES, decoded, dicom, encoded, item
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from lexiscope import LexiscopeError
-from lexiscope.jobs.decoding import inputs
-from lexiscope.jobs.embedding import commits, engine, failures
+from lexiscope.jobs.embed import commits, engine, failures
+from lexiscope.jobs.images import inputs
 from lexiscope.store.folder import StoreFolder
 from support.encoder import image_vector
 from support.files import noise, rows, save, value, write, write_descriptors

@@ -6,11 +6,11 @@ import pytest
 import torch
 
 from lexiscope import LexiscopeError
-from lexiscope.jobs.encoding import devices, names
-from lexiscope.jobs.encoding.encoder import EncoderOptions
-from lexiscope.jobs.encoding.loading import load_model
-from lexiscope.jobs.encoding.provider import ModelProvider
-from lexiscope.jobs.encoding.text import TextTower
+from lexiscope.jobs.models import devices, names
+from lexiscope.jobs.models.encoder import EncoderOptions
+from lexiscope.jobs.models.loading import load_model
+from lexiscope.jobs.models.provider import ModelProvider
+from lexiscope.jobs.models.text import TextTower
 from lexiscope.store.common.reporting import Reporter
 from support.clip_models import (
     cosines_with_plain_open_clip,

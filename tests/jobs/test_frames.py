@@ -6,8 +6,8 @@ from PIL import Image, TiffImagePlugin
 from pydicom import uid
 
 from lexiscope import LexiscopeError
-from lexiscope.jobs.decoding import inputs
-from lexiscope.jobs.decoding.inputs import ImageFault
+from lexiscope.jobs.images import inputs
+from lexiscope.jobs.images.inputs import ImageFault
 from support.files import noise, rows, save, value, vectors, write
 from support.pictures import decoded, dicom, encoded, stack
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from open_clip import image_transform
 from PIL import Image
 
-from lexiscope.jobs.decoding.framing import Framing
+from lexiscope.jobs.images.framing import Framing
 from support.files import noise
 
 

@@ -10,7 +10,7 @@ import openai
 import pytest
 
 from lexiscope import LexiscopeError, UsageError
-from lexiscope.jobs.generation import server as server_module
+from lexiscope.jobs.descriptors.generation import server as server_module
 from lexiscope.store import writer
 from lexiscope.store.folder import StoreFolder
 from support.files import rows, value, write, write_descriptors

@@ -7,13 +7,13 @@ import pytest
 import torch
 
 from lexiscope import LexiscopeError
-from lexiscope.jobs.encoding import batches, blocks, vit
-from lexiscope.jobs.encoding.clip import ClipEncoder
-from lexiscope.jobs.encoding.devices import CPU
-from lexiscope.jobs.encoding.encoder import EncoderOptions
-from lexiscope.jobs.encoding.loading import load_model
-from lexiscope.jobs.encoding.text import TextTower
-from lexiscope.jobs.encoding.vision import VisionTower
+from lexiscope.jobs.models import batches, blocks, vit
+from lexiscope.jobs.models.clip import ClipEncoder
+from lexiscope.jobs.models.devices import CPU
+from lexiscope.jobs.models.encoder import EncoderOptions
+from lexiscope.jobs.models.loading import load_model
+from lexiscope.jobs.models.text import TextTower
+from lexiscope.jobs.models.vision import VisionTower
 from lexiscope.store.common.reporting import Reporter
 from support.clip_models import overflow_half_precision, save_tiny_model
 from support.encoder import unit

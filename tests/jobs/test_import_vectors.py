@@ -7,8 +7,8 @@ import pytest
 
 import lexiscope
 from lexiscope import LexiscopeError
-from lexiscope.jobs.importing import job
-from lexiscope.jobs.sources import vector_files
+from lexiscope.jobs.ingest import import_vectors as job
+from lexiscope.jobs.ingest.vectors import files as vector_files
 from support.files import noise, rows, save, value, vectors, write, write_descriptors
 from support.pictures import stack
 

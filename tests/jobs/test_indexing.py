@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from lexiscope.jobs import indexing
-from lexiscope.jobs.embedding import job
+from lexiscope.jobs.embed import indexing, job
 from lexiscope.store import index_state
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.tables import INDEX_CODES

@@ -5,9 +5,9 @@ import shutil
 import pytest
 
 import lexiscope
-from lexiscope.jobs import add
-from lexiscope.jobs.decoding.inputs import ImageInput, Loader, is_plainly_unchanged
-from lexiscope.jobs.sources.last_reading import LastReading
+from lexiscope.jobs.images.inputs import ImageInput, Loader, is_plainly_unchanged
+from lexiscope.jobs.ingest import add
+from lexiscope.jobs.ingest.last_reading import LastReading
 from support.files import manifest_of, noise, rows, save, write, write_tar
 
 

@@ -11,10 +11,10 @@ from PIL import Image, ImageFilter
 from skimage.measure import perimeter_crofton, regionprops
 
 from lexiscope import LexiscopeError
-from lexiscope.jobs.decoding.inputs import ImageFault, ImageInput
-from lexiscope.jobs.decoding.mask_features import measure_mask
-from lexiscope.jobs.decoding.pictures import decode_with_region
-from lexiscope.jobs.embedding import masks
+from lexiscope.jobs.embed import masks
+from lexiscope.jobs.images.inputs import ImageFault, ImageInput
+from lexiscope.jobs.images.masks import measure_mask
+from lexiscope.jobs.images.pictures import decode_with_region
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.tables import MASK_FEATURES
 from lexiscope.store.writer import writing

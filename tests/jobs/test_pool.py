@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 from lexiscope import LexiscopeError
-from lexiscope.jobs.decoding import pool
-from lexiscope.jobs.decoding.framing import Framing
-from lexiscope.jobs.decoding.inputs import ImageInput, Loader
+from lexiscope.jobs.images import pool
+from lexiscope.jobs.images.framing import Framing
+from lexiscope.jobs.images.inputs import ImageInput, Loader
 from support.files import noise, save
 
 FRAMING = Framing(16, 16, "shortest", "bicubic", 0)
 TREACHEROUS_WORKER = """
 import os, time
-from lexiscope.jobs.decoding import worker
+from lexiscope.jobs.images import worker
 decode = worker.decode
 def treacherous(image_input, *rest):
     print("a library's chatter", flush=True)

@@ -6,8 +6,8 @@ import pytest
 
 import lexiscope
 from lexiscope import LexiscopeError, UsageError
-from lexiscope.jobs.embedding.ray_actor import Embedder, outcomes_of
-from lexiscope.jobs.embedding.ray_engine import Actors, plan_actors
+from lexiscope.jobs.embed.ray_actor import Embedder, outcomes_of
+from lexiscope.jobs.embed.ray_engine import Actors, plan_actors
 from lexiscope.store import VERSION
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.models import find_model

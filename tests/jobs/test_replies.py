@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lexiscope.jobs.generation.replies import Reply, UnusableReply
+from lexiscope.jobs.descriptors.generation.replies import Reply, UnusableReply
 from support.llm_server import completion
 
 GOOD = '{"sick": ["a {b}", "c"], "well": ["d", "e"]}'

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 from lexiscope import LexiscopeError
 from lexiscope.jobs.descriptors.files import read_descriptors
-from lexiscope.jobs.locations.reader import Reader
-from lexiscope.jobs.sheets import workbook
-from lexiscope.jobs.sources.concept_files import read_concepts
-from lexiscope.jobs.sources.listing import SourceOptions
-from lexiscope.jobs.sources.manifest import list_manifest
+from lexiscope.jobs.ingest.concept_files import read_concepts
+from lexiscope.jobs.ingest.listing import SourceOptions
+from lexiscope.jobs.ingest.sources.manifest import list_manifest
+from lexiscope.jobs.ingest.tables import workbook
+from lexiscope.jobs.io.reader import Reader
 from lexiscope.store.common.formulas import guarded
 from support.files import save, write, write_table
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lexiscope import LexiscopeError, UsageError
-from lexiscope.jobs.sources.splitting import assign_sides
+from lexiscope.jobs.ingest.splitting import assign_sides
 from support.files import rows, save, value
 
 SIDES = "SELECT image_id, split FROM images WHERE dataset = 'd'"

@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 
-from lexiscope.jobs.encoding.encoder import Embedded
+from lexiscope.jobs.models.encoder import Embedded
 from lexiscope.store.models import ModelIdentity, Preprocessing
 from lexiscope.store.tiles import multiply_on_cpu
 

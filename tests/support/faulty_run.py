@@ -16,8 +16,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 import lexiscope
-from lexiscope.jobs import indexing  # noqa: F401  imported once, not by every fork
-from lexiscope.jobs.embedding import commits, job
+from lexiscope.jobs.embed import commits, indexing, job
 from lexiscope.store import index_state, writer
 from support.encoder import TinyModels
 

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from lexiscope.cli.main import main
-from lexiscope.jobs.embedding import job, ray_engine
+from lexiscope.jobs.embed import job, ray_engine
 from support.encoder import TinyModels
 from support.files import write
 

@@ -14,7 +14,7 @@ from support.nights import assert_sound, write_config
 STALLING = """
 import itertools, time
 from lexiscope.cli.main import main
-from lexiscope.jobs.embedding import job
+from lexiscope.jobs.embed import job
 from support.encoder import TinyModels
 
 def stall(vectors, batches=itertools.count()):
@@ -31,7 +31,7 @@ NIGHTS = """
 import sys
 from pathlib import Path
 import lexiscope
-from lexiscope.jobs.embedding import commits, job
+from lexiscope.jobs.embed import commits, job
 from support.encoder import TinyModels
 from support.files import make_scans, write_descriptors
 

@@ -1,0 +1,130 @@
+"""The generate job's front: its limits, and what to tell the user."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from lexiscope.jobs.descriptors.files import Pair
+from lexiscope.jobs.descriptors.generation.asking import Asking
+from lexiscope.jobs.descriptors.generation.ledger import Ledger
+from lexiscope.jobs.descriptors.generation.request import Request
+from lexiscope.jobs.descriptors.generation.server import Server
+from lexiscope.jobs.descriptors.sets import check_set_name
+from lexiscope.jobs.runs import Run
+from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.reporting import Reporter, counted
+from lexiscope.store.folder import StoreFolder
+from lexiscope.store.writer import writing
+
+_LIMITS = {"sets": 10_000, "concurrency": 64, "attempts": 100, "timeout": 86_400}
+
+
+@dataclass(frozen=True)
+class GenerationOptions:
+    sets: int
+    base_url: str | None
+    api_key_env: str | None
+    concurrency: int
+    attempts: int
+    timeout: float
+
+    def __post_init__(self) -> None:
+        for name, most in _LIMITS.items():
+            if not 0 < (value := getattr(self, name)) <= most:
+                raise UsageError(f"--{name} must be above 0 and at most {most:,}, not {value}")
+
+
+def generate(
+    folder: StoreFolder, name: str, request: Request, options: GenerationOptions, reporter: Reporter
+) -> pa.Table:
+    """Ask for those of the sets NAME/001… that are missing. Return each set's class sizes."""
+    check_set_name(name)
+    if "/" in name:  # or `--set 'NAME/*'` could match the sets of another generation
+        raise UsageError(f"the name {name!r} must not hold a /; its sets are named NAME/001…")
+    server = Server(options.base_url, options.api_key_env, options.timeout, reporter)
+    run = Run("generate", name)
+    # The lock comes first: a reply that could not be saved would be paid for in vain.
+    with writing(folder, reporter) as writer:
+        ledger = Ledger(writer, name, request)
+        asking = Asking(server, request, ledger, options.attempts, reporter)
+        wanted = ledger.missing(options.sets)
+        expected = len(wanted) + len(ledger.stored_sets(options.sets))
+        if expected < options.sets:
+            removed = counted(options.sets - expected, "set")
+            reporter.note(f"Not asked for again, unless `remove set --undo` allows: {removed}")
+        if wanted:
+            with server:
+                reporter.note(f"Asking {server.address} for {counted(len(wanted), 'set')}")
+                asking.run(wanted, options.concurrency)
+        if asking.counts:
+            run.counts.update(asking.counts)
+            with writer.transaction("descriptors generate") as transaction:
+                run.record(transaction)
+        sets = ledger.stored_sets(options.sets)
+
+    _report_cost(asking, reporter)
+    if len(sets) < expected:
+        raise _shortfall(asking, name, len(sets), expected)
+    llms = sorted(set(map(ledger.llm_of, sets)))
+    follow_up = "; `lexiscope embed` embeds them" if wanted else ""
+    reporter.note(
+        f"{name}: {counted(len(sets), 'set')} by {listing(llms)}, {len(wanted):,} new{follow_up}"
+    )
+    _report_oddities(sets, request.count, reporter)
+    return pa.Table.from_pylist(
+        [
+            {
+                "set_name": set_name,
+                "class": class_name,
+                "descriptors": size,
+                "is_positive": class_name == request.positive,
+                "llm": ledger.llm_of(set_name),
+                "new": set_name in wanted,
+            }
+            for set_name, pairs in sets.items()
+            for class_name, size in _sizes(pairs).items()
+        ]
+    )
+
+
+def _sizes(pairs: list[Pair]) -> Counter[str | None]:
+    return Counter(class_name for class_name, _ in pairs)
+
+
+def _shortfall(asking: Asking, name: str, stored: int, sets: int) -> Exception:
+    if asking.error and not isinstance(asking.error, LexiscopeError):
+        return asking.error
+    cause = asking.error or _commonest_problem(asking)
+    return LexiscopeError(
+        f"{cause}. {stored:,} of the {sets:,} sets of {name!r} are stored; "
+        "running this again asks only for the rest"
+    )
+
+
+def _commonest_problem(asking: Asking) -> str:
+    ((outcome, _),) = Counter(fault.outcome for fault in asking.unusable).most_common(1)
+    return str(next(fault for fault in asking.unusable if fault.outcome == outcome))
+
+
+def _report_cost(asking: Asking, reporter: Reporter) -> None:
+    counts = asking.counts
+    if not counts:
+        return
+    faults = Counter(fault.outcome for fault in asking.unusable)
+    unusable = listing(f"{count:,} {outcome}" for outcome, count in faults.items())
+    reporter.note(
+        f"Replies saved in `generations`: {counts['replies']:,}{f' ({unusable})' if faults else ''}"
+        f"; tokens: {counts['prompt_tokens']:,} in, {counts['completion_tokens']:,} out"
+    )
+
+
+def _report_oddities(sets: dict[str, list[Pair]], count: int | None, reporter: Reporter) -> None:
+    miscounted = [n for n, pairs in sets.items() if count and {*_sizes(pairs).values()} != {count}]
+    if miscounted:
+        reporter.note(f"Not exactly {count} descriptors in each class: {listing(miscounted)}")
+    repeats = len(sets) - len({frozenset(pairs) for pairs in sets.values()})
+    if repeats:
+        reporter.note(
+            f"Sets that repeat an earlier one: {repeats:,}; a --temperature near 1 varies them"
+        )

@@ -1,0 +1,144 @@
+"""What an LLM is asked: the prompt, the schema of its reply, and the settings."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lexiscope.jobs.io.text_files import read_text
+from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.names import check_name, fold, tidy
+
+DEFAULT_LLM = "gpt-6.2-sol"
+DEFAULT_COUNT = 20
+MOST_COUNT = 200
+MOST_PROMPT_BYTES = 1024**2
+
+PROMPT = """\
+I am classifying {subject}. The classes are {classes}.
+
+The images will be read by CLIP, a vision-language model that learnt from everyday pictures and \
+their captions. It has had no medical training. It scores how well a phrase matches an image, and \
+the class whose phrases match best is chosen.
+
+For each class, write {count} short phrases that say how its images look.
+- Each phrase describes a shape or a texture, in plain words that anyone would know.
+- Use no medical terms, and name no disease, no organ and none of the classes.
+- Choose features that tell the classes apart: no phrase should also fit another class.
+- Within a class, make the phrases differ from each other.
+"""
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: str
+    classes: list[str]
+    positive: str
+    count: int | None  # of descriptors in each class; None leaves it to the LLM
+    model: str
+    temperature: float | None
+    max_tokens: int | None
+
+    def schema(self) -> dict[str, Any]:
+        phrases = {
+            "type": "array",
+            "items": {"type": "string"},
+            "minItems": self.count or 1,
+            "maxItems": self.count or MOST_COUNT,
+        }
+        return {
+            "type": "object",
+            "properties": dict.fromkeys(self.classes, phrases),
+            "required": self.classes,
+            "additionalProperties": False,
+        }
+
+
+def make_request(
+    *,
+    subject: str | None,
+    classes: str | Sequence[str],
+    positive: str | None,
+    count: int | str | None,
+    prompt_file: Path | None,
+    llm: str | None,
+    temperature: float | None,
+    max_tokens: int | None,
+) -> Request:
+    names = _class_names(classes)
+    by_fold = {fold(name): name for name in names}
+    if positive is not None and fold(positive) not in by_fold:
+        raise UsageError(f"unknown class {positive!r}; choose --positive from: {listing(names)}")
+    if temperature is not None and not (math.isfinite(temperature) and temperature >= 0):
+        raise UsageError(f"--temperature must be 0 or more, not {temperature}")
+    if max_tokens is not None and max_tokens < 1:
+        raise UsageError(f"--max-tokens must be 1 or more, not {max_tokens}")
+    template = PROMPT if prompt_file is None else _read_prompt(prompt_file)
+    # A prompt with no place for the count may state its own, which ours would contradict.
+    usual_count = DEFAULT_COUNT if "{count}" in template else None
+    number = usual_count if count is None else _parse_count(count)
+    return Request(
+        prompt=_fill(template, tidy(subject or ""), names, number),
+        classes=names,
+        positive=by_fold[fold(positive or names[0])],
+        count=number,
+        model=llm or DEFAULT_LLM,
+        temperature=temperature,
+        max_tokens=max_tokens,
+    )
+
+
+def _class_names(classes: str | Sequence[str]) -> list[str]:
+    names = [tidy(name) for name in (classes.split(",") if isinstance(classes, str) else classes)]
+    if len(names) < 2 or not all(names) or len(set(map(fold, names))) < len(names):
+        raise UsageError(f"--classes takes two or more different names, as A,B, not {classes!r}")
+    for name in names:
+        check_name("class", name)
+    return names
+
+
+def _parse_count(count: int | str) -> int | None:
+    word = str(count).strip().lower()
+    if word == "any":
+        return None
+    if not (word.isdecimal() and len(word) < 20 and 1 <= int(word) <= MOST_COUNT):
+        raise UsageError(f"--count takes a number from 1 to {MOST_COUNT}, or 'any', not {count!r}")
+    return int(word)
+
+
+def _read_prompt(path: Path) -> str:
+    if not path.is_file():
+        raise LexiscopeError(f"the prompt file {path} does not exist")
+    if path.stat().st_size > MOST_PROMPT_BYTES:
+        raise LexiscopeError(f"{path} is larger than the limit of {MOST_PROMPT_BYTES:,} bytes")
+    template = read_text(path)
+    if not template.strip():
+        raise LexiscopeError(f"the prompt file {path} is empty")
+    return template
+
+
+def _fill(template: str, subject: str, classes: list[str], count: int | None) -> str:
+    """Other braces stay as they are, so that a prompt can show JSON."""
+    if "{subject}" in template and not subject:
+        raise UsageError('say what the images are with --subject, such as "chest X-rays"')
+    if subject and "{subject}" not in template:
+        raise UsageError("the prompt has no {subject}, so --subject would not reach the LLM")
+    if not subject.isprintable():
+        raise UsageError(f"--subject must be printable text, not {subject!a}")
+    *others, last = (json.dumps(name, ensure_ascii=False) for name in classes)
+    names = f"{', '.join(others)} and {last}"
+    values = {"subject": subject, "classes": names, "count": str(count or "")}
+    # With no count, the space after its place goes too.
+    task = re.sub(
+        r"\{(subject|classes|count)\}( ?)",
+        lambda place: values[place[1]] and values[place[1]] + place[2],
+        template.strip(),
+    )
+    size = f"{count} " if count else ""
+    return (
+        f"{task}\n\nReply with one JSON object and nothing else. Its keys are {names}. "
+        f"Each value is that class's list of {size}phrases, as strings."
+    )

@@ -1,0 +1,82 @@
+"""From files to vectors: the stage that is the same on one machine and in each of Ray's actors."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import chain, compress, islice
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from lexiscope.jobs.images.framing import Framing, Pixels
+from lexiscope.jobs.images.inputs import INPUT_COLUMNS, ImageFault, ImageInput
+from lexiscope.jobs.images.pool import DecodeTask, decode_and_describe_all
+from lexiscope.jobs.ingest.catalogue import iterate
+from lexiscope.jobs.models.encoder import Embedded, Encoder
+from lexiscope.store.vectors import is_unit
+
+TASK_COLUMNS = ("image_key", "input_hash", *INPUT_COLUMNS)
+_NOT_FINITE = ImageFault("the model gave a vector that is zero or not finite", passing=True)
+
+
+@dataclass(frozen=True, slots=True)
+class KeyedTask(DecodeTask):
+    image_key: int
+
+
+class Done(NamedTuple):
+    keys: list[int]
+    embedded: Embedded
+    keypoints: list[bytes]
+
+
+class Failed(NamedTuple):
+    key: int
+    fault: ImageFault
+
+
+Outcomes = Generator[Done | Failed, None, None]
+
+
+def keyed_tasks(rows: pa.Table) -> Iterator[KeyedTask]:
+    for key, input_hash, *fields in iterate(rows, TASK_COLUMNS):
+        yield KeyedTask(ImageInput(*fields), input_hash, key)
+
+
+def embed_here(
+    tasks: pa.Table,
+    framing: Framing,
+    encoder: Callable[[], Encoder],
+    workers: int,
+    stage_seconds: defaultdict[str, float],
+) -> Outcomes:
+    """The encoder is asked for only once an image has been decoded."""
+    failed: list[Failed] = []
+    keypoints: dict[int, bytes] = {}
+
+    def decoded() -> Iterator[tuple[int, Pixels]]:
+        asked = time.perf_counter()
+        for task, outcome in outcomes:
+            stage_seconds["wait for decoding"] += time.perf_counter() - asked
+            if isinstance(outcome, ImageFault):
+                failed.append(Failed(task.image_key, outcome))
+            else:
+                pixels, keypoints[task.image_key] = outcome
+                yield task.image_key, pixels
+            asked = time.perf_counter()
+
+    with closing(decode_and_describe_all(keyed_tasks(tasks), framing, workers)) as outcomes:
+        images = decoded()
+        first = list(islice(images, 1))
+        batches = encoder().embed_images(chain(first, images), len(tasks)) if first else iter(())
+        for keys, embedded in batches:
+            sound = is_unit(embedded.vectors)
+            failed += (Failed(key, _NOT_FINITE) for key in compress(keys, ~sound))
+            yield from failed
+            failed.clear()
+            kept = list(compress(keys, sound))
+            vectors = Embedded(embedded.vectors[sound], embedded.computed_on)
+            yield Done(kept, vectors, list(map(keypoints.pop, kept)))
+    yield from failed

@@ -1,0 +1,96 @@
+"""The embed job's front: which models, in what order, and what to tell the user."""
+
+from typing import Any
+
+import pyarrow as pa
+
+from lexiscope.jobs.embed.failures import FailureLedger
+from lexiscope.jobs.embed.index import keep_index
+from lexiscope.jobs.embed.masks import ensure_shape_set, measure_masks
+from lexiscope.jobs.embed.options import EmbedOptions
+from lexiscope.jobs.embed.outdated import drop_outdated
+from lexiscope.jobs.embed.pipeline import Pipeline
+from lexiscope.jobs.embed.plan import make_plan, refresh_catalogue
+from lexiscope.jobs.images.copies.job import find_copies
+from lexiscope.jobs.images.pool import default_workers
+from lexiscope.jobs.models.names import check_can_run
+from lexiscope.jobs.models.provider import ModelProvider
+from lexiscope.jobs.runs import Run
+from lexiscope.store.common.errors import LexiscopeError, listing
+from lexiscope.store.common.reporting import Reporter, counted
+from lexiscope.store.folder import StoreFolder
+from lexiscope.store.models import EXTERNAL_PREFIX, stored_models
+from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.upkeep.removals import Removals
+from lexiscope.store.writer import writing
+
+_COUNTS = ("images", "descriptors", "similarities", "masks", "truncated", "failed", "new_failures")
+_FAILURES_SHOWN = 5
+
+
+def embed(
+    folder: StoreFolder, model: str | None, options: EmbedOptions, reporter: Reporter
+) -> pa.Table:
+    """Embed what the model lacks, or what every stored model lacks. Return a row for each."""
+    folder.latest()  # a mistyped --store must not start a new one
+    workers = options.workers or default_workers()
+    provider = ModelProvider(options.encoder, reporter)
+    rows: list[dict[str, Any]] = []
+    unreachable: set[str] = set()
+    with writing(folder, reporter) as writer:
+        names = models_to_update(writer.snapshot, model, provider)
+        unreadable = refresh_catalogue(writer, reporter)
+        drop_outdated(writer, unreadable, workers, reporter)
+        ensure_shape_set(writer)
+        for name in names:
+            run = Run("embed", name)
+            ledger = FailureLedger(writer.snapshot, name)
+            plan = make_plan(writer.snapshot, name, unreadable, ledger)
+            pipeline = Pipeline(writer, name, provider, run, reporter)
+            pipeline.carry_out(plan, ledger, options)
+            measure_masks(writer, name, unreadable, workers, run, reporter)
+            find_copies(writer, workers, run, reporter)
+            keep_index(writer, name, run, reporter, rebuild=options.reindex)
+            run.counts.update(dict.fromkeys(_COUNTS, 0))
+            run.counts.update(failed=len(ledger), new_failures=len(ledger.new))
+            with writer.transaction("embed") as transaction:
+                run.record(transaction)
+            _report(run, ledger, reporter)
+            counts = {count: run.counts[count] for count in _COUNTS}
+            rows.append({"model": name, **counts, "seconds": round(run.seconds, 2)})
+            unreachable |= plan.unreachable
+    if unreachable:
+        raise LexiscopeError(
+            f"no file of {listing(sorted(unreachable))} can be read, so its images still await "
+            "`embed`; everything else is done"
+        )
+    return pa.Table.from_pylist(rows)
+
+
+def models_to_update(snapshot: Snapshot, model: str | None, provider: ModelProvider) -> list[str]:
+    stored = stored_models(snapshot)
+    if model is None:
+        if own := [name for name in stored if not name.startswith(EXTERNAL_PREFIX)]:
+            return own
+        for name in stored:
+            check_can_run(name)
+    check_can_run(model or "")
+    name = provider.default_name() if model is None else provider.full_name(model, stored)
+    Removals(snapshot).refuse("model", name)
+    if name in stored:
+        provider.check_local_weights(stored[name])
+    return [name]
+
+
+def _report(run: Run, ledger: FailureLedger, reporter: Reporter) -> None:
+    if run.counts["truncated"]:
+        reporter.note(
+            f"Truncated to the model's context: {counted(run.counts['truncated'], 'descriptor')}; "
+            "see `SELECT * FROM descriptors WHERE truncated`"
+        )
+    for failure in ledger.new[:_FAILURES_SHOWN]:
+        reporter.note(f"Failed: {failure['path']}: {failure['reason']}")
+    if ledger.new:
+        reporter.note(
+            f"{counted(len(ledger.new), 'new failure')}; see `SELECT * FROM failures` for them all"
+        )

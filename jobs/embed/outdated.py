@@ -1,0 +1,82 @@
+"""Dropping the vectors that a store of format 1 or 2 may hold of misread pictures.
+
+Raising the decoder's version would embed every image again, though most were read rightly.
+"""
+
+from contextlib import closing
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lexiscope.jobs.embed.engine import TASK_COLUMNS, keyed_tasks
+from lexiscope.jobs.embed.plan import Unreadable
+from lexiscope.jobs.images.inputs import ImageFault
+from lexiscope.jobs.images.pool import measure_all
+from lexiscope.jobs.ingest.catalogue import iterate
+from lexiscope.store import tables
+from lexiscope.store.common.reporting import Reporter, counted
+from lexiscope.store.models import stored_models
+from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.steps import recall, remember
+from lexiscope.store.upkeep.migration import OLD_IMAGE_KEYS
+from lexiscope.store.upkeep.purging import imported_keys, keep_vectors
+from lexiscope.store.vectors import IMAGE_AXIS
+from lexiscope.store.writer import Writer
+
+_STEP = "unchecked image keys"
+_MAY_BE_MISREAD = r"(?i)\.(tiff?|jp2)$"  # and DICOM
+
+
+def drop_outdated(writer: Writer, unreadable: Unreadable, workers: int, reporter: Reporter) -> None:
+    """An image that cannot be read keeps its vector, and is checked once it can."""
+    snapshot = writer.snapshot
+    waiting = recall(snapshot, _STEP)
+    if waiting is None:
+        waiting = range(snapshot.counters.get(OLD_IMAGE_KEYS, 0))
+    if not waiting:
+        return
+    embedded = snapshot.read(tables.IMAGE_VECTORS, columns=["image_key"])[0].to_numpy()
+    waiting = np.intersect1d(waiting, embedded)
+    rows = snapshot.read(
+        tables.IMAGES, columns=["dataset", "image_id", "fingerprint", *TASK_COLUMNS]
+    )
+    rows = rows.filter(
+        [image not in unreadable.images for image in iterate(rows, ["dataset", "image_id"])]
+    )
+    key = pc.field("image_key")
+    rows = rows.filter(key.isin(waiting) & (pc.field("fingerprint") != tables.NO_FILE))
+    outdated = _outdated(snapshot, rows, workers, reporter)
+    with writer.transaction("embed") as transaction:
+        remember(transaction, _STEP, np.setdiff1d(waiting, rows["image_key"].to_numpy()).tolist())
+        if not outdated:
+            return
+        transaction.delete(tables.MASK_FEATURES, key.isin(outdated))
+        dropped = np.setdiff1d(outdated, imported_keys(snapshot))
+        for model in stored_models(snapshot):
+            kept = np.setdiff1d(IMAGE_AXIS.embedded_keys(snapshot, model), dropped)
+            keep_vectors(transaction, model, kept, reporter)
+    reporter.note(
+        f"To be embedded again, as an earlier release may have misread them: "
+        f"{counted(len(dropped), 'image')}"
+    )
+
+
+def _outdated(snapshot: Snapshot, rows: pa.Table, workers: int, reporter: Reporter) -> list[int]:
+    """The kinds of file that are now read otherwise, and masks that now measure otherwise."""
+    dicom = snapshot.read(tables.HEADERS).filter(pc.field("is_dicom"))["path"].combine_chunks()
+    path = pc.field("path")
+    is_suspect = path.isin(dicom) | pc.match_substring_regex(path, _MAY_BE_MISREAD)
+    outdated = set(rows.filter(is_suspect)["image_key"].to_pylist())
+    masked = rows.filter(~is_suspect & (pc.list_value_length(pc.field("masks")) > 0))
+    features = snapshot.read(tables.MASK_FEATURES)
+    stored = {key: tuple(own) for key, *own in iterate(features, features.column_names)}
+    with (
+        reporter.progress("Checking masks", len(masked)) as advance,
+        closing(measure_all(keyed_tasks(masked), workers)) as outcomes,
+    ):
+        for task, now in outcomes:
+            if isinstance(now, ImageFault) or now[:4] != stored.get(task.image_key):
+                outdated.add(task.image_key)
+            advance(1)
+    return sorted(outdated)

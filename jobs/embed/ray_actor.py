@@ -1,0 +1,84 @@
+"""What runs on a Ray cluster's nodes. It never sees the store."""
+
+import platform
+from collections import defaultdict
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from lexiscope.jobs.embed.engine import Done, Failed, Outcomes, embed_here
+from lexiscope.jobs.images.framing import Framing
+from lexiscope.jobs.images.inputs import ImageFault
+from lexiscope.jobs.models.encoder import Embedded, Encoder
+from lexiscope.jobs.models.provider import ModelProvider
+from lexiscope.store import VERSION
+from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.models import ModelIdentity, check_identity
+
+# A row for each batch of vectors, each failure, or an error that ends the job.
+_SCHEMA = pa.schema(
+    {
+        "keys": pa.list_(pa.int32()),
+        "vectors": pa.binary(),
+        "computed_on": pa.string(),
+        "keypoints": pa.list_(pa.binary()),
+        "reason": pa.string(),
+        "passing": pa.bool_(),
+        "error": pa.string(),
+        "node": pa.string(),
+    }
+)
+
+
+class Embedder:
+    def __init__(
+        self, provider: ModelProvider, identity: ModelIdentity, workers: int, release: str
+    ) -> None:
+        self._provider = provider
+        self._identity = identity
+        self._workers = workers
+        self._release = release
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        encoder = self._provider.load(self._identity.model)
+        check_identity(self._identity, encoder.identity)
+        return encoder
+
+    def __call__(self, tasks: pa.Table) -> pa.Table:
+        framing = Framing.for_model(self._identity.preprocessing)
+        try:
+            if self._release != VERSION:
+                raise LexiscopeError(f"it has Lexiscope {VERSION}, and the job {self._release}")
+            outcomes = embed_here(
+                tasks, framing, lambda: self._encoder, self._workers, defaultdict(float)
+            )
+            rows = list(map(_as_row, outcomes))
+        except LexiscopeError as error:  # as a row, so that Ray neither retries nor buries it
+            rows = [{"error": str(error)}]
+        return pa.Table.from_pylist([row | {"node": platform.node()} for row in rows], _SCHEMA)
+
+
+def _as_row(outcome: Done | Failed) -> dict[str, object]:
+    if isinstance(outcome, Failed):
+        fault = outcome.fault
+        return {"keys": [outcome.key], "reason": fault.reason, "passing": fault.passing}
+    vectors, computed_on = outcome.embedded.vectors, outcome.embedded.computed_on
+    return {
+        "keys": outcome.keys,
+        "vectors": vectors.tobytes(),
+        "computed_on": computed_on,
+        "keypoints": outcome.keypoints,
+    }
+
+
+def outcomes_of(rows: pa.Table, dimensions: int) -> Outcomes:
+    for row in rows.to_pylist():
+        if row["error"]:
+            raise LexiscopeError(f"on the node {row['node']}: {row['error']}")
+        if row["reason"]:
+            yield Failed(row["keys"][0], ImageFault(row["reason"], passing=row["passing"]))
+        else:
+            vectors = np.frombuffer(row["vectors"], np.float32).reshape(-1, dimensions)
+            yield Done(row["keys"], Embedded(vectors, row["computed_on"]), row["keypoints"])

@@ -1,0 +1,48 @@
+"""Deep grey values as 8 bits."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from lexiscope.jobs.images.inputs import ImageFault
+
+DEEP_GREY_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
+
+
+def used_bits(brightest: int) -> int:
+    """Cameras put 10, 12 or 14 bits in a 16-bit sample, and seldom say so."""
+    bits = max(8, brightest.bit_length())
+    return bits + bits % 2
+
+
+def from_colours(values: NDArray[Any], bits: int | None = None) -> Image.Image:
+    """Of height × width × RGB. Without `bits`, the depth is the one that the values use."""
+    if values.dtype.kind == "u" or (values.dtype.kind == "i" and values.min() >= 0):
+        bits = bits or used_bits(int(values.max()))
+        return Image.fromarray((values >> max(0, bits - 8)).astype(np.uint8))
+    low, high = float(values.min()), float(values.max())
+    usual = next(((0, white) for white in (1, 255) if low >= 0 and high <= white), None)
+    return stretched(values, usual)
+
+
+def check_finite(values: NDArray[Any]) -> None:
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        raise ImageFault("holds pixels that are NaN or infinite")
+
+
+def stretched(
+    values: NDArray[Any], ends: tuple[float, float] | None = None, *, inverted: bool = False
+) -> Image.Image:
+    """From black at one end to white at the other; by default the minimum and the maximum."""
+    check_finite(values)
+    scaled = values.astype(np.float64)
+    low, high = ends or (scaled.min(), scaled.max())
+    # Inverting before the rounding makes an inverted twin match to the last bit.
+    if inverted:
+        np.subtract(high, scaled, out=scaled)
+    else:
+        scaled -= low
+    scaled *= 255 / (high - low or 1)
+    return Image.fromarray(scaled.round(out=scaled).clip(0, 255, out=scaled).astype(np.uint8))

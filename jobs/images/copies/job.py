@@ -1,0 +1,178 @@
+"""Comparing a store's new pictures with all its others, and recording which are copies."""
+
+from contextlib import closing
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from PIL import Image
+from threadpoolctl import threadpool_limits
+
+from lexiscope.jobs.images.copies.alignment import Alignment, align, copy_correlation
+from lexiscope.jobs.images.copies.clusters import Clusters
+from lexiscope.jobs.images.copies.keypoints import KEYPOINT, Keypoints
+from lexiscope.jobs.images.copies.shortlist import Places, shortlist
+from lexiscope.jobs.images.inputs import INPUT_COLUMNS, ImageFault
+from lexiscope.jobs.images.pool import describe_all, grey_all
+from lexiscope.jobs.ingest.catalogue import tasks_of
+from lexiscope.jobs.runs import Run
+from lexiscope.store.catalogue import with_copies
+from lexiscope.store.common.reporting import Reporter, counted
+from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.tables import IMAGE_VECTORS, IMAGES, KEYPOINTS, NO_FILE
+from lexiscope.store.writer import Writer
+
+_COLUMNS = ["content_hash", "image_key", "input_hash", "fingerprint", *INPUT_COLUMNS]
+_KEYPOINTS_PER_COMMIT = 8192
+# Each slice of a series aligns with several others, and comparing pixels takes far longer.
+_MAX_COMPARED = 3
+_BATCH_PAIRS = 256
+# So many agreeing keypoints stand in for the pixels, if they are all the same or a file has gone.
+_SURE_MATCHES = 40
+
+
+class _Pair(NamedTuple):
+    """Places in the table of pictures."""
+
+    new: int
+    earlier: int
+    alignment: Alignment
+
+
+def find_copies(writer: Writer, workers: int, run: Run, reporter: Reporter) -> None:
+    """It needs no model, and is done once for all of them."""
+    images = writer.snapshot.read(IMAGES, columns=_COLUMNS)
+    embedded = writer.snapshot.read(IMAGE_VECTORS, columns=["image_key"])[0].combine_chunks()
+    images = images.filter(pc.field("fingerprint") != NO_FILE)
+    images = with_copies(writer.snapshot, images)
+    images = images.filter(pc.field("is_compared") | pc.field("image_key").isin(embedded))
+    if pc.all(images["is_compared"], min_count=0).as_py():
+        return
+    with run.stage("copies"):
+        _describe_the_rest(writer, images, workers, reporter)
+        pictures, keypoints, starts = _described(writer.snapshot, images)
+        first_new = pc.sum(pictures["is_compared"], min_count=0).as_py()
+        if first_new == len(pictures):  # none of the new ones could be read
+            return
+        files = pictures["content_hash"].combine_chunks().dictionary_encode().indices.to_numpy()
+        candidates = shortlist(keypoints["code"], starts[:-1], files, first_new, reporter)
+        clusters = Clusters(pictures)
+        pairs = _aligned(*candidates, keypoints, starts, clusters, reporter)
+        _confirm(pairs, pictures, clusters, workers, reporter)
+        with writer.transaction("embed") as transaction:
+            clusters.save(transaction)
+    if clusters.linked:
+        reporter.note(
+            f"Found to be copies of other images: {counted(len(clusters.linked), 'image')}; "
+            "`lexiscope audit` lists them"
+        )
+
+
+def _describe_the_rest(writer: Writer, images: pa.Table, workers: int, reporter: Reporter) -> None:
+    """Those with a vector and no keypoints: of an older format, imported, or after a repair."""
+    described = writer.snapshot.read(KEYPOINTS, columns=["image_key"])[0].combine_chunks()
+    rows = images.filter(~pc.field("image_key").isin(described))
+    rows = rows.take(np.unique(rows["image_key"].to_numpy(), return_index=True)[1])
+    faults = []
+    with (
+        reporter.progress("Describing images", len(rows)) as advance,
+        closing(describe_all(tasks_of(rows), workers)) as outcomes,
+    ):
+        keyed = zip(rows["image_key"].to_pylist(), outcomes, strict=True)
+        for _ in range(0, len(rows), _KEYPOINTS_PER_COMMIT):
+            found = []
+            for key, (task, outcome) in islice(keyed, _KEYPOINTS_PER_COMMIT):
+                if isinstance(outcome, ImageFault):
+                    faults.append(f"{task.image_input.path} ({outcome.reason})")
+                else:
+                    found.append({"image_key": key, "keypoints": outcome})
+                advance(1)
+            with writer.transaction("embed") as transaction:
+                transaction.extend(KEYPOINTS, KEYPOINTS.from_rows(found))
+    if faults:
+        reporter.note(
+            f"Not searched for copies: {counted(len(faults), 'image')}, such as {faults[0]}; "
+            "the next run tries again"
+        )
+
+
+def _described(snapshot: Snapshot, images: pa.Table) -> tuple[pa.Table, Keypoints, Places]:
+    """The pictures, new ones last; their keypoints; and the offsets."""
+    stored = snapshot.read(KEYPOINTS)
+    places = pc.index_in(images["image_key"], stored["image_key"].combine_chunks())
+    # One whose keypoints were lost and whose file has gone still keeps its cluster.
+    rows = images.append_column("place", places)
+    rows = rows.filter(pc.field("place").is_valid() | pc.field("is_compared")).sort_by("place")
+    rows = rows.append_column("row", [np.arange(len(rows))])
+    firsts = rows.group_by(["content_hash", "frame"]).aggregate([("row", "min")])["row_min"]
+    rows = rows.take(firsts).sort_by([("is_compared", "descending"), ("image_key", "ascending")])
+    packed = stored["keypoints"].cast(pa.large_binary()).combine_chunks()
+    del stored
+    packed = packed.take(rows["place"].combine_chunks())
+    _, offsets, values = packed.buffers()
+    starts = np.frombuffer(offsets, np.int64, len(rows) + 1) // KEYPOINT.itemsize
+    return rows, np.frombuffer(values, KEYPOINT, starts[-1]), starts
+
+
+def _aligned(
+    new: Places,
+    earlier: Places,
+    keypoints: Keypoints,
+    starts: Places,
+    clusters: Clusters,
+    reporter: Reporter,
+) -> list[_Pair]:
+    """The pairs to compare. A picture that was only saved again is linked at once."""
+    pairs: list[_Pair] = []
+    firsts = np.flatnonzero(np.diff(new, prepend=-1))
+    with reporter.progress("Aligning like images", len(firsts)) as advance:
+        for place, others in zip(new[firsts].tolist(), np.split(earlier, firsts)[1:], strict=True):
+            ours, found = keypoints[starts[place] : starts[place + 1]], []
+            for other in others.tolist():
+                theirs = keypoints[starts[other] : starts[other + 1]]
+                if len(ours) >= _SURE_MATCHES and ours.tobytes() == theirs.tobytes():
+                    clusters.link(place, other)
+                    break
+                if alignment := align(ours, theirs):
+                    found.append(_Pair(place, other, alignment))
+            else:
+                pairs += sorted(found, key=lambda pair: -pair.alignment.matches)[:_MAX_COMPARED]
+            advance(1)
+    return pairs
+
+
+def _confirm(
+    pairs: list[_Pair], pictures: pa.Table, clusters: Clusters, workers: int, reporter: Reporter
+) -> None:
+    batches = [pairs[at : at + _BATCH_PAIRS] for at in range(0, len(pairs), _BATCH_PAIRS)]
+    needed = [sorted({at for pair in batch for at in pair[:2]}) for batch in batches]
+    tasks = (task for places in needed for task in tasks_of(pictures.take(places)))
+    unread = set()
+    with (
+        reporter.progress("Comparing like images", len(pairs)) as advance,
+        closing(grey_all(tasks, workers)) as outcomes,
+        threadpool_limits(1, "blas"),  # the products are too small to share out
+    ):
+        for batch, places in zip(batches, needed, strict=True):
+            greys = {}
+            for place, (task, outcome) in zip(places, outcomes, strict=False):
+                if isinstance(outcome, ImageFault):
+                    unread.add(task.image_input.path)
+                else:
+                    greys[place] = Image.fromarray(outcome)
+            for new, earlier, alignment in batch:
+                if clusters.are_joined(new, earlier):
+                    continue
+                if new in greys and earlier in greys:
+                    if correlation := copy_correlation(greys[new], greys[earlier], alignment):
+                        clusters.link(new, earlier, correlation)
+                elif alignment.matches >= _SURE_MATCHES:
+                    clusters.link(new, earlier)
+            advance(len(batch))
+    if unread:
+        reporter.note(
+            f"Only close copies were looked for of {counted(len(unread), 'image')} that cannot be "
+            f"read now, such as {min(unread)}"
+        )

@@ -1,0 +1,1 @@
+"""The parts of DICOM: parsing, stored values, grey levels, slice positions and segmentations."""

@@ -1,0 +1,150 @@
+"""A grey DICOM frame in 8 bits: the modality LUT, and then the window or what stands for it."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from pydicom.dataset import Dataset
+
+from lexiscope.jobs.images.bit_depth import check_finite, stretched
+from lexiscope.jobs.images.dicom.file import count_frames, for_frame, kept_dicom, numbers, text
+from lexiscope.jobs.images.dicom.values import Values, stored_values
+from lexiscope.jobs.images.inputs import ImageFault
+
+_PADDING_TAGS = [
+    (f"{kind}PixelPaddingValue", f"{kind}PixelPaddingRangeLimit")
+    for kind in ("", "Float", "DoubleFloat")
+]
+
+
+class GreyFrame:
+    def __init__(self, dataset: Dataset, index: int, stored: Values) -> None:
+        check_finite(stored)
+        self._dataset = dataset
+        self._stored = stored
+        self._modality = for_frame(dataset, index, "PixelValueTransformationSequence")
+        self._view = for_frame(dataset, index, "FrameVOILUTSequence")
+        self._values = self._after_modality_lut(stored)
+        self._padding = _padding(stored, dataset)
+
+    def by_window(self) -> Image.Image | None:
+        """By DICOM PS3.3 C.11.2.1. None if there is no window, or it is malformed."""
+        names = ("WindowCenter", "WindowWidth")
+        centres, widths = (numbers(self._view, name) for name in names)
+        # A comma may be a decimal one, or may stand between two windows.
+        has_comma = any("," in text(self._view, name) for name in names)
+        if has_comma or not centres or not widths or widths[0] <= 0:
+            return None
+        centre, width, values = centres[0], widths[0], self._values
+        function, low = text(self._view, "VOILUTFunction"), centre - width / 2
+        if function == "SIGMOID":
+            return self._shown(np.tanh(2 * (values - centre) / width), -1, 1)
+        if function == "LINEAR_EXACT" or width < 1:
+            return self._shown(values, low, low + width)
+        if width == 1:
+            return self._shown(values > low, 0, 1)
+        return self._shown(values, low, low + width - 1)
+
+    def by_voi_lut(self) -> Image.Image | None:
+        if not self._view.get("VOILUTSequence"):
+            return None
+        item = self._view.VOILUTSequence[0]
+        shown, table = _looked_up(self._values, item, self._dataset)
+        bits = max(min(item.LUTDescriptor[2], 16), int(table.max()).bit_length())
+        return self._shown(shown, 0, 2**bits - 1)
+
+    def by_range(self) -> Image.Image:
+        bits = self._dataset.get("BitsStored") or 16
+        is_plain = self._stored.dtype.kind == "u" and not self._modality.get("ModalityLUTSequence")
+        if is_plain and bits <= 8:  # ready to be shown, as a PNG is
+            return self._shown(
+                self._values, *sorted(self._after_modality_lut(np.array([0, 2**bits - 1])))
+            )
+        own = self._without_padding(self._values)
+        picture = self._shown(self._values, own.min(), own.max())
+        if self._padding is None:
+            return picture
+        return Image.fromarray(np.asarray(picture) * ~self._padding)
+
+    def varies(self, picture: Image.Image | None = None) -> bool:
+        """Whether the values, or a picture made of them, differ outside the padding."""
+        own = self._without_padding(self._values if picture is None else np.asarray(picture))
+        return bool(own.min() != own.max())
+
+    def _without_padding(self, values: Values) -> Values:
+        return values if self._padding is None else values[~self._padding]
+
+    def _shown(self, values: Values, black: float, white: float) -> Image.Image:
+        inverted = (
+            self._dataset.PhotometricInterpretation == "MONOCHROME1"
+            or text(self._dataset, "PresentationLUTShape") == "INVERSE"
+        )
+        return stretched(values, (float(black), float(white)), inverted=inverted)
+
+    def _after_modality_lut(self, stored: Values) -> Values:
+        if self._modality.get("ModalityLUTSequence"):
+            return _looked_up(stored, self._modality.ModalityLUTSequence[0], self._dataset)[0]
+        slope, intercept = (self._rescaling(name) for name in ("Slope", "Intercept"))
+        return stored * (slope or 1.0) + intercept
+
+    def _rescaling(self, part: str) -> float:
+        found = numbers(self._modality, f"Rescale{part}")
+        if not found and text(self._modality, f"Rescale{part}"):
+            raise ImageFault(f"damaged DICOM: its Rescale {part} is not a number")
+        return found[0] if found else 0.0
+
+
+_View = Callable[[GreyFrame], Image.Image | None]
+
+
+def from_grey(content: bytes, frame: GreyFrame) -> Image.Image:
+    """`content` is the whole file, as one blank slice of a volume must keep its window."""
+    for view in (GreyFrame.by_window, GreyFrame.by_voi_lut):
+        picture = view(frame)
+        if picture is not None and (frame.varies(picture) or not _hides_all(content, view)):
+            return picture
+    return frame.by_range()
+
+
+@lru_cache(2)  # each blank frame of a file asks
+def _hides_all(content: bytes, view: _View) -> bool:
+    dataset, has_detail = kept_dicom(content), False
+    for index in range(count_frames(dataset)):
+        frame = GreyFrame(dataset, index, stored_values(dataset, index))
+        if (picture := view(frame)) is not None and frame.varies(picture):
+            return False
+        has_detail = has_detail or frame.varies()
+    return has_detail
+
+
+def _padding(stored: Values, dataset: Dataset) -> NDArray[np.bool_] | None:
+    """The pixels that only fill out the rectangle. None if nothing could be seen without them."""
+    for names in _PADDING_TAGS:
+        ends = [end for end in map(dataset.get, names) if isinstance(end, int | float)]
+        if stored.dtype == np.int16:  # a negative value is often written as an unsigned one
+            ends = [end - 2**16 if end >= 2**15 else end for end in ends]
+        if ends:
+            padding = (stored >= min(ends)) & (stored <= max(ends))
+            rest = stored[~padding]
+            return padding if rest.size and rest.min() != rest.max() else None
+    return None
+
+
+def _looked_up(values: Values, item: Dataset, dataset: Dataset) -> tuple[Values, Values]:
+    """Each value's entry, and the table. pydicom's own look-ups overflow their index."""
+    entries, first, _ = item.LUTDescriptor
+    entries = entries % 2**16 or 2**16
+    # Without an explicit type, a negative first value is read as unsigned.
+    if first >= 2**15 and (dataset.PixelRepresentation or values.min() < 0):
+        first -= 2**16
+    if isinstance(item.LUTData, bytes):
+        word = "<u2" if dataset.file_meta.TransferSyntaxUID.is_little_endian else ">u2"
+        table = np.frombuffer(item.LUTData, "u1" if len(item.LUTData) < 2 * entries else word)
+    else:
+        table = np.array(item.LUTData, ndmin=1)
+    if len(table) < entries:
+        raise ImageFault("damaged DICOM: a look-up table is shorter than it says")
+    places = (values.astype(np.float64).round() - first).clip(0, entries - 1)
+    return table[places.astype(np.intp)], table[:entries]

@@ -1,0 +1,45 @@
+"""An item of an `.npz` file: height × width, with colours last or else frames first."""
+
+import io
+
+import numpy as np
+from PIL import Image
+
+from lexiscope.jobs.images.bit_depth import stretched
+from lexiscope.jobs.images.inputs import ImageFault
+from lexiscope.jobs.images.limits import check_pixels, frame_index
+from lexiscope.jobs.images.masks import mask_image
+from lexiscope.jobs.images.opened import Opened
+
+NPY_MAGIC = b"\x93NUMPY"
+_MOST_CHANNELS = 4
+
+
+def count_frames(shape: tuple[int, ...]) -> int:
+    """Of an item's shape, which is refused unless it is plainly a picture or a stack of them."""
+    if len(shape) == 2 or (len(shape) == 3 and shape[2] <= _MOST_CHANNELS):
+        return 1
+    if len(shape) == 3 and shape[0] > _MOST_CHANNELS:
+        return shape[0]
+    raise ImageFault(
+        f"an array of shape {shape} is not height × width, height × width × colours, or "
+        "frames × height × width"
+    )
+
+
+def open_npy(content: bytes, frame: int | None, *, is_mask: bool) -> Opened:
+    values = np.load(io.BytesIO(content), allow_pickle=False)
+    frames = count_frames(values.shape)
+    index = frame_index(frame, frames, is_mask=is_mask)
+    values = values[index] if frames > 1 else values
+    check_pixels(values.shape[1], values.shape[0])
+    channels = np.atleast_3d(values)
+    values = channels[..., 0] if channels.shape[2] < 3 else channels[..., :3]
+    if is_mask:
+        # An array's second channel is another label, and never transparency.
+        return Opened(mask_image(channels[..., :3].max(axis=2)), frames)
+    if values.dtype == np.uint8:
+        return Opened(Image.fromarray(values), frames)
+    if values.ndim == 3 or values.dtype.kind not in "biuf":
+        raise ImageFault(f"an array of {values.dtype}; colour must be uint8, and grey a number")
+    return Opened(stretched(values), frames)

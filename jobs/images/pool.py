@@ -1,0 +1,232 @@
+"""Parallel decoding in which a hung or crashed decoder fails only its own file.
+
+The workers are plain subprocesses, not `multiprocessing`: forked ones would inherit the store's
+lock and outlive a killed job, and spawned ones would run the user's script again.
+"""
+
+import contextlib
+import json
+import math
+import os
+import queue
+import subprocess
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import islice
+from typing import IO, Any, TypeVar, cast
+
+import numpy as np
+
+from lexiscope.jobs.images.framing import Framing, Pixels
+from lexiscope.jobs.images.inputs import ImageFault, ImageInput
+from lexiscope.jobs.images.masks import MaskFeatures
+from lexiscope.jobs.images.worker import READY, Wanted
+from lexiscope.jobs.io.reader import Reader
+from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.threads import usable_cores
+
+SECONDS_PER_FILE = 120.0
+_WORKER_ARGUMENTS = ["-m", "lexiscope.jobs.images.worker"]
+_MOST_DEFAULT_WORKERS = 16
+_FILES_PER_REQUEST = 16
+_REQUESTS_AHEAD_PER_WORKER = 4
+
+
+@dataclass(frozen=True, slots=True)
+class DecodeTask:
+    image_input: ImageInput
+    input_hash: str
+
+
+_Task = TypeVar("_Task", bound=DecodeTask)
+_Outcome = Any  # what was wanted, or an ImageFault
+
+
+def default_workers() -> int:
+    return min(usable_cores(), _MOST_DEFAULT_WORKERS)
+
+
+def decode_all(
+    tasks: Iterable[_Task], framing: Framing, workers: int, timeout: float = SECONDS_PER_FILE
+) -> Generator[tuple[_Task, Pixels | ImageFault], None, None]:
+    """Yield each task with its outcome, in order, decoding only a bounded way ahead."""
+    return _run_all(tasks, "pixels", workers, framing, timeout)
+
+
+def decode_and_describe_all(
+    tasks: Iterable[_Task], framing: Framing, workers: int
+) -> Generator[tuple[_Task, tuple[Pixels, bytes] | ImageFault], None, None]:
+    """Like `decode_all`, and with the keypoints of each whole picture."""
+    return _run_all(tasks, "pixels and keypoints", workers, framing)
+
+
+def describe_all(
+    tasks: Iterable[_Task], workers: int
+) -> Generator[tuple[_Task, bytes | ImageFault], None, None]:
+    return _run_all(tasks, "keypoints", workers)
+
+
+def grey_all(
+    tasks: Iterable[_Task], workers: int
+) -> Generator[tuple[_Task, Pixels | ImageFault], None, None]:
+    """Each whole picture, small and grey, as height × width."""
+    return _run_all(tasks, "grey", workers)
+
+
+def measure_all(
+    tasks: Iterable[_Task], workers: int
+) -> Generator[tuple[_Task, MaskFeatures | ImageFault], None, None]:
+    """Like `decode_all`, for the features of each image's masks."""
+    return _run_all(tasks, "mask features", workers)
+
+
+def _run_all(
+    tasks: Iterable[_Task],
+    wanted: Wanted,
+    workers: int,
+    framing: Framing | None = None,
+    timeout: float = SECONDS_PER_FILE,
+) -> Generator[tuple[_Task, Any], None, None]:
+    reader = Reader()
+    decoders = [_Decoder(wanted, framing, timeout, reader) for _ in range(workers)]
+    idle: queue.SimpleQueue[_Decoder] = queue.SimpleQueue()
+    for decoder in decoders:
+        idle.put(decoder)
+
+    def decode_chunk(chunk: list[_Task]) -> list[tuple[_Task, _Outcome]]:
+        decoder = idle.get()
+        try:
+            return list(zip(chunk, decoder.decode(chunk), strict=True))
+        finally:
+            idle.put(decoder)
+
+    tasks = iter(tasks)
+    chunks = iter(lambda: list(islice(tasks, _FILES_PER_REQUEST)), [])
+    ahead: deque[Future[list[tuple[_Task, _Outcome]]]] = deque()
+    threads = ThreadPoolExecutor(workers, thread_name_prefix="decode")
+    try:
+        while True:
+            room = workers * _REQUESTS_AHEAD_PER_WORKER - len(ahead)
+            ahead.extend(threads.submit(decode_chunk, chunk) for chunk in islice(chunks, room))
+            if not ahead:
+                return
+            yield from ahead.popleft().result()
+    finally:
+        for decoder in decoders:
+            decoder.stop()
+        threads.shutdown(cancel_futures=True)
+        for decoder in decoders:
+            decoder.reap()
+
+
+class _Decoder:
+    """One worker process, started when first needed and again after it dies."""
+
+    def __init__(
+        self, wanted: Wanted, framing: Framing | None, timeout: float, reader: Reader
+    ) -> None:
+        self._wanted = wanted
+        self._reader = reader
+        self._framing = framing
+        self._timeout = timeout
+        self._process: subprocess.Popen[bytes] | None = None
+        self._stopped = False
+        self._starting = threading.Lock()
+
+    def decode(self, tasks: list[_Task]) -> list[_Outcome]:
+        outcomes: list[_Outcome] = []
+        while len(outcomes) < len(tasks):
+            remaining = tasks[len(outcomes) :]
+            replies = self._send(remaining)
+            for _ in remaining:
+                started = time.monotonic()
+                outcome = _receive(replies)
+                if outcome is None:
+                    outcomes.append(self._death(time.monotonic() - started))
+                    break
+                outcomes.append(outcome)
+        return outcomes
+
+    def stop(self) -> None:
+        with self._starting:
+            self._stopped = True
+            if self._process:
+                self._process.kill()
+
+    def reap(self) -> int | None:
+        with self._starting:
+            process, self._process = self._process, None
+        if process is None:
+            return None
+        with contextlib.suppress(BrokenPipeError), process:
+            pass  # leaving the block closes the pipes
+        return process.wait()
+
+    def _send(self, tasks: list[_Task]) -> IO[bytes]:
+        process = self._process or self._start()
+        paths = (path for task in tasks for path in task.image_input.files)
+        request = {
+            "wanted": self._wanted,
+            "framing": self._framing and vars(self._framing),
+            "timeout": self._timeout,
+            "files": [(task.image_input, task.input_hash) for task in tasks],
+            # A tar file's index is read once, here, and not by every worker.
+            "spans": {path: span for path in paths if (span := self._reader.span(path))},
+        }
+        requests = cast(IO[bytes], process.stdin)
+        with contextlib.suppress(BrokenPipeError):  # the missing reply will show it
+            requests.write(json.dumps(request).encode() + b"\n")
+            requests.flush()
+        return cast(IO[bytes], process.stdout)
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        environment = os.environ | {
+            "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+            "OPENBLAS_NUM_THREADS": "1",
+        }
+        with self._starting:
+            if self._stopped:
+                raise LexiscopeError("decoding was stopped")
+            self._process = process = subprocess.Popen(
+                [sys.executable, "-P", *_WORKER_ARGUMENTS],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=environment,
+            )
+        # Without this, a broken installation would be recorded as a failure of every file.
+        if not any(line.endswith(READY) for line in cast(IO[bytes], process.stdout)):
+            raise LexiscopeError(f"a decoding process did not start (exit status {self.reap()})")
+        return process
+
+    def _death(self, seconds: float) -> ImageFault:
+        status = self.reap()
+        # The worker's clock starts a little before ours.
+        if seconds > 0.9 * self._timeout:
+            return ImageFault(f"decoding took more than {self._timeout:g} s", passing=True)
+        # Passing, because the system may have killed it for want of memory.
+        return ImageFault(f"the decoder crashed (exit status {status})", passing=True)
+
+
+def _receive(replies: IO[bytes]) -> _Outcome | None:
+    """The next outcome, or None if the worker has died."""
+    line = replies.readline()
+    if not line.endswith(b"\n"):
+        return None
+    header = json.loads(line)
+    if "reason" in header:
+        return ImageFault(header["reason"], passing=header["passing"])
+    if header["features"]:
+        return MaskFeatures(*header["features"])
+    keypoints = None if header["keypoints"] is None else bytes.fromhex(header["keypoints"])
+    if "shape" not in header:
+        return keypoints
+    size = math.prod(header["shape"])
+    if len(body := replies.read(size)) < size:
+        return None
+    pixels = np.frombuffer(body, np.uint8).reshape(header["shape"])
+    return pixels if keypoints is None else (pixels, keypoints)

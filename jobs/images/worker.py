@@ -1,0 +1,117 @@
+"""A decoding process. It reads requests from standard input until that closes.
+
+A request is one line of JSON that lists files. Each file is answered with a line of JSON, followed
+by its pixels if it has any.
+"""
+
+import contextlib
+import faulthandler
+import json
+import os
+import signal
+import sys
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from lexiscope.jobs.images.copies.keypoints import find_keypoints
+from lexiscope.jobs.images.framing import Framing, Pixels
+from lexiscope.jobs.images.inputs import ImageFault, ImageInput, Loader
+from lexiscope.jobs.images.masks import MaskFeatures, measure_mask
+from lexiscope.jobs.images.pictures import (
+    decode_picture,
+    decode_whole_and_cropped,
+    decode_with_region,
+)
+
+READY = b"ready\n"
+
+
+Wanted = Literal["pixels", "pixels and keypoints", "keypoints", "grey", "mask features"]
+_GREY_SIDE = 384
+
+
+class Decoded(NamedTuple):
+    pixels: Pixels | None = None
+    keypoints: bytes | None = None
+    features: MaskFeatures | None = None
+
+
+def decode(
+    image_input: ImageInput,
+    input_hash: str,
+    wanted: Wanted,
+    framing: Framing | None,
+    loader: Loader,
+) -> Decoded:
+    """Decode the very bytes that `input_hash` stands for, or fail."""
+    contents = loader.load(image_input)
+    if image_input.input_hash(contents.digests) != input_hash:
+        raise ImageFault("changed during the run; the next run embeds it", passing=True)
+    if wanted == "mask features":
+        _, region = decode_with_region(image_input, contents.data)
+        return Decoded(
+            features=measure_mask(region.inside)._replace(is_inverted=region.is_inverted)
+        )
+    if framing:
+        whole, cropped = decode_whole_and_cropped(image_input, contents.data)
+        pixels = (framing.padding() if image_input.pad else framing).apply(cropped)
+        return Decoded(pixels, None if wanted == "pixels" else find_keypoints(whole).tobytes())
+    whole = decode_picture(image_input._replace(masks=()), contents.data)
+    if wanted == "keypoints":
+        return Decoded(keypoints=find_keypoints(whole).tobytes())
+    grey = whole.convert("L")
+    grey.thumbnail((_GREY_SIDE, _GREY_SIDE))
+    return Decoded(np.asarray(grey))
+
+
+def serve() -> None:
+    # These often go to a job's every process. They are for the job, which then stops us.
+    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, signal.SIG_IGN)
+    # Replies get a descriptor of their own, where no library's chatter can mix with them.
+    replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    silence = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(silence, sys.stdout.fileno())
+    os.dup2(silence, sys.stderr.fileno())
+    with contextlib.suppress(BrokenPipeError), replies, Loader() as loader:
+        replies.write(READY)
+        replies.flush()
+        for line in sys.stdin.buffer:
+            request = json.loads(line)
+            framing = Framing(**request["framing"]) if request["framing"] else None
+            loader.spans = request["spans"]
+            for fields, input_hash in request["files"]:
+                # This ends the process even inside C code, and even if the job has been killed.
+                faulthandler.dump_traceback_later(request["timeout"], file=silence, exit=True)
+                header, body = _answer(
+                    ImageInput(*fields), input_hash, request["wanted"], framing, loader
+                )
+                faulthandler.cancel_dump_traceback_later()
+                replies.write(json.dumps(header).encode() + b"\n" + body)
+                replies.flush()
+
+
+def _answer(
+    image_input: ImageInput,
+    input_hash: str,
+    wanted: Wanted,
+    framing: Framing | None,
+    loader: Loader,
+) -> tuple[dict[str, Any], bytes]:
+    try:
+        pixels, keypoints, features = decode(image_input, input_hash, wanted, framing, loader)
+    except ImageFault as fault:
+        return {"reason": fault.reason, "passing": fault.passing}, b""
+    except MemoryError:
+        return {"reason": "ran out of memory while decoding", "passing": True}, b""
+    except ImportError as error:
+        return {"reason": f"a decoder is not installed: {error.name}", "passing": True}, b""
+    except Exception as error:  # one odd file must not stop the job
+        return {"reason": f"cannot be decoded: {error!r}", "passing": False}, b""
+    header = {"features": features, "keypoints": None if keypoints is None else keypoints.hex()}
+    return (header, b"") if pixels is None else (header | {"shape": pixels.shape}, pixels.tobytes())
+
+
+if __name__ == "__main__":
+    serve()

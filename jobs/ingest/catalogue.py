@@ -1,0 +1,181 @@
+"""Keeping the catalogue's content keys true to the files."""
+
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lexiscope.jobs.images.inputs import (
+    INPUT_COLUMNS,
+    ImageFault,
+    ImageInput,
+    Loader,
+    is_plainly_unchanged,
+)
+from lexiscope.jobs.images.pool import DecodeTask
+from lexiscope.jobs.io.paths import S3_PREFIX
+from lexiscope.store.common.reporting import Advance, Reporter
+from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.tables import IMAGE_KEYS, IMAGES, NO_FILE
+from lexiscope.store.vectors import assign_keys
+from lexiscope.store.writer import Transaction
+
+IDENTITY_COLUMNS = ("fingerprint", "content_hash", "input_hash", "image_key")
+_ROWS_AT_ONCE = 8192
+_HASHING_THREADS = 4
+_FILES_PER_HASHING_TASK = 32
+
+# Fingerprint, content hash and input hash.
+Identity = tuple[str, str, str]
+
+
+def iterate(rows: pa.Table, columns: Sequence[str]) -> Iterator[tuple[Any, ...]]:
+    """The rows as tuples, without turning a whole catalogue into Python objects at once."""
+    for batch in rows.select(columns).to_batches(_ROWS_AT_ONCE):
+        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+
+
+def tasks_of(rows: pa.Table) -> Iterator[DecodeTask]:
+    for input_hash, *fields in iterate(rows, ["input_hash", *INPUT_COLUMNS]):
+        yield DecodeTask(ImageInput(*fields), input_hash)
+
+
+def decode_tasks(snapshot: Snapshot, dataset: str, image_ids: Sequence[str]) -> list[DecodeTask]:
+    """For the very bytes that were catalogued, in the order asked for."""
+    columns = ["image_id", "input_hash", *INPUT_COLUMNS]
+    rows = snapshot.read(IMAGES, dataset, columns).filter(pc.field("image_id").isin(image_ids))
+    tasks = dict(zip(rows["image_id"].to_pylist(), tasks_of(rows), strict=True))
+    return [tasks[image_id] for image_id in image_ids]
+
+
+def identify(
+    transaction: Transaction, images: pa.Table, reporter: Reporter, suspect: Collection[str] = ()
+) -> tuple[pa.Table, dict[int, ImageFault]]:
+    """Hash and key the files whose fingerprint has changed, or whose path is `suspect`.
+
+    Returns the rows brought up to date, and the faults of unreadable ones by position.
+    Those keep the key that they had.
+    """
+    faults: dict[int, ImageFault] = {}
+    stale: list[tuple[int, ImageInput]] = []
+    identities: dict[int, Identity] = {}
+    with Loader() as loader:
+        loader.ask_ahead(_remote_files(images))
+        with reporter.progress("Checking files", len(images)) as advance:
+            for position, fingerprint, image in _doubtful(images, suspect, advance):
+                try:
+                    if loader.fingerprint(image) != fingerprint or image.path in suspect:
+                        stale.append((position, image))
+                except ImageFault as fault:
+                    faults[position] = fault.bare()
+        for position, outcome in _hash_all(stale, loader, reporter):
+            if isinstance(outcome, ImageFault):
+                faults[position] = outcome
+            else:
+                identities[position] = outcome
+    return with_keys(transaction, images, identities), faults
+
+
+def is_current(images: pa.Table) -> bool:
+    """Whether every row's files still have its fingerprint."""
+    with Loader() as loader:
+        loader.ask_ahead(_remote_files(images))
+        try:
+            return all(
+                fingerprint == loader.fingerprint(image)
+                for _, fingerprint, image in _doubtful(images, (), lambda _: None)
+            )
+        except ImageFault:
+            return False
+
+
+def _doubtful(
+    images: pa.Table, suspect: Collection[str], advance: Advance
+) -> Iterator[tuple[int, str | None, ImageInput]]:
+    """The rows that a glance cannot clear, each with its position and fingerprint."""
+    for first in range(0, len(images), _ROWS_AT_ONCE):
+        rows = images.slice(first, _ROWS_AT_ONCE)
+        is_plain = pc.equal(pc.list_value_length(rows["masks"]), 0)
+        is_plain = pc.and_not(is_plain, rows["pad"].fill_null(False)).to_pylist()
+        fingerprints = rows["fingerprint"].to_pylist()
+        glances = enumerate(zip(rows["path"].to_pylist(), fingerprints, is_plain, strict=True))
+        places = [
+            at
+            for at, (path, fingerprint, plain) in glances
+            if fingerprint != NO_FILE
+            and not (plain and path not in suspect and is_plainly_unchanged(path, fingerprint))
+        ]
+        doubtful = rows.select(INPUT_COLUMNS).take(pa.array(places, pa.int64()))
+        for at, fields in zip(places, iterate(doubtful, INPUT_COLUMNS), strict=True):
+            yield first + at, fingerprints[at], ImageInput(*fields)
+        advance(len(rows))
+
+
+def with_keys(
+    transaction: Transaction, images: pa.Table, identities: dict[int, Identity]
+) -> pa.Table:
+    """Give the rows at these positions their identities, and the keys that go with them."""
+    if not identities:
+        return images
+    keys = assign_keys(transaction, IMAGE_KEYS, (identity[2] for identity in identities.values()))
+    updates = {
+        position: (*identity, keys[identity[2]]) for position, identity in identities.items()
+    }
+    return _with_identities(images, updates)
+
+
+def without_identities(images: pa.Table, positions: Collection[int]) -> pa.Table:
+    blank = (None,) * len(IDENTITY_COLUMNS)
+    return _with_identities(images, dict.fromkeys(positions, blank)) if positions else images
+
+
+def _with_identities(images: pa.Table, updates: dict[int, tuple[Any, ...]]) -> pa.Table:
+    """Set the `IDENTITY_COLUMNS` of the rows at the given positions."""
+    for index, name in enumerate(IDENTITY_COLUMNS):
+        values = images[name].to_pylist()
+        for position, identity in updates.items():
+            values[position] = identity[index]
+        field = IMAGES.schema.field(name)
+        images = images.set_column(
+            images.column_names.index(name), field, pa.array(values, field.type)
+        )
+    return images
+
+
+def _remote_files(images: pa.Table) -> list[str]:
+    images = images.filter(pc.coalesce(pc.field("fingerprint"), "") != NO_FILE)
+    return [
+        path
+        for column in (images["path"], pc.list_flatten(images["masks"]))
+        for path in column.filter(pc.starts_with(column, S3_PREFIX)).to_pylist()
+    ]
+
+
+def _hash_all(
+    stale: list[tuple[int, ImageInput]], loader: Loader, reporter: Reporter
+) -> Iterator[tuple[int, Identity | ImageFault]]:
+    step = _FILES_PER_HASHING_TASK
+    chunks = (stale[start : start + step] for start in range(0, len(stale), step))
+
+    def hash_chunk(chunk: list[tuple[int, ImageInput]]) -> list[tuple[int, Identity | ImageFault]]:
+        return [(position, _hash(image, loader)) for position, image in chunk]
+
+    with (
+        reporter.progress("Hashing files", len(stale)) as advance,
+        ThreadPoolExecutor(_HASHING_THREADS) as threads,
+    ):
+        for outcomes in threads.map(hash_chunk, chunks):
+            yield from outcomes
+            advance(len(outcomes))
+
+
+def _hash(image: ImageInput, loader: Loader) -> Identity | ImageFault:
+    try:
+        # The fingerprint comes first, so that a write during the hashing shows next time.
+        fingerprint = loader.settled_fingerprint(image)
+        digests = loader.load(image).digests
+        return fingerprint, digests[0], image.input_hash(digests)
+    except ImageFault as fault:
+        return fault.bare()

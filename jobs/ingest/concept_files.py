@@ -1,0 +1,229 @@
+"""Concept files, in the layouts of ImageCLEF's years and of ROCO. docs/concepts.md lists them."""
+
+import ast
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from lexiscope.jobs.ingest.tables.cells import Grid, Row, column_key
+from lexiscope.jobs.ingest.tables.sheet import (
+    SHEET_ENDINGS,
+    Heading,
+    headings,
+    of_one_sheet,
+    read_grids,
+)
+from lexiscope.jobs.io.text_files import read_text
+from lexiscope.store.common.errors import LexiscopeError, listing
+from lexiscope.store.common.names import fold, tidy
+from lexiscope.store.common.reporting import SILENT, Reporter
+
+Annotations = dict[str, list[str]]  # by the id as written, in the file's order
+
+_LIST = re.compile(r"""\[\s*(["'].*|\d[\d,. ]*|.*[, ].*)?\]""", re.DOTALL)
+_CUIS = re.compile(r"C\d{7}([ ,]+C\d{7})+[ ,]*", re.IGNORECASE)
+_FLAG = re.compile(r"-?[01](\.0)?|true|false", re.IGNORECASE)
+
+# The preferred first. Beside a file name, a bare `id` is often only the row's number.
+_ID_COLUMNS = (
+    "imageid",
+    "filename",
+    "file",
+    "imagepath",
+    "path",
+    "image",
+    "imagename",
+    "id",
+    "name",
+    "imagefilename",
+)
+_ENDS_LIKE_AN_ID = re.compile(r"\D*([\s_-](?i:id|index|name|file|filename|path)|[a-z]I[Dd])")
+_CONCEPT_COLUMNS = [
+    re.compile(rf"[a-z]*{kind}s?(ids?)?\d*") for kind in ("cui", "concept", "label", "tag")
+]
+_SURELY_A_HEADER = ("cuis", "concepts", "labels", "tags")
+_QUALIFIERS = ("present", "value", "score", "probability")
+
+
+def is_id_column(name: str) -> bool:
+    return column_key(name) in _ID_COLUMNS or bool(_ENDS_LIKE_AN_ID.fullmatch(name))
+
+
+def is_header(cells: list[str]) -> bool:
+    """A concept that happens to be called `image` does not make its row one."""
+    keys = list(map(column_key, cells))
+    has_concepts = any(pattern.fullmatch(key) for pattern in _CONCEPT_COLUMNS for key in keys)
+    return (
+        is_id_column(cells[0])
+        or (has_concepts and any(map(is_id_column, cells)))
+        or any(key in _SURELY_A_HEADER for key in keys[1:])
+    )
+
+
+def id_column(header: list[str]) -> int:
+    keys = list(map(column_key, header))
+    usual = (keys.index(name) for name in _ID_COLUMNS if name in keys)
+    return next(usual, next((at for at, name in enumerate(header) if is_id_column(name)), 0))
+
+
+def concept_columns(path: Path, header: list[str]) -> list[int]:
+    keys = {at: column_key(name) for at, name in enumerate(header) if name}
+    keys.pop(id_column(header), None)
+    if not set(keys.values()) & set(_QUALIFIERS):
+        for pattern in _CONCEPT_COLUMNS:
+            if found := [at for at, key in keys.items() if pattern.fullmatch(key)]:
+                if len({keys[at].rstrip("0123456789") for at in found}) == 1:
+                    return found
+                break
+        else:
+            if len(keys) == 1 and not any("caption" in key for key in keys.values()):
+                return list(keys)
+    raise LexiscopeError(
+        f"{path} needs one column, named CUIs or concepts, that lists the concepts that each image "
+        f"has; its columns are: {listing(filter(None, header))}"
+    )
+
+
+def concept_files(path: Path) -> list[Path]:
+    """A folder stands for its files, such as one for each modality."""
+    if not path.is_dir():
+        return [path]
+    # Excel keeps a file `~$name` beside one that is open.
+    shown = (file for file in path.iterdir() if not file.name.startswith((".", "~$")))
+    files = sorted(file for file in shown if file.suffix.lower() in SHEET_ENDINGS)
+    if not files:
+        raise LexiscopeError(f"the folder {path} holds no concept file ({listing(SHEET_ENDINGS)})")
+    return files
+
+
+def read_concepts(path: Path, reporter: Reporter = SILENT) -> Annotations:
+    records = list(_records(path, reporter))
+    filled = [[cell for cell in cells if cell] for _, _, cells in records]
+    if max(map(len, filled)) > 1 and all(_FLAG.fullmatch(c) for cells in filled for c in cells):
+        raise LexiscopeError(f"{path} has columns of 0 and 1; list each image's concepts by name")
+    rows = [(line, written, _concepts(path, line, cells)) for line, written, cells in records]
+    one_a_row = all(len(concepts) <= 1 for _, _, concepts in rows)
+    annotations: Annotations = {}
+    for line, written, concepts in rows:
+        earlier = annotations.setdefault(written, concepts)
+        if one_a_row:
+            annotations[written] = _distinct([*earlier, *concepts])
+        elif not same_concepts(earlier, concepts):
+            raise LexiscopeError(f"{path}, line {line}: {written!r} has other concepts further up")
+    if one_a_row and len(annotations) == len(rows):
+        for line, _, cells in records:
+            if any("," in cell and ";" not in cell for cell in cells):
+                raise LexiscopeError(
+                    f"{path}, line {line}: a comma may join two concepts, or be part of one; "
+                    "separate concepts with ';', or end a whole name with it"
+                )
+    return annotations
+
+
+def read_ids(path: Path) -> list[str]:
+    """Whatever else the file holds."""
+    header, rows = _sheet(path)
+    at = id_column(header) if header else 0
+    return [_id(path, line, cells, at) for line, cells in rows]
+
+
+def same_concepts(first: list[str], second: list[str]) -> bool:
+    return set(map(fold, first)) == set(map(fold, second))
+
+
+def _records(path: Path, reporter: Reporter) -> Iterator[tuple[int, str, list[str]]]:
+    """Each row's line, id and cells of concepts."""
+    header, rows = _sheet(path)
+    at, columns = (id_column(header), concept_columns(path, header)) if header else (0, [])
+    if header:
+        names = listing(header[column] for column in columns)
+        reporter.note(f"{path.name}: id = {header[at]}, concepts = {names}")
+    for line, cells in rows:
+        ragged = cells[len(header) or 1 :]
+        if header and any(ragged) and len(header) - 1 not in columns:
+            raise LexiscopeError(
+                f"{path}, line {line}: more cells than the header; check its quotes"
+            )
+        yield line, _id(path, line, cells, at), [*(cells[column] for column in columns), *ragged]
+
+
+def _id(path: Path, line: int, cells: list[str], at: int) -> str:
+    if not cells[at]:
+        raise LexiscopeError(f"{path}, line {line}: there is no id")
+    return cells[at]
+
+
+def _sheet(path: Path) -> tuple[list[str], list[Row]]:
+    """The header, which may be empty, and rows that are at least as long."""
+    if not path.is_file():
+        raise LexiscopeError(f"the concept file {path} does not exist")
+    grid, line, header = _heading(path, read_grids(path))
+    rows = list(grid.rows_after(line))
+    if not header and _opens_with_other_names(rows):
+        header = rows.pop(0)[1]
+    while header and not header[-1]:
+        header.pop()
+    rows = [
+        (line, cells + [""] * (len(header) - len(cells)))
+        for line, cells in rows
+        if not header or cells[: len(header)] != header  # files that were joined repeat it
+    ]
+    if not rows:
+        raise LexiscopeError(f"{path} lists no images")
+    return header, rows
+
+
+def _heading(path: Path, grids: list[Grid]) -> Heading:
+    """With no header, its cells are empty."""
+    if found := of_one_sheet(path, headings(grids, is_header)):
+        # A lone cell may be a title.
+        return min(found, key=lambda one: (not any(one.cells[1:]), one.line, -len(one.cells)))
+    if grids[0].is_named:
+        return Heading(grids[0], *grids[0].first_rows[0])
+    if grids[0].delimiter:
+        delimiter = _delimiter_after_id(read_text(path))
+        return Heading(next(grid for grid in grids if grid.delimiter == delimiter), 0, [])
+    filled = of_one_sheet(path, [Heading(grid, 0, []) for grid in grids if grid.first_rows])
+    return filled[0] if filled else Heading(grids[0], 0, [])
+
+
+def _opens_with_other_names(rows: list[Row]) -> bool:
+    """A header of names that we do not know: every id has a digit but the first row's."""
+    has_digit = [bool(re.search(r"\d", cells[0])) for _, cells in rows]
+    return len(rows) > 1 and any(rows[0][1][1:]) and not has_digit[0] and all(has_digit[1:])
+
+
+def _delimiter_after_id(text: str) -> str:
+    """With no header, it is what most often ends a line's first cell."""
+    lines = text.splitlines()[:1000]
+    ends = [
+        found[1] for line in lines if (found := re.match(r'(?:"[^"]*"|[^\t,;|]*)([\t,;|])', line))
+    ]
+    return "\t" if "\t" in text.strip() else max(",;|", key=ends.count)
+
+
+def _concepts(path: Path, line: int, cells: list[str]) -> list[str]:
+    """A comma or space separates only UMLS identifiers."""
+    concepts: list[str] = []
+    for cell in cells:
+        for part in map(tidy, _listed(f"{path}, line {line}", cell)):
+            concepts += re.split(r"[ ,]+", part) if _CUIS.fullmatch(part) else [part]
+    return _distinct(concepts)
+
+
+def _distinct(concepts: list[str]) -> list[str]:
+    """Each once, whatever its case."""
+    firsts: dict[str, str] = {}
+    for concept in filter(None, concepts):
+        firsts.setdefault(fold(concept), concept)
+    return list(firsts.values())
+
+
+def _listed(where: str, cell: str) -> list[str]:
+    """pandas saves a list as Python writes it."""
+    if _LIST.fullmatch(cell):
+        try:
+            cell = ";".join(map(str, ast.literal_eval(cell.replace("' '", "', '"))))
+        except (ValueError, SyntaxError, MemoryError, RecursionError):
+            raise LexiscopeError(f"{where}: cannot read the list; separate with ';'") from None
+    return re.split(r"[;|]", cell)

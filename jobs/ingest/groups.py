@@ -1,0 +1,139 @@
+"""Groups, usually patients: from file names, DICOM's patient tag, and columns that identify."""
+
+import re
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from lexiscope.jobs.ingest.headers import Headers
+from lexiscope.jobs.ingest.listing import Row, SourceOptions
+from lexiscope.jobs.ingest.tables.cells import column_key
+from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.reporting import Reporter, counted
+
+_PATIENT_COLUMNS = (
+    *("participant_id", "participant", "subject", "mrn", "medical_record_number"),
+    *("patient_number", "patient_no", "person_id"),
+)
+# One patient can have several, so whatever names the patient comes first.
+_CASE_COLUMNS = ("case_id", "lesion_id")
+_NAMES_A_SUBJECT = re.compile(
+    r"(patient(en)?|pat|pt|p|subject|subj|sub|person|participant|proband|volunteer|individual|donor"
+    r"|animal|mouse|rat|case|lesion|study|exam|visit|encounter|accession|record|specimen|slide"
+    r"|series|scan|volume|video)(name|u?id|no|nr|num|number|code|key)?\.?|name"
+)
+_NAMES_AN_IDENTIFIER = re.compile(r"(id|identifier|no|nr|num|number|code|key|#)\.?$")
+_NAMES_A_PROPERTY = re.compile(
+    r"(label|class|category|diagnosis|icd|site|cent(re|er)|scanner|device|reader|rad)"
+    r"(id|no|nr|number|code)?$|hospital(id)?$|(^|patient|subject)age|date$|^date"
+)
+# Such as P017, HAM_0001234, 000123, a UID or a hash.
+_CODE = re.compile(r"[a-z]+[-_]?\d[\w-]*|0\d{2,}|\d{6,}|(\d+\.){3,}\d+|[\da-f-]{16,}", re.I)
+# With fewer values, a column that does not name a patient or case is a category.
+_MIN_IDENTIFIERS = 8
+
+
+def group_by_pattern(rows: list[Row], pattern: str, base: str) -> None:
+    """A pattern with a slash is searched for in the path below `base`, any other in the name."""
+    try:
+        compiled = re.compile(pattern)
+    except re.error as error:
+        raise UsageError(f"--group-pattern is not a regular expression: {error}") from error
+
+    def searched(path: str) -> str:
+        return path.removeprefix(f"{base}/") if "/" in pattern else path.rpartition("/")[2]
+
+    for row in rows:
+        if found := compiled.search(searched(row["path"])):
+            row["group_id"] = "/".join(filter(None, found.groups())) or found[0] or None
+    if not any(row["group_id"] for row in rows):
+        raise LexiscopeError(
+            f"--group-pattern {pattern} matches no image, such as {searched(rows[0]['path'])}"
+        )
+
+
+def fill_groups(rows: list[Row], options: SourceOptions, headers: Headers) -> None:
+    """For the rows that neither the group column nor a pattern has given one."""
+    uses_columns = options.group_column is None and not options.group_pattern
+    _group_by_columns(rows, _PATIENT_COLUMNS if uses_columns else (), headers.reporter)
+    from_tags = _group_by_patient_tag(rows, options, headers)
+    _group_by_columns(rows, _CASE_COLUMNS if uses_columns else (), headers.reporter)
+    _report(rows, from_tags, headers.reporter)
+
+
+def _group_by_patient_tag(rows: list[Row], options: SourceOptions, headers: Headers) -> int:
+    """Fill the gaps, and return how many there were."""
+    if options.group_pattern == "":
+        return 0
+    tagged = [row for row in rows if not row["group_id"] and headers[row["path"]].patient_hash]
+    # One patient's images must not be in two groups, one written and one hashed.
+    written = defaultdict(set)
+    for row in rows if tagged else ():
+        if row["group_id"]:
+            written[headers[row["path"]].patient_hash].add(row["group_id"])
+    for row in tagged:
+        patient = headers[row["path"]].patient_hash
+        if len(written[patient]) > 1:
+            raise LexiscopeError(
+                f"{row['image_id']} has no group, and other images of its DICOM patient have "
+                f"several ({listing(sorted(written[patient]))}); give it one"
+            )
+        row["group_id"] = min(written[patient], default=patient)
+    return len(tagged)
+
+
+def _group_by_columns(rows: list[Row], usual_names: Sequence[str], reporter: Reporter) -> None:
+    """Fill the gaps from the metadata, where the column also stays."""
+    columns = {column_key(name): name for name in {n for row in rows for n, _ in row["metadata"]}}
+    for name in filter(None, (columns.get(column_key(usual)) for usual in usual_names)):
+        valued = [(row, value) for row in rows if (value := dict(row["metadata"]).get(name))]
+        groups = {value: row["group_id"] for row, value in valued if row["group_id"]}
+        if gaps := [(row, value) for row, value in valued if not row["group_id"]]:
+            reporter.note(f"The column {name!r} gives the group of {counted(len(gaps), 'image')}")
+        for row, value in gaps:
+            row["group_id"] = groups.get(value, value)
+
+
+def check_no_unused_identifier(images: list[Row], options: SourceOptions) -> None:
+    """For all images of a dataset in which a split is about to be made."""
+    if options.group_column is not None or options.group_pattern:
+        return
+    cases = set(map(column_key, _CASE_COLUMNS))
+    # By column and value, the groups or files that have it. A patient's own group settles it.
+    units: defaultdict[str, defaultdict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for row in images:
+        group = row["group_id"]
+        if not group or any(v == group and column_key(n) in cases for n, v in row["metadata"]):
+            for name, value in (pair for pair in row["metadata"] if pair[1]):
+                units[name][value].add(group or row["path"])
+    for name, by_value in units.items():
+        uses = Counter({value: len(own) for value, own in by_value.items()})
+        if _is_repeated_identifier(name, uses):
+            raise LexiscopeError(
+                f"the column {name!r} may identify a patient or case, as several images have "
+                f"{uses.most_common(1)[0][0]!r}, and the split could put those on both sides; give "
+                f'--group-column {shlex.quote(name)}, or --group-column "" if the images have no '
+                "groups"
+            )
+
+
+def _is_repeated_identifier(name: str, uses: Counter[str]) -> bool:
+    key = column_key(name)
+    if not 3 <= len(uses) < uses.total():
+        return False
+    if _NAMES_A_SUBJECT.fullmatch(key):
+        return True
+    if len(uses) < min(_MIN_IDENTIFIERS, uses.total() / 4) or _NAMES_A_PROPERTY.search(key):
+        return False
+    codes = sum(bool(_CODE.fullmatch(value)) for value in uses)
+    return bool(_NAMES_AN_IDENTIFIER.search(key)) or codes > 0.9 * len(uses)
+
+
+def _report(rows: list[Row], from_tags: int, reporter: Reporter) -> None:
+    groups = [row["group_id"].lower() for row in rows if row["group_id"]]
+    if groups:
+        origin = f" ({from_tags:,} by DICOM's Patient ID)" if from_tags else ""
+        reporter.note(
+            f"Groups: {len(set(groups)):,}, on {len(groups):,} of "
+            f"{counted(len(rows), 'image')}{origin}"
+        )

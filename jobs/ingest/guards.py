@@ -1,0 +1,111 @@
+"""Checks that stop `add` from losing images, or counting them twice, without being told to."""
+
+from collections import defaultdict
+
+from lexiscope.jobs.images.inputs import ImageFault
+from lexiscope.jobs.ingest.concept_files import same_concepts
+from lexiscope.jobs.ingest.listing import Row
+from lexiscope.jobs.ingest.tables.cells import column_key
+from lexiscope.jobs.ingest.tables.sheet import SHEET_ENDINGS
+from lexiscope.jobs.io import paths
+from lexiscope.store.common.errors import LexiscopeError, listing
+from lexiscope.store.common.reporting import Reporter
+
+_MOST_GONE_WITHOUT_PRUNE = 0.1
+
+
+def files_of(row: Row) -> tuple[object, ...]:
+    return (row["path"], row["frame"], *row["masks"])
+
+
+def check_reachable(source: str, rows: list[Row], faults: dict[int, ImageFault]) -> None:
+    if len(faults) == len(rows):
+        is_manifest = paths.ending(source) in SHEET_ENDINGS
+        hint = "; paths start from the manifest's folder, or from --root" if is_manifest else ""
+        raise LexiscopeError(
+            f"none of the images of {source} can be read, such as {rows[0]['path']} "
+            f"({faults[0].reason}){hint}"
+        )
+
+
+def moved_sources(others: list[Row], rows: list[Row]) -> list[str]:
+    """The sources that no longer exist, and most of whose content is among `rows`."""
+    contents = {row["content_hash"] for row in rows}
+    found = defaultdict(list)
+    for row in others:
+        if row["content_hash"]:
+            found[row["source"]].append(row["content_hash"] in contents)
+    return [s for s, here in found.items() if sum(here) > len(here) / 2 and not paths.exists(s)]
+
+
+def check_no_clash(others: list[Row], rows: list[Row]) -> None:
+    ids, files = {row["image_id"] for row in rows}, set(map(files_of, rows))
+    for row in others:
+        if row["image_id"] in ids or files_of(row) in files:
+            clash = f"the id {row['image_id']!r}" if row["image_id"] in ids else row["path"]
+            raise LexiscopeError(
+                f"{clash} is already in dataset {row['dataset']!r}, from {row['source']}; "
+                "use another dataset, or one source that holds both"
+            )
+
+
+def check_few_gone(source: str, earlier: list[Row], rows: list[Row]) -> None:
+    """An image has gone if neither its id nor, under another name, its content is still there."""
+    readable = [row for row in rows if row["content_hash"]]
+    had = [row for row in earlier if row["content_hash"]]
+    for kind, before, after in (
+        ("images", had, readable),
+        # Without its mask a crop would quietly become the whole image.
+        ("masks", [row for row in had if row["masks"]], [row for row in readable if row["masks"]]),
+    ):
+        ids, contents = ({row[name] for row in after} for name in ("image_id", "content_hash"))
+        gone = [r for r in before if r["image_id"] not in ids and r["content_hash"] not in contents]
+        if len(gone) > _MOST_GONE_WITHOUT_PRUNE * len(had):
+            raise LexiscopeError(
+                f"{len(gone):,} of the {len(before):,} {kind} of {source} have gone, as for "
+                f"{gone[0]['image_id']}; nothing was changed; if that is intended, add --prune"
+            )
+
+
+def check_annotations_stay(
+    earlier: list[Row], annotated: list[Row], images: list[Row], reporter: Reporter, *, prune: bool
+) -> None:
+    """A second `--concepts` takes the first one's place, which may not be what was meant."""
+    present = {row["image_id"] for row in images}
+    now = {row["image_id"]: row["concepts"] for row in annotated}
+    before = {row["image_id"]: row["concepts"] for row in earlier if row["image_id"] in present}
+    gone = [image_id for image_id in before if image_id not in now]
+    if not prune and len(gone) > _MOST_GONE_WITHOUT_PRUNE * len(before):
+        raise LexiscopeError(
+            f"{len(gone):,} of {len(before):,} images would lose their concepts, such as "
+            f"{gone[0]}; nothing was changed; repeat --concepts for every file, or add --prune"
+        )
+    changed = sum(not same_concepts(own, now.get(name, own)) for name, own in before.items())
+    if gone or changed:
+        reporter.note(f"Annotations: {changed:,} changed, {len(gone):,} removed")
+
+
+def check_columns_stay(earlier: list[Row], rows: list[Row]) -> None:
+    """The same for `--metadata`."""
+    before, now = (
+        {column_key(name): name for row in side for name, value in row["metadata"] if value}
+        for side in (earlier, rows)
+    )
+    if gone := [name for key, name in before.items() if key not in now]:
+        raise LexiscopeError(
+            f"the images would lose their {listing(gone)}; nothing was changed; repeat --metadata "
+            "for every file, or add --prune"
+        )
+
+
+def check_roles_stay(earlier: list[Row], rows: list[Row]) -> None:
+    """A new folder can change which layout is guessed, and a renamed column is not recognised."""
+    now = {row["image_id"]: row for row in rows}
+    for column, role in (("label", "label"), ("split", "split"), ("group_id", "group")):
+        had = [row["image_id"] for row in earlier if row[column] and row["image_id"] in now]
+        lost = [image_id for image_id in had if not now[image_id][column]]
+        if len(lost) > max(1, _MOST_GONE_WITHOUT_PRUNE * len(had)):
+            raise LexiscopeError(
+                f"{len(lost):,} of {len(had):,} images would lose their {role}, such as {lost[0]}; "
+                "nothing was changed; name the --layout or the column, or add --prune"
+            )

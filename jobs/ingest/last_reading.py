@@ -1,0 +1,70 @@
+"""Telling, with a `stat` for each file, that reading a source again would change nothing."""
+
+from contextlib import suppress
+
+import pyarrow.compute as pc
+
+from lexiscope.jobs.images.inputs import INPUT_COLUMNS, ImageFault, ImageInput, Loader
+from lexiscope.jobs.ingest.catalogue import is_current
+from lexiscope.jobs.ingest.listing import SourceOptions
+from lexiscope.jobs.ingest.sources.folders import file_names
+from lexiscope.jobs.io import paths
+from lexiscope.store import VERSION, tables
+from lexiscope.store.common.image_ids import IMAGE_ENDINGS
+from lexiscope.store.steps import digest, recall, remember
+from lexiscope.store.writer import Transaction
+
+_ENDINGS = tuple(IMAGE_ENDINGS)
+
+
+class LastReading:
+    """Make it before the source is read, so that a change during the reading shows next time."""
+
+    def __init__(
+        self, transaction: Transaction, dataset: str, source: str, options: SourceOptions
+    ) -> None:
+        self._transaction = transaction
+        self._dataset = dataset
+        self._source = source
+        self._step = f"read {digest(dataset, source)}"
+        self._outside = None
+        with suppress(ImageFault, OSError):  # the reading meets the same fault, and reports it
+            self._outside = None if paths.is_remote(source) else _all_but_images(source, options)
+
+    def unchanged_images(self) -> int:
+        """How many the source has, or 0 if anything may have changed."""
+        snapshot = self._transaction.snapshot
+        if not self._outside or recall(snapshot, self._step) != self._state():
+            return 0
+        rows = snapshot.read(
+            tables.IMAGES, self._dataset, ["source", "fingerprint", *INPUT_COLUMNS]
+        )
+        rows = rows.filter(pc.field("source") == self._source)
+        return len(rows) if is_current(rows) else 0
+
+    def save(self) -> None:
+        """Only if every listed image is in the catalogue, whose fingerprints then watch them."""
+        remember(self._transaction, self._step, self._state())
+
+    def _state(self) -> str:
+        snapshot = self._transaction.snapshot
+        own = (table for table in tables.BY_DATASET if table is not tables.PREDICTIONS)
+        files = [file for table in own for file in snapshot.files_of(table, self._dataset)]
+        files += snapshot.files_of(tables.REMOVALS)
+        # This source may have to take the place of another that has gone.
+        sources = snapshot.read(tables.SOURCES, self._dataset)["source"].to_pylist()
+        gone = [
+            other for other in sources if not paths.is_remote(other) and not paths.exists(other)
+        ]
+        return digest(self._outside, [file.sha256 for file in files], gone)
+
+
+def _all_but_images(source: str, options: SourceOptions) -> str:
+    names, others = [], [source]
+    if paths.is_folder(source):
+        names = file_names(source)
+        others = [f"{source}/{name}" for name in names if not name.lower().endswith(_ENDINGS)]
+    others += [*(options.concepts or ()), *(options.metadata or ())]
+    with Loader() as loader:
+        stamps = [loader.settled_fingerprint(ImageInput(path, (), 0)) for path in others]
+    return digest(VERSION, options.given(), names, stamps)

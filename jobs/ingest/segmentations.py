@@ -1,0 +1,108 @@
+"""Finding the slices that the DICOM segmentations of a tree were drawn on."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from itertools import chain
+from typing import TypeVar
+
+from pydicom.dataset import Dataset
+
+from lexiscope.jobs.images.dicom.file import read_dicom
+from lexiscope.jobs.images.dicom.slices import Segmentation, Slices
+from lexiscope.jobs.images.headers import without_warnings
+from lexiscope.jobs.images.inputs import ImageFault
+from lexiscope.jobs.ingest.headers import Headers
+from lexiscope.jobs.ingest.mask_names import named_after
+from lexiscope.store.common.errors import LexiscopeError, listing
+
+_Read = TypeVar("_Read", bound=Slices)
+
+
+def attach_segmentations(
+    root: str, segmentations: list[str], masks: dict[str, list[str]], headers: Headers
+) -> list[str]:
+    """Add each to the `masks` of its images, and return notes on those that found none or few.
+
+    No tag may be stored, so the headers of these patients are read anew, one patient at a time.
+    """
+    images = _by_patient(root, masks, headers)
+    found: dict[str, list[str]] = {}
+    partly = []
+    with (
+        without_warnings(),
+        headers.reporter.progress("Placing segmentations", len(segmentations)) as advance,
+    ):
+        for patient, own in _by_patient(root, segmentations, headers).items():
+            # A program that draws segmentations may not copy the Patient ID, or may make one up.
+            names = images.get(patient or "") or (
+                images.get(None, []) if patient else list(chain(*images.values()))
+            )
+            slices = _read(root, names, Slices, headers)
+            for name, segmentation in _read(root, own, Segmentation, headers).items():
+                frames = _drawn_on(name, segmentation, slices)
+                found[name] = list(frames)
+                if frames and len(set().union(*frames.values())) < len(segmentation.planes):
+                    partly.append(name)
+            advance(len(own))
+    found |= named_after([name for name in found if not found[name]], masks)
+    for name, own in found.items():
+        for image in own:
+            masks[image].append(name)
+    notes = []
+    if unpaired := [name for name in segmentations if not found.get(name)]:
+        notes.append(
+            f"Passed over segmentations that could not be placed on a slice: {listing(unpaired)}"
+        )
+    if partly:
+        notes.append(f"Some frames of these segmentations match no slice: {listing(partly)}")
+    return notes
+
+
+def _by_patient(root: str, names: Iterable[str], headers: Headers) -> dict[str | None, list[str]]:
+    files = defaultdict(list)
+    for name in names:
+        if (header := headers[f"{root}/{name}"]).is_dicom:
+            files[header.patient_hash].append(name)
+    return files
+
+
+def _read(
+    root: str, names: list[str], kind: Callable[[Dataset], _Read], headers: Headers
+) -> dict[str, _Read]:
+    """Of the files that have pixels. The outlines of radiotherapy have none."""
+    found = {}
+    for name in names:
+        try:
+            with headers.reader.opened(f"{root}/{name}") as stream:
+                dataset = read_dicom(stream, header_only=True)
+        except ImageFault:
+            continue
+        except OSError as error:
+            raise LexiscopeError(f"cannot read {root}/{name}: {error}") from error
+        try:
+            if dataset.get("Rows"):
+                found[name] = kind(dataset)
+        except Exception:  # pydicom raises many kinds on a damaged sequence, and quotes it
+            continue
+    return found
+
+
+def _drawn_on(
+    name: str, segmentation: Segmentation, slices: dict[str, Slices]
+) -> dict[str, set[int]]:
+    """Its images, each with the segmentation's frames that lie on it."""
+    named = {image: own for image, own in slices.items() if segmentation.names(own)}
+    found = {
+        image: {index for indexes in frames.values() for index in indexes}
+        for image, own in (named or slices).items()
+        if (frames := segmentation.frames_on(own))
+    }
+    if named or not found:
+        return found
+    # Other series have slices at the same positions: only the nearest in the tree can be meant.
+    nearness = {image: len(os.path.commonpath([name, image])) for image in found}
+    most = max(nearness.values())
+    nearest = {image: frames for image, frames in found.items() if nearness[image] == most}
+    series = {slices[image].series or image.rpartition("/")[0] for image in nearest}
+    return nearest if len(series) == 1 else {}

@@ -1,0 +1,125 @@
+"""Tar files as a source: WebDataset shards, or a tree of images that was packed up."""
+
+import re
+from dataclasses import replace
+
+from lexiscope.jobs.ingest.columns import USUAL_COLUMNS, named_columns
+from lexiscope.jobs.ingest.headers import Headers
+from lexiscope.jobs.ingest.listing import Entry, Listing, SourceOptions
+from lexiscope.jobs.ingest.tables.cells import cell_text, column_key
+from lexiscope.jobs.ingest.trees import find_pictures, list_tree, passed_over, without_clutter
+from lexiscope.jobs.io.reader import Reader
+from lexiscope.store.common.errors import LexiscopeError, listing
+from lexiscope.store.common.names import USUAL_SPLITS, split_name
+from lexiscope.store.common.reporting import counted
+
+_SIDECARS = (".cls", ".json", ".txt")
+_ROLES = {"id": "image_id", "label": "label", "split": "split", "group": "group_id"}
+
+_Fields = dict[str, str]
+
+
+def list_shards(root: str, shards: list[str], options: SourceOptions, headers: Headers) -> Listing:
+    """An image's id is its path from `root`, which leads through its shard."""
+    pictures: list[str] = []
+    others: list[str] = []
+    samples: dict[str, _Fields] = {}
+    with headers.reporter.progress("Listing shards", len(shards)) as advance:
+        for shard in shards:
+            try:
+                index = headers.reader.index(f"{root}/{shard}")
+            except OSError as error:
+                raise LexiscopeError(f"cannot read {root}/{shard}: {error}") from error
+            names = [f"{shard}/{name}" for name in without_clutter(index)]
+            own = find_pictures(root, names, headers)
+            headers.inspect(f"{root}/{name}" for name in own)  # while this shard's index is kept
+            rest = set(names).difference(own)
+            for picture in own:
+                sidecars = [n for end in _SIDECARS if (n := _sample_key(picture) + end) in rest]
+                if sidecars:
+                    samples[picture] = _read_fields(root, sidecars, headers.reader)
+            used = {_sample_key(picture) + end for picture in own for end in _SIDECARS}
+            pictures += own
+            others += rest - used
+            advance(1)
+
+    columns = _assign_fields(list(dict.fromkeys(n for s in samples.values() for n in s)), options)
+    layout = options.layout
+    if not layout and "label" in columns:
+        in_splits = any(split_name(shard.partition("/")[0]) in USUAL_SPLITS for shard in shards)
+        layout = "split" if in_splits else "unlabelled"
+    tree = list_tree(root, pictures, layout, headers, _packing(shards, pictures))
+    entries = [_described(e, samples.get(e.image_id, {}), columns) for e in tree.entries]
+    understood = ", ".join(f"{role} = {name}" for role, name in columns.items())
+    notes = [counted(len(shards), "shard") + (f"; fields: {understood}" if understood else "")]
+    return Listing(entries, notes + tree.notes + passed_over(root, others))
+
+
+def _packing(shards: list[str], pictures: list[str]) -> set[str]:
+    """The shards, and a folder that holds all of one, as `tar cf scans.tar scans` makes."""
+    packing = set(shards)
+    if len(shards) == 1:
+        inside = [name.removeprefix(f"{shards[0]}/").split("/") for name in pictures]
+        (top, *others) = {parts[0] for parts in inside} or [""]
+        if not others and split_name(top) not in USUAL_SPLITS:
+            packing.add(f"{shards[0]}/{top}")
+    return packing
+
+
+def _sample_key(name: str) -> str:
+    """WebDataset's rule: a sample's files agree up to the first dot of their names."""
+    folder, _, file = name.rpartition("/")
+    return f"{folder}/{file.partition('.')[0]}"
+
+
+def _read_fields(root: str, sidecars: list[str], reader: Reader) -> _Fields:
+    from lexiscope.jobs.ingest.tables.records import check_cell, json_record
+
+    fields: _Fields = {}
+    for name in sidecars:
+        where, kind = f"{root}/{name}", name.rpartition(".")[2]
+        content = reader.read(where)
+        if kind == "json":
+            fields |= {key: cell_text(value) for key, value in json_record(where, content).items()}
+        else:
+            fields[kind] = content.decode("utf-8-sig", "surrogateescape").strip()
+        for text in (*fields, *fields.values()):
+            check_cell(where, text)
+    return fields
+
+
+def _assign_fields(names: list[str], options: SourceOptions) -> dict[str, str]:
+    by_key = {column_key(name): name for name in names}
+    columns: dict[str, str] = {}
+    for role, given in named_columns(options).items():
+        if role not in _ROLES or given == "":
+            continue
+        if given and column_key(given) not in by_key:
+            raise LexiscopeError(f"no sample has a field {given!r}; they have: {listing(names)}")
+        # A sample's `id` is often that of the study or report that it came from.
+        usual = () if role == "id" else USUAL_COLUMNS[role] + (("cls",) if role == "label" else ())
+        for key in map(column_key, [given] if given else usual):
+            if key in by_key:
+                columns.setdefault(role, by_key[key])
+    return columns
+
+
+def _split_of(name: str) -> str | None:
+    """Of a name such as `train-000.tar` or `chest_val_3.tar`."""
+    found = {split_name(word) for word in re.findall("[a-z]+", name.lower())} & set(USUAL_SPLITS)
+    return found.pop() if len(found) == 1 else None
+
+
+def _described(entry: Entry, fields: _Fields, columns: dict[str, str]) -> Entry:
+    def value(role: str) -> str | None:
+        return fields.get(columns.get(role, "")) or None
+
+    shard = next(name for name in entry.image_id.split("/") if name.lower().endswith(".tar"))
+    return replace(
+        entry,
+        image_id=value("id") or entry.image_id,
+        label=value("label") or entry.label,
+        split=value("split") or entry.split or _split_of(shard),
+        group_id=value("group"),
+        metadata={k: text or None for k, text in fields.items() if k not in columns.values()},
+    )

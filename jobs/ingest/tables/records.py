@@ -1,0 +1,106 @@
+"""Tables whose columns have names of their own: Parquet and JSON Lines."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lexiscope.jobs.ingest.tables.cells import (
+    MOST_CELL_CHARACTERS,
+    UNSTORABLE,
+    Grid,
+    Row,
+    cell_text,
+    filled_rows,
+)
+from lexiscope.jobs.io import paths
+from lexiscope.jobs.io.text_files import read_text
+from lexiscope.store.common.errors import LexiscopeError
+
+_BATCH_ROWS = 8192
+
+
+@contextmanager
+def opened_parquet(path: str) -> Iterator[pq.ParquetFile]:
+    try:
+        with paths.open_file(path) as stream, pq.ParquetFile(stream) as parquet:
+            yield parquet
+    except pa.ArrowException as error:
+        raise LexiscopeError(f"{path} is not Parquet, or is damaged: {error}") from error
+
+
+def is_vector(kind: pa.DataType) -> bool:
+    item = getattr(kind, "value_type", None)
+    return pa.types.is_nested(kind) and item is not None and pa.types.is_floating(item)
+
+
+def parquet_grid(files: Sequence[str]) -> Grid:
+    """Several files as one table, less any vectors and embedded files. Rows count from 1."""
+    schemas = []
+    for path in files:
+        with opened_parquet(path) as parquet:
+            schemas.append(parquet.schema_arrow)
+    header = list(dict.fromkeys(f.name for schema in schemas for f in schema if _is_text(f.type)))
+    if not header:
+        raise LexiscopeError(f"{files[0]} has no column of text or numbers, such as an id")
+
+    def rows(_: int) -> Iterator[Row]:
+        line = 0
+        for path, schema in zip(files, schemas, strict=True):
+            with opened_parquet(path) as parquet:
+                held = [name for name in header if name in schema.names]
+                for batch in parquet.iter_batches(_BATCH_ROWS, columns=held):
+                    for record in batch.to_pylist():
+                        line += 1
+                        yield _row(path, line, header, record)
+
+    return Grid([(0, header)], lambda line: filled_rows(rows(line)), is_named=True)
+
+
+def json_lines_grid(path: str) -> Grid:
+    records = []
+    for line, text in enumerate(read_text(path).split("\n"), start=1):
+        if text.strip():
+            records.append((line, json_record(f"{path}, line {line}", text)))
+    header = list(dict.fromkeys(name for _, record in records for name in record))
+    if not header:
+        raise LexiscopeError(f"{path} has no rows")
+    _row(path, 1, header, {name: name for name in header})
+    rows = [_row(path, line, header, record) for line, record in records]
+    return Grid([(0, header)], lambda _: filled_rows(rows), is_named=True)
+
+
+def json_record(where: str, text: str | bytes) -> dict[str, Any]:
+    try:
+        record = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise LexiscopeError(f"{where} is not valid JSON: {error}") from error
+    if not isinstance(record, dict):
+        raise LexiscopeError(f'{where}: expected one object, such as {{"path": "a.png"}}')
+    return record
+
+
+def check_cell(where: str, text: str) -> None:
+    if len(text) > MOST_CELL_CHARACTERS:
+        raise LexiscopeError(
+            f"{where}: a value is past the limit of {MOST_CELL_CHARACTERS:,} characters"
+        )
+    if UNSTORABLE.search(text):
+        raise LexiscopeError(f"{where}: {text[:60]!a} holds a NUL, or is not valid Unicode")
+
+
+def _row(path: str, line: int, header: list[str], record: dict[str, Any]) -> Row:
+    cells = [cell_text(record.get(name)) for name in header]
+    for cell in cells:
+        if len(cell) > MOST_CELL_CHARACTERS or not cell.isprintable():
+            check_cell(f"{path}, line {line}", cell)
+    return line, cells
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    if is_vector(kind) or "binary" in str(kind).partition("<")[0]:
+        return False
+    return all(_is_text(kind.field(child).type) for child in range(kind.num_fields))

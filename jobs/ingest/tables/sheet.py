@@ -1,0 +1,128 @@
+"""Finding the header of a table in any format, and the rows under it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from lexiscope.jobs.ingest.tables.cells import HEADER_WITHIN_ROWS, Grid, Row, column_key
+from lexiscope.jobs.ingest.tables.delimited import delimited_grids
+from lexiscope.jobs.io import paths
+from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
+
+WORKBOOK_ENDINGS = (".xlsx", ".xlsm")
+SHEET_ENDINGS = (".csv", ".tsv", ".txt", *WORKBOOK_ENDINGS, ".parquet", ".jsonl", ".ndjson")
+_OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
+
+
+@dataclass(frozen=True)
+class Sheet:
+    header: list[str]
+    # Each row's line number and cells; there are as many cells as the header has.
+    rows: list[Row]
+    name: str | None = None  # in its workbook
+
+
+class Heading(NamedTuple):
+    """A row that may be the header."""
+
+    grid: Grid
+    line: int
+    cells: list[str]
+
+
+def read_grids(path: Path | str, sheet: str | None = None) -> list[Grid]:
+    path = str(path)
+    ending = paths.ending(path)
+    if ending in WORKBOOK_ENDINGS:
+        from lexiscope.jobs.ingest.tables.workbook import workbook_grids
+
+        return workbook_grids(path, sheet)
+    if sheet:
+        raise UsageError(f"--sheet is for a workbook, unlike {path}")
+    check_readable_workbook(path)
+    if ending in (".parquet", ".jsonl", ".ndjson"):
+        from lexiscope.jobs.ingest.tables.records import json_lines_grid, parquet_grid
+
+        return [parquet_grid([path]) if ending == ".parquet" else json_lines_grid(path)]
+    return delimited_grids(path)
+
+
+def check_readable_workbook(path: str) -> None:
+    if paths.ending(path) in _OTHER_WORKBOOKS:
+        raise LexiscopeError(f"{path} is a kind of workbook that is not read; save it as .xlsx")
+
+
+def headings(grids: list[Grid], is_header: Callable[[list[str]], bool]) -> list[Heading]:
+    found = [Heading(grid, *row) for grid in grids for row in grid.first_rows if is_header(row[1])]
+    # A dictionary's entry for the key column passes for a header, whether or not the real one does.
+    rows = [Heading(grid, *row) for grid in grids for row in grid.first_rows]
+    return [
+        heading
+        for heading in found
+        if heading.line == heading.grid.first_rows[0][0]
+        or not any(len(set(own)) == len(own) for own in _dictionary_columns(heading.grid, rows))
+    ]
+
+
+def _dictionary_columns(grid: Grid, headers: list[Heading]) -> list[list[str]]:
+    """A data dictionary lists most of another sheet's column names down a column."""
+
+    def keys(cells: Iterable[str]) -> list[str]:
+        return [column_key(cell) for cell in cells if cell]
+
+    others = [set(keys(header.cells)) for header in headers if header.grid.sheet != grid.sheet]
+    if not others or any(set(keys(h.cells)) in others for h in headers if h.grid is grid):
+        return []
+    return [
+        column
+        for column in map(keys, zip(*(cells for _, cells in grid.first_rows), strict=True))
+        for names in others
+        if len(names.intersection(column)) > max(1, min(len(names), HEADER_WITHIN_ROWS) / 2)
+    ]
+
+
+def of_one_sheet(path: Path | str, found: list[Heading]) -> list[Heading]:
+    """To read only one of `train` and `test` would lose the other unnoticed."""
+    found = [heading for heading in found if not _dictionary_columns(heading.grid, found)] or found
+    sheets = list(dict.fromkeys(heading.grid.sheet or "" for heading in found))
+    if len(sheets) > 1:
+        raise LexiscopeError(
+            f"{path} has several sheets that could be meant ({listing(sheets)}); put the rows "
+            "in one sheet, hide the others, or name a manifest's with --sheet"
+        )
+    return found
+
+
+def read_sheet(path: Path | str, is_key_column: Callable[[str], bool], needed: str) -> Sheet:
+    return find_sheet(path, read_grids(path), is_key_column, needed)
+
+
+def find_sheet(
+    path: Path | str, grids: list[Grid], is_key_column: Callable[[str], bool], needed: str
+) -> Sheet:
+    """The header is the first row that has the key column.
+
+    That one test finds the delimiter or sheet, and skips a title.
+    `needed` describes the key column for the error that says it is absent.
+    """
+    found = of_one_sheet(path, headings(grids, lambda cells: any(map(is_key_column, cells))))
+    if not found:
+        rows = (list(filter(None, cells)) for grid in grids for _, cells in grid.first_rows)
+        likely: list[str] = max(rows, key=len, default=[])
+        raise LexiscopeError(f"{path} has no {needed}; its columns are: {listing(likely)}")
+    heading = min(found, key=lambda one: (one.line, -len(one.cells)))
+    return Sheet(heading.cells, list(_rows_under(path, heading)), heading.grid.sheet)
+
+
+def _rows_under(path: Path | str, heading: Heading) -> Iterator[Row]:
+    grid, header_line, header = heading
+    for line, cells in grid.rows_after(header_line):
+        if any(cells[len(header) :]):
+            raise LexiscopeError(
+                f"{path}, line {line}: {len(cells)} cells under a header of {len(header)}; "
+                f"put quotes around a value that holds {grid.delimiter!r}"
+            )
+        cells = (cells + [""] * len(header))[: len(header)]
+        if grid.is_named or cells != header:  # files that were joined repeat their header
+            yield line, cells

@@ -1,0 +1,133 @@
+"""What the names in a tree of files say: `split/class/*`, `class/*` or flat, and masks."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+
+from lexiscope.jobs.images.inputs import ImageFault, ImageInput
+from lexiscope.jobs.ingest.headers import Headers
+from lexiscope.jobs.ingest.listing import Entry, Layout, Listing
+from lexiscope.jobs.ingest.mask_names import Folders, pair_masks
+from lexiscope.jobs.io import paths
+from lexiscope.store.common.errors import LexiscopeError, listing
+from lexiscope.store.common.image_ids import IMAGE_ENDINGS
+from lexiscope.store.common.names import USUAL_SPLITS, split_name
+from lexiscope.store.common.reporting import counted
+
+_SYSTEM_NAMES = frozenset(
+    {"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini", "dicomdir"}
+)
+# A file with any other ending, or none, is opened to see whether it is DICOM.
+_NOT_DICOM = frozenset(
+    {".txt", ".md", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".cls", ".xlsx", ".parquet"}
+    | {".pdf", ".html", ".py", ".npy", ".npz", ".nii", ".gz", ".zip", ".tar"}
+)
+
+
+def is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _SYSTEM_NAMES
+
+
+def without_clutter(names: Iterable[str]) -> list[str]:
+    return [name for name in names if not any(map(is_clutter, name.split("/")))]
+
+
+def find_pictures(root: str, names: list[str], headers: Headers) -> list[str]:
+    known = IMAGE_ENDINGS | _NOT_DICOM
+    unknown = [name for name in names if paths.ending(name) not in known]
+    headers.inspect(f"{root}/{name}" for name in unknown)
+    dicom = {name for name in unknown if headers[f"{root}/{name}"].is_dicom}
+    return [name for name in names if name in dicom or paths.ending(name) in IMAGE_ENDINGS]
+
+
+def passed_over(root: str, names: Collection[str]) -> list[str]:
+    kinds = Counter(
+        paths.ending(name)
+        or (f"broken link {name}" if paths.is_broken_link(f"{root}/{name}") else "no ending")
+        for name in names
+    )
+    endings = listing(f"{ending} ({count:,})" for ending, count in kinds.most_common())
+    return [f"Passed over {counted(len(names), 'other file')}: {endings}"] if names else []
+
+
+def list_tree(
+    root: str,
+    pictures: list[str],
+    layout: Layout | None,
+    headers: Headers,
+    packing: Collection[str],
+) -> Listing:
+    """`packing` are paths, such as those of tar files, that say nothing of what is in them."""
+    headers.inspect(f"{root}/{name}" for name in pictures)
+    segmentations = [name for name in pictures if not headers[f"{root}/{name}"].frames]
+    others = [name for name in pictures if headers[f"{root}/{name}"].frames]
+    pairing = pair_masks(others, lambda name: _shows_mask(f"{root}/{name}", headers))
+    images = {name: _describing(name, pairing.image_folders, packing) for name in pairing.masks}
+    headers.do_not_keep(f"{root}/{name}" for name in pictures if name not in images)
+    notes = []
+    if images and not layout:
+        is_dicom = sum(headers[f"{root}/{name}"].is_dicom for name in images) > len(images) / 2
+        folders = set(images.values())
+        layout = _dicom_layout(folders) if is_dicom else _guess_layout(root, folders)
+        why = "; DICOM folders are classes only with --layout" if is_dicom and any(folders) else ""
+        notes.append(f"Layout: {layout}{why}")
+    if pairing.unpaired:
+        notes.append(f"Passed over masks that match no image: {listing(pairing.unpaired)}")
+    if pairing.maps:
+        notes.append(f"Passed over maps of superpixels or other findings: {listing(pairing.maps)}")
+    if segmentations:
+        from lexiscope.jobs.ingest.segmentations import attach_segmentations
+
+        notes += attach_segmentations(root, segmentations, pairing.masks, headers)
+
+    entries = []
+    for image, describing in images.items():
+        names = iter(describing)
+        split = next(names, None) if layout in ("split", "split-class") else None
+        label = next(names, None) if layout in ("class", "split-class") else None
+        own_masks = tuple(f"{root}/{mask}" for mask in pairing.masks[image])
+        entries.append(Entry(image, f"{root}/{image}", own_masks, label, split))
+    return Listing(entries, notes)
+
+
+def _shows_mask(path: str, headers: Headers) -> bool:
+    from lexiscope.jobs.images.masks import looks_like_mask
+    from lexiscope.jobs.images.pictures import decode_picture
+
+    middle_frame = ImageInput(path, (), 0, (headers[path].frames + 1) // 2)
+    try:
+        return looks_like_mask(decode_picture(middle_frame, [headers.reader.read(path)]))
+    except (ImageFault, OSError):
+        return False  # as an image it gets a failure, with the cause
+
+
+def _describing(image: str, image_folders: set[Folders], packing: Collection[str]) -> Folders:
+    """The folders that may be its split and class."""
+    names = tuple(image.split("/")[:-1])
+    return tuple(
+        name
+        for depth, name in enumerate(names, start=1)
+        if names[:depth] not in image_folders and "/".join(names[:depth]) not in packing
+    )
+
+
+def _dicom_layout(folders: set[Folders]) -> Layout:
+    """Such folders are patients and studies."""
+    only_splits = all(names and split_name(names[0]) in USUAL_SPLITS for names in folders)
+    return "split" if only_splits else "unlabelled"
+
+
+def _guess_layout(root: str, folders: set[Folders]) -> Layout:
+    depths = {len(names) for names in folders}
+    has_splits = any(split_name(names[0]) in USUAL_SPLITS for names in folders if names)
+    if depths == {0}:
+        return "unlabelled"
+    if has_splits and depths <= {1, 2}:
+        return "split-class"
+    if depths == {1}:
+        return "class"
+    shapes = {len(names): "/".join((*names, "*")) for names in sorted(folders)}
+    raise LexiscopeError(
+        f"cannot tell which folders of {root} are classes (it has images at "
+        f"{listing(sorted(shapes.values()))}); choose with --layout: unlabelled, class, "
+        "split-class, split"
+    )

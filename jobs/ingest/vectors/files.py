@@ -1,0 +1,184 @@
+"""Vectors made elsewhere: a Parquet file, or the output folder of clip-retrieval."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow.compute as pc
+
+from lexiscope.jobs.ingest.columns import assign_columns
+from lexiscope.jobs.ingest.listing import Listing, SourceOptions
+from lexiscope.jobs.ingest.sources.manifest import (
+    list_manifest,
+    make_entry,
+    records,
+    understood,
+    written_id,
+)
+from lexiscope.jobs.ingest.tables.cells import Grid, column_key
+from lexiscope.jobs.ingest.tables.records import is_vector, opened_parquet, parquet_grid
+from lexiscope.jobs.ingest.tables.sheet import Sheet
+from lexiscope.jobs.io.reader import Reader
+from lexiscope.store.common.errors import LexiscopeError, listing
+from lexiscope.store.tables import EXPORT_MARKS
+from lexiscope.store.vectors import Vectors
+
+MOST_DIMENSIONS = 65_536
+_ROWS_AT_ONCE = 8192
+
+
+def is_clip_retrieval_folder(source: str) -> bool:
+    return all(Path(source, name).is_dir() for name in ("img_emb", "metadata"))
+
+
+class VectorFile:
+    """Rows of text, and a unit vector for each."""
+
+    def __init__(self, source: str, column: str | None = None) -> None:
+        self.source = source
+        self._arrays: list[Path] = []
+        if is_clip_retrieval_folder(source):
+            self._tables, self._arrays = _paired_files(Path(source))
+            self.column = ""
+        elif source.lower().endswith(".parquet") and not Path(source).is_dir():
+            self._tables = [source]
+            self.column = _vector_column(source, column)
+        else:
+            raise LexiscopeError(
+                f"{source} is neither a .parquet file nor a folder with clip-retrieval's img_emb "
+                "and metadata"
+            )
+
+    @cached_property
+    def grid(self) -> Grid:
+        return parquet_grid(self._tables)
+
+    @property
+    def is_export(self) -> bool:
+        return set(EXPORT_MARKS) <= set(self.grid.first_rows[0][1])
+
+    def sheet(self) -> Sheet:
+        """Its rows are the vectors' rows, one for one."""
+        ((_, header),) = self.grid.first_rows
+        rows, count = list(self.grid.rows_after(0)), sum(map(_count_rows, self._tables))
+        if not count or len(rows) != count:
+            raise LexiscopeError(f"{self.source} needs rows that each have an id or a path")
+        return Sheet(header, rows)
+
+    def blocks(self) -> Iterator[Vectors]:
+        """In the order of the rows."""
+        done, dimensions = 0, 0
+        for block in self._from_arrays() if self._arrays else self._from_parquet():
+            dimensions = dimensions or block.shape[1]
+            if block.shape[1] != dimensions or not 1 < dimensions <= MOST_DIMENSIONS:
+                raise self._uneven()
+            vectors = block.astype(np.float32)
+            lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+            unsound = np.flatnonzero(~np.isfinite(lengths) | (lengths == 0))
+            if len(unsound):
+                raise LexiscopeError(
+                    f"{self.source}, row {done + unsound[0] + 1}: the vector is zero or not finite"
+                )
+            # Vectors that Lexiscope exported come back to the last bit.
+            vectors /= np.where(np.abs(lengths - 1) < 1e-6, 1, lengths)
+            done += len(vectors)
+            yield vectors
+
+    def _from_arrays(self) -> Iterator[Vectors]:
+        for path in self._arrays:
+            array = _mapped(path)
+            for start in range(0, len(array), _ROWS_AT_ONCE):
+                yield array[start : start + _ROWS_AT_ONCE]
+
+    def _from_parquet(self) -> Iterator[Vectors]:
+        with opened_parquet(self.source) as parquet:
+            for batch in parquet.iter_batches(_ROWS_AT_ONCE, columns=[self.column]):
+                lists = batch[self.column]
+                if lists.null_count or len(pc.unique(pc.list_value_length(lists))) != 1:
+                    raise self._uneven()
+                values = pc.list_flatten(lists).to_numpy(zero_copy_only=False)
+                yield values.reshape(len(lists), len(values) // len(lists))
+
+    def _uneven(self) -> LexiscopeError:
+        return LexiscopeError(
+            f"{self.source} needs vectors that all have one length, from 2 to {MOST_DIMENSIONS:,}"
+        )
+
+
+def list_vector_file(source: str, options: SourceOptions, reader: Reader) -> Listing:
+    """As a manifest of the files that it names or, with none at hand, of the vectors themselves."""
+    vectors = VectorFile(source, options.vectors_only)
+    if options.vectors_only is None:
+        return list_manifest(source, options, reader, [vectors.grid])
+    sheet = vectors.sheet()
+    columns = id_columns(source, sheet, options)
+    hashes = (hashlib.sha256(row).hexdigest() for block in vectors.blocks() for row in block)
+    entries = []
+    for (where, value, other), digest in zip(records(source, sheet, columns), hashes, strict=True):
+        # An export tells which images were copies, or frames of one file.
+        own = {name: other.pop(name) for name in EXPORT_MARKS} if vectors.is_export else {}
+        entry = make_entry(where, value, other, value.get("path") or written_id(value), ())
+        frame = int(written) if (written := own.get("frame") or "").isdecimal() else entry.frame
+        entries.append(
+            replace(entry, frame=frame, vector_hash=digest, content_hash=own.get("content_hash"))
+        )
+    return Listing(entries, [understood(sheet, columns)])
+
+
+def id_columns(source: str, sheet: Sheet, options: SourceOptions) -> dict[str, int]:
+    columns = assign_columns(source, sheet.header, replace(options, mask_column=""))
+    if not columns.keys() & {"id", "path"}:
+        raise LexiscopeError(
+            f"{source} has no column of ids or paths; name one with --id-column or --path-column: "
+            f"{listing(sheet.header)}"
+        )
+    return columns
+
+
+def _vector_column(path: str, name: str | None) -> str:
+    with opened_parquet(path) as parquet:
+        found = [field.name for field in parquet.schema_arrow if is_vector(field.type)]
+    chosen: list[str] = [own for own in found if not name or column_key(own) == column_key(name)]
+    if len(chosen) != 1:
+        raise LexiscopeError(
+            f"{path} needs one column of vectors (lists of floats), or --vector-column to name "
+            f"one; it has: {listing(found)}"
+        )
+    return chosen[0]
+
+
+def _paired_files(folder: Path) -> tuple[list[str], list[Path]]:
+    """clip-retrieval joins ids to vectors by position alone, so all that can be checked is."""
+    arrays = {p.stem.removeprefix("img_emb_"): p for p in folder.glob("img_emb/img_emb_*.npy")}
+    tables = {
+        p.stem.removeprefix("metadata_"): str(p) for p in folder.glob("metadata/metadata_*.parquet")
+    }
+    for number in sorted(arrays.keys() ^ tables.keys()):
+        raise LexiscopeError(
+            f"{folder} needs both img_emb_{number}.npy and metadata_{number}.parquet"
+        )
+    if not arrays:
+        raise LexiscopeError(f"{folder} holds no img_emb/img_emb_*.npy")
+    for number, path in arrays.items():
+        vectors, rows = len(_mapped(path)), _count_rows(tables[number])
+        if vectors != rows:
+            raise LexiscopeError(f"{path} has {vectors:,} vectors and its metadata {rows:,} rows")
+    return [tables[n] for n in sorted(arrays)], [arrays[n] for n in sorted(arrays)]
+
+
+def _mapped(path: Path) -> Vectors:
+    try:
+        array: Vectors = np.lib.format.open_memmap(path, mode="r")
+    except (ValueError, EOFError) as error:
+        raise LexiscopeError(f"{path} is not an array of numbers, or is cut short") from error
+    if array.ndim != 2 or array.dtype.kind != "f":
+        raise LexiscopeError(f"{path} needs rows of floats, not {array.dtype} of {array.shape}")
+    return array
+
+
+def _count_rows(path: str) -> int:
+    with opened_parquet(path) as parquet:
+        return int(parquet.metadata.num_rows)

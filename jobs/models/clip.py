@@ -1,0 +1,87 @@
+"""An open_clip model as the embed job's encoder."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import chain, islice
+
+import numpy as np
+import torch
+
+from lexiscope.jobs.images.framing import Pixels
+from lexiscope.jobs.models.batches import run_batches
+from lexiscope.jobs.models.devices import CPU, free_gpu_bytes, gpu_errors
+from lexiscope.jobs.models.encoder import Embedded, EncoderOptions, Tag
+from lexiscope.jobs.models.loading import LoadedModel
+from lexiscope.jobs.models.products import multiply_on
+from lexiscope.jobs.models.text import TextTower
+from lexiscope.jobs.models.vision import VisionTower
+from lexiscope.store.common.reporting import Reporter
+from lexiscope.store.tiles import Multiply, multiply_on_cpu
+from lexiscope.store.vectors import is_unit
+
+LEAST_HALF_PRECISION_COSINE = 0.999
+_CPU_BATCH_SIZE = 32
+_GPU_BATCH_SIZE = 256
+# Above the peak that ViT-bigG/14 needs in half precision, for each pixel of each image in a batch.
+_GPU_BYTES_PER_PIXEL = 400
+
+
+class ClipEncoder:
+    def __init__(
+        self, loaded: LoadedModel, device: torch.device, options: EncoderOptions, reporter: Reporter
+    ) -> None:
+        self.identity = loaded.identity
+        self.multiply: Multiply = multiply_on_cpu if device == CPU else partial(multiply_on, device)
+        self._loaded = loaded
+        self._device = device
+        self._options = options
+        self._reporter = reporter
+        self._exact = VisionTower(loaded, CPU, torch.float32)
+        self._vision: VisionTower | None = None
+
+    @cached_property
+    def _text(self) -> TextTower:
+        return TextTower(self._loaded, self._device, self._reporter)
+
+    def embed_texts(self, texts: Sequence[str]) -> tuple[Embedded, list[bool]]:
+        with gpu_errors(self._device):
+            vectors = self._text.embed(texts)
+        return Embedded(vectors, f"{self._device.type} fp32"), self._text.truncated(texts)
+
+    def embed_images(
+        self, images: Iterable[tuple[Tag, Pixels]], count: int
+    ) -> Iterator[tuple[list[Tag], Embedded]]:
+        images = iter(images)
+        first = list(islice(images, 1))
+        if not first:
+            return
+        with gpu_errors(self._device):
+            tower = self._vision = self._vision or self._tower(first[0][1])
+            size = min(self._options.batch_size or self._batch_size(tower), count)
+            for batch in run_batches(tower, self.identity, chain(first, images), size):
+                vectors = batch.vectors()
+                if tower.dtype != torch.float32:
+                    for overflowed in np.flatnonzero(~is_unit(vectors)):
+                        vectors[overflowed] = self._exact(batch.pixels[overflowed, None]).numpy()
+                yield batch.tags, Embedded(vectors, tower.description)
+
+    def _tower(self, sample: Pixels) -> VisionTower:
+        if self._device == CPU:
+            return self._exact
+        if not self._options.fp32:
+            # Some weights do not bear half precision, and nothing else would show it.
+            half = VisionTower(self._loaded, self._device, torch.float16, self._reporter)
+            pixels = torch.tensor(sample).expand(1, 3, -1, -1)
+            cosine = float(half(pixels.to(self._device)).cpu()[0] @ self._exact(pixels)[0])
+            if cosine >= LEAST_HALF_PRECISION_COSINE:
+                return half
+            del half
+            self._reporter.note(f"Half precision gave a cosine of {cosine:.4f}; using fp32")
+        return VisionTower(self._loaded, self._device, torch.float32, self._reporter)
+
+    def _batch_size(self, tower: VisionTower) -> int:
+        if tower.device == CPU:
+            return _CPU_BATCH_SIZE
+        pixels = self.identity.preprocessing.height * self.identity.preprocessing.width
+        per_image = pixels * _GPU_BYTES_PER_PIXEL * tower.dtype.itemsize // 2
+        return max(1, min(_GPU_BATCH_SIZE, free_gpu_bytes(tower.device) // per_image))

@@ -1,0 +1,44 @@
+"""What the embed job needs of a model."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+from lexiscope.jobs.images.framing import Pixels
+from lexiscope.store.common.errors import UsageError
+from lexiscope.store.models import ModelIdentity
+from lexiscope.store.tiles import Multiply
+from lexiscope.store.vectors import Vectors
+
+Tag = TypeVar("Tag")
+
+
+@dataclass(frozen=True)
+class EncoderOptions:
+    device: str | None = None
+    batch_size: int | None = None
+    fp32: bool = False
+
+    def __post_init__(self) -> None:
+        if self.device is not None and not re.fullmatch(r"cpu|cuda(:\d+)?", self.device):
+            raise UsageError(f"unknown device {self.device!r}; choose from: cpu, cuda, cuda:N")
+
+
+@dataclass(frozen=True)
+class Embedded:
+    vectors: Vectors
+    computed_on: str  # device and precision, such as "cuda fp16"
+
+
+class Encoder(Protocol):
+    identity: ModelIdentity
+    multiply: Multiply
+
+    def embed_texts(self, texts: Sequence[str]) -> tuple[Embedded, list[bool]]:
+        """The texts' unit vectors, and whether each text was too long for the model."""
+
+    def embed_images(
+        self, images: Iterable[tuple[Tag, Pixels]], count: int
+    ) -> Iterator[tuple[list[Tag], Embedded]]:
+        """Yield unit vectors in batches, with their tags. About `count` images will come."""

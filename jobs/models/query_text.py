@@ -1,0 +1,39 @@
+"""The vector of a text to search by. Nothing is written to the store."""
+
+import pyarrow.compute as pc
+
+from lexiscope.jobs.descriptors.sets import distinct_pairs
+from lexiscope.jobs.models.encoder import EncoderOptions
+from lexiscope.jobs.models.names import check_can_run
+from lexiscope.jobs.models.provider import ModelProvider
+from lexiscope.store.common.errors import LexiscopeError, UsageError
+from lexiscope.store.common.reporting import Reporter
+from lexiscope.store.models import ModelIdentity, check_identity
+from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.tables import TEXT_KEYS, TEXT_VECTORS
+from lexiscope.store.vectors import TEXT_AXIS, Vectors, is_unit, vectors_of
+
+
+def text_vector(snapshot: Snapshot, model: ModelIdentity, text: str, reporter: Reporter) -> Vectors:
+    """One row. The model is loaded only for a text that the store lacks."""
+    if not text.strip():
+        raise UsageError("the text to search by is empty")
+    ((_, text),) = distinct_pairs("the text to search by", [(None, text)])
+    keys = snapshot.read(TEXT_KEYS).filter(pc.field("descriptor") == text)["text_key"]
+    stored = snapshot.read(TEXT_VECTORS, model.model, ["text_key", "truncated"])
+    stored = stored.filter(pc.field("text_key").isin(keys.combine_chunks()))
+    if len(stored):
+        vectors = vectors_of(snapshot, TEXT_AXIS, model.model, keys.to_numpy())
+        truncated = stored["truncated"].to_pylist()
+    else:
+        check_can_run(model.model)
+        # For one text, the CPU is done before the weights would reach a GPU.
+        encoder = ModelProvider(EncoderOptions(device="cpu"), reporter).load(model.model)
+        check_identity(model, encoder.identity)
+        embedded, truncated = encoder.embed_texts([text])
+        vectors = embedded.vectors
+    if not is_unit(vectors).all():
+        raise LexiscopeError(f"{model.model} gave a vector that is zero or not finite")
+    if any(truncated):
+        reporter.note("The text is longer than the model's context, and its end was not read")
+    return vectors
