@@ -13,9 +13,9 @@ from lexiscope.store.models import stored_models
 from lexiscope.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
-    from lexiscope.queries.draws import Shots
-    from lexiscope.queries.study_options import StudyOptions
-    from lexiscope.queries.trials import Effort
+    from lexiscope.queries.classify.draws import Shots
+    from lexiscope.queries.classify.options import StudyOptions
+    from lexiscope.queries.classify.trials import Effort
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Sequence[PathLike] | None
@@ -68,7 +68,7 @@ def stored_model(snapshot: Snapshot, model: str | None) -> str | None:
 
 
 def one_count(shots: Counts) -> "Shots":
-    from lexiscope.queries.draws import parse_shots
+    from lexiscope.queries.classify.draws import parse_shots
 
     count, *others = parse_shots(shots)
     if others:
@@ -77,8 +77,8 @@ def one_count(shots: Counts) -> "Shots":
 
 
 def effort(shots: Counts | None, runs: int, bootstrap: int) -> "Effort":
-    from lexiscope.queries.draws import parse_shots
-    from lexiscope.queries.trials import Effort
+    from lexiscope.queries.classify.draws import parse_shots
+    from lexiscope.queries.classify.trials import Effort
 
     counts = None if shots is None else parse_shots(shots)
     return Effort(counts, operator.index(runs), operator.index(bootstrap))
@@ -94,7 +94,7 @@ def study_options(
     *,
     pool: bool = False,
 ) -> "StudyOptions":
-    from lexiscope.queries.study_options import StudyOptions
+    from lexiscope.queries.classify.options import StudyOptions
 
     given: dict[str, Any] = {**options, "ignore_labels": listed(options.get("ignore_labels"))}
     chosen = stored_model(snapshot, model)

@@ -13,14 +13,14 @@ from lexiscope.jobs.concepts.predictions import store_predictions, stored_predic
 from lexiscope.jobs.ingest.catalogue import decode_tasks
 from lexiscope.jobs.ingest.concept_files import read_concepts, read_ids
 from lexiscope.jobs.runs import Run
-from lexiscope.queries.bootstrap import check_resamples
-from lexiscope.queries.cohorts import DatasetImages
 from lexiscope.queries.concepts.evaluation import evaluation_row, scorable
 from lexiscope.queries.concepts.metric import score_submission
 from lexiscope.queries.concepts.predicting import STORE_METHODS, predict_concepts
 from lexiscope.queries.concepts.study import ConceptStudy, load_study
 from lexiscope.queries.concepts.submission import submission, submission_ids
-from lexiscope.queries.result_rows import result_table
+from lexiscope.queries.data.cohorts import DatasetImages
+from lexiscope.queries.data.result_rows import result_table
+from lexiscope.queries.stats.bootstrap import check_resamples
 from lexiscope.store.common.errors import UsageError, listing
 from lexiscope.store.common.files import replacing
 from lexiscope.store.common.reporting import Reporter

@@ -18,7 +18,7 @@ import numpy as np
 
 import lexiscope
 from lexiscope.jobs.embed.indexing import update_index
-from lexiscope.queries.cohorts import DatasetImages
+from lexiscope.queries.data.cohorts import DatasetImages
 from lexiscope.queries.neighbours import ImageSearch, Scope
 from lexiscope.store import index_state
 from lexiscope.store.common.reporting import SILENT

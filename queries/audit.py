@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.queries.cohorts import DatasetImages
-from lexiscope.queries.metrics import Floats, Indices
-from lexiscope.queries.result_rows import Row, with_constants
+from lexiscope.queries.data.cohorts import DatasetImages
+from lexiscope.queries.data.result_rows import Row, with_constants
+from lexiscope.queries.stats.metrics import Floats, Indices
 from lexiscope.store.common.errors import UsageError
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.vectors import IMAGE_AXIS, Vectors, vectors_of

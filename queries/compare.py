@@ -7,14 +7,14 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from lexiscope.queries.bootstrap import interval, p_value
-from lexiscope.queries.cohorts import Cohort
+from lexiscope.queries.classify.options import StudyOptions
+from lexiscope.queries.classify.study import Study
+from lexiscope.queries.classify.trials import Effort, Trial, run_trials, studies_for
+from lexiscope.queries.data.cohorts import Cohort
+from lexiscope.queries.data.result_rows import Row, result_table
 from lexiscope.queries.evaluate import spread
-from lexiscope.queries.metrics import METRICS, NO_CLASS
-from lexiscope.queries.result_rows import Row, result_table
-from lexiscope.queries.study import Study
-from lexiscope.queries.study_options import StudyOptions
-from lexiscope.queries.trials import Effort, Trial, run_trials, studies_for
+from lexiscope.queries.stats.bootstrap import interval, p_value
+from lexiscope.queries.stats.metrics import METRICS, NO_CLASS
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.names import fold
 from lexiscope.store.common.reporting import Reporter

@@ -2,11 +2,11 @@
 
 import pyarrow as pa
 
-from lexiscope.queries.bootstrap import interval
-from lexiscope.queries.metrics import METRICS, Floats
-from lexiscope.queries.result_rows import Row, result_table
-from lexiscope.queries.study_options import StudyOptions
-from lexiscope.queries.trials import Effort, Trial, run_trials, studies_for
+from lexiscope.queries.classify.options import StudyOptions
+from lexiscope.queries.classify.trials import Effort, Trial, run_trials, studies_for
+from lexiscope.queries.data.result_rows import Row, result_table
+from lexiscope.queries.stats.bootstrap import interval
+from lexiscope.queries.stats.metrics import METRICS, Floats
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
 

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from lexiscope.queries.cohorts import DatasetImages
-from lexiscope.queries.descriptor_sets import embedded_sets
-from lexiscope.queries.metadata_keys import further_spellings
-from lexiscope.queries.similarity_matrix import similarity_matrix
+from lexiscope.queries.data.cohorts import DatasetImages
+from lexiscope.queries.data.descriptor_sets import embedded_sets
+from lexiscope.queries.data.features import similarity_matrix
+from lexiscope.queries.data.metadata_keys import further_spellings
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.macros import MACRO_DEFINITIONS

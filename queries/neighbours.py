@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.queries.cohorts import DatasetImages
-from lexiscope.queries.descriptor_sets import embedded_sets
-from lexiscope.queries.result_rows import with_constants
+from lexiscope.queries.data.cohorts import DatasetImages
+from lexiscope.queries.data.descriptor_sets import embedded_sets
+from lexiscope.queries.data.result_rows import with_constants
 from lexiscope.store.common.errors import UsageError, unknown
 from lexiscope.store.common.names import tidy_descriptor
 from lexiscope.store.index import Codebook, read_codes

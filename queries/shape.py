@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 from scipy.stats import spearmanr
 
-from lexiscope.queries.cohorts import DatasetImages
-from lexiscope.queries.descriptor_sets import embedded_sets, union
-from lexiscope.queries.metrics import Floats
+from lexiscope.queries.data.cohorts import DatasetImages
+from lexiscope.queries.data.descriptor_sets import embedded_sets, union
+from lexiscope.queries.stats.metrics import Floats
 from lexiscope.store import views
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.names import tidy_descriptor

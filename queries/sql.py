@@ -9,7 +9,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from lexiscope.queries.metadata_keys import find_keys, further_spellings
+from lexiscope.queries.data.metadata_keys import find_keys, further_spellings
 from lexiscope.store import views
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.formulas import unguarded, unguarded_sql

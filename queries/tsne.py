@@ -11,10 +11,10 @@ import pyarrow as pa
 from sklearn.manifold import TSNE
 from threadpoolctl import threadpool_limits
 
-from lexiscope.queries.cohorts import DatasetImages
-from lexiscope.queries.descriptor_sets import DescriptorSet
-from lexiscope.queries.draws import check_seed, shuffles
-from lexiscope.queries.metrics import Floats
+from lexiscope.queries.classify.draws import check_seed, shuffles
+from lexiscope.queries.data.cohorts import DatasetImages
+from lexiscope.queries.data.descriptor_sets import DescriptorSet
+from lexiscope.queries.stats.metrics import Floats
 from lexiscope.store.common.errors import LexiscopeError, UsageError
 from lexiscope.store.common.reporting import Advance, Reporter
 

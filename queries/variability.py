@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from lexiscope.queries.classifier import weighted_sums
-from lexiscope.queries.cohorts import Cohort, DatasetImages
-from lexiscope.queries.descriptor_sets import common_positive, embedded_sets
-from lexiscope.queries.draws import check_seed, shuffles
-from lexiscope.queries.icc import icc
-from lexiscope.queries.methods.selection import zero_shot
-from lexiscope.queries.metrics import Flags, Floats, Indices, auc
-from lexiscope.queries.tasks import Task, classed_task
+from lexiscope.queries.classify.classifier import weighted_sums
+from lexiscope.queries.classify.draws import check_seed, shuffles
+from lexiscope.queries.classify.methods.selection import zero_shot
+from lexiscope.queries.classify.tasks import Task, classed_task
+from lexiscope.queries.data.cohorts import Cohort, DatasetImages
+from lexiscope.queries.data.descriptor_sets import common_positive, embedded_sets
+from lexiscope.queries.stats.icc import icc
+from lexiscope.queries.stats.metrics import Flags, Floats, Indices, auc
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.names import fold
 from lexiscope.store.common.reporting import Reporter

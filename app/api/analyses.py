@@ -25,7 +25,7 @@ from lexiscope.store.common.files import check_target, replacing
 
 if TYPE_CHECKING:
     from lexiscope.concepts import Concepts
-    from lexiscope.queries.cohorts import DatasetImages
+    from lexiscope.queries.data.cohorts import DatasetImages
 
 MAP_SAMPLE = 10_000
 BOOTSTRAP = 1000
@@ -95,8 +95,7 @@ class Analyses(OpenedStore):
         **options: Unpack[FittingOptions],
     ) -> pa.Table:
         """Each descriptor's weight, and the cut-off, from one draw. `save` keeps the classifier."""
-        from lexiscope.queries.saving import select_to_save
-        from lexiscope.queries.select import select
+        from lexiscope.queries.select import select, select_to_save
 
         snapshot = self._folder.latest()
         study = study_options(snapshot, dataset, set, method, model, options, pool=pool)
@@ -123,7 +122,7 @@ class Analyses(OpenedStore):
         model: str | None = None,
     ) -> pa.Table:
         """Each image's class by a saved classifier, with the descriptors that drove it."""
-        from lexiscope.queries.cohorts import DatasetImages
+        from lexiscope.queries.data.cohorts import DatasetImages
         from lexiscope.queries.predict import model_for, predict
         from lexiscope.store.classifier_file import read_classifier
 
@@ -154,7 +153,7 @@ class Analyses(OpenedStore):
         **options: Unpack[ImageOptions],
     ) -> pa.RecordBatchReader:
         """Like `ablate`, for results larger than memory. Subsets are scored as they are read."""
-        from lexiscope.queries.ablation.ablate import ablate
+        from lexiscope.queries.ablate import ablate
         from lexiscope.queries.ablation.options import AblationOptions, parse_sizes
 
         for name in FittingOptions.__annotations__.keys() - ImageOptions.__annotations__.keys():
@@ -223,7 +222,7 @@ class Analyses(OpenedStore):
         model: str | None = None,
     ) -> pa.Table:
         """Each image's place on a map of its similarities to the set's descriptors."""
-        from lexiscope.queries.descriptor_sets import embedded_sets, union
+        from lexiscope.queries.data.descriptor_sets import embedded_sets, union
         from lexiscope.queries.tsne import tsne
 
         images = self._images(dataset, model, ignore_labels)
@@ -334,7 +333,7 @@ class Analyses(OpenedStore):
     def _images(
         self, dataset: str, model: str | None, ignore_labels: Names = None
     ) -> "DatasetImages":
-        from lexiscope.queries.cohorts import DatasetImages
+        from lexiscope.queries.data.cohorts import DatasetImages
 
         snapshot = self._folder.latest()
         images = DatasetImages(snapshot, stored_model(snapshot, model), dataset)

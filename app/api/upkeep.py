@@ -14,7 +14,7 @@ class Upkeep(OpenedStore):
     def verify(self, *, repair: bool = False) -> pa.Table:
         """A row for each fault, or for a check that found none. Faults raise nothing."""
         from lexiscope.jobs.maintenance.repair import repair as repair_files
-        from lexiscope.queries.verifying.verify import verify
+        from lexiscope.queries.verify import verify
 
         verdict = verify(self._folder, self._reporter)
         faults = [row for row in verdict.rows.to_pylist() if row["outcome"] == "failed"]

@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL.Image import Image
 
-from lexiscope.queries.descriptor_sets import Member
-from lexiscope.queries.matches import Extremes
-from lexiscope.queries.roc import RocCurve
+from lexiscope.queries.data.descriptor_sets import Member
+from lexiscope.queries.findings.classification import RocCurve
+from lexiscope.queries.findings.matches import Extremes
 from lexiscope.queries.shape import ShapeStudy
 from lexiscope.report.charts import (
     GREEN,

@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 
 from lexiscope.queries.ablation.options import AblationOptions
-from lexiscope.queries.ablation.sampling import random_subsets
-from lexiscope.queries.ablation.scorer import Scorer
-from lexiscope.queries.descriptor_sets import embedded_sets, union
-from lexiscope.queries.metrics import NO_CLASS, Indices
-from lexiscope.queries.study import Study
-from lexiscope.queries.tasks import Task, classless_task
+from lexiscope.queries.ablation.scoring import Scorer
+from lexiscope.queries.classify.draws import Stream, generator_for
+from lexiscope.queries.classify.study import Study
+from lexiscope.queries.classify.tasks import Task, classless_task
+from lexiscope.queries.data.descriptor_sets import embedded_sets, union
+from lexiscope.queries.stats.metrics import NO_CLASS, Indices
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.names import CONTROL_SET
 from lexiscope.store.common.threads import in_parallel
@@ -23,6 +23,32 @@ USUAL_FORWARD_SIZE = 10
 _MOST_BLOCK_SUBSETS = 8192
 _MOST_BLOCK_VALUES = 8_000_000
 _MOST_BLOCK_MEMBERS = 500_000
+
+
+def random_subsets(sides: Indices, size: int, numbers: range, seed: int) -> Indices:
+    """Subsets × size, in the order picked. Where there is room, each has every class.
+
+    A subset depends on its number, and not on the others that are asked for with it.
+    """
+    generator = generator_for(seed, Stream.SUBSETS, size)
+    assert isinstance(generator.bit_generator, np.random.PCG64)
+    generator.bit_generator.advance(numbers.start * size)
+    uniform = generator.random((len(numbers), size))
+
+    classes = [np.flatnonzero(sides == side) for side in np.unique(sides[sides != NO_CLASS])]
+    if len(classes) > size:
+        classes = []
+    # Fisher and Yates's shuffle, cut short. Its first places each hold, and pick from, one class.
+    firsts = np.array([members[0] for members in classes], np.intp)
+    start = np.concatenate([firsts, np.setdiff1d(np.arange(len(sides)), firsts)])
+    place_of = np.argsort(start)
+    orders = np.tile(start.astype(np.min_scalar_type(len(sides))), (len(numbers), 1))
+    rows = np.arange(len(numbers))
+    for step in range(size):
+        choices = place_of[classes[step]] if step < len(classes) else np.arange(step, len(sides))
+        picks = choices[(uniform[:, step] * len(choices)).astype(np.intp)]
+        orders[rows, picks], orders[:, step] = orders[:, step].copy(), orders[rows, picks]
+    return orders[:, :size].astype(np.intp)
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.queries.metrics import Floats
-from lexiscope.queries.result_rows import Row, result_table
+from lexiscope.queries.data.result_rows import Row, result_table
+from lexiscope.queries.stats.metrics import Floats
 
 _BEST_PER_SIZE = 3
 _OF_SUBSET = ("subset", "size", "class", "descriptor", "members", "member_classes", "run")

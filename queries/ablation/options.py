@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from lexiscope.queries.draws import Shots, check_runs
+from lexiscope.queries.classify.draws import Shots, check_runs
 from lexiscope.store.common.errors import UsageError, listing
 
 DESIGNS = ("leave-one-out", "single", "subsets", "forward", "control")

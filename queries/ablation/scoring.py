@@ -1,18 +1,81 @@
 """The AUCs of a block of subsets, as a sparse matrix product and one sort."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from lexiscope.queries.metrics import Flags, Floats, Indices
+from lexiscope.queries.classify.draws import Shots
+from lexiscope.queries.classify.methods.selection import select, signed_shares
+from lexiscope.queries.classify.study import Study
+from lexiscope.queries.classify.tasks import Task
+from lexiscope.queries.stats.metrics import NO_CLASS, Flags, Floats, Indices
 
 # Scores, which lie within ±2, are ranked as integers in steps of 2⁻⁵⁰: just above fp64's rounding.
 _FIXED_POINT = 2.0**50
 _SCORES_AT_ONCE = 131_072  # they stay in a core's cache
 
 _Ranked = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class _Contest:
+    """One class against the rest. A descriptor's strength owes nothing to the other descriptors."""
+
+    strengths: Floats
+    sides: Indices
+    own_side: int
+
+
+@dataclass(frozen=True)
+class Scorer:
+    task: Task
+    contests: list[_Contest]
+    train: ScoredImages | None
+    test: ScoredImages
+
+    def aucs(self, members: Indices, *splits: ScoredImages | None) -> list[Floats | None]:
+        """For each split, each subset's AUC; with several classes, its mean over them."""
+        totals = [np.zeros(len(members)) for _ in splits]
+        for target, contest in enumerate(self.contests):
+            strengths, sides = contest.strengths[members], contest.sides[members]
+            weights = signed_shares(strengths, sides, contest.own_side)
+            for total, images in zip(totals, splits, strict=True):
+                if images:
+                    total += images.aucs(members, weights, target) / len(self.contests)
+        return [total if images else None for total, images in zip(totals, splits, strict=True)]
+
+    @property
+    def strengths(self) -> Floats:
+        strengths: Floats = np.max([contest.strengths for contest in self.contests], axis=0)
+        return strengths
+
+    @property
+    def sides(self) -> Indices:
+        """Each descriptor's class: its set's or, of two classes, the one that the draw gave it."""
+        is_learnt = self.task.is_binary and (self.task.sides == NO_CLASS).all()
+        return self.contests[0].sides if is_learnt else self.task.sides
+
+
+def scorers(study: Study, task: Task, shots: Shots, runs: int) -> Iterator[Scorer]:
+    """One for each draw. At zero shots the training AUC is of the whole training split."""
+    test = ScoredImages.of(study.features(study.test, task).similarities, study.test.labels)
+    similarities, labels = study.features(study.train, task).similarities, study.train.labels
+    if shots == 0:
+        contests = [_Contest(np.ones(len(task.sides)), task.sides, t) for t in task.targets]
+        train = ScoredImages.of(similarities, labels) if len(labels) else None
+        del similarities
+        yield Scorer(task, contests, train, test)
+        return
+    for rows in study.draws(shots, runs):
+        contests = []
+        for target in task.targets:
+            rule = select(similarities[rows], labels[rows] == target, task.sides, target)
+            assert rule.relevance is not None
+            contests.append(_Contest(rule.relevance.clip(0), np.where(rule.for_class, 0, 1), 0))
+        yield Scorer(task, contests, ScoredImages.of(similarities[rows], labels[rows]), test)
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.queries.bootstrap import Resamples, interval
-from lexiscope.queries.cohorts import Cohort, units_of
 from lexiscope.queries.concepts.metric import image_figures
 from lexiscope.queries.concepts.study import ConceptStudy
-from lexiscope.queries.metrics import Flags, Floats
-from lexiscope.queries.result_rows import Row
+from lexiscope.queries.data.cohorts import Cohort, units_of
+from lexiscope.queries.data.result_rows import Row
+from lexiscope.queries.stats.bootstrap import Resamples, interval
+from lexiscope.queries.stats.metrics import Flags, Floats
 from lexiscope.store.common.errors import LexiscopeError
 
 

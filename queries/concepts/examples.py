@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
 from lexiscope.queries.concepts.metric import MOST_CONCEPTS
-from lexiscope.queries.metrics import Floats, Indices
-from lexiscope.queries.whitening import whitener
+from lexiscope.queries.stats.metrics import Floats, Indices
+from lexiscope.queries.stats.whitening import whitener
 from lexiscope.store.vectors import Vectors
 
 Settings = dict[str, Any]

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from lexiscope.queries.concepts.examples import ConceptMethod, Examples, Ranked, Settings
-from lexiscope.queries.metrics import Floats, Indices
+from lexiscope.queries.stats.metrics import Floats, Indices
 from lexiscope.store.knn import exact_neighbours
 from lexiscope.store.vectors import Vectors
 

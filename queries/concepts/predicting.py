@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from lexiscope.queries.cohorts import units_of
+from lexiscope.queries.classify.draws import check_seed
 from lexiscope.queries.concepts import frequent, knn, ridge
 from lexiscope.queries.concepts.examples import ConceptMethod, Examples, label_matrix
 from lexiscope.queries.concepts.study import ConceptStudy, Part
 from lexiscope.queries.concepts.tuning import Cut, tune
-from lexiscope.queries.draws import check_seed
-from lexiscope.queries.metrics import Indices
+from lexiscope.queries.data.cohorts import units_of
+from lexiscope.queries.stats.metrics import Indices
 from lexiscope.store.common.errors import UsageError
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.vectors import IMAGE_AXIS, Vectors, vectors_of

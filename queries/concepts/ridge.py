@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from lexiscope.queries.concepts.examples import ConceptMethod, Examples, Ranked, Settings
-from lexiscope.queries.metrics import Floats
+from lexiscope.queries.stats.metrics import Floats
 from lexiscope.store.vectors import Vectors
 
 EXACT_UP_TO = 5000

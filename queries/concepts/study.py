@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.queries.cohorts import DatasetImages, units_of
-from lexiscope.queries.metrics import Indices
-from lexiscope.queries.result_rows import Row
+from lexiscope.queries.data.cohorts import DatasetImages, units_of
+from lexiscope.queries.data.result_rows import Row
+from lexiscope.queries.stats.metrics import Indices
 from lexiscope.store import views
 from lexiscope.store.common.errors import LexiscopeError, UsageError
 from lexiscope.store.common.names import split_name

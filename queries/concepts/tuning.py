@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lexiscope.queries.classify.draws import Stream, generator_for
 from lexiscope.queries.concepts.examples import ConceptMethod, Examples, Ranked, Settings
 from lexiscope.queries.concepts.metric import MOST_CONCEPTS
-from lexiscope.queries.draws import Stream, generator_for
-from lexiscope.queries.metrics import Flags, Floats, Indices
+from lexiscope.queries.stats.metrics import Flags, Floats, Indices
 from lexiscope.store.common.errors import LexiscopeError, UsageError
 from lexiscope.store.common.reporting import Reporter
 

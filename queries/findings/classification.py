@@ -2,28 +2,100 @@
 
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.queries.ablation.digest import Digest
-from lexiscope.queries.cohorts import DatasetImages
+from lexiscope.queries.ablate import ablate_studies
+from lexiscope.queries.ablation.digest import Digest, digests
+from lexiscope.queries.ablation.options import AblationOptions
+from lexiscope.queries.classify.draws import Shots
+from lexiscope.queries.classify.methods import method_names
+from lexiscope.queries.classify.options import StudyOptions
+from lexiscope.queries.classify.study import Study
+from lexiscope.queries.classify.study_loading import load_studies
+from lexiscope.queries.classify.trials import Effort, Trial, run_trials
 from lexiscope.queries.compare import differences, paired
-from lexiscope.queries.draws import Shots
+from lexiscope.queries.data.cohorts import DatasetImages
 from lexiscope.queries.evaluate import evaluation
-from lexiscope.queries.findings.ablations import embedded_size, reported_ablations
-from lexiscope.queries.methods import method_names
-from lexiscope.queries.roc import RocCurve, roc_curve
 from lexiscope.queries.select import fit_once, selection_table
-from lexiscope.queries.study import Study
-from lexiscope.queries.study_loading import load_studies
-from lexiscope.queries.study_options import StudyOptions
-from lexiscope.queries.trials import Effort, Trial, run_trials
-from lexiscope.store.common.names import BANK_SET, split_name
+from lexiscope.queries.stats.metrics import Flags, Floats
+from lexiscope.store.common.names import BANK_SET, CONTROL_SET, split_name
 from lexiscope.store.common.reporting import Reporter
+from lexiscope.store.tables import DESCRIPTORS
+from lexiscope.store.vectors import TEXT_AXIS
 
 USUAL_SHOTS: list[Shots] = [0, 1, 2, 3, 5, 10, 15, 20, "all"]
 _COMPARED_SHOTS = ("1", "5", "10", "20", "all")
 _FIRST_METHODS = ("selection", "discriminant", "sparse")
+
+_SIZES = (2, 5, 10, 20, 30)
+_MOST_TO_LEAVE_OUT = 1000  # its time grows with the square of the set's size
+
+
+def reported_ablations(study: Study, reporter: Reporter) -> dict[str, Digest]:
+    """By design; fitted on the whole training split or, with none, at zero shots."""
+    shots: Shots = "all" if len(study.train) else 0
+    total = len(study.task.sides)
+    sizes = [size for size in _SIZES if len(study.task.classes) <= size < total]
+    wanted = [AblationOptions("single", shots)]
+    if 1 < total <= _MOST_TO_LEAVE_OUT:
+        wanted.append(AblationOptions("leave-one-out", shots))
+    if sizes:
+        wanted.append(AblationOptions("subsets", shots, sizes=sizes))
+    if len(study.train):
+        wanted.append(AblationOptions("forward", shots))
+    if total <= embedded_size(study, CONTROL_SET):
+        wanted.append(AblationOptions("control", shots))
+    else:
+        reporter.note(
+            f"Left out the control of {study.task.name}: it needs an embedded set "
+            f"{CONTROL_SET!r} at least as large, such as builtin:{CONTROL_SET}"
+        )
+    return {own.design: digests(ablate_studies([study], own, reporter))[0] for own in wanted}
+
+
+def embedded_size(study: Study, name: str) -> int:
+    """0 for a set that is absent, or awaits `embed`."""
+    keys = study.snapshot.read(DESCRIPTORS).filter(pc.field("set_name") == name)["text_key"]
+    distinct = set(keys.to_pylist())
+    embedded = TEXT_AXIS.embedded_keys(study.snapshot, study.model.model)
+    return len(distinct) if distinct.issubset(embedded.tolist()) else 0
+
+
+@dataclass(frozen=True)
+class RocCurve:
+    shots: Shots
+    false_positive_rate: list[float]
+    true_positive_rate: list[float]
+
+
+def roc_curve(study: Study, shots: Shots, runs: int) -> RocCurve:
+    """The draws' curves, averaged vertically. The area under it is their mean AUC."""
+    positive = study.test.labels == 0
+    steps = (
+        _steps(fitted.scores(study.test_features)[0], positive)
+        for fitted in study.fits(shots, runs)
+    )
+    total, count = next(steps), 1
+    for other in steps:
+        total, count = total + other, count + 1
+    negatives = len(total)
+    across = np.repeat(np.arange(negatives + 1) / negatives, 2)
+    return RocCurve(shots, across.tolist(), [0.0, *(total / count).ravel().tolist(), 1.0])
+
+
+def _steps(scores: Floats, positive: Flags) -> Floats:
+    """The curve's height where each negative, the highest first, begins and ends.
+
+    Tied scores make a slope, of which each tied negative takes an equal part.
+    """
+    positives, negatives = np.sort(-scores[positive]), np.sort(-scores[~positive])
+    above, tied_too = (np.searchsorted(positives, negatives, side) for side in ("left", "right"))
+    first, after = (np.searchsorted(negatives, negatives, side) for side in ("left", "right"))
+    along = (np.arange(len(negatives)) - first + np.array([[0], [1]])) / (after - first)
+    heights: Floats = (above + along * (tied_too - above)).T / len(positives)
+    return heights
 
 
 @dataclass(frozen=True)

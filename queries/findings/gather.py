@@ -7,8 +7,11 @@ from fnmatch import fnmatchcase
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.queries.cohorts import DatasetImages
-from lexiscope.queries.descriptor_sets import (
+from lexiscope.queries.classify.options import StudyOptions
+from lexiscope.queries.classify.study_loading import open_datasets
+from lexiscope.queries.classify.trials import Effort
+from lexiscope.queries.data.cohorts import DatasetImages
+from lexiscope.queries.data.descriptor_sets import (
     DescriptorSet,
     Member,
     StoredSet,
@@ -16,13 +19,10 @@ from lexiscope.queries.descriptor_sets import (
     matching_sets,
     union,
 )
+from lexiscope.queries.data.result_rows import with_constants
 from lexiscope.queries.findings.classification import Classification, classify
-from lexiscope.queries.matches import Extremes, extremes
-from lexiscope.queries.result_rows import with_constants
+from lexiscope.queries.findings.matches import Extremes, extremes
 from lexiscope.queries.shape import ShapeStudy, TooFewMasks, study_shape
-from lexiscope.queries.study_loading import open_datasets
-from lexiscope.queries.study_options import StudyOptions
-from lexiscope.queries.trials import Effort
 from lexiscope.queries.tsne import TooLittleToMap, tsne
 from lexiscope.queries.variability import variability
 from lexiscope.store import views

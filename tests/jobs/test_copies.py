@@ -16,7 +16,7 @@ from lexiscope import LexiscopeError
 from lexiscope.jobs.images.copies import job, shortlist
 from lexiscope.jobs.images.copies.clusters import Clusters
 from lexiscope.jobs.images.copies.keypoints import find_keypoints
-from lexiscope.queries.cohorts import units_of
+from lexiscope.queries.data.cohorts import units_of
 from lexiscope.store.common.reporting import SILENT
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.tables import COPIES, KEYPOINTS

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from lexiscope import UsageError
-from lexiscope.queries import bootstrap
-from lexiscope.queries.bootstrap import Resamples, interval, p_value
-from lexiscope.queries.cohorts import Cohort
-from lexiscope.queries.metrics import METRICS, measure
+from lexiscope.queries.data.cohorts import Cohort
+from lexiscope.queries.stats import bootstrap
+from lexiscope.queries.stats.bootstrap import Resamples, interval, p_value
+from lexiscope.queries.stats.metrics import METRICS, measure
 from support.files import manifest_of
 
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import accuracy_score, balanced_accuracy_score, recall_score, roc_auc_score
 
-from lexiscope.queries.cutoff import choose_cutoff
-from lexiscope.queries.metrics import measure
+from lexiscope.queries.stats.cutoffs import choose_cutoff
+from lexiscope.queries.stats.metrics import measure
 
 # Few distinct scores, so that ties are common.
 class_scores = st.lists(st.integers(-4, 4), min_size=1, max_size=12)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lexiscope.queries.methods.discriminant import discriminant
+from lexiscope.queries.classify.methods.discriminant import discriminant
 
 
 @pytest.mark.parametrize("count", [3, 11, 12, 40])

@@ -8,9 +8,9 @@ import pytest
 from sklearn.metrics import accuracy_score, balanced_accuracy_score, roc_auc_score
 
 from lexiscope import LexiscopeError, UsageError
-from lexiscope.queries import methods
-from lexiscope.queries.cutoff import choose_cutoff
-from lexiscope.queries.methods.discriminant import discriminant
+from lexiscope.queries.classify import methods
+from lexiscope.queries.classify.methods.discriminant import discriminant
+from lexiscope.queries.stats.cutoffs import choose_cutoff
 from support.files import TRIO, by_image, manifest_of, save, write, write_descriptors
 
 METHODS = methods.method_names()
@@ -171,8 +171,8 @@ def test_the_test_labels_change_nothing_that_is_fitted(
 
 def test_a_new_file_is_a_new_method(embedded, tmp_path, monkeypatch, request):
     source = """
-from lexiscope.queries.classifier import Rule
-from lexiscope.queries.methods import Method
+from lexiscope.queries.classify.classifier import Rule
+from lexiscope.queries.classify.methods import Method
 
 def prepare(training):
     vectors = training.images.vectors

@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 import lexiscope
 from lexiscope import LexiscopeError, UsageError
 from lexiscope.queries import predict
-from lexiscope.queries.methods import method_names
+from lexiscope.queries.classify.methods import method_names
 from support.files import DESCRIPTORS, by_image, import_sets, manifest_of, save, write
 
 FITS = [("selection", 0), *((name, 3) for name in method_names())]

@@ -3,10 +3,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from lexiscope.queries import neighbour_graph
-from lexiscope.queries.methods import Draw, Training, find_method
-from lexiscope.queries.metrics import auc
-from lexiscope.queries.neighbour_graph import NeighbourGraph
+from lexiscope.queries.classify.methods import Draw, Training, find_method
+from lexiscope.queries.stats import neighbour_graph
+from lexiscope.queries.stats.metrics import auc
+from lexiscope.queries.stats.neighbour_graph import NeighbourGraph
 from support.encoder import unit
 
 

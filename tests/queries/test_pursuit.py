@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import orthogonal_mp
 
-from lexiscope.queries.pursuit import Phrasebook
+from lexiscope.queries.stats.pursuit import Phrasebook
 
 
 @pytest.mark.parametrize("seed", range(5))

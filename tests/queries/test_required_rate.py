@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lexiscope import LexiscopeError
-from lexiscope.queries.required_rate import RequiredRate, stratified_folds
+from lexiscope.queries.stats.cutoffs import RequiredRate, stratified_folds
 from support.files import manifest_of, write_descriptors, write_table
 
 METHODS = "selection,discriminant,sparse,propagated"

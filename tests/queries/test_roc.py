@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lexiscope.queries.metrics import auc
-from lexiscope.queries.roc import _steps, roc_curve
-from lexiscope.queries.study_loading import load_studies
-from lexiscope.queries.study_options import StudyOptions
+from lexiscope.queries.classify.options import StudyOptions
+from lexiscope.queries.classify.study_loading import load_studies
+from lexiscope.queries.findings.classification import _steps, roc_curve
+from lexiscope.queries.stats.metrics import auc
 from lexiscope.store.folder import StoreFolder
 
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from lexiscope.queries.classifier import weighted_sums
-from lexiscope.queries.draws import draws
-from lexiscope.queries.methods import selection
+from lexiscope.queries.classify.classifier import weighted_sums
+from lexiscope.queries.classify.draws import draws
+from lexiscope.queries.classify.methods import selection
 
 SIDES = np.array([0, 0, 0, 1, 1])
 POSITIVE = np.array([True, True, True, False])

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import lexiscope
-from lexiscope.queries.cohorts import Identities
+from lexiscope.queries.data.cohorts import Identities
 from lexiscope.summaries.wording import by_statistic
 from support.files import import_sets, rows
 

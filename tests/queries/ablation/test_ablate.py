@@ -6,7 +6,7 @@ from sklearn.metrics import roc_auc_score
 from lexiscope import LexiscopeError
 from lexiscope.queries.ablation import designs
 from lexiscope.queries.ablation.digest import digests
-from lexiscope.queries.draws import draws
+from lexiscope.queries.classify.draws import draws
 from support.files import DESCRIPTORS, TRIO, by_image, import_sets, write_descriptors
 
 PAIRS = {(name, text) for name, texts in DESCRIPTORS.items() for text in texts}

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from lexiscope.queries.ablation.sampling import random_subsets
+from lexiscope.queries.ablation.designs import random_subsets
 from lexiscope.queries.ablation.scoring import ScoredImages, row_aucs
 from lexiscope.store.common.threads import in_parallel
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lexiscope.queries.metrics import Floats, Indices
+from lexiscope.queries.stats.metrics import Floats, Indices
 
 # Relative sizes below this are rounding in the stored fp32 vectors, not signal.
 _NOISE = 1e-5

@@ -4,24 +4,24 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 
-from lexiscope.queries.cohorts import NO_IMAGES, Cohort, DatasetImages, Identities
-from lexiscope.queries.descriptor_sets import (
+from lexiscope.queries.classify.methods import find_method
+from lexiscope.queries.classify.options import EVERY_SPLIT, StudyOptions
+from lexiscope.queries.classify.study import Study
+from lexiscope.queries.classify.tasks import (
+    Task,
+    classed_task,
+    classes_beside,
+    classless_task,
+    labels_as_classes,
+)
+from lexiscope.queries.data.cohorts import NO_IMAGES, Cohort, DatasetImages, Identities
+from lexiscope.queries.data.descriptor_sets import (
     DescriptorSet,
     StoredSet,
     common_positive,
     embedded_sets,
     matching_sets,
     union,
-)
-from lexiscope.queries.methods import find_method
-from lexiscope.queries.study import Study
-from lexiscope.queries.study_options import EVERY_SPLIT, StudyOptions
-from lexiscope.queries.tasks import (
-    Task,
-    classed_task,
-    classes_beside,
-    classless_task,
-    labels_as_classes,
 )
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing, unknown
 from lexiscope.store.common.names import fold, split_name

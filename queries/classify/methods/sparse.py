@@ -1,9 +1,9 @@
 """The discriminant, said in a few phrases."""
 
-from lexiscope.queries.classifier import Rule
-from lexiscope.queries.methods import Draw, Fit, Method, Training
-from lexiscope.queries.methods.discriminant import discriminant
-from lexiscope.queries.pursuit import Phrasebook
+from lexiscope.queries.classify.classifier import Rule
+from lexiscope.queries.classify.methods import Draw, Fit, Method, Training
+from lexiscope.queries.classify.methods.discriminant import discriminant
+from lexiscope.queries.stats.pursuit import Phrasebook
 
 
 def prepare(training: Training) -> Fit:

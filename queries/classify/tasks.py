@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lexiscope.queries.descriptor_sets import DescriptorSet, StoredSet, common_positive
-from lexiscope.queries.metrics import NO_CLASS, Indices
+from lexiscope.queries.data.descriptor_sets import DescriptorSet, StoredSet, common_positive
+from lexiscope.queries.stats.metrics import NO_CLASS, Indices
 from lexiscope.store.common.errors import LexiscopeError, listing, unknown
 from lexiscope.store.common.names import fold
 from lexiscope.store.vectors import Keys

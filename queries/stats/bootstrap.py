@@ -7,9 +7,9 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from lexiscope.queries.cohorts import Cohort
-from lexiscope.queries.draws import Stream, generator_for
-from lexiscope.queries.metrics import Flags, Floats, Indices
+from lexiscope.queries.classify.draws import Stream, generator_for
+from lexiscope.queries.data.cohorts import Cohort
+from lexiscope.queries.stats.metrics import Flags, Floats, Indices
 from lexiscope.store.common.errors import UsageError
 
 FEWEST_RESAMPLES, MOST_RESAMPLES = 100, 100_000

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lexiscope.queries.metrics import Floats
+from lexiscope.queries.stats.metrics import Floats
 from lexiscope.store.vectors import Vectors
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from lexiscope.queries.metrics import NO_CLASS, Indices
+from lexiscope.queries.stats.metrics import NO_CLASS, Indices
 from lexiscope.store.common.errors import UsageError
 
 Shots = int | Literal["all"]

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lexiscope.queries.draws import Shots, check_seed
-from lexiscope.queries.methods import find_method
-from lexiscope.queries.required_rate import RequiredRate
+from lexiscope.queries.classify.draws import Shots, check_seed
+from lexiscope.queries.classify.methods import find_method
+from lexiscope.queries.stats.cutoffs import RequiredRate
 from lexiscope.store.common.errors import UsageError, listing
 from lexiscope.store.common.names import split_name
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lexiscope.queries.bootstrap import AMPLE_UNITS, Resamples, check_resamples
-from lexiscope.queries.classifier import Classifier
-from lexiscope.queries.cohorts import Cohort
-from lexiscope.queries.draws import Shots, check_runs
-from lexiscope.queries.metrics import Floats, measure
-from lexiscope.queries.result_rows import Row
-from lexiscope.queries.study import Study
-from lexiscope.queries.study_loading import load_studies
-from lexiscope.queries.study_options import StudyOptions
+from lexiscope.queries.classify.classifier import Classifier
+from lexiscope.queries.classify.draws import Shots, check_runs
+from lexiscope.queries.classify.options import StudyOptions
+from lexiscope.queries.classify.study import Study
+from lexiscope.queries.classify.study_loading import load_studies
+from lexiscope.queries.data.cohorts import Cohort
+from lexiscope.queries.data.result_rows import Row
+from lexiscope.queries.stats.bootstrap import AMPLE_UNITS, Resamples, check_resamples
+from lexiscope.queries.stats.metrics import Floats, measure
 from lexiscope.store.common.errors import UsageError
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.snapshot import Snapshot

@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from lexiscope.queries.classifier import Classifier
-from lexiscope.queries.cohorts import NO_IMAGES, Cohort
-from lexiscope.queries.cutoff import choose_cutoff
-from lexiscope.queries.draws import MOST_SHOTS, Shots, draws
-from lexiscope.queries.features import Features
-from lexiscope.queries.methods import Draw, Fit, Method, Training, find_method
-from lexiscope.queries.metrics import Flags, Floats, Indices
-from lexiscope.queries.required_rate import stratified_folds
-from lexiscope.queries.study_options import StudyOptions
-from lexiscope.queries.tasks import Task
+from lexiscope.queries.classify.classifier import Classifier
+from lexiscope.queries.classify.draws import MOST_SHOTS, Shots, draws
+from lexiscope.queries.classify.methods import Draw, Fit, Method, Training, find_method
+from lexiscope.queries.classify.options import StudyOptions
+from lexiscope.queries.classify.tasks import Task
+from lexiscope.queries.data.cohorts import NO_IMAGES, Cohort
+from lexiscope.queries.data.features import Features
+from lexiscope.queries.stats.cutoffs import choose_cutoff, stratified_folds
+from lexiscope.queries.stats.metrics import Flags, Floats, Indices
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.names import split_name
 from lexiscope.store.common.reporting import counted

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from lexiscope.queries.metrics import Flags, Floats, Indices
+from lexiscope.queries.stats.metrics import Flags, Floats, Indices
 from lexiscope.store.vectors import Vectors
 
 _NEIGHBOURS = 10

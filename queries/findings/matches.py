@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lexiscope.queries.cohorts import DatasetImages
-from lexiscope.queries.metrics import Floats, Indices
+from lexiscope.queries.data.cohorts import DatasetImages
+from lexiscope.queries.stats.metrics import Floats, Indices
 
 
 @dataclass(frozen=True)

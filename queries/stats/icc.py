@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lexiscope.queries.metrics import Floats
+from lexiscope.queries.stats.metrics import Floats
 
 
 class Icc(NamedTuple):

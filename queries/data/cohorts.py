@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from lexiscope.queries.metrics import NO_CLASS, Flags, Floats, Indices
-from lexiscope.queries.similarity_matrix import similarity_matrix
+from lexiscope.queries.data.features import similarity_matrix
+from lexiscope.queries.stats.metrics import NO_CLASS, Flags, Floats, Indices
 from lexiscope.store import views
 from lexiscope.store.catalogue import with_copies
 from lexiscope.store.common.errors import LexiscopeError, listing, unknown

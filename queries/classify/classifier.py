@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from lexiscope.queries.features import Features
-from lexiscope.queries.metrics import Flags, Floats, Indices
+from lexiscope.queries.data.features import Features
+from lexiscope.queries.stats.metrics import Flags, Floats, Indices
 
 
 @dataclass(frozen=True)

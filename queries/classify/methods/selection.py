@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from lexiscope.queries.classifier import Rule
-from lexiscope.queries.methods import Draw, Fit, Method, Training
-from lexiscope.queries.metrics import NO_CLASS, Flags, Floats, Indices
-from lexiscope.queries.tasks import Task
+from lexiscope.queries.classify.classifier import Rule
+from lexiscope.queries.classify.methods import Draw, Fit, Method, Training
+from lexiscope.queries.classify.tasks import Task
+from lexiscope.queries.stats.metrics import NO_CLASS, Flags, Floats, Indices
 
 
 def zero_shot(task: Task, target: int) -> Rule:

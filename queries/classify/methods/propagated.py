@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from lexiscope.queries.classifier import Rule
-from lexiscope.queries.methods import Draw, Fit, Method, Training
-from lexiscope.queries.methods.discriminant import discriminant
-from lexiscope.queries.metrics import Floats
-from lexiscope.queries.neighbour_graph import NeighbourGraph
-from lexiscope.queries.pursuit import Phrasebook
-from lexiscope.queries.whitening import whitener
+from lexiscope.queries.classify.classifier import Rule
+from lexiscope.queries.classify.methods import Draw, Fit, Method, Training
+from lexiscope.queries.classify.methods.discriminant import discriminant
+from lexiscope.queries.stats.metrics import Floats
+from lexiscope.queries.stats.neighbour_graph import NeighbourGraph
+from lexiscope.queries.stats.pursuit import Phrasebook
+from lexiscope.queries.stats.whitening import whitener
 
 _WHITENING_RIDGE = 0.001  # as a share of the total variance
 

@@ -10,12 +10,12 @@ import pyarrow as pa
 from lexiscope.queries.ablation.designs import Block, Design, make_design
 from lexiscope.queries.ablation.digest import digests, effects
 from lexiscope.queries.ablation.options import AblationOptions
-from lexiscope.queries.ablation.scorer import Scorer, scorers
-from lexiscope.queries.metrics import NO_CLASS, Floats, Indices
-from lexiscope.queries.result_rows import with_constants
-from lexiscope.queries.study import Study
-from lexiscope.queries.study_loading import load_studies
-from lexiscope.queries.study_options import StudyOptions
+from lexiscope.queries.ablation.scoring import Scorer, scorers
+from lexiscope.queries.classify.options import StudyOptions
+from lexiscope.queries.classify.study import Study
+from lexiscope.queries.classify.study_loading import load_studies
+from lexiscope.queries.data.result_rows import with_constants
+from lexiscope.queries.stats.metrics import NO_CLASS, Floats, Indices
 from lexiscope.store.common.errors import UsageError
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.common.threads import in_parallel

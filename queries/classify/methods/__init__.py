@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from lexiscope.queries.classifier import Rule
-from lexiscope.queries.features import Features
-from lexiscope.queries.metrics import Flags, Indices
-from lexiscope.queries.tasks import Task
+from lexiscope.queries.classify.classifier import Rule
+from lexiscope.queries.classify.tasks import Task
+from lexiscope.queries.data.features import Features
+from lexiscope.queries.stats.metrics import Flags, Indices
 from lexiscope.store.common.errors import UsageError, listing
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.queries.cohorts import Cohort, DatasetImages, Identities
+from lexiscope.queries.data.cohorts import Cohort, DatasetImages, Identities
 from lexiscope.store.catalogue import with_copies
 from lexiscope.store.classifier_file import SavedClassifier, TrainingImages
 from lexiscope.store.common.errors import LexiscopeError

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from lexiscope.queries.classifier import Rule
-from lexiscope.queries.methods import Fit, Method, Training
-from lexiscope.queries.metrics import Flags, Floats
+from lexiscope.queries.classify.classifier import Rule
+from lexiscope.queries.classify.methods import Fit, Method, Training
+from lexiscope.queries.stats.metrics import Flags, Floats
 
 
 def prepare(training: Training) -> Fit:

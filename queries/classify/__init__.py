@@ -1,0 +1,1 @@
+"""Fitting classifiers on draws of training images, and testing them."""

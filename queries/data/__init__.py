@@ -1,0 +1,1 @@
+"""What analyses read from a store: cohorts of images, descriptor sets and matrices."""
