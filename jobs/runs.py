@@ -4,8 +4,8 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
 
+from lexiscope.store.common import clock
 from lexiscope.store.tables import RUNS
 from lexiscope.store.writer import Transaction
 
@@ -14,7 +14,7 @@ class Run:
     def __init__(self, job: str, target: str) -> None:
         self._job = job
         self._target = target
-        self._started_at = datetime.now(UTC)
+        self._started_at = clock.now()
         self._started = time.perf_counter()
         self.counts: Counter[str] = Counter()
         self.stage_seconds: defaultdict[str, float] = defaultdict(float)

@@ -2,9 +2,9 @@
 
 import json
 from dataclasses import asdict, dataclass
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
+from lexiscope.store.common import clock
 from lexiscope.store.common.errors import LexiscopeError, listing, unknown
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import MODELS
@@ -87,6 +87,6 @@ def bind_model(transaction: "Transaction", identity: ModelIdentity) -> None:
         return
     row = vars(identity) | {
         "preprocessing": json.dumps(asdict(identity.preprocessing)),
-        "created_at": datetime.now(UTC),
+        "created_at": clock.now(),
     }
     transaction.append(MODELS, [MODELS.from_rows([row])])

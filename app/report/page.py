@@ -5,7 +5,7 @@ import io
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from lexiscope.console import printable
 from lexiscope.queries.findings.gather import Findings, SetFindings
 from lexiscope.report import privacy
 from lexiscope.store import VERSION
+from lexiscope.store.common import clock
 from lexiscope.store.common.reporting import counted
 from lexiscope.summaries.wording import (
     Row,
@@ -70,7 +71,7 @@ def render_page(
         more_failures=sum(count for *_, count in failures[_MOST_FAILURE_ROWS:]),
         origins=[_origins(findings, found, show_paths=show_paths) for found in findings.by_set],
         version=VERSION,
-        written_at=datetime.now(UTC),
+        written_at=clock.now(),
         snapshot_at=datetime.fromisoformat(images.snapshot.created_at),
     )
 

@@ -1,1 +1,1 @@
-"""The multi-label CNN of the ImageCLEF 2020 entry from SSN College of Engineering."""
+"""The parts of concept detection that train a network or write to a store."""

@@ -1,4 +1,4 @@
-"""Training one network from the image files, and predicting with it."""
+"""The multi-label CNN of the ImageCLEF 2020 entry from SSN College of Engineering."""
 
 import json
 import math
@@ -11,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 import torch
 from PIL import Image
-from PIL.Image import Image
 from torch import nn
 
 from lexiscope.jobs.concepts.settings import CnnSettings
@@ -79,7 +78,7 @@ class Cnn:
         train: Sequence[DecodeTask],
         annotations: list[list[str]],
         test: Sequence[DecodeTask],
-    ) -> tuple[pa.Table, dict[str, Image]]:
+    ) -> tuple[pa.Table, dict[str, Image.Image]]:
         """Each test image's concepts and scores, and the first one's feature maps."""
         concepts = sorted({concept for own in annotations for concept in own})
         places = {concept: place for place, concept in enumerate(concepts)}
@@ -118,7 +117,7 @@ class Cnn:
 
     def _predict(
         self, network: Network, name: str, tasks: Sequence[DecodeTask], concepts: list[str]
-    ) -> tuple[pa.Table, dict[str, Image]]:
+    ) -> tuple[pa.Table, dict[str, Image.Image]]:
         settings = self._settings
         rows, maps = [], None
         with self._reporter.progress(f"Predicting with the CNN for {name}", len(tasks)) as advance:

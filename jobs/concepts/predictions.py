@@ -1,11 +1,10 @@
 """Keeping what a method predicted."""
 
-from datetime import UTC, datetime
-
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lexiscope.jobs.runs import Run
+from lexiscope.store.common import clock
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import PREDICTIONS
 from lexiscope.store.writer import Writer
@@ -20,7 +19,7 @@ def store_predictions(
 
     `about` has the `dataset`, `method`, `model` and `inputs`.
     """
-    constants = about | {"predicted_at": datetime.now(UTC)}
+    constants = about | {"predicted_at": clock.now()}
     columns = {name: predicted[name] for name in _PREDICTED}
     columns |= {name: [value] * len(predicted) for name, value in constants.items()}
     rows = pa.table(columns, schema=PREDICTIONS.schema)

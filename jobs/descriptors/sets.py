@@ -1,11 +1,11 @@
 """Storing a descriptor set. A set never changes once it has a name."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime
 
 import pyarrow.compute as pc
 
 from lexiscope.jobs.descriptors.files import Pair
+from lexiscope.store.common import clock
 from lexiscope.store.common.errors import LexiscopeError, UsageError
 from lexiscope.store.common.names import check_name, fold, tidy, tidy_descriptor
 from lexiscope.store.snapshot import Snapshot
@@ -71,6 +71,6 @@ def store_set(
         "set_name": name,
         "positive": positive,
         "origin": origin,
-        "created_at": datetime.now(UTC),
+        "created_at": clock.now(),
     }
     transaction.extend(SETS, SETS.from_rows([row]))

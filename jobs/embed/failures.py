@@ -1,7 +1,6 @@
 """One model's rows in `failures`, as a run changes them."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import pyarrow as pa
 
 from lexiscope.jobs.images.inputs import ImageFault
 from lexiscope.store import VERSION
+from lexiscope.store.common import clock
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import FAILURES
 
@@ -56,7 +56,7 @@ class FailureLedger:
             "reason": fault.reason,
             "passing": fault.passing,
             "decoder": _DECODER,
-            "failed_at": earlier["failed_at"] if earlier else datetime.now(UTC),
+            "failed_at": earlier["failed_at"] if earlier else clock.now(),
         }
         self._current[row] = failure
         if not earlier:

@@ -1,10 +1,10 @@
 """Keeping a model's approximate index up with its vectors, and measuring its recall."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
 
 import numpy as np
 
+from lexiscope.store.common import clock
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.index import Codebook, read_codes
 from lexiscope.store.index_state import LEAST_RECALL, RECALL_AT, index_state
@@ -57,7 +57,7 @@ def update_index(
     row = {
         "vectors": total,
         "trained_on": trained_on,
-        "built_at": datetime.now(UTC),
+        "built_at": clock.now(),
         **codebook.columns(),
     }
     keys, codes = read_codes(transaction.snapshot, model, IMAGE_AXIS.embedded_keys(snapshot, model))

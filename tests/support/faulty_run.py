@@ -16,12 +16,12 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 import lexiscope
-from lexiscope.jobs.embed import commits, indexing, job
+from lexiscope.jobs.embed import commits, job
 from lexiscope.store import index_state, writer
 from support.encoder import TinyModels
 
 PHASES = {
-    "compaction.py": "compaction",
+    "compact.py": "compaction",
     "index.py": "indexing",
     "tiles.py": "tiling",
     "job.py": "embedding",

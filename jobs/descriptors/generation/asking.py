@@ -4,13 +4,13 @@ import json
 import threading
 import time
 from collections import Counter, deque
-from datetime import UTC, datetime
 
 from lexiscope.jobs.descriptors.files import Pair
 from lexiscope.jobs.descriptors.generation.ledger import ACCEPTED, Ledger
 from lexiscope.jobs.descriptors.generation.replies import Reply, UnusableReply
 from lexiscope.jobs.descriptors.generation.request import Request
 from lexiscope.jobs.descriptors.generation.server import NotSent, Server
+from lexiscope.store.common import clock
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.reporting import Advance, Reporter, counted
 
@@ -93,7 +93,7 @@ class Asking:
 
     def _ask_once(self, name: str) -> bool:
         request = self._request
-        requested_at, started = datetime.now(UTC), time.perf_counter()
+        requested_at, started = clock.now(), time.perf_counter()
         response, with_schema = self._server.ask(request)
         reply = Reply.from_response(response)
         pairs: list[Pair] | None = None
