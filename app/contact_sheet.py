@@ -12,9 +12,9 @@ from lexiscope.jobs.ingest.preview import Preview
 from lexiscope.store.common.errors import UsageError
 from lexiscope.store.common.files import check_target, replacing
 
-MOST_TILES = 1000
-_LEAST_COLUMNS = 8
-_LEAST_SIDE = 160
+MAX_TILES = 1000
+_MIN_COLUMNS = 8
+_MIN_SIDE = 160
 GAP, LINE = 8, 16
 _PAPER, _INK, _FAILED = "#e8e8e8", "#111111", "#9c1c1c"
 
@@ -22,8 +22,8 @@ _PAPER, _INK, _FAILED = "#e8e8e8", "#111111", "#9c1c1c"
 def check_sheet(path: Path, count: int, source: str) -> None:
     if path.suffix.lower() != ".png":
         raise UsageError(f"--preview takes a .png file, not {path}")
-    if not 1 <= count <= MOST_TILES:
-        raise UsageError(f"--preview-count must be from 1 to {MOST_TILES:,}, not {count}")
+    if not 1 <= count <= MAX_TILES:
+        raise UsageError(f"--preview-count must be from 1 to {MAX_TILES:,}, not {count}")
     if path.resolve().is_relative_to(Path(source).expanduser().resolve()):
         raise UsageError(
             f"{path} is inside the source, and the next `add` would take it for a scan"
@@ -33,8 +33,8 @@ def check_sheet(path: Path, count: int, source: str) -> None:
 
 def write_sheet(preview: Preview, path: Path) -> None:
     font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), 12)
-    width, height = (max(side, _LEAST_SIDE) for side in preview.size)
-    columns = max(_LEAST_COLUMNS, math.isqrt(len(preview.tiles)))
+    width, height = (max(side, _MIN_SIDE) for side in preview.size)
+    columns = max(_MIN_COLUMNS, math.isqrt(len(preview.tiles)))
     across, down = width + GAP, height + 2 * LINE + GAP
     rows = math.ceil(len(preview.tiles) / columns)
     sheet = Image.new("RGB", (GAP + columns * across, 2 * LINE + rows * down), _PAPER)

@@ -22,7 +22,7 @@ from lexiscope.store.common.files import check_target, replacing
 from lexiscope.store.common.formulas import guarded
 from lexiscope.text_table import python_values, render_table
 
-MOST_TABLE_ROWS = 1000
+MAX_TABLE_ROWS = 1000
 
 Renderer = Callable[[pa.Table], str]
 
@@ -76,7 +76,7 @@ class Destination:
                 print(digest(batches), file=stream)
             else:
                 whole = self._path or summary
-                _write_table(batches, stream, summary or render, None if whole else MOST_TABLE_ROWS)
+                _write_table(batches, stream, summary or render, None if whole else MAX_TABLE_ROWS)
 
     @contextmanager
     def _opened(self) -> Iterator[IO[Any]]:

@@ -4,7 +4,7 @@ import pyarrow as pa
 
 from lexiscope.console import printable
 
-_MOST_ITEMS = 6
+_MAX_ITEMS = 6
 
 
 def python_values(column: pa.Array | pa.ChunkedArray) -> list[object]:
@@ -38,8 +38,8 @@ def _cell(value: object) -> str:
         case float():
             return f"{value:.6g}" if abs(value) < 1e5 else f"{value:.1f}"
         case list():
-            more = [f"… {len(value):,} in all"] if len(value) > _MOST_ITEMS else []
-            return "[" + ", ".join([*map(_cell, value[:_MOST_ITEMS]), *more]) + "]"
+            more = [f"… {len(value):,} in all"] if len(value) > _MAX_ITEMS else []
+            return "[" + ", ".join([*map(_cell, value[:_MAX_ITEMS]), *more]) + "]"
         case dict():
             return "{" + ", ".join(f"{key}: {_cell(item)}" for key, item in value.items()) + "}"
     return str(value)

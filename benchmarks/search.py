@@ -23,7 +23,7 @@ from lexiscope.queries.neighbours import ImageSearch, Scope
 from lexiscope.store import index_state
 from lexiscope.store.common.reporting import SILENT
 from lexiscope.store.folder import StoreFolder
-from lexiscope.store.tiles import MOST_TILE_IMAGES
+from lexiscope.store.tiles import MAX_TILE_IMAGES
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS
 from lexiscope.store.writer import writing
 from support import DATASET, MODEL, add_vectors, catalogue, image_id, import_numbered, unit
@@ -43,8 +43,8 @@ def build(store, images, texts):
     with writing(StoreFolder(store.path)) as writer:
         catalogue(writer, len(images), images.shape[1])
         add_vectors(writer, TEXT_AXIS, range(len(texts)), texts)
-        for first in range(0, len(images), MOST_TILE_IMAGES):
-            keys = range(len(images))[first : first + MOST_TILE_IMAGES]
+        for first in range(0, len(images), MAX_TILE_IMAGES):
+            keys = range(len(images))[first : first + MAX_TILE_IMAGES]
             add_vectors(writer, IMAGE_AXIS, keys, images[keys])
         started = time.perf_counter()
         with writer.transaction("index") as transaction:

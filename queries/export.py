@@ -24,8 +24,8 @@ from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Axis, Keys, Vectors, 
 from lexiscope.store.views import view_statements
 
 _IMAGE_COLUMNS = ["dataset", "image_id", "path", "label", "split", "group_id", *EXPORT_MARKS]
-_VECTORS_AT_ONCE = 32_768
-_PAIRS_AT_ONCE = 8_000_000
+_VECTORS_PER_BATCH = 32_768
+_PAIRS_PER_BATCH = 8_000_000
 
 
 @dataclass(frozen=True)
@@ -102,14 +102,14 @@ class Exporter:
 
     def _vectors(self, side: Side) -> Iterator[tuple[int, Vectors]]:
         with self._reporter.progress(f"Exporting {side.axis.name} vectors", len(side.keys)) as step:
-            for start in range(0, len(side.keys), _VECTORS_AT_ONCE):
-                keys = side.keys[start : start + _VECTORS_AT_ONCE]
+            for start in range(0, len(side.keys), _VECTORS_PER_BATCH):
+                keys = side.keys[start : start + _VECTORS_PER_BATCH]
                 yield start, vectors_of(self._snapshot, side.axis, self._model.model, keys)
                 step(len(keys))
 
     def _similarities(self, images: Side, texts: Side) -> Iterator[tuple[int, Vectors]]:
         """Texts × images, as the store is sorted by text."""
-        size = max(1, _PAIRS_AT_ONCE // max(1, len(images.keys)))
+        size = max(1, _PAIRS_PER_BATCH // max(1, len(images.keys)))
         with self._reporter.progress("Exporting similarities", len(texts.keys)) as advance:
             for start in range(0, len(texts.keys), size):
                 keys = texts.keys[start : start + size]

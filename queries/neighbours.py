@@ -14,7 +14,7 @@ from lexiscope.queries.data.result_rows import with_constants
 from lexiscope.store.common.errors import UsageError, unknown
 from lexiscope.store.common.names import tidy_descriptor
 from lexiscope.store.index import Codebook, read_codes
-from lexiscope.store.index_state import LEAST_RECALL, RECALL_AT, index_state, is_large
+from lexiscope.store.index_state import MIN_RECALL, RECALL_AT, index_state, is_large
 from lexiscope.store.knn import best_keys
 from lexiscope.store.models import find_model
 from lexiscope.store.snapshot import Snapshot
@@ -171,7 +171,7 @@ def _shortlist(
 ) -> Keys | None:
     """None where the search is to be exact."""
     state = index_state(snapshot, model) if is_large(len(keys)) else None
-    if state is None or (state[f"{kind.name}_recall"] or 0) < LEAST_RECALL:
+    if state is None or (state[f"{kind.name}_recall"] or 0) < MIN_RECALL:
         return None
     length = state[f"{kind.name}_shortlist"] * math.ceil(top / RECALL_AT)
     coded, codes = read_codes(snapshot, model, keys)

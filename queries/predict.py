@@ -20,7 +20,7 @@ from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import TEXT_KEYS
 from lexiscope.store.vectors import TEXT_AXIS, Keys
 
-_VALUES_AT_ONCE = 8_000_000
+_VALUES_PER_BATCH = 8_000_000
 
 
 def decisions(images: Features, saved: SavedClassifier, explain: int) -> dict[str, pa.Array]:
@@ -136,7 +136,7 @@ def predict(
         raise LexiscopeError(f"no image of {images.name!r} could be embedded; see `failures`")
     if embedded.failed:
         reporter.note(f"No prediction for {counted(embedded.failed, 'image')} in `failures`")
-    step = max(1, _VALUES_AT_ONCE // max(len(text_keys), saved.model.dimensions))
+    step = max(1, _VALUES_PER_BATCH // max(len(text_keys), saved.model.dimensions))
     parts = []
     with reporter.progress("Predicting", len(embedded.rows)) as advance:
         for first in range(0, len(embedded.rows), step):

@@ -22,7 +22,7 @@ from lexiscope.store.common.names import fold
 from lexiscope.store.common.reporting import Reporter
 
 ORDERS = 50
-_PAIRS_AT_ONCE = 8_000_000
+_PAIRS_PER_BATCH = 8_000_000
 _STATISTICS = pa.schema(
     {
         "statistic": pa.string(),
@@ -103,7 +103,7 @@ def _scores(images: DatasetImages, cohort: Cohort, sets: list[Task], reporter: R
     """Sets × images. Only a block of the similarities is in memory at a time."""
     scores = np.empty((len(sets), len(cohort)))
     largest = max(len(one.text_keys) for one in sets)
-    step = max(1, _PAIRS_AT_ONCE // (largest * len(cohort)))
+    step = max(1, _PAIRS_PER_BATCH // (largest * len(cohort)))
     with reporter.progress("Scoring sets", len(sets)) as advance:
         for first in range(0, len(sets), step):
             block = sets[first : first + step]

@@ -11,7 +11,7 @@ from lexiscope.store.common.names import fold, tidy_descriptor
 from lexiscope.store.models import ModelIdentity
 
 FORMAT, VERSION = "lexiscope-classifier", 2
-MOST_FILE_BYTES = 64 * 1024**2
+MAX_FILE_BYTES = 64 * 1024**2
 
 
 class _Part(BaseModel):
@@ -79,8 +79,8 @@ class SavedClassifier(_Part):
 def read_classifier(path: Path) -> SavedClassifier:
     if not path.is_file():
         raise LexiscopeError(f"the classifier {path} does not exist; `select --save` writes one")
-    if path.stat().st_size > MOST_FILE_BYTES:
-        raise LexiscopeError(f"{path} is larger than the limit of {MOST_FILE_BYTES:,} bytes")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise LexiscopeError(f"{path} is larger than the limit of {MAX_FILE_BYTES:,} bytes")
     try:
         document = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:

@@ -10,7 +10,7 @@ from lexiscope.store.tables import INDEXES
 # Up to here an exact search takes under a second.
 INDEXED_ABOVE = 100_000
 RECALL_AT = 10
-LEAST_RECALL = 0.95
+MIN_RECALL = 0.95
 
 
 def index_state(snapshot: Snapshot, model: str) -> dict[str, Any] | None:

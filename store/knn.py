@@ -17,7 +17,7 @@ Places = NDArray[np.int64]
 
 # With fewer queries, copying the vectors to the card takes longer than the search.
 _FEWEST_GPU_QUERIES = 256
-_MOST_GPU_NEIGHBOURS = 2048
+_MAX_GPU_NEIGHBOURS = 2048
 _PROBE_SECONDS = 60
 _PROBE = """
 import sys, faiss, numpy
@@ -40,7 +40,7 @@ def exact_neighbours(
     queries, vectors = (np.ascontiguousarray(rows, np.float32) for rows in (queries, vectors))
     metric = faiss.METRIC_INNER_PRODUCT
     is_worth_it = device is not None or len(queries) >= _FEWEST_GPU_QUERIES
-    if device != "cpu" and is_worth_it and count <= _MOST_GPU_NEIGHBOURS:
+    if device != "cpu" and is_worth_it and count <= _MAX_GPU_NEIGHBOURS:
         card = _card(device)
         if resources := _gpu(card):
             return faiss.knn_gpu(resources, queries, vectors, count, metric=metric, device=card)

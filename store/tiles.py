@@ -14,8 +14,8 @@ from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Keys, Vectors, read_v
 from lexiscope.store.writer import ROW_GROUP_ROWS, Transaction
 
 # These bound the vectors in memory, and a file to about 1 GB.
-MOST_TILE_IMAGES = 65_536
-MOST_TILE_TEXTS = 4_096
+MAX_TILE_IMAGES = 65_536
+MAX_TILE_TEXTS = 4_096
 _PAIRS_PER_PRODUCT = 4_000_000
 
 # From blocks of texts' vectors, and the images', to each block's texts × images.
@@ -124,9 +124,9 @@ def extend_similarities(
     pairs = 0
     with reporter.progress("Writing similarities", sum(gap.pairs for gap in gaps)) as advance:
         for gap in gaps:
-            for images in _pieces(gap.images, MOST_TILE_IMAGES):
+            for images in _pieces(gap.images, MAX_TILE_IMAGES):
                 image_side = read_vectors(transaction.snapshot, IMAGE_AXIS, model, images)
-                for texts in _pieces(gap.texts, MOST_TILE_TEXTS):
+                for texts in _pieces(gap.texts, MAX_TILE_TEXTS):
                     text_side = read_vectors(transaction.snapshot, TEXT_AXIS, model, texts)
                     spans = {IMAGE_AXIS.name: images, TEXT_AXIS.name: texts}
                     if count := len(image_side[0]) * len(text_side[0]):

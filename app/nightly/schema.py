@@ -13,7 +13,7 @@ from lexiscope.jobs.models.encoder import EncoderOptions
 from lexiscope.jobs.models.names import absolute_name
 from lexiscope.output import format_for
 from lexiscope.store.common.errors import LexiscopeError, UsageError
-from lexiscope.store.upkeep.history import KEEP_DAYS, MOST_KEEP_DAYS
+from lexiscope.store.upkeep.history import KEEP_DAYS, MAX_KEEP_DAYS
 
 
 def _from_the_file(path: str, info: ValidationInfo) -> str:
@@ -184,7 +184,7 @@ class Report(Output):
 
 class Compaction(Section):
     enabled: bool = True
-    keep_days: Annotated[float, Field(ge=0, le=MOST_KEEP_DAYS)] = KEEP_DAYS
+    keep_days: Annotated[float, Field(ge=0, le=MAX_KEEP_DAYS)] = KEEP_DAYS
 
 
 class Config(Section):

@@ -32,7 +32,7 @@ from lexiscope.report.charts import (
 )
 from lexiscope.summaries.wording import by_statistic, shots_name
 
-_MOST_BARS = 10
+_MAX_BARS = 10
 
 
 def by_shots(evaluation: pa.Table, metric: str, name: str) -> Figure:
@@ -91,8 +91,8 @@ def roc(curves: list[RocCurve], evaluation: pa.Table) -> Figure:
 def weights(selection: pa.Table, place: int) -> Figure:
     """The heaviest descriptors of one class, on a scale that fits every class."""
     rows = [row for row in selection.to_pylist() if row["weight"]]
-    shown = [row for row in rows if row["class"] == row["classes"][place]][:_MOST_BARS]
-    places = min(_MOST_BARS, max(Counter(row["class"] for row in rows).values()))
+    shown = [row for row in rows if row["class"] == row["classes"][place]][:_MAX_BARS]
+    places = min(_MAX_BARS, max(Counter(row["class"] for row in rows).values()))
     figure, axes = new_chart("Share of the class's score", "", height=0.8 + 0.33 * places)
     colour = LABEL_COLOURS[place] if place < len(LABEL_COLOURS) else GREY
     bars = axes.barh(range(len(shown)), [abs(row["weight"]) for row in shown], 0.65, color=colour)

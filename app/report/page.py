@@ -28,7 +28,7 @@ from lexiscope.summaries.wording import (
     with_spread,
 )
 
-_MOST_FAILURE_ROWS = 200
+_MAX_FAILURE_ROWS = 200
 
 
 def render_page(
@@ -67,8 +67,8 @@ def render_page(
         other=findings.options.test_dataset if findings.options.is_transfer else None,
         model=images.model.model if show_paths else privacy.model_without_path(images.model),
         census=_census(findings),
-        failures=failures[:_MOST_FAILURE_ROWS],
-        more_failures=sum(count for *_, count in failures[_MOST_FAILURE_ROWS:]),
+        failures=failures[:_MAX_FAILURE_ROWS],
+        more_failures=sum(count for *_, count in failures[_MAX_FAILURE_ROWS:]),
         origins=[_origins(findings, found, show_paths=show_paths) for found in findings.by_set],
         version=VERSION,
         written_at=clock.now(),

@@ -6,7 +6,7 @@ from lexiscope.summaries.wording import grouped, sheet
 from lexiscope.text_table import render_table
 
 _FINDINGS = ("identical", "near_identical", "group_across_splits")
-_MOST_CLUSTERS = 50
+_MAX_CLUSTERS = 50
 
 
 def render_neighbours(table: pa.Table) -> str:
@@ -36,7 +36,7 @@ def render_audit(table: pa.Table) -> str:
             for name in ("label", "split")
         }
         | {"images": [row["image_id"] for row in members]}
-        for members in clusters[:_MOST_CLUSTERS]
+        for members in clusters[:_MAX_CLUSTERS]
     ]
     first = firsts[0]
     heading = [f"Dataset {first['dataset']}; model {first['model']}, snapshot {first['snapshot']}"]

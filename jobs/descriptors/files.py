@@ -14,7 +14,7 @@ from lexiscope.store.common.errors import LexiscopeError, listing
 # A descriptor as written, after its class or None.
 Pair = tuple[str | None, str]
 
-MOST_FILE_BYTES = 64 * 1024**2
+MAX_FILE_BYTES = 64 * 1024**2
 _TEXT_COLUMNS = ("descriptor", "descriptors", "text", "phrase", "description")
 _CLASS_COLUMNS = ("class", "classname", "label", "category")
 _SHAPE = "expected a list of descriptors, or each class's name with its list"
@@ -35,8 +35,8 @@ class _TextLoader(yaml.BaseLoader):
 def read_descriptors(path: Path) -> list[Pair]:
     if not path.is_file():
         raise LexiscopeError(f"the descriptor file {path} does not exist")
-    if path.stat().st_size > MOST_FILE_BYTES:
-        raise LexiscopeError(f"{path} is larger than the limit of {MOST_FILE_BYTES:,} bytes")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise LexiscopeError(f"{path} is larger than the limit of {MAX_FILE_BYTES:,} bytes")
     ending = path.suffix.lower()
     check_readable_workbook(str(path))
     if ending in SHEET_ENDINGS:

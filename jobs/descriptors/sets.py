@@ -13,7 +13,7 @@ from lexiscope.store.tables import DESCRIPTORS, SETS, TEXT_KEYS
 from lexiscope.store.vectors import assign_keys
 from lexiscope.store.writer import Transaction
 
-MOST_CHARACTERS = 10_000
+MAX_CHARACTERS = 10_000
 
 
 def check_set_name(name: str) -> None:
@@ -28,10 +28,10 @@ def distinct_pairs(where: str, pairs: Iterable[Pair]) -> list[Pair]:
     distinct: dict[Pair, None] = {}
     for class_name, text in pairs:
         class_name, text = tidy(class_name or ""), tidy_descriptor(text)
-        if len(text) > MOST_CHARACTERS:
+        if len(text) > MAX_CHARACTERS:
             raise LexiscopeError(
                 f"{where}: the descriptor {text[:30]!r}… has {len(text):,} characters; "
-                f"the limit is {MOST_CHARACTERS:,}"
+                f"the limit is {MAX_CHARACTERS:,}"
             )
         if any("\ud800" <= character <= "\udfff" for character in class_name + text):
             raise LexiscopeError(f"{where}: {class_name + ' ' + text!a} is not valid Unicode")

@@ -11,7 +11,7 @@ from lexiscope.jobs.embed.engine import Done
 from lexiscope.jobs.embed.failures import FailureLedger
 from lexiscope.jobs.runs import Run
 from lexiscope.store.tables import FAILURES, KEYPOINTS
-from lexiscope.store.tiles import MOST_TILE_IMAGES, Multiply, extend_similarities
+from lexiscope.store.tiles import MAX_TILE_IMAGES, Multiply, extend_similarities
 from lexiscope.store.vectors import IMAGE_AXIS, append_vectors
 from lexiscope.store.writer import Writer
 
@@ -48,7 +48,7 @@ class ImageCommitter:
             self._finish_commit()
 
     def add(self, batch: Done) -> None:
-        if self._waiting + len(batch.keys) > MOST_TILE_IMAGES:
+        if self._waiting + len(batch.keys) > MAX_TILE_IMAGES:
             self._start_commit()
         if batch.keys:
             self._batches.append(batch)

@@ -7,7 +7,7 @@ import numpy as np
 from lexiscope.store.common import clock
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.index import Codebook, read_codes
-from lexiscope.store.index_state import LEAST_RECALL, RECALL_AT, index_state
+from lexiscope.store.index_state import MIN_RECALL, RECALL_AT, index_state
 from lexiscope.store.knn import best_keys
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import INDEX_CODES, INDEXES
@@ -65,7 +65,7 @@ def update_index(
         places = codebook.shortlist(codes, queries, _SHORTLISTS[-1], text=axis is TEXT_AXIS)
         shortlist, recall = _measure(truth, keys[places])
         row |= {f"{axis.name}_shortlist": shortlist, f"{axis.name}_recall": recall}
-        outcome = "" if recall >= LEAST_RECALL else ", too low: such searches stay exact"
+        outcome = "" if recall >= MIN_RECALL else ", too low: such searches stay exact"
         reporter.note(f"Index recall@{RECALL_AT} for {axis.name} queries: {recall:.3f}{outcome}")
     transaction.overwrite(INDEXES, INDEXES.from_rows([row]), model)
 

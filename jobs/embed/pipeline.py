@@ -20,7 +20,7 @@ from lexiscope.jobs.models.provider import ModelProvider
 from lexiscope.jobs.runs import Run
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.models import ModelIdentity, bind_model, check_identity, stored_models
-from lexiscope.store.tiles import MOST_TILE_TEXTS, extend_similarities, multiply_on_cpu
+from lexiscope.store.tiles import MAX_TILE_TEXTS, extend_similarities, multiply_on_cpu
 from lexiscope.store.vectors import TEXT_AXIS, Vectors, append_vectors
 from lexiscope.store.writer import Writer
 
@@ -63,8 +63,8 @@ class Pipeline:
         self._embed_images(plan, identity, options, ledger)
 
     def _embed_texts(self, texts: pa.Table) -> None:
-        for start in range(0, len(texts), MOST_TILE_TEXTS):
-            chunk = texts.slice(start, MOST_TILE_TEXTS)
+        for start in range(0, len(texts), MAX_TILE_TEXTS):
+            chunk = texts.slice(start, MAX_TILE_TEXTS)
             phrases = chunk["descriptor"].to_pylist()
             encoder, parts, truncated = self._encoder, [], []
             with (

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 Pixels = NDArray[np.uint8]
 
 # Resizing by the shorter side would blow a thin strip up to gigabytes.
-MOST_ASPECT_RATIO = 100
+MAX_ASPECT_RATIO = 100
 
 
 @dataclass(frozen=True)
@@ -36,10 +36,10 @@ class Framing:
         return replace(self, resize_mode="longest")
 
     def apply(self, picture: Image.Image) -> Pixels:
-        if max(picture.size) > MOST_ASPECT_RATIO * min(picture.size):
+        if max(picture.size) > MAX_ASPECT_RATIO * min(picture.size):
             raise ImageFault(
                 f"{picture.width} × {picture.height} is past the limit of "
-                f"{MOST_ASPECT_RATIO} to 1 for the ratio of the sides"
+                f"{MAX_ASPECT_RATIO} to 1 for the ratio of the sides"
             )
         bilinear = self.interpolation == "bilinear"
         method = Image.Resampling.BILINEAR if bilinear else Image.Resampling.BICUBIC

@@ -9,7 +9,7 @@ from PIL import UnidentifiedImageError
 
 from lexiscope.jobs.images.files import SIGNATURE_BYTES, is_dicom, is_tiff
 from lexiscope.jobs.images.formats.raster import count_frames, open_lazily
-from lexiscope.jobs.images.limits import MOST_FRAMES
+from lexiscope.jobs.images.limits import MAX_FRAMES
 
 
 class Header(NamedTuple):
@@ -52,4 +52,4 @@ def read_header(stream: IO[bytes]) -> Header:
         return header
     except Exception:  # the readers raise many kinds
         return header._replace(is_whole=False)
-    return header._replace(frames=frames if frames <= MOST_FRAMES else 1)
+    return header._replace(frames=frames if frames <= MAX_FRAMES else 1)

@@ -2,19 +2,19 @@
 
 from lexiscope.jobs.images.inputs import ImageFault
 
-MOST_PIXELS = 150_000_000
-MOST_FRAMES = 20_000
+MAX_PIXELS = 150_000_000
+MAX_FRAMES = 20_000
 
 
 def check_pixels(width: int, height: int) -> None:
-    if width * height > MOST_PIXELS:
-        raise ImageFault(f"{width} × {height} is more than the limit of {MOST_PIXELS:,} pixels")
+    if width * height > MAX_PIXELS:
+        raise ImageFault(f"{width} × {height} is more than the limit of {MAX_PIXELS:,} pixels")
 
 
 def frame_index(frame: int | None, frames: int, *, is_mask: bool) -> int:
     """Where a catalogued frame is in a file of `frames`. A mask of one frame serves them all."""
-    if frames > MOST_FRAMES:
-        raise ImageFault(f"has more than the limit of {MOST_FRAMES:,} frames")
+    if frames > MAX_FRAMES:
+        raise ImageFault(f"has more than the limit of {MAX_FRAMES:,} frames")
     if frames == 1 and (frame is None or is_mask):
         return 0
     if frame is None:

@@ -17,7 +17,7 @@ _Values = NDArray[Any]
 # Of the brightest value. Anything fainter in a JPEG or soft mask is ringing or the edge's tail.
 _FAINTEST_LABEL = 1 / 8
 _JPEG_BLOCK = 8
-_MOST_LABELS = 32
+_MAX_LABELS = 32
 _LUMA = (0.299, 0.587, 0.114)
 
 
@@ -87,7 +87,7 @@ def looks_like_mask(picture: Image.Image) -> bool:
     """
     clearest = max(map(np.asarray, picture.split()), key=np.std)
     counts = np.trim_zeros(np.bincount(clearest.ravel()))
-    if np.count_nonzero(counts) <= _MOST_LABELS:
+    if np.count_nonzero(counts) <= _MAX_LABELS:
         return True
     end = len(counts) // 8
     dark, grey, bright = (part.sum() for part in np.split(counts, [end, -2 * end]))
@@ -157,7 +157,7 @@ def _has_soft_edges(values: _Values) -> bool:
     """Labels meet in steps. A soft edge has pixels that lie between their two neighbours."""
     values = values.astype(np.float32)
     levels = np.unique(values[values > 0])
-    if len(levels) <= 2 or (levels[-1] <= _MOST_LABELS and not (levels % 1).any()):
+    if len(levels) <= 2 or (levels[-1] <= _MAX_LABELS and not (levels % 1).any()):
         return False
     between = outline = 0
     for grid in (values, values.T):

@@ -32,7 +32,7 @@ from lexiscope.store.common.threads import usable_cores
 
 SECONDS_PER_FILE = 120.0
 _WORKER_ARGUMENTS = ["-m", "lexiscope.jobs.images.worker"]
-_MOST_DEFAULT_WORKERS = 16
+_MAX_DEFAULT_WORKERS = 16
 _FILES_PER_REQUEST = 16
 _REQUESTS_AHEAD_PER_WORKER = 4
 
@@ -48,7 +48,7 @@ _Outcome = Any  # what was wanted, or an ImageFault
 
 
 def default_workers() -> int:
-    return min(usable_cores(), _MOST_DEFAULT_WORKERS)
+    return min(usable_cores(), _MAX_DEFAULT_WORKERS)
 
 
 def decode_all(

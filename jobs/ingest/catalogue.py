@@ -23,7 +23,7 @@ from lexiscope.store.vectors import assign_keys
 from lexiscope.store.writer import Transaction
 
 IDENTITY_COLUMNS = ("fingerprint", "content_hash", "input_hash", "image_key")
-_ROWS_AT_ONCE = 8192
+_ROWS_PER_BATCH = 8192
 _HASHING_THREADS = 4
 _FILES_PER_HASHING_TASK = 32
 
@@ -33,7 +33,7 @@ Identity = tuple[str, str, str]
 
 def iterate(rows: pa.Table, columns: Sequence[str]) -> Iterator[tuple[Any, ...]]:
     """The rows as tuples, without turning a whole catalogue into Python objects at once."""
-    for batch in rows.select(columns).to_batches(_ROWS_AT_ONCE):
+    for batch in rows.select(columns).to_batches(_ROWS_PER_BATCH):
         yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
 
 
@@ -95,8 +95,8 @@ def _doubtful(
     images: pa.Table, suspect: Collection[str], advance: Advance
 ) -> Iterator[tuple[int, str | None, ImageInput]]:
     """The rows that a glance cannot clear, each with its position and fingerprint."""
-    for first in range(0, len(images), _ROWS_AT_ONCE):
-        rows = images.slice(first, _ROWS_AT_ONCE)
+    for first in range(0, len(images), _ROWS_PER_BATCH):
+        rows = images.slice(first, _ROWS_PER_BATCH)
         is_plain = pc.equal(pc.list_value_length(rows["masks"]), 0)
         is_plain = pc.and_not(is_plain, rows["pad"].fill_null(False)).to_pylist()
         fingerprints = rows["fingerprint"].to_pylist()

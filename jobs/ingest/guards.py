@@ -11,7 +11,7 @@ from lexiscope.jobs.io import paths
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.reporting import Reporter
 
-_MOST_GONE_WITHOUT_PRUNE = 0.1
+_MAX_GONE_WITHOUT_PRUNE = 0.1
 
 
 def files_of(row: Row) -> tuple[object, ...]:
@@ -60,7 +60,7 @@ def check_few_gone(source: str, earlier: list[Row], rows: list[Row]) -> None:
     ):
         ids, contents = ({row[name] for row in after} for name in ("image_id", "content_hash"))
         gone = [r for r in before if r["image_id"] not in ids and r["content_hash"] not in contents]
-        if len(gone) > _MOST_GONE_WITHOUT_PRUNE * len(had):
+        if len(gone) > _MAX_GONE_WITHOUT_PRUNE * len(had):
             raise LexiscopeError(
                 f"{len(gone):,} of the {len(before):,} {kind} of {source} have gone, as for "
                 f"{gone[0]['image_id']}; nothing was changed; if that is intended, add --prune"
@@ -75,7 +75,7 @@ def check_annotations_stay(
     now = {row["image_id"]: row["concepts"] for row in annotated}
     before = {row["image_id"]: row["concepts"] for row in earlier if row["image_id"] in present}
     gone = [image_id for image_id in before if image_id not in now]
-    if not prune and len(gone) > _MOST_GONE_WITHOUT_PRUNE * len(before):
+    if not prune and len(gone) > _MAX_GONE_WITHOUT_PRUNE * len(before):
         raise LexiscopeError(
             f"{len(gone):,} of {len(before):,} images would lose their concepts, such as "
             f"{gone[0]}; nothing was changed; repeat --concepts for every file, or add --prune"
@@ -104,7 +104,7 @@ def check_roles_stay(earlier: list[Row], rows: list[Row]) -> None:
     for column, role in (("label", "label"), ("split", "split"), ("group_id", "group")):
         had = [row["image_id"] for row in earlier if row[column] and row["image_id"] in now]
         lost = [image_id for image_id in had if not now[image_id][column]]
-        if len(lost) > max(1, _MOST_GONE_WITHOUT_PRUNE * len(had)):
+        if len(lost) > max(1, _MAX_GONE_WITHOUT_PRUNE * len(had)):
             raise LexiscopeError(
                 f"{len(lost):,} of {len(had):,} images would lose their {role}, such as {lost[0]}; "
                 "nothing was changed; name the --layout or the column, or add --prune"

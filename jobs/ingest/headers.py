@@ -22,7 +22,7 @@ _TO_READ_AGAIN = "?"
 # Part of each stamp. Raise it when an unchanged file may give another header.
 _READER_VERSION = 2
 _THREADS = 4
-_FILES_AT_ONCE = 1024
+_FILES_PER_BATCH = 1024
 
 
 class FileHeader(NamedTuple):
@@ -136,8 +136,8 @@ class Headers:
             self.reporter.progress("Reading headers", len(files)) as advance,
             ThreadPoolExecutor(_THREADS) as threads,
         ):
-            for start in range(0, len(files), _FILES_AT_ONCE):
-                some = files[start : start + _FILES_AT_ONCE]
+            for start in range(0, len(files), _FILES_PER_BATCH):
+                some = files[start : start + _FILES_PER_BATCH]
                 for path, header in zip(some, threads.map(read, some), strict=True):
                     self._has_gaps |= not header
                     if header:

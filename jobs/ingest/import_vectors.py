@@ -42,7 +42,7 @@ from lexiscope.store.models import (
     stored_models,
 )
 from lexiscope.store.tables import TEXT_KEYS
-from lexiscope.store.tiles import MOST_TILE_IMAGES, extend_similarities
+from lexiscope.store.tiles import MAX_TILE_IMAGES, extend_similarities
 from lexiscope.store.upkeep.removals import Removals
 from lexiscope.store.vectors import (
     IMAGE_AXIS,
@@ -249,6 +249,6 @@ def _numbered(blocks: Iterator[Vectors]) -> Iterator[tuple[NDArray[np.intp], Vec
         if block is not None:
             waiting.append(block)
         size = sum(map(len, waiting))
-        if size and (block is None or size >= MOST_TILE_IMAGES):
+        if size and (block is None or size >= MAX_TILE_IMAGES):
             yield np.arange(start, start + size), np.concatenate(waiting)
             start, waiting = start + size, []

@@ -29,7 +29,7 @@ from lexiscope.store.common.names import split_name, tidy
 from lexiscope.store.tables import NO_FILE
 
 _LARGEST_MARGIN = 100_000
-MOST_NAME_CHARACTERS = 4096
+MAX_NAME_CHARACTERS = 4096
 _FOR_MANIFESTS = {"root", "sheet", "path_column", "mask_column", "frame_column"}
 _FOR_FIELDS = {"id_column", "label_column", "split_column", "group_column"}
 
@@ -170,9 +170,9 @@ def _check_texts(source: str, entries: list[Entry]) -> None:
         joined = "".join(filter(None, names))
         if not joined.isprintable() and UNSTORABLE.search(joined):
             raise LexiscopeError(f"the name {entry.path!a} is not UTF-8; rename it")
-        for name in names if len(joined) > MOST_NAME_CHARACTERS else ():
-            if name and len(name) > MOST_NAME_CHARACTERS:
+        for name in names if len(joined) > MAX_NAME_CHARACTERS else ():
+            if name and len(name) > MAX_NAME_CHARACTERS:
                 raise LexiscopeError(
-                    f"{source}: {name[:40]!r}… is past the limit of {MOST_NAME_CHARACTERS:,} "
+                    f"{source}: {name[:40]!r}… is past the limit of {MAX_NAME_CHARACTERS:,} "
                     "characters for an id, path, label, split or group"
                 )

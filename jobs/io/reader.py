@@ -14,8 +14,8 @@ from lexiscope.jobs.io.arrays import ArrayStream
 from lexiscope.jobs.io.paths import Stamp
 from lexiscope.jobs.io.shards import Span, index_shard
 
-MOST_FILE_BYTES = 2 * 1024**3
-REQUESTS_AT_ONCE = 32
+MAX_FILE_BYTES = 2 * 1024**3
+MAX_PARALLEL_REQUESTS = 32
 _ARCHIVE = re.compile(r"\.(tar|npz)/", re.IGNORECASE)
 _INDEXES_KEPT = 4
 
@@ -68,7 +68,7 @@ class Reader:
     def ask_ahead(self, wanted: Iterable[str]) -> None:
         """Fetch remote files' stamps many at a time."""
         remote = {path for path in wanted if paths.is_remote(path) and not _ARCHIVE.search(path)}
-        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads:
+        with ThreadPoolExecutor(MAX_PARALLEL_REQUESTS) as threads:
             list(threads.map(self.exists, remote - self._stamps.keys()))
 
     def index(self, shard: str) -> dict[str, Span | None]:
@@ -147,5 +147,5 @@ def _read_index(shard: str) -> dict[str, Span | None] | str:
 
 
 def _check_size(size: int) -> None:
-    if size > MOST_FILE_BYTES:
-        raise OSError(f"{size:,} bytes; the limit is {MOST_FILE_BYTES:,}")
+    if size > MAX_FILE_BYTES:
+        raise OSError(f"{size:,} bytes; the limit is {MAX_FILE_BYTES:,}")

@@ -4,7 +4,7 @@ import posixpath
 import tarfile
 from typing import IO
 
-MOST_MEMBERS = 5_000_000
+MAX_MEMBERS = 5_000_000
 
 # Where a member's bytes start in the archive, and how many there are.
 Span = tuple[int, int]
@@ -17,10 +17,8 @@ def index_shard(stream: IO[bytes]) -> dict[str, Span | None]:
     try:
         with tarfile.open(fileobj=stream, mode="r:") as archive:
             for count, member in enumerate(iter(archive.next, None), start=1):
-                if count > MOST_MEMBERS:
-                    raise OSError(
-                        f"a tar file with more than the limit of {MOST_MEMBERS:,} members"
-                    )
+                if count > MAX_MEMBERS:
+                    raise OSError(f"a tar file with more than the limit of {MAX_MEMBERS:,} members")
                 archive.members.clear()  # type: ignore[attr-defined]  # it would keep every header
                 name = _normal(member.name)
                 if member.islnk():

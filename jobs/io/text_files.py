@@ -6,12 +6,12 @@ from pathlib import Path
 from lexiscope.jobs.io import paths
 from lexiscope.store.common.errors import LexiscopeError
 
-MOST_FILE_BYTES = 1024**3
+MAX_FILE_BYTES = 1024**3
 
 
 def read_bytes(path: Path | str) -> bytes:
-    if paths.stamp(str(path)).size > MOST_FILE_BYTES:
-        raise LexiscopeError(f"{path} is larger than the limit of {MOST_FILE_BYTES:,} bytes")
+    if paths.stamp(str(path)).size > MAX_FILE_BYTES:
+        raise LexiscopeError(f"{path} is larger than the limit of {MAX_FILE_BYTES:,} bytes")
     with paths.open_file(str(path)) as stream:
         return stream.read()
 

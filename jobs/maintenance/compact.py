@@ -15,7 +15,7 @@ from lexiscope.store.folder import StoreFolder
 from lexiscope.store.models import stored_models
 from lexiscope.store.snapshot import DataFile, Snapshot
 from lexiscope.store.tables import BY_MODEL, IMAGES, Table
-from lexiscope.store.upkeep.history import MOST_KEEP_DAYS, expired, free, history
+from lexiscope.store.upkeep.history import MAX_KEEP_DAYS, expired, free, history
 from lexiscope.store.upkeep.integrity import damage_to
 from lexiscope.store.upkeep.merging import FULL_ROWS, merge, to_merge
 from lexiscope.store.upkeep.purging import (
@@ -30,7 +30,7 @@ from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Keys
 from lexiscope.store.writer import Writer, writing
 
 # Dropping vectors rewrites most of a model's files, so it waits until it is worth that.
-MOST_UNUSED_SHARE = 0.1
+MAX_UNUSED_SHARE = 0.1
 # An image that a recent catalogue had may be back tomorrow, and should not need the model again.
 _RECENT_CATALOGUES = 7
 _COUNTS = ("merged_files", "dropped_vectors", "expired_snapshots", "freed_bytes")
@@ -43,8 +43,8 @@ class CompactOptions:
     dry_run: bool = False
 
     def __post_init__(self) -> None:
-        if not 0 <= self.keep_days <= MOST_KEEP_DAYS:
-            raise UsageError(f"--keep-days must be from 0 to {MOST_KEEP_DAYS:,}")
+        if not 0 <= self.keep_days <= MAX_KEEP_DAYS:
+            raise UsageError(f"--keep-days must be from 0 to {MAX_KEEP_DAYS:,}")
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def compact(folder: StoreFolder, options: CompactOptions, reporter: Reporter) ->
 
 def _plan(snapshots: list[Snapshot], options: CompactOptions) -> _Plan:
     newest, ending = snapshots[-1], expired(snapshots, options.keep_days)
-    wanted, share = image_keys_in(newest), 0 if options.erase else MOST_UNUSED_SHARE
+    wanted, share = image_keys_in(newest), 0 if options.erase else MAX_UNUSED_SHARE
     if not _unused(newest, wanted, share):
         return _Plan(ending, wanted, {})
     # No model could make these again. But once its catalogue has ended, a removed image's vector

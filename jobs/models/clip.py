@@ -19,7 +19,7 @@ from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.tiles import Multiply, multiply_on_cpu
 from lexiscope.store.vectors import is_unit
 
-LEAST_HALF_PRECISION_COSINE = 0.999
+MIN_HALF_PRECISION_COSINE = 0.999
 _CPU_BATCH_SIZE = 32
 _GPU_BATCH_SIZE = 256
 # Above the peak that ViT-bigG/14 needs in half precision, for each pixel of each image in a batch.
@@ -73,7 +73,7 @@ class ClipEncoder:
             half = VisionTower(self._loaded, self._device, torch.float16, self._reporter)
             pixels = torch.tensor(sample).expand(1, 3, -1, -1)
             cosine = float(half(pixels.to(self._device)).cpu()[0] @ self._exact(pixels)[0])
-            if cosine >= LEAST_HALF_PRECISION_COSINE:
+            if cosine >= MIN_HALF_PRECISION_COSINE:
                 return half
             del half
             self._reporter.note(f"Half precision gave a cosine of {cosine:.4f}; using fp32")

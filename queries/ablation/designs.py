@@ -20,9 +20,9 @@ from lexiscope.store.tables import SETS
 
 USUAL_SIZES = (5, 10, 20)
 USUAL_FORWARD_SIZE = 10
-_MOST_BLOCK_SUBSETS = 8192
-_MOST_BLOCK_VALUES = 8_000_000
-_MOST_BLOCK_MEMBERS = 500_000
+_MAX_BLOCK_SUBSETS = 8192
+_MAX_BLOCK_VALUES = 8_000_000
+_MAX_BLOCK_MEMBERS = 500_000
 
 
 def random_subsets(sides: Indices, size: int, numbers: range, seed: int) -> Indices:
@@ -179,8 +179,6 @@ def _checked(sizes: list[int], task: Task) -> list[int]:
 
 def _in_blocks(block: Callable[[range], Block], count: int, size: int, width: int) -> Blocks:
     """`width` is how many values it takes to make one subset."""
-    step = max(
-        1, min(_MOST_BLOCK_SUBSETS, _MOST_BLOCK_MEMBERS // size, _MOST_BLOCK_VALUES // width)
-    )
+    step = max(1, min(_MAX_BLOCK_SUBSETS, _MAX_BLOCK_MEMBERS // size, _MAX_BLOCK_VALUES // width))
     for first in range(0, count, step):
         yield partial(block, range(first, min(first + step, count)))

@@ -7,7 +7,7 @@ from lexiscope.queries.classify.draws import Shots, check_runs
 from lexiscope.store.common.errors import UsageError, listing
 
 DESIGNS = ("leave-one-out", "single", "subsets", "forward", "control")
-MOST_SUBSETS = 10_000_000_000
+MAX_SUBSETS = 10_000_000_000
 _DESIGNS_OF = {
     "subsets": ("subsets", "control"),
     "sizes": ("subsets", "forward"),
@@ -36,8 +36,8 @@ class AblationOptions:
                 raise UsageError(f"--{option} is for the design {' or '.join(designs)}")
         if self.runs > 1 and self.shots in (0, "all"):
             raise UsageError(f"--runs has no effect with --shots {self.shots}, which draws nothing")
-        if not 1 <= self.subset_count <= MOST_SUBSETS:
-            raise UsageError(f"--subsets must be from 1 to {MOST_SUBSETS:,}, not {self.subsets}")
+        if not 1 <= self.subset_count <= MAX_SUBSETS:
+            raise UsageError(f"--subsets must be from 1 to {MAX_SUBSETS:,}, not {self.subsets}")
 
     @property
     def subset_count(self) -> int:

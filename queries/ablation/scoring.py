@@ -15,7 +15,7 @@ from lexiscope.queries.stats.metrics import NO_CLASS, Flags, Floats, Indices
 
 # Scores, which lie within ±2, are ranked as integers in steps of 2⁻⁵⁰: just above fp64's rounding.
 _FIXED_POINT = 2.0**50
-_SCORES_AT_ONCE = 131_072  # they stay in a core's cache
+_SCORES_PER_BATCH = 131_072  # they stay in a core's cache
 
 _Ranked = NDArray[np.int64]
 
@@ -32,7 +32,7 @@ class ScoredImages:
     def aucs(self, members: Indices, weights: Floats, target: int) -> Floats:
         """`members` and `weights` are subsets × size. Equal images get exactly equal scores."""
         positive = self.labels == target
-        step = max(1, _SCORES_AT_ONCE // len(positive))
+        step = max(1, _SCORES_PER_BATCH // len(positive))
         aucs = np.empty(len(members))
         for first in range(0, len(members), step):
             part = slice(first, first + step)

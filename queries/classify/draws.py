@@ -10,7 +10,7 @@ from lexiscope.queries.stats.metrics import NO_CLASS, Indices
 from lexiscope.store.common.errors import UsageError
 
 Shots = int | Literal["all"]
-MOST_SHOTS = 1_000_000
+MAX_SHOTS = 1_000_000
 
 
 class Stream(IntEnum):

@@ -9,7 +9,7 @@ from lexiscope.queries.stats.cutoffs import RequiredRate
 from lexiscope.store.common.errors import UsageError, listing
 from lexiscope.store.common.names import split_name
 
-MOST_PHRASES = 200
+MAX_PHRASES = 200
 EVERY_SPLIT = "*"
 
 
@@ -46,8 +46,8 @@ class StudyOptions:
         if self.phrases is not None:
             if not any(method.phrases for method in methods):
                 raise UsageError(f"--phrases has no effect on {listing(self.methods)}")
-            if not 1 <= self.phrases <= MOST_PHRASES:
-                raise UsageError(f"--phrases must be from 1 to {MOST_PHRASES}, not {self.phrases}")
+            if not 1 <= self.phrases <= MAX_PHRASES:
+                raise UsageError(f"--phrases must be from 1 to {MAX_PHRASES}, not {self.phrases}")
         if self.pool and not self.set_patterns:
             raise UsageError("--pool needs --set, to name the sets that it joins")
         if self.separate_groups and not self.is_transfer:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lexiscope.queries.classify.classifier import Classifier
-from lexiscope.queries.classify.draws import MOST_SHOTS, Shots, draws
+from lexiscope.queries.classify.draws import MAX_SHOTS, Shots, draws
 from lexiscope.queries.classify.methods import Draw, Fit, Method, Training, find_method
 from lexiscope.queries.classify.options import StudyOptions
 from lexiscope.queries.classify.tasks import Task
@@ -69,7 +69,7 @@ class Study:
     def most_shots(self) -> int:
         if not len(self.train):
             return 0
-        return MOST_SHOTS if self.options.replace else min(self.train.class_sizes)
+        return MAX_SHOTS if self.options.replace else min(self.train.class_sizes)
 
     def possible(
         self, usual: Sequence[Shots], runs: int, note: Callable[[str], None]

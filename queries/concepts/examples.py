@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
-from lexiscope.queries.concepts.metric import MOST_CONCEPTS
+from lexiscope.queries.concepts.metric import MAX_CONCEPTS
 from lexiscope.queries.stats.metrics import Floats, Indices
 from lexiscope.queries.stats.whitening import whitener
 from lexiscope.store.vectors import Vectors
 
 Settings = dict[str, Any]
-_QUERIES_AT_ONCE = 1024
+_QUERIES_PER_BATCH = 1024
 _WHITENING_RIDGE = 0.01
 
 
@@ -48,9 +48,9 @@ class Ranked(NamedTuple):
     def of(cls, queries: int, score: Callable[[slice], Floats]) -> Self:
         """`score` gives some queries' scores of every concept; only a block is dense at a time."""
         concepts, scores = [], []
-        for first in range(0, queries, _QUERIES_AT_ONCE):
-            block = score(slice(first, first + _QUERIES_AT_ONCE))
-            best = np.argsort(-block, axis=1, kind="stable")[:, :MOST_CONCEPTS]
+        for first in range(0, queries, _QUERIES_PER_BATCH):
+            block = score(slice(first, first + _QUERIES_PER_BATCH))
+            best = np.argsort(-block, axis=1, kind="stable")[:, :MAX_CONCEPTS]
             concepts.append(best.copy())
             scores.append(np.take_along_axis(block, best, axis=1))
         return cls(np.concatenate(concepts), np.concatenate(scores))

@@ -10,7 +10,7 @@ from lexiscope.store.common.image_ids import IdMatcher
 from lexiscope.store.common.names import fold
 from lexiscope.store.common.reporting import counted
 
-MOST_CONCEPTS = 100
+MAX_CONCEPTS = 100
 
 
 def image_figures(predicted: Collection[str], true: Collection[str]) -> dict[str, float]:
@@ -38,9 +38,9 @@ def score_submission(
             )
         if image_id in matched:
             raise LexiscopeError(f"the predictions have the image {image_id!r} twice")
-        if len(concepts) > MOST_CONCEPTS:
+        if len(concepts) > MAX_CONCEPTS:
             raise LexiscopeError(
-                f"{written!r} has {len(concepts):,} concepts; the limit is {MOST_CONCEPTS}"
+                f"{written!r} has {len(concepts):,} concepts; the limit is {MAX_CONCEPTS}"
             )
         matched[image_id] = concepts
     scored = [image_id for image_id, concepts in truth.items() if concepts]

@@ -18,7 +18,7 @@ from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.vectors import IMAGE_AXIS, Vectors, vectors_of
 
 STORE_METHODS = {"frequent": frequent.METHOD, "knn": knn.METHOD, "ridge": ridge.METHOD}
-MOST_NEIGHBOURS = 1000
+MAX_NEIGHBOURS = 1000
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,9 @@ class Choices:
     def __post_init__(self) -> None:
         check_seed(self.seed)
         Cut(self.threshold, self.top)
-        if self.neighbours is not None and not 1 <= self.neighbours <= MOST_NEIGHBOURS:
+        if self.neighbours is not None and not 1 <= self.neighbours <= MAX_NEIGHBOURS:
             raise UsageError(
-                f"--neighbours must be from 1 to {MOST_NEIGHBOURS:,}, not {self.neighbours}"
+                f"--neighbours must be from 1 to {MAX_NEIGHBOURS:,}, not {self.neighbours}"
             )
 
     @property

@@ -12,7 +12,7 @@ from lexiscope.store.vectors import Vectors
 
 EXACT_UP_TO = 5000
 LANDMARKS = 3000
-_EXAMPLES_AT_ONCE = 4096
+_EXAMPLES_PER_BATCH = 4096
 _JITTER = 1e-6  # copies among the landmarks make their kernel singular
 
 _Kernel = Callable[[Vectors, Vectors], Floats]
@@ -62,8 +62,8 @@ def _nystroem(
     base_rates = train.labels.mean(axis=0)
     gram, moments = np.zeros((LANDMARKS, LANDMARKS)), np.zeros((LANDMARKS, len(base_rates)))
     totals = np.zeros(LANDMARKS)
-    for first in range(0, len(train), _EXAMPLES_AT_ONCE):
-        rows = slice(first, first + _EXAMPLES_AT_ONCE)
+    for first in range(0, len(train), _EXAMPLES_PER_BATCH):
+        rows = slice(first, first + _EXAMPLES_PER_BATCH)
         features = kernel(train.vectors[rows], landmarks)
         gram += features.T @ features
         moments += (train.labels[rows].T @ features).T

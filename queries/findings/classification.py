@@ -30,7 +30,7 @@ _COMPARED_SHOTS = ("1", "5", "10", "20", "all")
 _FIRST_METHODS = ("selection", "discriminant", "sparse")
 
 _SIZES = (2, 5, 10, 20, 30)
-_MOST_TO_LEAVE_OUT = 1000  # its time grows with the square of the set's size
+_MAX_TO_LEAVE_OUT = 1000  # its time grows with the square of the set's size
 
 
 def reported_ablations(study: Study, reporter: Reporter) -> dict[str, Digest]:
@@ -39,7 +39,7 @@ def reported_ablations(study: Study, reporter: Reporter) -> dict[str, Digest]:
     total = len(study.task.sides)
     sizes = [size for size in _SIZES if len(study.task.classes) <= size < total]
     wanted = [AblationOptions("single", shots)]
-    if 1 < total <= _MOST_TO_LEAVE_OUT:
+    if 1 < total <= _MAX_TO_LEAVE_OUT:
         wanted.append(AblationOptions("leave-one-out", shots))
     if sizes:
         wanted.append(AblationOptions("subsets", shots, sizes=sizes))

@@ -32,9 +32,9 @@ from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import SETS
 
-MOST_UNNAMED_SETS = 4
+MAX_UNNAMED_SETS = 4
 _LEADING_PER_CLASS = 3
-_MOST_LEADING = 12
+_MAX_LEADING = 12
 _MATCHES_PER_END = 4
 _FREQUENT_PER_CLASS = 10
 
@@ -158,9 +158,9 @@ def _fitting_patterns(images: DatasetImages, reporter: Reporter) -> list[str]:
             f"Left out the descriptors: no set has its classes among the labels of "
             f"{images.name!r} ({listing(sorted(labels))}); --set names one"
         )
-    if left_out := patterns[MOST_UNNAMED_SETS:]:
+    if left_out := patterns[MAX_UNNAMED_SETS:]:
         reporter.note(f"Left out the sets {listing(left_out)}; --set chooses which to show")
-    return sorted(patterns[:MOST_UNNAMED_SETS], key=lambda pattern: pattern.endswith("*"))
+    return sorted(patterns[:MAX_UNNAMED_SETS], key=lambda pattern: pattern.endswith("*"))
 
 
 def _of_sets(
@@ -223,5 +223,5 @@ def _leading(pooled: DescriptorSet, weights: pa.Table | None) -> list[Member]:
     by_class = defaultdict(list)
     for member in ranked:
         by_class[member.class_name].append(member)
-    each = _LEADING_PER_CLASS if len(by_class) > 1 else _MOST_LEADING
-    return [member for members in by_class.values() for member in members[:each]][:_MOST_LEADING]
+    each = _LEADING_PER_CLASS if len(by_class) > 1 else _MAX_LEADING
+    return [member for members in by_class.values() for member in members[:each]][:_MAX_LEADING]

@@ -12,10 +12,10 @@ from lexiscope.queries.data.cohorts import Cohort
 from lexiscope.queries.stats.metrics import Flags, Floats, Indices
 from lexiscope.store.common.errors import UsageError
 
-FEWEST_RESAMPLES, MOST_RESAMPLES = 100, 100_000
+FEWEST_RESAMPLES, MAX_RESAMPLES = 100, 100_000
 # Units in the smallest class. With two, "95%" intervals held the truth 70% of the time.
 FEWEST_UNITS, AMPLE_UNITS = 5, 20
-_WEIGHTS_AT_ONCE = 4_000_000
+_WEIGHTS_PER_BATCH = 4_000_000
 _WIDE = 512
 
 Counts = NDArray[np.uint8]
@@ -23,9 +23,9 @@ _Weights = NDArray[np.float32]  # whole numbers, which it holds exactly
 
 
 def check_resamples(count: int) -> None:
-    if count and not FEWEST_RESAMPLES <= count <= MOST_RESAMPLES:
+    if count and not FEWEST_RESAMPLES <= count <= MAX_RESAMPLES:
         raise UsageError(
-            f"--bootstrap must be 0, or from {FEWEST_RESAMPLES} to {MOST_RESAMPLES:,}, not {count}"
+            f"--bootstrap must be 0, or from {FEWEST_RESAMPLES} to {MAX_RESAMPLES:,}, not {count}"
         )
 
 
@@ -60,13 +60,13 @@ class Resamples:
 
     def _weights(self) -> Iterator[_Weights]:
         """Images × resamples, some resamples at a time."""
-        step = max(1, _WEIGHTS_AT_ONCE // len(self._test))
+        step = max(1, _WEIGHTS_PER_BATCH // len(self._test))
         for first in range(0, len(self), step):
             yield self.counts[self._test.units, first : first + step].astype(np.float32)
 
     @cached_property
     def _kept_weights(self) -> list[_Weights]:
-        return list(self._weights()) if len(self) * len(self._test) <= _WEIGHTS_AT_ONCE else []
+        return list(self._weights()) if len(self) * len(self._test) <= _WEIGHTS_PER_BATCH else []
 
 
 def interval(values: Floats | None) -> tuple[float | None, float | None]:

@@ -9,8 +9,8 @@ from lexiscope.store.vectors import Vectors
 _NEIGHBOURS = 10
 _STEPS, _DECAY = 30, 0.8
 # Neighbours are sought among this many images, so that time grows only linearly beyond it.
-_MOST_ANCHORS = 20_000
-_PAIRS_AT_ONCE = 8_000_000
+_MAX_ANCHORS = 20_000
+_PAIRS_PER_BATCH = 8_000_000
 
 
 class NeighbourGraph:
@@ -18,9 +18,9 @@ class NeighbourGraph:
 
     def __init__(self, units: Vectors) -> None:
         count = len(units)
-        anchors = np.arange(0, count, -(-count // _MOST_ANCHORS))
+        anchors = np.arange(0, count, -(-count // _MAX_ANCHORS))
         each = min(_NEIGHBOURS, len(anchors) - 1)
-        candidates, step = units[anchors].T, _PAIRS_AT_ONCE // len(anchors)
+        candidates, step = units[anchors].T, _PAIRS_PER_BATCH // len(anchors)
         nearest = np.empty((count, each), np.intp)
         for first in range(0, count, step):
             distances = -(units[first : first + step] @ candidates)

@@ -16,7 +16,7 @@ from lexiscope.store.tiles import groups_holding, missing_tiles
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Axis, is_unit, vector_parts
 
 _CODES_TRIED = 256
-_LEAST_CODE_AGREEMENT = 0.98  # a value on a border may fall either way on another machine
+_MIN_CODE_AGREEMENT = 0.98  # a value on a border may fall either way on another machine
 
 
 class Fault(NamedTuple):
@@ -117,7 +117,7 @@ def check_index(snapshot: Snapshot, reporter: Reporter) -> Iterator[Fault]:
             np.frombuffer(b"".join(own["code"].to_pylist()), np.uint8)
             for own in (tried, fresh.sort_by("image_key"))
         )
-        if len(stored) != len(computed) or (stored == computed).mean() < _LEAST_CODE_AGREEMENT:
+        if len(stored) != len(computed) or (stored == computed).mean() < _MIN_CODE_AGREEMENT:
             yield Fault(f"the index of {model} has codes that are not those of its vectors", files)
 
 

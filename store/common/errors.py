@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-_MOST_LISTED = 12
+_MAX_LISTED = 12
 
 
 class LexiscopeError(Exception):
@@ -17,8 +17,8 @@ class UsageError(LexiscopeError):
 def listing(names: Iterable[str]) -> str:
     """Join names for a message, cutting a long list short."""
     names = list(names)
-    shown = ", ".join(names[:_MOST_LISTED]) or "none"
-    hidden = len(names) - _MOST_LISTED
+    shown = ", ".join(names[:_MAX_LISTED]) or "none"
+    hidden = len(names) - _MAX_LISTED
     return f"{shown} and {hidden:,} more" if hidden > 0 else shown
 
 
@@ -27,6 +27,6 @@ def unknown(kind: str, name: str, choices: Iterable[str], *, hint: str = "") -> 
     names = sorted(set(choices))
     if not names:
         return LexiscopeError(f"unknown {kind} {name!r}: there is none yet{hint and '; ' + hint}")
-    if len(names) > _MOST_LISTED:
+    if len(names) > _MAX_LISTED:
         names = get_close_matches(name, names, n=len(names), cutoff=0)
     return LexiscopeError(f"unknown {kind} {name!r}; choose from: {listing(names)}")

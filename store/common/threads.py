@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 _Result = TypeVar("_Result")
-_MOST_THREADS = 32
+_MAX_THREADS = 32
 
 
 def usable_cores() -> int:
@@ -18,7 +18,7 @@ def usable_cores() -> int:
 
 def in_parallel(jobs: Iterable[Callable[[], _Result]]) -> Iterator[_Result]:
     """The results, in order."""
-    threads = min(usable_cores(), _MOST_THREADS)
+    threads = min(usable_cores(), _MAX_THREADS)
     waiting: deque[Future[_Result]] = deque()
     pool = ThreadPoolExecutor(threads)
     try:

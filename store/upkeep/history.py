@@ -11,7 +11,7 @@ from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.upkeep.integrity import crc_path
 
 KEEP_DAYS = 7.0
-MOST_KEEP_DAYS = 36_500
+MAX_KEEP_DAYS = 36_500
 _OUR_FILE = re.compile(r"[0-9a-f]{32}\.parquet")
 
 

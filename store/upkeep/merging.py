@@ -16,7 +16,7 @@ from lexiscope.store.writer import ROW_GROUP_ROWS, Transaction
 FULL_ROWS = {SIMILARITIES: 2**25, IMAGE_VECTORS: 2**15, TEXT_VECTORS: 2**15, INDEX_CODES: 2**16}
 # A file is rewritten once the smaller ones have a quarter of its rows.
 _TIER_RATIO = 4
-_PAIRS_AT_ONCE = 4_000_000
+_PAIRS_PER_BATCH = 4_000_000
 
 
 def to_merge(files: list[DataFile], full_rows: int) -> list[list[DataFile]]:
@@ -53,10 +53,10 @@ def _in_order(snapshot: Snapshot, files: list[DataFile]) -> Iterator[pa.Table]:
     sizes = np.zeros(snapshot.counters["text_key"], np.int64)
     for file in files:
         with snapshot.opened(file) as parquet:
-            for batch in parquet.iter_batches(_PAIRS_AT_ONCE, columns=["text_key"]):
+            for batch in parquet.iter_batches(_PAIRS_PER_BATCH, columns=["text_key"]):
                 sizes += np.bincount(batch["text_key"].to_numpy(), minlength=len(sizes))
     keys = np.flatnonzero(sizes).astype(np.int32)
-    lots = np.cumsum(sizes[keys]) // _PAIRS_AT_ONCE
+    lots = np.cumsum(sizes[keys]) // _PAIRS_PER_BATCH
     for some in np.split(keys, np.flatnonzero(np.diff(lots)) + 1):
         key = pc.field("text_key")
         rows = pa.concat_tables(groups_holding(snapshot, files, {"text_key": some}))

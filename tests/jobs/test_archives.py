@@ -117,7 +117,7 @@ def test_a_damaged_shard_is_not_taken_for_a_short_one(store, tmp_path, spoil, ca
 
 
 def test_too_many_members_are_refused(store, tmp_path, monkeypatch):
-    monkeypatch.setattr(shards, "MOST_MEMBERS", 2)
+    monkeypatch.setattr(shards, "MAX_MEMBERS", 2)
     with pytest.raises(LexiscopeError, match="more than the limit of 2 members"):
         store.add("d", write_tar(tmp_path / "s.tar", dict.fromkeys("abc", "")))
 

@@ -317,7 +317,7 @@ def test_a_bad_file_gives_its_cause(make, reason):
 
 
 def test_a_deflated_file_is_measured_before_it_is_inflated(monkeypatch):
-    monkeypatch.setattr(dicom_file, "MOST_FILE_BYTES", 1000)
+    monkeypatch.setattr(dicom_file, "MAX_FILE_BYTES", 1000)
     with pytest.raises(ImageFault, match="inflates to more than"):
         decoded(dicom(DEEP, syntax=uid.DeflatedExplicitVRLittleEndian))
 

@@ -22,7 +22,7 @@ from support.nights import assert_sound
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=[needs_gpu, pytest.mark.cuda])]
-LEAST_IMAGE_COSINE = {"cpu": 0.99999, "cuda": 0.999}
+MIN_IMAGE_COSINE = {"cpu": 0.99999, "cuda": 0.999}
 TEXTS = [
     "a",
     "wow!!! ! spots",
@@ -62,7 +62,7 @@ def test_every_kind_of_tower_agrees_with_open_clip(varied, tmp_path, kind, devic
     varied.embed(name, device=device, batch_size=3, workers=1)
     images, texts = cosines_with_plain_open_clip(varied, name)
     assert (len(images), len(texts)) == (11, 5)
-    assert images.min() > LEAST_IMAGE_COSINE[device]
+    assert images.min() > MIN_IMAGE_COSINE[device]
     assert texts.min() > 0.99999
     assert_sound(varied)
     precision = "cpu fp32" if device == "cpu" else "cuda fp16"

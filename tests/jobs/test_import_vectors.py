@@ -22,8 +22,8 @@ def known(embedded):
 
 @pytest.fixture
 def fresh(tmp_path, monkeypatch):
-    monkeypatch.setattr(vector_files, "_ROWS_AT_ONCE", 4)
-    monkeypatch.setattr(job, "MOST_TILE_IMAGES", 8)
+    monkeypatch.setattr(vector_files, "_ROWS_PER_BATCH", 4)
+    monkeypatch.setattr(job, "MAX_TILE_IMAGES", 8)
     return lexiscope.open(tmp_path / "fresh")
 
 

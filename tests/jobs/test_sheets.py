@@ -101,7 +101,7 @@ def test_a_formula_with_no_value_is_not_an_empty_cell(tmp_path):
 
 
 def test_a_workbook_is_measured_before_it_is_unpacked(tmp_path, monkeypatch):
-    monkeypatch.setattr(workbook, "MOST_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr(workbook, "MAX_UNPACKED_BYTES", 1000)
     with pytest.raises(LexiscopeError, match="unpacks to more than the limit"):
         entries(write_table(tmp_path / "m.xlsx", [["path"], ["a.png"]]))
 

@@ -21,7 +21,7 @@ def auc_interval(scores, labels, units, count=400):
 @pytest.mark.parametrize("classes", [2, 4])
 @pytest.mark.parametrize("at_once", [200, 3000])
 def test_a_resample_is_measured_as_its_images_would_be(classes, at_once, monkeypatch):
-    monkeypatch.setattr(bootstrap, "_WEIGHTS_AT_ONCE", at_once)
+    monkeypatch.setattr(bootstrap, "_WEIGHTS_PER_BATCH", at_once)
     monkeypatch.setattr(bootstrap, "_WIDE", 50)
     generator = np.random.default_rng(classes)
     labels, units = np.arange(30) % classes, np.arange(30) // 3

@@ -213,7 +213,7 @@ def test_a_flipped_bit_is_an_error_and_never_another_figure(embedded, table, col
 
 def test_similarities_are_gathered_across_many_row_groups(embedded, scans, tmp_path, monkeypatch):
     monkeypatch.setattr(tiles, "ROW_GROUP_ROWS", 10)
-    monkeypatch.setattr(tiles, "MOST_TILE_IMAGES", 10)
+    monkeypatch.setattr(tiles, "MAX_TILE_IMAGES", 10)
     other = lexiscope.open(tmp_path / "other")
     other.add("first", make_scans(tmp_path / "first", train=(12, 1), test=(0, 0)))
     other.import_descriptors(

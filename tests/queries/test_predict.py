@@ -70,7 +70,7 @@ def test_unlabelled_images_are_scored_and_failed_ones_counted(
     table = embedded.predict("new", path)
     assert table["image_id"].to_pylist() == [f"{number}.png" for number in range(5)]
     assert set(table["failed_images"].to_pylist()) == {1}
-    monkeypatch.setattr(predict, "_VALUES_AT_ONCE", 24)
+    monkeypatch.setattr(predict, "_VALUES_PER_BATCH", 24)
     assert embedded.predict("new", path).equals(table)
 
 

@@ -33,8 +33,8 @@ def test_unlabelled_images_make_it_better_than_sparse():
 
 @pytest.mark.parametrize("most_anchors", [1000, 70])
 def test_labels_spread_within_clusters_and_not_beyond(monkeypatch, most_anchors):
-    monkeypatch.setattr(neighbour_graph, "_MOST_ANCHORS", most_anchors)
-    monkeypatch.setattr(neighbour_graph, "_PAIRS_AT_ONCE", 5000)
+    monkeypatch.setattr(neighbour_graph, "_MAX_ANCHORS", most_anchors)
+    monkeypatch.setattr(neighbour_graph, "_PAIRS_PER_BATCH", 5000)
     noise = np.random.default_rng(0).normal(scale=0.05, size=(180, 3))
     graph = NeighbourGraph(unit(np.repeat(np.eye(3), 60, axis=0) + noise))
     spread = graph.spread(np.array([1, 61]), np.array([True, False]))

@@ -82,7 +82,7 @@ def test_one_split_gives_the_aucs_of_evaluate(several):
 
 def test_blocks_change_nothing(several, monkeypatch):
     expected = figures(several)
-    monkeypatch.setattr(variability, "_PAIRS_AT_ONCE", 1)
+    monkeypatch.setattr(variability, "_PAIRS_PER_BATCH", 1)
     assert figures(several) == expected
 
 
@@ -111,7 +111,7 @@ def test_what_is_left_out_is_counted_and_pending_work_is_refused(several, scans,
 
 
 def test_the_table_is_a_summary_of_every_row(cli, several, monkeypatch):
-    monkeypatch.setattr("lexiscope.output.MOST_TABLE_ROWS", 2)
+    monkeypatch.setattr("lexiscope.output.MAX_TABLE_ROWS", 2)
     out = cli("variability", "scans", "--set", "llm/*").out
     assert "positive class: sick" in out
     assert f"llm/003  {figures(several)['auc'][2]:.4f}  4 / 2" in out

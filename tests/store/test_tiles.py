@@ -55,8 +55,8 @@ def append(transaction, axis, keys, vectors):
 @pytest.mark.parametrize("seed", range(4))
 def test_growing_in_any_order_gives_the_whole_product_once(writer, monkeypatch, seed):
     sizes = {
-        "MOST_TILE_IMAGES": 7,
-        "MOST_TILE_TEXTS": 5,
+        "MAX_TILE_IMAGES": 7,
+        "MAX_TILE_TEXTS": 5,
         "ROW_GROUP_ROWS": 8,
         "_PAIRS_PER_PRODUCT": 16,
     }

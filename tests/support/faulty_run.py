@@ -74,7 +74,7 @@ def run(config, fault, fatal_phase, fatal_step, log):
 
 def serve():
     job.ModelProvider = TinyModels()
-    commits.MOST_TILE_IMAGES = 8
+    commits.MAX_TILE_IMAGES = 8
     index_state.INDEXED_ABOVE = INDEXED_ABOVE
     for line in sys.stdin:
         reading, writing = os.pipe()

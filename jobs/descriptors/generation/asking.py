@@ -15,7 +15,7 @@ from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.reporting import Advance, Reporter, counted
 
 # An LLM that refuses everything should not be paid for every attempt at every set.
-MOST_FAILED_SETS_IN_A_ROW = 4
+MAX_FAILED_SETS_IN_A_ROW = 4
 
 
 class Asking:
@@ -76,7 +76,7 @@ class Asking:
                 with self._changed:
                     advance(done)
                     self._failed_in_a_row = 0 if done else self._failed_in_a_row + 1
-                    if self._failed_in_a_row >= MOST_FAILED_SETS_IN_A_ROW:
+                    if self._failed_in_a_row >= MAX_FAILED_SETS_IN_A_ROW:
                         self._stopping.set()
             except Exception as error:  # raised by the job, once the other replies are in
                 self.error = self.error or error

@@ -15,12 +15,12 @@ from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.names import fold
 from lexiscope.store.common.reporting import counted
 
-MOST_REPLY_CHARACTERS = 1_000_000
+MAX_REPLY_CHARACTERS = 1_000_000
 # A reasoning model's drafts are not its answer. Its template may supply the opening tag.
 _THINKING = re.compile(r"\A.*</think>|<think>.*", re.DOTALL)
 _ANY_OBJECT = re.compile(r'(?=\{\s*")')
 _OPENING_OBJECT = re.compile(r"\A\s*(```\w*\s*)?(?=\{)")
-_MOST_OBJECTS = 1000
+_MAX_OBJECTS = 1000
 
 Fault = Literal["refused", "cut off", "malformed"]
 
@@ -72,8 +72,8 @@ class Reply:
             raise UnusableReply("refused", "the server's content filter refused the reply")
         if self.text is None:
             raise _malformed(f"is not a chat completion: {excerpt(self.response)}")
-        if len(self.text) > MOST_REPLY_CHARACTERS:
-            raise _malformed(f"is longer than the limit of {MOST_REPLY_CHARACTERS:,} characters")
+        if len(self.text) > MAX_REPLY_CHARACTERS:
+            raise _malformed(f"is longer than the limit of {MAX_REPLY_CHARACTERS:,} characters")
         answer = _THINKING.sub("", self.text)
         if self.finish_reason != "length":
             return _only_set(answer, classes, count)
@@ -128,7 +128,7 @@ def _only_set(text: str, classes: list[str], count: int | None) -> list[Pair]:
 def _objects(text: str, starts: re.Pattern[str]) -> Iterator[Members]:
     """Every whole JSON object, whether in a code fence, in prose or inside another object."""
     decoder = json.JSONDecoder(object_pairs_hook=Members)
-    for start in islice(starts.finditer(text), _MOST_OBJECTS):
+    for start in islice(starts.finditer(text), _MAX_OBJECTS):
         try:
             yield decoder.raw_decode(text, start.end())[0]
         except (ValueError, RecursionError):

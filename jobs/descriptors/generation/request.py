@@ -14,8 +14,8 @@ from lexiscope.store.common.names import check_name, fold, tidy
 
 DEFAULT_LLM = "gpt-6.2-sol"
 DEFAULT_COUNT = 20
-MOST_COUNT = 200
-MOST_PROMPT_BYTES = 1024**2
+MAX_COUNT = 200
+MAX_PROMPT_BYTES = 1024**2
 
 PROMPT = """\
 I am classifying {subject}. The classes are {classes}.
@@ -47,7 +47,7 @@ class Request:
             "type": "array",
             "items": {"type": "string"},
             "minItems": self.count or 1,
-            "maxItems": self.count or MOST_COUNT,
+            "maxItems": self.count or MAX_COUNT,
         }
         return {
             "type": "object",
@@ -104,16 +104,16 @@ def _parse_count(count: int | str) -> int | None:
     word = str(count).strip().lower()
     if word == "any":
         return None
-    if not (word.isdecimal() and len(word) < 20 and 1 <= int(word) <= MOST_COUNT):
-        raise UsageError(f"--count takes a number from 1 to {MOST_COUNT}, or 'any', not {count!r}")
+    if not (word.isdecimal() and len(word) < 20 and 1 <= int(word) <= MAX_COUNT):
+        raise UsageError(f"--count takes a number from 1 to {MAX_COUNT}, or 'any', not {count!r}")
     return int(word)
 
 
 def _read_prompt(path: Path) -> str:
     if not path.is_file():
         raise LexiscopeError(f"the prompt file {path} does not exist")
-    if path.stat().st_size > MOST_PROMPT_BYTES:
-        raise LexiscopeError(f"{path} is larger than the limit of {MOST_PROMPT_BYTES:,} bytes")
+    if path.stat().st_size > MAX_PROMPT_BYTES:
+        raise LexiscopeError(f"{path} is larger than the limit of {MAX_PROMPT_BYTES:,} bytes")
     template = read_text(path)
     if not template.strip():
         raise LexiscopeError(f"the prompt file {path} is empty")

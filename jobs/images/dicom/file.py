@@ -13,7 +13,7 @@ from pydicom.filereader import _read_file_meta_info, read_preamble
 from pydicom.multival import MultiValue
 
 from lexiscope.jobs.images.inputs import ImageFault
-from lexiscope.jobs.io.reader import MOST_FILE_BYTES
+from lexiscope.jobs.io.reader import MAX_FILE_BYTES
 
 _SYNTAX_BY_ENCODING = {
     (True, True): uid.ImplicitVRLittleEndian,
@@ -103,6 +103,6 @@ def _check_inflated_size(stream: IO[bytes]) -> None:
         inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
         while piece := stream.read(65_536):
             size += len(inflater.decompress(piece))
-            if size > MOST_FILE_BYTES:
-                raise ImageFault(f"inflates to more than the limit of {MOST_FILE_BYTES:,} bytes")
+            if size > MAX_FILE_BYTES:
+                raise ImageFault(f"inflates to more than the limit of {MAX_FILE_BYTES:,} bytes")
     stream.seek(0)

@@ -10,7 +10,7 @@ import numpy as np
 from pydicom.dataset import Dataset
 
 from lexiscope.jobs.images.dicom.file import count_frames, for_frame, frame_items, numbers, text
-from lexiscope.jobs.images.limits import MOST_FRAMES
+from lexiscope.jobs.images.limits import MAX_FRAMES
 
 # In millimetres: more than the rounding of a position, and less than the step between two slices.
 _SAME_PLANE = 0.1
@@ -32,7 +32,7 @@ class Slices:
         self.series = text(dataset, "SeriesInstanceUID")
         self.space = text(dataset, "FrameOfReferenceUID")
         self.study = text(dataset, "StudyInstanceUID")
-        frames = min(count_frames(dataset), MOST_FRAMES)
+        frames = min(count_frames(dataset), MAX_FRAMES)
         self.planes = [_plane(dataset, index, frames) for index in range(frames)]
 
 

@@ -12,14 +12,14 @@ from lexiscope.jobs.images.masks import mask_image
 from lexiscope.jobs.images.opened import Opened
 
 NPY_MAGIC = b"\x93NUMPY"
-_MOST_CHANNELS = 4
+_MAX_CHANNELS = 4
 
 
 def count_frames(shape: tuple[int, ...]) -> int:
     """Of an item's shape, which is refused unless it is plainly a picture or a stack of them."""
-    if len(shape) == 2 or (len(shape) == 3 and shape[2] <= _MOST_CHANNELS):
+    if len(shape) == 2 or (len(shape) == 3 and shape[2] <= _MAX_CHANNELS):
         return 1
-    if len(shape) == 3 and shape[0] > _MOST_CHANNELS:
+    if len(shape) == 3 and shape[0] > _MAX_CHANNELS:
         return shape[0]
     raise ImageFault(
         f"an array of shape {shape} is not height × width, height × width × colours, or "

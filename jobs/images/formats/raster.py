@@ -10,7 +10,7 @@ from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from lexiscope.jobs.images.bit_depth import from_colours, stretched
 from lexiscope.jobs.images.inputs import ImageFault
-from lexiscope.jobs.images.limits import MOST_FRAMES, MOST_PIXELS, check_pixels, frame_index
+from lexiscope.jobs.images.limits import MAX_FRAMES, MAX_PIXELS, check_pixels, frame_index
 from lexiscope.jobs.images.masks import mask_image
 from lexiscope.jobs.images.opened import Opened
 
@@ -30,7 +30,7 @@ def open_raster(content: bytes, frame: int | None, *, is_mask: bool) -> Opened:
     except UnidentifiedImageError:
         raise ImageFault(_what_else(content)) from None
     except Image.DecompressionBombError:
-        raise ImageFault(f"more than the limit of {MOST_PIXELS:,} pixels") from None
+        raise ImageFault(f"more than the limit of {MAX_PIXELS:,} pixels") from None
     opened = Opened(image, frames, orientation, is_jpeg=image.format in ("JPEG", "MPO"))
     # Pillow keeps the top byte of deep colour, which leaves 12 bits in 16 nearly black. In
     # JPEG 2000 it also rounds white up to black.
@@ -52,7 +52,7 @@ def count_frames(image: Image.Image) -> int:
     # A camera's MPO file is one photograph with its previews.
     if image.format == "MPO" or not getattr(image, "is_animated", False):
         return 1
-    return min(getattr(image, "n_frames", 1), MOST_FRAMES + 1)
+    return min(getattr(image, "n_frames", 1), MAX_FRAMES + 1)
 
 
 @lru_cache(2)  # an image and its mask, whose frames come one after another

@@ -22,14 +22,14 @@ from tifffile import (
 
 from lexiscope.jobs.images.bit_depth import from_colours, stretched, used_bits
 from lexiscope.jobs.images.inputs import ImageFault
-from lexiscope.jobs.images.limits import MOST_FRAMES, check_pixels, frame_index
+from lexiscope.jobs.images.limits import MAX_FRAMES, check_pixels, frame_index
 from lexiscope.jobs.images.masks import mask_image
 from lexiscope.jobs.images.opened import Opened
 
 _PREVIEW_OR_TRANSPARENCY = 0b101  # bits of a page's NewSubfileType
 _GREY_OR_RGB = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB)
 _JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG)
-_MOST_CHANNELS = 4
+_MAX_CHANNELS = 4
 
 # One page, or a page for each channel.
 _Frame = list[TiffPage | TiffFrame]
@@ -43,7 +43,7 @@ def open_tiff(content: bytes, frame: int | None, *, is_mask: bool) -> Opened:
     pages = frames[frame_index(frame, len(frames), is_mask=is_mask)]
     first = _tags(pages[0])
     check_pixels(first.imagewidth, first.imagelength)
-    if (channels := len(pages) * first.samplesperpixel) > _MOST_CHANNELS:
+    if (channels := len(pages) * first.samplesperpixel) > _MAX_CHANNELS:
         raise ImageFault(
             f"a TIFF with {channels:,} channels, which is more than RGBA; "
             "save the channels that you need as grey or RGB"
@@ -69,11 +69,11 @@ def open_tiff(content: bytes, frame: int | None, *, is_mask: bool) -> Opened:
 def list_frames(stream: IO[bytes]) -> list[_Frame]:
     """Past the limit on frames, it stops counting."""
     tiff = TiffFile(stream, _multifile=False)
-    pages = list(islice(tiff.pages, _MOST_CHANNELS * MOST_FRAMES + 1))
+    pages = list(islice(tiff.pages, _MAX_CHANNELS * MAX_FRAMES + 1))
     frames: list[_Frame] = [
         [p] for p in pages if not _tags(p).subfiletype & _PREVIEW_OR_TRANSPARENCY
     ]
-    if len(pages) > _MOST_CHANNELS * MOST_FRAMES:
+    if len(pages) > _MAX_CHANNELS * MAX_FRAMES:
         return frames
     # tifffile stops without an error at a page that lies beyond the end of the file.
     tiff.filehandle.seek(tiff.pages.next_page_offset or 0)

@@ -7,14 +7,14 @@ import numpy as np
 
 from lexiscope.jobs.images.formats.npy import count_frames
 from lexiscope.jobs.images.inputs import ImageFault
-from lexiscope.jobs.images.limits import MOST_FRAMES
+from lexiscope.jobs.images.limits import MAX_FRAMES
 from lexiscope.jobs.ingest.headers import Headers
 from lexiscope.jobs.ingest.listing import Entry, Listing
 from lexiscope.jobs.ingest.tables.cells import cell_text
 from lexiscope.jobs.io import paths
 from lexiscope.jobs.io.arrays import ArrayStream, array_names
-from lexiscope.jobs.io.reader import MOST_FILE_BYTES
-from lexiscope.jobs.io.shards import MOST_MEMBERS
+from lexiscope.jobs.io.reader import MAX_FILE_BYTES
+from lexiscope.jobs.io.shards import MAX_MEMBERS
 from lexiscope.store.common.errors import LexiscopeError, listing
 
 
@@ -35,10 +35,10 @@ def _list(source: str, stream: IO[bytes], headers: Headers) -> Listing:
     for prefix in prefixes:
         images = ArrayStream(stream, f"{prefix}images")
         frames, count = count_frames(images.shape[1:]), images.shape[0]
-        if count * frames > MOST_MEMBERS or frames > MOST_FRAMES:
+        if count * frames > MAX_MEMBERS or frames > MAX_FRAMES:
             raise OSError(
-                f"{prefix}images is past the limit of {MOST_MEMBERS:,} images, or of "
-                f"{MOST_FRAMES:,} frames in each"
+                f"{prefix}images is past the limit of {MAX_MEMBERS:,} images, or of "
+                f"{MAX_FRAMES:,} frames in each"
             )
         labels = _labels(stream, f"{prefix}labels", count) if f"{prefix}labels" in names else None
         masks = f"{prefix}masks" if f"{prefix}masks" in names else None
@@ -69,8 +69,8 @@ def _labels(stream: IO[bytes], name: str, count: int) -> list[list[str]]:
     array = ArrayStream(stream, name)
     if array.shape[:1] != (count,) or len(array.shape) > 2:
         raise OSError(f"{name} has the shape {array.shape}, and there are {count:,} images")
-    if count * array.item_bytes > MOST_FILE_BYTES:
-        raise OSError(f"{name} is larger than the limit of {MOST_FILE_BYTES:,} bytes")
+    if count * array.item_bytes > MAX_FILE_BYTES:
+        raise OSError(f"{name} is larger than the limit of {MAX_FILE_BYTES:,} bytes")
     values = np.load(io.BytesIO(array.whole()), allow_pickle=False)
     values = np.char.decode(values, errors="replace") if values.dtype.kind == "S" else values
     return [list(map(cell_text, row)) for row in np.atleast_2d(values.T).T.tolist()]

@@ -9,7 +9,7 @@ from datetime import datetime, time
 
 Row = tuple[int, list[str]]
 
-MOST_CELL_CHARACTERS = 131_072  # the csv module's limit, and four times Excel's
+MAX_CELL_CHARACTERS = 131_072  # the csv module's limit, and four times Excel's
 HEADER_WITHIN_ROWS = 30
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
-from lexiscope.jobs.ingest.tables.cells import HEADER_WITHIN_ROWS, MOST_CELL_CHARACTERS, Grid, Row
+from lexiscope.jobs.ingest.tables.cells import HEADER_WITHIN_ROWS, MAX_CELL_CHARACTERS, Grid, Row
 from lexiscope.jobs.io.text_files import read_text
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.formulas import unguarded
@@ -39,6 +39,6 @@ def _rows(path: str, text: str, delimiter: str, after_line: int, *, strict: bool
                 yield line, cells
     except csv.Error as error:
         if strict:
-            long = f"a cell is past the limit of {MOST_CELL_CHARACTERS:,} characters"
+            long = f"a cell is past the limit of {MAX_CELL_CHARACTERS:,} characters"
             cause = long if "limit" in str(error) else error
             raise LexiscopeError(f"{path}, line {line + 1}: check its quotes ({cause})") from error

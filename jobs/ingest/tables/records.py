@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lexiscope.jobs.ingest.tables.cells import (
-    MOST_CELL_CHARACTERS,
+    MAX_CELL_CHARACTERS,
     UNSTORABLE,
     Grid,
     Row,
@@ -84,9 +84,9 @@ def json_record(where: str, text: str | bytes) -> dict[str, Any]:
 
 
 def check_cell(where: str, text: str) -> None:
-    if len(text) > MOST_CELL_CHARACTERS:
+    if len(text) > MAX_CELL_CHARACTERS:
         raise LexiscopeError(
-            f"{where}: a value is past the limit of {MOST_CELL_CHARACTERS:,} characters"
+            f"{where}: a value is past the limit of {MAX_CELL_CHARACTERS:,} characters"
         )
     if UNSTORABLE.search(text):
         raise LexiscopeError(f"{where}: {text[:60]!a} holds a NUL, or is not valid Unicode")
@@ -95,7 +95,7 @@ def check_cell(where: str, text: str) -> None:
 def _row(path: str, line: int, header: list[str], record: dict[str, Any]) -> Row:
     cells = [cell_text(record.get(name)) for name in header]
     for cell in cells:
-        if len(cell) > MOST_CELL_CHARACTERS or not cell.isprintable():
+        if len(cell) > MAX_CELL_CHARACTERS or not cell.isprintable():
             check_cell(f"{path}, line {line}", cell)
     return line, cells
 

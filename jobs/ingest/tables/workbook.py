@@ -13,7 +13,7 @@ from lexiscope.jobs.ingest.tables.cells import HEADER_WITHIN_ROWS, Grid, Row, ce
 from lexiscope.jobs.io.text_files import read_bytes
 from lexiscope.store.common.errors import LexiscopeError, unknown
 
-MOST_UNPACKED_BYTES = 512 * 1024**2
+MAX_UNPACKED_BYTES = 512 * 1024**2
 _ZERO_PADDED = re.compile("0+")
 
 
@@ -36,7 +36,7 @@ def _load(path: str, content: bytes, *, values: bool) -> Any:
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             size = sum(member.file_size for member in archive.infolist())
-        if size <= MOST_UNPACKED_BYTES:
+        if size <= MAX_UNPACKED_BYTES:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # of styles and extensions, which we do not read
                 return openpyxl.load_workbook(
@@ -47,7 +47,7 @@ def _load(path: str, content: bytes, *, values: bool) -> Any:
             f"{path} is not an .xlsx workbook, or is damaged or has a password ({error})"
         ) from error
     raise LexiscopeError(
-        f"{path} unpacks to more than the limit of {MOST_UNPACKED_BYTES:,} bytes; save it as CSV"
+        f"{path} unpacks to more than the limit of {MAX_UNPACKED_BYTES:,} bytes; save it as CSV"
     )
 
 

@@ -18,7 +18,7 @@ from lexiscope.store.tables import NO_FILE
 from lexiscope.store.vectors import Vectors
 
 # Half precision stays above this, and two chest X-rays of different patients stay below.
-LEAST_COSINE = 0.998
+MIN_COSINE = 0.998
 
 
 def spread(count: int, size: int) -> NDArray[np.intp]:
@@ -70,10 +70,10 @@ def check_agreement(
     offered: Vectors, expected: Vectors, names: pa.ChunkedArray, against: str
 ) -> list[float]:
     cosines = np.einsum("ij,ij->i", offered, expected)
-    for at in np.flatnonzero(~(cosines >= LEAST_COSINE)):
+    for at in np.flatnonzero(~(cosines >= MIN_COSINE)):
         raise LexiscopeError(
             f"the vector of {names[at].as_py()!r} has a cosine of {cosines[at]:.4f} with "
-            f"{against}, and {LEAST_COSINE} is needed; it is from another model, other "
+            f"{against}, and {MIN_COSINE} is needed; it is from another model, other "
             "preprocessing or another row; nothing was changed"
         )
     agreed: list[float] = cosines.tolist()

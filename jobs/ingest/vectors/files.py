@@ -26,8 +26,8 @@ from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.tables import EXPORT_MARKS
 from lexiscope.store.vectors import Vectors
 
-MOST_DIMENSIONS = 65_536
-_ROWS_AT_ONCE = 8192
+MAX_DIMENSIONS = 65_536
+_ROWS_PER_BATCH = 8192
 
 
 def is_clip_retrieval_folder(source: str) -> bool:
@@ -73,7 +73,7 @@ class VectorFile:
         done, dimensions = 0, 0
         for block in self._from_arrays() if self._arrays else self._from_parquet():
             dimensions = dimensions or block.shape[1]
-            if block.shape[1] != dimensions or not 1 < dimensions <= MOST_DIMENSIONS:
+            if block.shape[1] != dimensions or not 1 < dimensions <= MAX_DIMENSIONS:
                 raise self._uneven()
             vectors = block.astype(np.float32)
             lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
@@ -90,12 +90,12 @@ class VectorFile:
     def _from_arrays(self) -> Iterator[Vectors]:
         for path in self._arrays:
             array = _mapped(path)
-            for start in range(0, len(array), _ROWS_AT_ONCE):
-                yield array[start : start + _ROWS_AT_ONCE]
+            for start in range(0, len(array), _ROWS_PER_BATCH):
+                yield array[start : start + _ROWS_PER_BATCH]
 
     def _from_parquet(self) -> Iterator[Vectors]:
         with opened_parquet(self.source) as parquet:
-            for batch in parquet.iter_batches(_ROWS_AT_ONCE, columns=[self.column]):
+            for batch in parquet.iter_batches(_ROWS_PER_BATCH, columns=[self.column]):
                 lists = batch[self.column]
                 if lists.null_count or len(pc.unique(pc.list_value_length(lists))) != 1:
                     raise self._uneven()
@@ -104,7 +104,7 @@ class VectorFile:
 
     def _uneven(self) -> LexiscopeError:
         return LexiscopeError(
-            f"{self.source} needs vectors that all have one length, from 2 to {MOST_DIMENSIONS:,}"
+            f"{self.source} needs vectors that all have one length, from 2 to {MAX_DIMENSIONS:,}"
         )
 
 

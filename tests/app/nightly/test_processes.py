@@ -35,7 +35,7 @@ from lexiscope.jobs.embed import commits, job
 from support.encoder import TinyModels
 from support.files import make_scans, write_descriptors
 
-job.ModelProvider, commits.MOST_TILE_IMAGES = TinyModels(), 4
+job.ModelProvider, commits.MAX_TILE_IMAGES = TinyModels(), 4
 folder = Path(sys.argv[1])
 store = lexiscope.open(folder / "store", quiet=True)
 for night in range(1, 5):

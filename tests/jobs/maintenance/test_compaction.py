@@ -23,7 +23,7 @@ def grow(store, scans, night):
 def test_seeded_nights_with_compaction_equal_a_store_built_at_once(
     embedded, scans, tmp_path, days_pass, monkeypatch
 ):
-    monkeypatch.setattr(merging, "_PAIRS_AT_ONCE", 50)
+    monkeypatch.setattr(merging, "_PAIRS_PER_BATCH", 50)
     generator, sets, totals = random.Random(1), ["signs"], []
     for night in range(12):
         old = generator.sample(sorted(scans.rglob("*.png")), 2)

@@ -115,13 +115,13 @@ def test_the_blocks_change_nothing_and_the_seed_does(embedded, monkeypatch):
         return embedded.ablate("scans", "signs", design="subsets", subsets=50, **options)
 
     whole = ablated()
-    monkeypatch.setattr(designs, "_MOST_BLOCK_SUBSETS", 7)
+    monkeypatch.setattr(designs, "_MAX_BLOCK_SUBSETS", 7)
     assert ablated().equals(whole)
     assert not ablated(seed=1)["members"].equals(whole["members"])
 
 
 def test_effects_and_the_digest_are_those_of_the_rows(embedded, monkeypatch):
-    monkeypatch.setattr(designs, "_MOST_BLOCK_SUBSETS", 16)
+    monkeypatch.setattr(designs, "_MAX_BLOCK_SUBSETS", 16)
     options = {"design": "subsets", "subsets": 40, "sizes": [3, 4], "shots": 2, "runs": 2}
     table = embedded.ablate("scans", "signs", **options)
     effects = embedded.ablate("scans", "signs", effects=True, **options).to_pylist()

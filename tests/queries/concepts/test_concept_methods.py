@@ -19,8 +19,8 @@ TRAIN, QUERIES = Examples(VECTORS[:100], csr_array(LABELS[:100])), VECTORS[100:]
 
 @pytest.fixture(autouse=True)
 def _small_blocks(monkeypatch):
-    monkeypatch.setattr(examples, "_QUERIES_AT_ONCE", 7)
-    monkeypatch.setattr(ridge, "_EXAMPLES_AT_ONCE", 30)
+    monkeypatch.setattr(examples, "_QUERIES_PER_BATCH", 7)
+    monkeypatch.setattr(ridge, "_EXAMPLES_PER_BATCH", 30)
 
 
 def dense(ranked):
