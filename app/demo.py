@@ -7,12 +7,12 @@ import sys
 from pathlib import Path
 
 import lexiscope
-from lexiscope.console import say
 from lexiscope.jobs.images.phantoms import draw_phantoms
 from lexiscope.jobs.models.names import SMALL_MODEL
+from lexiscope.render.classifiers import render_evaluation
+from lexiscope.render.console import say
+from lexiscope.render.text_table import render_table
 from lexiscope.store.common.errors import LexiscopeError
-from lexiscope.summaries.classifiers import render_evaluation
-from lexiscope.text_table import render_table
 
 DATASET = "synthetic-phantoms"
 SET = "outlines"

@@ -7,8 +7,8 @@ import pytest
 import typer
 
 from lexiscope.cli.main import app
+from lexiscope.render.wording import by_statistic
 from lexiscope.store.macros import MACROS
-from lexiscope.summaries.wording import by_statistic
 from support.files import DESCRIPTORS, import_sets, make_figures, make_lesions, make_scans, save
 
 

@@ -13,7 +13,7 @@ from lexiscope.api.jobs import Jobs
 from lexiscope.api.tables import Tables
 from lexiscope.api.upkeep import Upkeep
 from lexiscope.arguments import PathLike
-from lexiscope.console import ConsoleReporter
+from lexiscope.render.console import ConsoleReporter
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.folder import StoreFolder
 

@@ -34,8 +34,7 @@ class Jobs(OpenedStore):
             if preview_count is not None:
                 raise UsageError("--preview-count is for --preview")
             return add(self._folder, dataset, source, own, prune=prune, reporter=self._reporter)
-        from lexiscope.contact_sheet import check_sheet, write_sheet
-        from lexiscope.jobs.ingest.preview import make_preview
+        from lexiscope.jobs.ingest.preview import check_sheet, make_preview, write_sheet
 
         sheet = Path(preview).expanduser()
         count = PREVIEW_COUNT if preview_count is None else preview_count

@@ -20,9 +20,9 @@ from lexiscope.cli.options import (
     open_store,
 )
 from lexiscope.cli.study_options import Bootstrap, Runs, with_fitting_options
-from lexiscope.console import say
-from lexiscope.output import Destination
-from lexiscope.summaries.descriptive import render_map, render_shape, render_variability
+from lexiscope.render.console import say
+from lexiscope.render.descriptive import render_map, render_shape, render_variability
+from lexiscope.render.output import Destination
 
 _Set = Annotated[str, typer.Option("--set", help="A descriptor set's name, or a glob.")]
 _Splits = Annotated[

@@ -9,15 +9,15 @@ from lexiscope.api.analyses import BOOTSTRAP
 from lexiscope.arguments import FittingOptions, ImageOptions
 from lexiscope.cli.options import Dataset, Model, Output, Pool, RowFormat, Store, open_store
 from lexiscope.cli.study_options import Bootstrap, Runs, with_fitting_options, with_image_options
-from lexiscope.console import say
-from lexiscope.output import Destination
-from lexiscope.store.common.errors import UsageError
-from lexiscope.summaries.classifiers import (
+from lexiscope.render.classifiers import (
     render_comparison,
     render_evaluation,
     render_predictions,
     render_selection,
 )
+from lexiscope.render.console import say
+from lexiscope.render.output import Destination
+from lexiscope.store.common.errors import UsageError
 
 _Sets = Annotated[
     list[str] | None,
@@ -186,7 +186,7 @@ def ablate(
     **options: Unpack[ImageOptions],
 ) -> None:
     """Score subsets of a set's descriptors."""
-    from lexiscope.summaries.ablation import render_ablation, render_effects
+    from lexiscope.render.ablation import render_ablation, render_effects
 
     destination = Destination(row_format, output)
     rows = open_store(context, store).stream_ablation(

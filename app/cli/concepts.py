@@ -9,9 +9,9 @@ from lexiscope.api.analyses import BOOTSTRAP
 from lexiscope.cli.options import Dataset, Model, Output, RowFormat, Seed, Store, open_store
 from lexiscope.cli.shared_options import sharing
 from lexiscope.cli.study_options import Bootstrap, TestSplit, TrainSplit
-from lexiscope.output import Destination, Format
+from lexiscope.render.concepts import render_concept_evaluation, render_submission
+from lexiscope.render.output import Destination, Format
 from lexiscope.store.common.errors import UsageError
-from lexiscope.summaries.concepts import render_concept_evaluation, render_submission
 
 _METHODS = "frequent, knn, ridge or cnn"
 

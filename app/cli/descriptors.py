@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from lexiscope.cli.options import Output, RowFormat, Store, open_store
-from lexiscope.output import Destination
+from lexiscope.render.output import Destination
 
 _Positive = Annotated[
     str | None, typer.Option(metavar="CLASS", help="The positive class; default: the first.")

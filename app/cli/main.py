@@ -3,7 +3,11 @@
 import atexit
 import gc
 import io
+import signal
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import pyarrow as pa
@@ -23,8 +27,7 @@ from lexiscope.cli import (
 )
 from lexiscope.cli.options import Store, with_snapshot
 from lexiscope.cli.repeats import Command, Group
-from lexiscope.console import say
-from lexiscope.signals import ending_as_on_ctrl_c
+from lexiscope.render.console import say
 
 app = typer.Typer(
     cls=Group,
@@ -72,6 +75,30 @@ for query in (
     analyses.report,
 ):
     app.command(cls=Command)(with_snapshot(query))
+
+
+@contextmanager
+def ending_as_on_ctrl_c() -> Iterator[None]:
+    """The exit status is then the shell's for that signal, such as 143 for SIGTERM."""
+    # What nohup has chosen stands.
+    endings = [s for s in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(s) == signal.SIG_DFL]
+    endings = endings if threading.current_thread() is threading.main_thread() else []
+    received = []
+
+    def interrupt(number: int, _: object) -> None:
+        received.append(number)
+        if len(received) == 1:  # these often come twice, and a second would abandon the saving
+            raise KeyboardInterrupt
+
+    for ending in endings:
+        signal.signal(ending, interrupt)
+    try:
+        yield
+    finally:
+        for ending in endings:
+            signal.signal(ending, signal.SIG_DFL)
+        if received:
+            sys.exit(128 + received[0])
 
 
 def _show_version(wanted: bool) -> None:

@@ -11,7 +11,7 @@ import typer
 import lexiscope
 from lexiscope.api import Lexiscope
 from lexiscope.cli.shared_options import with_parameters
-from lexiscope.output import Format
+from lexiscope.render.output import Format
 from lexiscope.store.common.errors import UsageError
 
 NEW_FAILURES_STATUS = 3

@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from lexiscope.cli.options import Model, Output, RowFormat, Store, open_store
-from lexiscope.output import Destination
+from lexiscope.render.descriptive import render_query
+from lexiscope.render.output import Destination
 from lexiscope.store.common.errors import UsageError
-from lexiscope.summaries.descriptive import render_query
 
 
 def status(

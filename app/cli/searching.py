@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from lexiscope.cli.options import Dataset, Model, Output, RowFormat, Store, open_store
-from lexiscope.output import Destination
-from lexiscope.summaries.searching import render_audit, render_neighbours
+from lexiscope.render.output import Destination
+from lexiscope.render.searching import render_audit, render_neighbours
 
 _Top = Annotated[int, typer.Option(help="How many to return.")]
 _Splits = Annotated[

@@ -8,7 +8,7 @@ import typer
 from lexiscope.cli.options import Dataset, IgnoreLabels, Output, RowFormat, Store, open_store
 from lexiscope.cli.shared_options import sharing
 from lexiscope.jobs.ingest.listing import Layout
-from lexiscope.output import Destination
+from lexiscope.render.output import Destination
 from lexiscope.source_options import AddOptions, RowOptions
 
 _Column = Annotated[

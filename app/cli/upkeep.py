@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from lexiscope.cli.options import NEW_FAILURES_STATUS, Output, RowFormat, Store, open_store
-from lexiscope.output import Destination
+from lexiscope.render.output import Destination
 from lexiscope.store.upkeep.history import KEEP_DAYS
 from lexiscope.store.upkeep.removals import Kind
 

@@ -13,7 +13,7 @@ from lexiscope.cli.options import (
     named_store,
     open_store,
 )
-from lexiscope.output import Destination
+from lexiscope.render.output import Destination
 
 
 def embed(

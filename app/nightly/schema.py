@@ -11,7 +11,7 @@ from lexiscope.jobs.embed.options import EmbedOptions
 from lexiscope.jobs.ingest.listing import Layout
 from lexiscope.jobs.models.encoder import EncoderOptions
 from lexiscope.jobs.models.names import absolute_name
-from lexiscope.output import format_for
+from lexiscope.render.output import format_for
 from lexiscope.store.common.errors import LexiscopeError, UsageError
 from lexiscope.store.upkeep.history import KEEP_DAYS, MAX_KEEP_DAYS
 

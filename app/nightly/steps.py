@@ -12,7 +12,7 @@ from lexiscope.jobs.ingest.add import add
 from lexiscope.jobs.models.names import stored_name
 from lexiscope.nightly import schema
 from lexiscope.nightly.inputs import inputs_of, products_of
-from lexiscope.output import Destination, Format
+from lexiscope.render.output import Destination, Format
 from lexiscope.source_options import AddOptions, source_options
 from lexiscope.store import tables
 from lexiscope.store.common.reporting import Reporter

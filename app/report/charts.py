@@ -13,8 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from lexiscope.console import printable
 from lexiscope.store.common.names import fold
+from lexiscope.store.common.reporting import printable
 
 # Okabe and Ito's colours, which most colour-blind readers can tell apart.
 POSITIVE, NEGATIVE, GREEN, PURPLE = "#D55E00", "#0072B2", "#009E73", "#CC79A7"

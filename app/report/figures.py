@@ -14,6 +14,7 @@ from lexiscope.queries.data.descriptor_sets import Member
 from lexiscope.queries.findings.classification import RocCurve
 from lexiscope.queries.findings.matches import Extremes
 from lexiscope.queries.shape import ShapeStudy
+from lexiscope.render.wording import by_statistic, shots_name
 from lexiscope.report.charts import (
     GREEN,
     GREY,
@@ -30,7 +31,6 @@ from lexiscope.report.charts import (
     new_chart,
     scatter_by_label,
 )
-from lexiscope.summaries.wording import by_statistic, shots_name
 
 _MAX_BARS = 10
 

@@ -12,13 +12,8 @@ from typing import Any
 import jinja2
 from PIL.Image import Image
 
-from lexiscope.console import printable
 from lexiscope.queries.findings.gather import Findings, SetFindings
-from lexiscope.report import privacy
-from lexiscope.store import VERSION
-from lexiscope.store.common import clock
-from lexiscope.store.common.reporting import counted
-from lexiscope.summaries.wording import (
+from lexiscope.render.wording import (
     Row,
     by_statistic,
     interval_of,
@@ -27,6 +22,10 @@ from lexiscope.summaries.wording import (
     shots_name,
     with_spread,
 )
+from lexiscope.report import privacy
+from lexiscope.store import VERSION
+from lexiscope.store.common import clock
+from lexiscope.store.common.reporting import counted, printable
 
 _MAX_FAILURE_ROWS = 200
 

@@ -7,6 +7,7 @@ import pyarrow as pa
 from matplotlib.figure import Figure
 
 from lexiscope.queries.ablation.digest import Digest
+from lexiscope.render.wording import Row, grouped, method_name
 from lexiscope.report.charts import (
     GREEN,
     GREY,
@@ -20,7 +21,6 @@ from lexiscope.report.charts import (
     new_chart,
     scatter_by_label,
 )
-from lexiscope.summaries.wording import Row, grouped, method_name
 
 _METHOD_COLOURS = (INK, NEGATIVE, GREEN, POSITIVE, PURPLE, GREY)
 

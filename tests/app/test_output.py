@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pyarrow.parquet as pq
 import pytest
 
-from lexiscope import console
+from lexiscope.render import console
 from lexiscope.store.scan import literal
 
 HOSTILE = [

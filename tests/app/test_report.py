@@ -13,8 +13,8 @@ import pytest
 from PIL import Image
 
 from lexiscope import LexiscopeError
+from lexiscope.render.wording import with_spread
 from lexiscope.report import privacy
-from lexiscope.summaries.wording import with_spread
 from support.files import (
     DESCRIPTORS,
     import_sets,

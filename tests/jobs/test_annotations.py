@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from lexiscope import LexiscopeError
 from lexiscope.jobs.ingest.concept_files import read_concepts
-from lexiscope.output import Destination
+from lexiscope.render.output import Destination
 from lexiscope.store.common.image_ids import IdMatcher
 from support.files import rows, save, write
 

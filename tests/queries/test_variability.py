@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 from lexiscope import LexiscopeError
 from lexiscope.queries import variability
 from lexiscope.queries.stats.icc import icc
-from lexiscope.summaries.wording import by_statistic
+from lexiscope.render.wording import by_statistic
 from support.files import import_sets, rows, save, write
 
 SETS = [
@@ -111,7 +111,7 @@ def test_what_is_left_out_is_counted_and_pending_work_is_refused(several, scans,
 
 
 def test_the_table_is_a_summary_of_every_row(cli, several, monkeypatch):
-    monkeypatch.setattr("lexiscope.output.MAX_TABLE_ROWS", 2)
+    monkeypatch.setattr("lexiscope.render.output.MAX_TABLE_ROWS", 2)
     out = cli("variability", "scans", "--set", "llm/*").out
     assert "positive class: sick" in out
     assert f"llm/003  {figures(several)['auc'][2]:.4f}  4 / 2" in out

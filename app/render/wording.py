@@ -5,8 +5,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from lexiscope.console import printable
-from lexiscope.text_table import render_table
+from lexiscope.render.text_table import render_table
+from lexiscope.store.common.reporting import printable
 
 Row = dict[str, Any]
 _LEFT_OUT = {

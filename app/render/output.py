@@ -16,11 +16,11 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lexiscope.console import say
+from lexiscope.render.console import say
+from lexiscope.render.text_table import python_values, render_table
 from lexiscope.store.common.errors import UsageError, listing
 from lexiscope.store.common.files import check_target, replacing
 from lexiscope.store.common.formulas import guarded
-from lexiscope.text_table import python_values, render_table
 
 MAX_TABLE_ROWS = 1000
 

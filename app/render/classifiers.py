@@ -2,7 +2,8 @@
 
 import pyarrow as pa
 
-from lexiscope.summaries.wording import (
+from lexiscope.render.text_table import render_table
+from lexiscope.render.wording import (
     Row,
     grouped,
     interval_of,
@@ -12,7 +13,6 @@ from lexiscope.summaries.wording import (
     study_heading,
     with_spread,
 )
-from lexiscope.text_table import render_table
 
 
 def render_evaluation(table: pa.Table) -> str:

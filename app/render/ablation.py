@@ -3,8 +3,8 @@
 import pyarrow as pa
 
 from lexiscope.queries.ablation.digest import Digest, digests
+from lexiscope.render.wording import Row, grouped, sheet, shots_name, study_heading
 from lexiscope.store.common.reporting import counted
-from lexiscope.summaries.wording import Row, grouped, sheet, shots_name, study_heading
 
 _AT_EACH_END = 25
 _AT_EACH_END_OF_EFFECTS = 5

@@ -2,8 +2,8 @@
 
 import pyarrow as pa
 
-from lexiscope.summaries.wording import grouped, sheet
-from lexiscope.text_table import render_table
+from lexiscope.render.text_table import render_table
+from lexiscope.render.wording import grouped, sheet
 
 _FINDINGS = ("identical", "near_identical", "group_across_splits")
 _MAX_CLUSTERS = 50

@@ -4,9 +4,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from lexiscope.console import printable
-from lexiscope.summaries.wording import and_left_out, by_statistic, sheet, with_spread
-from lexiscope.text_table import render_table
+from lexiscope.render.text_table import render_table
+from lexiscope.render.wording import and_left_out, by_statistic, sheet, with_spread
+from lexiscope.store.common.reporting import printable
 
 _OVERALL = {
     "auc_mean": "mean auc",

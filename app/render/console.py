@@ -6,19 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
-from lexiscope.store.common.reporting import Advance, Reporter
+from lexiscope.store.common.reporting import Advance, Reporter, printable
 
 _QUIET_SECONDS = 1.0  # work that ends sooner shows no progress
 _TERMINAL_SECONDS = 0.2
 _LOG_SECONDS = 10.0
 _ERASE_LINE = "\r\x1b[K"
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, so that users' text cannot steer a terminal."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def say(message: str) -> None:

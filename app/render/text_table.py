@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from lexiscope.console import printable
+from lexiscope.store.common.reporting import printable
 
 _MAX_ITEMS = 6
 

@@ -4,8 +4,8 @@ import json
 
 import pyarrow as pa
 
-from lexiscope.summaries.wording import Row, and_left_out, interval_of, sheet
-from lexiscope.text_table import render_table
+from lexiscope.render.text_table import render_table
+from lexiscope.render.wording import Row, and_left_out, interval_of, sheet
 
 
 def render_concept_evaluation(table: pa.Table) -> str:
