@@ -1,7 +1,5 @@
 """Ways to fit a classifier. A file here that defines `METHOD` is a method of the file's name."""
 
-import importlib
-import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
@@ -11,6 +9,7 @@ from lexiscope.queries.classify.tasks import Task
 from lexiscope.queries.data.features import Features
 from lexiscope.queries.stats.metrics import Flags, Indices
 from lexiscope.store.common.errors import UsageError, listing
+from lexiscope.store.common.plugins import Plugins
 
 
 @dataclass(frozen=True)
@@ -42,12 +41,14 @@ class Method:
     uses_unlabelled: bool = False
 
 
+_METHODS = Plugins[Method](__name__, "METHOD")
+
+
 def method_names() -> list[str]:
-    return [module.name for module in pkgutil.iter_modules(__path__)]
+    return list(_METHODS)
 
 
 def find_method(name: str) -> Method:
-    if name not in method_names():
-        raise UsageError(f"unknown method {name!r}; choose from: {listing(method_names())}")
-    method: Method = importlib.import_module(f"{__name__}.{name}").METHOD
-    return method
+    if name not in _METHODS:
+        raise UsageError(f"unknown method {name!r}; choose from: {listing(_METHODS)}")
+    return _METHODS[name]
