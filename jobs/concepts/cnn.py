@@ -14,8 +14,8 @@ from PIL import Image
 from torch import nn
 
 from lexiscope.jobs.concepts.settings import CnnSettings
+from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.framing import Framing
-from lexiscope.jobs.images.inputs import ImageFault
 from lexiscope.jobs.images.pool import DecodeTask, decode_all, default_workers
 from lexiscope.jobs.models.devices import choose_device, gpu_errors
 from lexiscope.store.common.errors import LexiscopeError

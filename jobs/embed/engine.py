@@ -10,15 +10,16 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.framing import Framing, Pixels
-from lexiscope.jobs.images.inputs import INPUT_COLUMNS, ImageFault, ImageInput
+from lexiscope.jobs.images.loader import INPUT_COLUMNS, ImageInput
 from lexiscope.jobs.images.pool import DecodeTask, decode_and_describe_all
 from lexiscope.jobs.ingest.catalogue import iterate
 from lexiscope.jobs.models.encoder import Embedded, Encoder
 from lexiscope.store.vectors import is_unit
 
 TASK_COLUMNS = ("image_key", "input_hash", *INPUT_COLUMNS)
-_NOT_FINITE = ImageFault("the model gave a vector that is zero or not finite", passing=True)
+_NOT_FINITE = ImageFault("the model gave a vector that is zero or not finite", transient=True)
 
 
 @dataclass(frozen=True, slots=True)

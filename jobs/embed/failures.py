@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from lexiscope.jobs.images.inputs import ImageFault
+from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.store import VERSION
 from lexiscope.store.common import clock
 from lexiscope.store.snapshot import Snapshot
@@ -54,7 +54,7 @@ class FailureLedger:
         earlier = self._earlier.get(row)
         failure = row._asdict() | {
             "reason": fault.reason,
-            "passing": fault.passing,
+            "passing": fault.transient,
             "decoder": _DECODER,
             "failed_at": earlier["failed_at"] if earlier else clock.now(),
         }

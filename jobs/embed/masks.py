@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from lexiscope.jobs.descriptors.builtin_sets import add_shape_set
 from lexiscope.jobs.embed.engine import TASK_COLUMNS, KeyedTask, keyed_tasks
 from lexiscope.jobs.embed.plan import Unreadable
-from lexiscope.jobs.images.inputs import ImageFault
+from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.pool import measure_all
 from lexiscope.jobs.ingest.catalogue import iterate
 from lexiscope.jobs.runs import Run

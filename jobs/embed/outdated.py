@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from lexiscope.jobs.embed.engine import TASK_COLUMNS, keyed_tasks
 from lexiscope.jobs.embed.plan import Unreadable
-from lexiscope.jobs.images.inputs import ImageFault
+from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.pool import measure_all
 from lexiscope.jobs.ingest.catalogue import iterate
 from lexiscope.store import tables

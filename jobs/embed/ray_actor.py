@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from lexiscope.jobs.embed.engine import Done, Failed, Outcomes, embed_here
+from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.framing import Framing
-from lexiscope.jobs.images.inputs import ImageFault
 from lexiscope.jobs.models.encoder import Embedded, Encoder
 from lexiscope.jobs.models.provider import ModelProvider
 from lexiscope.store import VERSION
@@ -63,7 +63,7 @@ class Embedder:
 def _as_row(outcome: Done | Failed) -> dict[str, object]:
     if isinstance(outcome, Failed):
         fault = outcome.fault
-        return {"keys": [outcome.key], "reason": fault.reason, "passing": fault.passing}
+        return {"keys": [outcome.key], "reason": fault.reason, "passing": fault.transient}
     vectors, computed_on = outcome.embedded.vectors, outcome.embedded.computed_on
     return {
         "keys": outcome.keys,
@@ -78,7 +78,7 @@ def outcomes_of(rows: pa.Table, dimensions: int) -> Outcomes:
         if row["error"]:
             raise LexiscopeError(f"on the node {row['node']}: {row['error']}")
         if row["reason"]:
-            yield Failed(row["keys"][0], ImageFault(row["reason"], passing=row["passing"]))
+            yield Failed(row["keys"][0], ImageFault(row["reason"], transient=row["passing"]))
         else:
             vectors = np.frombuffer(row["vectors"], np.float32).reshape(-1, dimensions)
             yield Done(row["keys"], Embedded(vectors, row["computed_on"]), row["keypoints"])

@@ -15,7 +15,7 @@ import pyarrow as pa
 from lexiscope.jobs.embed.engine import Done, Failed, Outcomes, keyed_tasks
 from lexiscope.jobs.embed.options import EmbedOptions
 from lexiscope.jobs.embed.ray_actor import Embedder, outcomes_of
-from lexiscope.jobs.images.inputs import Loader
+from lexiscope.jobs.images.loader import Loader
 from lexiscope.jobs.models.provider import ModelProvider
 from lexiscope.store import VERSION
 from lexiscope.store.common.errors import LexiscopeError

@@ -4,9 +4,9 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.formats.npy import NPY_MAGIC, open_npy
 from lexiscope.jobs.images.formats.raster import open_raster
-from lexiscope.jobs.images.inputs import ImageFault
 from lexiscope.jobs.images.opened import Opened
 
 SIGNATURE_BYTES = 132
@@ -34,7 +34,7 @@ def open_mask(content: bytes, frame: int | None, image_content: bytes) -> Opened
     """A segmentation needs the image's file too, to find the frames that belong to this one."""
     with _as_faults(content):
         if is_dicom(content):
-            from lexiscope.jobs.images.dicom.file import is_segmentation, kept_dicom
+            from lexiscope.jobs.images.dicom.parsing import is_segmentation, kept_dicom
             from lexiscope.jobs.images.dicom.segmentation import open_segmentation
 
             if is_segmentation(kept_dicom(content)):

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from lexiscope.jobs.images.inputs import ImageFault
+from lexiscope.jobs.images.faults import ImageFault
 
 if TYPE_CHECKING:
     from lexiscope.store.models import Preprocessing

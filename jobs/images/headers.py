@@ -7,16 +7,16 @@ from typing import IO, NamedTuple
 
 from PIL import UnidentifiedImageError
 
+from lexiscope.jobs.images.faults import MAX_FRAMES
 from lexiscope.jobs.images.files import SIGNATURE_BYTES, is_dicom, is_tiff
 from lexiscope.jobs.images.formats.raster import count_frames, open_lazily
-from lexiscope.jobs.images.limits import MAX_FRAMES
 
 
 class Header(NamedTuple):
     is_dicom: bool = False
     frames: int = 1  # none for a segmentation, which is no image
     patient: bytes = b""
-    # If not, the cause may be a passing one, such as a lost connection.
+    # If not, the cause may be a transient one, such as a lost connection.
     is_whole: bool = True
 
 
@@ -35,7 +35,7 @@ def read_header(stream: IO[bytes]) -> Header:
     header = Header(is_dicom(start))
     try:
         if header.is_dicom:
-            from lexiscope.jobs.images.dicom import file as dicom_file
+            from lexiscope.jobs.images.dicom import parsing as dicom_file
 
             dataset = dicom_file.read_dicom(stream, header_only=True)
             header = header._replace(patient=dicom_file.patient_id(dataset))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from lexiscope.jobs.images.bit_depth import DEEP_GREY_MODES, check_finite
-from lexiscope.jobs.images.inputs import ImageFault
+from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.opened import Opened
 
 Inside = NDArray[np.bool_]

@@ -22,11 +22,12 @@ from typing import IO, Any, TypeVar, cast
 
 import numpy as np
 
+from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.framing import Framing, Pixels
-from lexiscope.jobs.images.inputs import ImageFault, ImageInput
+from lexiscope.jobs.images.loader import ImageInput
 from lexiscope.jobs.images.masks import MaskFeatures
 from lexiscope.jobs.images.worker import READY, Wanted
-from lexiscope.jobs.io.reader import Reader
+from lexiscope.jobs.io.archives import Reader
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.threads import usable_cores
 
@@ -207,9 +208,9 @@ class _Decoder:
         status = self.reap()
         # The worker's clock starts a little before ours.
         if seconds > 0.9 * self._timeout:
-            return ImageFault(f"decoding took more than {self._timeout:g} s", passing=True)
+            return ImageFault(f"decoding took more than {self._timeout:g} s", transient=True)
         # Passing, because the system may have killed it for want of memory.
-        return ImageFault(f"the decoder crashed (exit status {status})", passing=True)
+        return ImageFault(f"the decoder crashed (exit status {status})", transient=True)
 
 
 def _receive(replies: IO[bytes]) -> _Outcome | None:
@@ -219,7 +220,7 @@ def _receive(replies: IO[bytes]) -> _Outcome | None:
         return None
     header = json.loads(line)
     if "reason" in header:
-        return ImageFault(header["reason"], passing=header["passing"])
+        return ImageFault(header["reason"], transient=header["transient"])
     if header["features"]:
         return MaskFeatures(*header["features"])
     keypoints = None if header["keypoints"] is None else bytes.fromhex(header["keypoints"])

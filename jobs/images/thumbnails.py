@@ -5,8 +5,8 @@ from contextlib import closing
 
 from PIL import Image
 
+from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.framing import Framing, as_picture
-from lexiscope.jobs.images.inputs import ImageFault
 from lexiscope.jobs.images.pool import decode_all, default_workers
 from lexiscope.jobs.ingest.catalogue import decode_tasks
 from lexiscope.store.common.reporting import Reporter

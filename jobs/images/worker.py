@@ -15,14 +15,15 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from lexiscope.jobs.images.copies.keypoints import find_keypoints
-from lexiscope.jobs.images.framing import Framing, Pixels
-from lexiscope.jobs.images.inputs import ImageFault, ImageInput, Loader
-from lexiscope.jobs.images.masks import MaskFeatures, measure_mask
-from lexiscope.jobs.images.pictures import (
+from lexiscope.jobs.images.decoding import (
     decode_picture,
     decode_whole_and_cropped,
     decode_with_region,
 )
+from lexiscope.jobs.images.faults import ImageFault
+from lexiscope.jobs.images.framing import Framing, Pixels
+from lexiscope.jobs.images.loader import ImageInput, Loader
+from lexiscope.jobs.images.masks import MaskFeatures, measure_mask
 
 READY = b"ready\n"
 
@@ -47,7 +48,7 @@ def decode(
     """Decode the very bytes that `input_hash` stands for, or fail."""
     contents = loader.load(image_input)
     if image_input.input_hash(contents.digests) != input_hash:
-        raise ImageFault("changed during the run; the next run embeds it", passing=True)
+        raise ImageFault("changed during the run; the next run embeds it", transient=True)
     if wanted == "mask features":
         _, region = decode_with_region(image_input, contents.data)
         return Decoded(
@@ -102,13 +103,13 @@ def _answer(
     try:
         pixels, keypoints, features = decode(image_input, input_hash, wanted, framing, loader)
     except ImageFault as fault:
-        return {"reason": fault.reason, "passing": fault.passing}, b""
+        return {"reason": fault.reason, "transient": fault.transient}, b""
     except MemoryError:
-        return {"reason": "ran out of memory while decoding", "passing": True}, b""
+        return {"reason": "ran out of memory while decoding", "transient": True}, b""
     except ImportError as error:
-        return {"reason": f"a decoder is not installed: {error.name}", "passing": True}, b""
+        return {"reason": f"a decoder is not installed: {error.name}", "transient": True}, b""
     except Exception as error:  # one odd file must not stop the job
-        return {"reason": f"cannot be decoded: {error!r}", "passing": False}, b""
+        return {"reason": f"cannot be decoded: {error!r}", "transient": False}, b""
     header = {"features": features, "keypoints": None if keypoints is None else keypoints.hex()}
     return (header, b"") if pixels is None else (header | {"shape": pixels.shape}, pixels.tobytes())
 

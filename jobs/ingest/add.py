@@ -29,7 +29,7 @@ from lexiscope.jobs.ingest.listing import Row, SourceOptions
 from lexiscope.jobs.ingest.reading import locate_source, read_source
 from lexiscope.jobs.ingest.splitting import check_split_options, split_and_remember
 from lexiscope.jobs.io import paths
-from lexiscope.jobs.io.reader import Reader
+from lexiscope.jobs.io.archives import Reader
 from lexiscope.jobs.runs import Run
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.names import check_name

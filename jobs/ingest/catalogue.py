@@ -7,13 +7,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.jobs.images.inputs import (
-    INPUT_COLUMNS,
-    ImageFault,
-    ImageInput,
-    Loader,
-    is_plainly_unchanged,
-)
+from lexiscope.jobs.images.faults import ImageFault
+from lexiscope.jobs.images.loader import INPUT_COLUMNS, ImageInput, Loader, is_plainly_unchanged
 from lexiscope.jobs.images.pool import DecodeTask
 from lexiscope.jobs.io.paths import S3_PREFIX
 from lexiscope.store.common.reporting import Advance, Reporter

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from lexiscope.jobs.images.inputs import ImageFault
+from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.ingest.concept_files import same_concepts
 from lexiscope.jobs.ingest.listing import Row
 from lexiscope.jobs.ingest.tables.cells import column_key

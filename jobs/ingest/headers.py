@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pyarrow.compute as pc
 
 from lexiscope.jobs.io import paths
-from lexiscope.jobs.io.reader import Reader
+from lexiscope.jobs.io.archives import Reader
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.tables import HEADERS

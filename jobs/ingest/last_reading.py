@@ -4,7 +4,8 @@ from contextlib import suppress
 
 import pyarrow.compute as pc
 
-from lexiscope.jobs.images.inputs import INPUT_COLUMNS, ImageFault, ImageInput, Loader
+from lexiscope.jobs.images.faults import ImageFault
+from lexiscope.jobs.images.loader import INPUT_COLUMNS, ImageInput, Loader
 from lexiscope.jobs.ingest.catalogue import is_current
 from lexiscope.jobs.ingest.listing import SourceOptions
 from lexiscope.jobs.ingest.sources.folders import file_names

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow.compute as pc
 from PIL import Image, ImageDraw, ImageFont
 
+from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.framing import Framing, as_picture
-from lexiscope.jobs.images.inputs import ImageFault
 from lexiscope.jobs.images.pool import decode_all, default_workers
 from lexiscope.jobs.ingest.catalogue import decode_tasks
 from lexiscope.jobs.ingest.listing import Row

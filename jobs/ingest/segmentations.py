@@ -8,10 +8,10 @@ from typing import TypeVar
 
 from pydicom.dataset import Dataset
 
-from lexiscope.jobs.images.dicom.file import read_dicom
+from lexiscope.jobs.images.dicom.parsing import read_dicom
 from lexiscope.jobs.images.dicom.slices import Segmentation, Slices
+from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.headers import without_warnings
-from lexiscope.jobs.images.inputs import ImageFault
 from lexiscope.jobs.ingest.headers import Headers
 from lexiscope.jobs.ingest.mask_names import named_after
 from lexiscope.store.common.errors import LexiscopeError, listing

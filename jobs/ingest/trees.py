@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Collection, Iterable
 
-from lexiscope.jobs.images.inputs import ImageFault, ImageInput
+from lexiscope.jobs.images.faults import ImageFault
+from lexiscope.jobs.images.loader import ImageInput
 from lexiscope.jobs.ingest.headers import Headers
 from lexiscope.jobs.ingest.listing import Entry, Layout, Listing
 from lexiscope.jobs.ingest.mask_names import Folders, pair_masks
@@ -90,8 +91,8 @@ def list_tree(
 
 
 def _shows_mask(path: str, headers: Headers) -> bool:
+    from lexiscope.jobs.images.decoding import decode_picture
     from lexiscope.jobs.images.masks import looks_like_mask
-    from lexiscope.jobs.images.pictures import decode_picture
 
     middle_frame = ImageInput(path, (), 0, (headers[path].frames + 1) // 2)
     try:

@@ -7,8 +7,6 @@ from typing import IO
 
 from pyarrow import fs
 
-from lexiscope.jobs.io.paths import S3_PREFIX
-
 # A request costs about as much time as reading this many bytes.
 _READ_AHEAD_BYTES = 1024**2
 
@@ -49,7 +47,7 @@ def _info(url: str) -> fs.FileInfo:
 
 
 def _client_and_key(url: str) -> tuple[fs.S3FileSystem, str]:
-    key = url.removeprefix(S3_PREFIX)
+    key = url.partition("://")[2]
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
     return _client(key.partition("/")[0], endpoint), key
 

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageOps
 
+from lexiscope.jobs.images.decoding import decode_picture
+from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.framing import Framing
-from lexiscope.jobs.images.inputs import DECODER_VERSION, ImageFault, ImageInput
-from lexiscope.jobs.images.pictures import decode_picture
+from lexiscope.jobs.images.loader import DECODER_VERSION, ImageInput
 from support.pictures import COLOUR, GREY, decoded, encoded
 
 

@@ -5,8 +5,8 @@ from PIL import Image
 from pydicom import uid
 from pydicom.pixels import apply_windowing, convert_color_space
 
-from lexiscope.jobs.images.dicom import file as dicom_file
-from lexiscope.jobs.images.inputs import ImageFault
+from lexiscope.jobs.images.dicom import parsing
+from lexiscope.jobs.images.faults import ImageFault
 from support.files import noise, rows, value, vectors, write
 from support.pictures import COLOUR, DEEP, GREY, SAMPLES, decoded, dicom, encoded, item
 
@@ -317,7 +317,7 @@ def test_a_bad_file_gives_its_cause(make, reason):
 
 
 def test_a_deflated_file_is_measured_before_it_is_inflated(monkeypatch):
-    monkeypatch.setattr(dicom_file, "MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr(parsing, "MAX_FILE_BYTES", 1000)
     with pytest.raises(ImageFault, match="inflates to more than"):
         decoded(dicom(DEEP, syntax=uid.DeflatedExplicitVRLittleEndian))
 

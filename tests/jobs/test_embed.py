@@ -6,7 +6,7 @@ import pytest
 
 from lexiscope import LexiscopeError
 from lexiscope.jobs.embed import commits, engine, failures
-from lexiscope.jobs.images import inputs
+from lexiscope.jobs.images import loader
 from lexiscope.store.folder import StoreFolder
 from support.encoder import image_vector
 from support.files import noise, rows, save, value, write, write_descriptors
@@ -33,7 +33,7 @@ def test_each_vector_is_filed_under_its_own_image(store, models, tmp_path):
 
 
 def test_a_second_run_loads_no_model_and_opens_no_image(embedded, models, monkeypatch):
-    monkeypatch.setattr(inputs.Loader, "read", lambda _, path: pytest.fail(f"{path} was opened"))
+    monkeypatch.setattr(loader.Loader, "read", lambda _, path: pytest.fail(f"{path} was opened"))
     assert counts(embedded) == (0, 0, 0)
     assert (models.loads, models.images, models.texts) == ([], [], [])
 
@@ -131,7 +131,7 @@ def test_a_bad_file_is_a_row_and_is_retried_only_when_something_changes(
     assert rows(embedded, "FROM failures") == []
 
 
-def test_a_passing_fault_is_retried(embedded, scans, tmp_path):
+def test_a_transient_fault_is_retried(embedded, scans, tmp_path):
     (scans / "test/SICK/link.png").symlink_to(tmp_path / "later.png")
     os.mkfifo(scans / "test/SICK/pipe.png")
     embedded.add("scans", scans)

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import lexiscope
-from lexiscope.jobs.images.inputs import ImageInput, Loader, is_plainly_unchanged
+from lexiscope.jobs.images.loader import ImageInput, Loader, is_plainly_unchanged
 from lexiscope.jobs.ingest import add
 from lexiscope.jobs.ingest.last_reading import LastReading
 from support.files import manifest_of, noise, rows, save, write, write_tar

@@ -12,9 +12,10 @@ from skimage.measure import perimeter_crofton, regionprops
 
 from lexiscope import LexiscopeError
 from lexiscope.jobs.embed import masks
-from lexiscope.jobs.images.inputs import ImageFault, ImageInput
+from lexiscope.jobs.images.decoding import decode_with_region
+from lexiscope.jobs.images.faults import ImageFault
+from lexiscope.jobs.images.loader import ImageInput
 from lexiscope.jobs.images.masks import measure_mask
-from lexiscope.jobs.images.pictures import decode_with_region
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.tables import MASK_FEATURES
 from lexiscope.store.writer import writing

@@ -6,7 +6,7 @@ import pytest
 from lexiscope import LexiscopeError
 from lexiscope.jobs.images import pool
 from lexiscope.jobs.images.framing import Framing
-from lexiscope.jobs.images.inputs import ImageInput, Loader
+from lexiscope.jobs.images.loader import ImageInput, Loader
 from support.files import noise, save
 
 FRAMING = Framing(16, 16, "shortest", "bicubic", 0)
@@ -36,8 +36,8 @@ def test_a_crash_or_a_hang_fails_only_its_own_file(tasks, monkeypatch):
     monkeypatch.setattr(pool, "_WORKER_ARGUMENTS", ["-c", TREACHEROUS_WORKER])
     outcomes = dict(enumerate(o for _, o in pool.decode_all(tasks, FRAMING, workers=2, timeout=3)))
     crashed, hung = outcomes.pop(3), outcomes.pop(20)
-    assert (crashed.reason, crashed.passing) == ("the decoder crashed (exit status -9)", True)
-    assert (hung.reason, hung.passing) == ("decoding took more than 3 s", True)
+    assert (crashed.reason, crashed.transient) == ("the decoder crashed (exit status -9)", True)
+    assert (hung.reason, hung.transient) == ("decoding took more than 3 s", True)
     assert len(outcomes) == 38
     for number, pixels in outcomes.items():
         np.testing.assert_array_equal(pixels[0], noise(number))

@@ -3,7 +3,7 @@ import pytest
 from pydicom import uid
 from pydicom.pixels import pack_bits
 
-from lexiscope.jobs.images.inputs import ImageFault
+from lexiscope.jobs.images.faults import ImageFault
 from support.files import noise, rows, write
 from support.pictures import decoded, dicom, item
 

@@ -15,7 +15,7 @@ from lexiscope.jobs.ingest.concept_files import read_concepts
 from lexiscope.jobs.ingest.listing import SourceOptions
 from lexiscope.jobs.ingest.sources.manifest import list_manifest
 from lexiscope.jobs.ingest.tables import workbook
-from lexiscope.jobs.io.reader import Reader
+from lexiscope.jobs.io.archives import Reader
 from lexiscope.store.common.formulas import guarded
 from support.files import save, write, write_table
 

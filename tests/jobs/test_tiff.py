@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tifffile
 
-from lexiscope.jobs.images.inputs import ImageFault
+from lexiscope.jobs.images.faults import ImageFault
 from support.files import rows, vectors, write
 from support.pictures import COLOUR, GREY, decoded, encoded
 

@@ -10,8 +10,8 @@ from pydicom import uid
 from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.encaps import encapsulate
 
-from lexiscope.jobs.images.inputs import ImageInput
-from lexiscope.jobs.images.pictures import decode_picture
+from lexiscope.jobs.images.decoding import decode_picture
+from lexiscope.jobs.images.loader import ImageInput
 
 GREY = (np.arange(40 * 60).reshape(40, 60) * 7 % 256).astype(np.uint8)
 COLOUR = np.stack([GREY, GREY[::-1], 255 - GREY], axis=2)

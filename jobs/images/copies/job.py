@@ -14,7 +14,8 @@ from lexiscope.jobs.images.copies.alignment import Alignment, align, copy_correl
 from lexiscope.jobs.images.copies.clusters import Clusters
 from lexiscope.jobs.images.copies.keypoints import KEYPOINT, Keypoints
 from lexiscope.jobs.images.copies.shortlist import Places, shortlist
-from lexiscope.jobs.images.inputs import INPUT_COLUMNS, ImageFault
+from lexiscope.jobs.images.faults import ImageFault
+from lexiscope.jobs.images.loader import INPUT_COLUMNS
 from lexiscope.jobs.images.pool import describe_all, grey_all
 from lexiscope.jobs.ingest.catalogue import tasks_of
 from lexiscope.jobs.runs import Run

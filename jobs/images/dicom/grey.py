@@ -9,9 +9,9 @@ from PIL import Image
 from pydicom.dataset import Dataset
 
 from lexiscope.jobs.images.bit_depth import check_finite, stretched
-from lexiscope.jobs.images.dicom.file import count_frames, for_frame, kept_dicom, numbers, text
-from lexiscope.jobs.images.dicom.values import Values, stored_values
-from lexiscope.jobs.images.inputs import ImageFault
+from lexiscope.jobs.images.dicom.parsing import count_frames, for_frame, kept_dicom, numbers, text
+from lexiscope.jobs.images.dicom.pixel_data import Values, stored_values
+from lexiscope.jobs.images.faults import ImageFault
 
 _PADDING_TAGS = [
     (f"{kind}PixelPaddingValue", f"{kind}PixelPaddingRangeLimit")

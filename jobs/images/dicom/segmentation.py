@@ -6,10 +6,10 @@ import numpy as np
 from PIL import Image
 from pydicom.dataset import Dataset
 
-from lexiscope.jobs.images.dicom.file import kept_dicom, text
+from lexiscope.jobs.images.dicom.parsing import kept_dicom, text
+from lexiscope.jobs.images.dicom.pixel_data import check_has_pixels, stored_values
 from lexiscope.jobs.images.dicom.slices import Plane, Segmentation, Slices
-from lexiscope.jobs.images.dicom.values import check_has_pixels, stored_values
-from lexiscope.jobs.images.inputs import ImageFault
+from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.opened import Opened
 
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from pydicom.dataset import Dataset
 
-from lexiscope.jobs.images.dicom.file import count_frames, for_frame, frame_items, numbers, text
-from lexiscope.jobs.images.limits import MAX_FRAMES
+from lexiscope.jobs.images.dicom.parsing import count_frames, for_frame, frame_items, numbers, text
+from lexiscope.jobs.images.faults import MAX_FRAMES
 
 # In millimetres: more than the rounding of a position, and less than the step between two slices.
 _SAME_PLANE = 0.1

@@ -9,7 +9,8 @@ from pydicom import pixels
 from pydicom.dataset import Dataset
 
 from lexiscope.jobs.images.bit_depth import from_colours, used_bits
-from lexiscope.jobs.images.dicom.file import (
+from lexiscope.jobs.images.dicom.grey import GreyFrame, from_grey
+from lexiscope.jobs.images.dicom.parsing import (
     count_frames,
     for_frame,
     is_segmentation,
@@ -17,10 +18,13 @@ from lexiscope.jobs.images.dicom.file import (
     numbers,
     read_dicom,
 )
-from lexiscope.jobs.images.dicom.grey import GreyFrame, from_grey
-from lexiscope.jobs.images.dicom.values import LOSSY_JPEG, Values, check_has_pixels, stored_values
-from lexiscope.jobs.images.inputs import ImageFault
-from lexiscope.jobs.images.limits import frame_index
+from lexiscope.jobs.images.dicom.pixel_data import (
+    LOSSY_JPEG,
+    Values,
+    check_has_pixels,
+    stored_values,
+)
+from lexiscope.jobs.images.faults import ImageFault, frame_index
 from lexiscope.jobs.images.masks import mask_image
 from lexiscope.jobs.images.opened import Opened
 

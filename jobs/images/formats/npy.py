@@ -6,8 +6,7 @@ import numpy as np
 from PIL import Image
 
 from lexiscope.jobs.images.bit_depth import stretched
-from lexiscope.jobs.images.inputs import ImageFault
-from lexiscope.jobs.images.limits import check_pixels, frame_index
+from lexiscope.jobs.images.faults import ImageFault, check_pixels, frame_index
 from lexiscope.jobs.images.masks import mask_image
 from lexiscope.jobs.images.opened import Opened
 

@@ -9,8 +9,13 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from lexiscope.jobs.images.bit_depth import from_colours, stretched
-from lexiscope.jobs.images.inputs import ImageFault
-from lexiscope.jobs.images.limits import MAX_FRAMES, MAX_PIXELS, check_pixels, frame_index
+from lexiscope.jobs.images.faults import (
+    MAX_FRAMES,
+    MAX_PIXELS,
+    ImageFault,
+    check_pixels,
+    frame_index,
+)
 from lexiscope.jobs.images.masks import mask_image
 from lexiscope.jobs.images.opened import Opened
 

@@ -21,8 +21,7 @@ from tifffile import (
 )
 
 from lexiscope.jobs.images.bit_depth import from_colours, stretched, used_bits
-from lexiscope.jobs.images.inputs import ImageFault
-from lexiscope.jobs.images.limits import MAX_FRAMES, check_pixels, frame_index
+from lexiscope.jobs.images.faults import MAX_FRAMES, ImageFault, check_pixels, frame_index
 from lexiscope.jobs.images.masks import mask_image
 from lexiscope.jobs.images.opened import Opened
 

@@ -11,7 +11,7 @@ from lexiscope.jobs.ingest.listing import Entry, Listing, SourceOptions
 from lexiscope.jobs.ingest.tables.cells import Grid, column_key
 from lexiscope.jobs.ingest.tables.sheet import Sheet, find_sheet, read_grids
 from lexiscope.jobs.io import paths
-from lexiscope.jobs.io.reader import Reader
+from lexiscope.jobs.io.archives import Reader
 from lexiscope.store.common.errors import LexiscopeError
 
 _SPREADSHEET_ERRORS = frozenset(

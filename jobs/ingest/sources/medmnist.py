@@ -5,16 +5,14 @@ from typing import IO
 
 import numpy as np
 
+from lexiscope.jobs.images.faults import MAX_FRAMES, ImageFault
 from lexiscope.jobs.images.formats.npy import count_frames
-from lexiscope.jobs.images.inputs import ImageFault
-from lexiscope.jobs.images.limits import MAX_FRAMES
 from lexiscope.jobs.ingest.headers import Headers
 from lexiscope.jobs.ingest.listing import Entry, Listing
 from lexiscope.jobs.ingest.tables.cells import cell_text
 from lexiscope.jobs.io import paths
-from lexiscope.jobs.io.arrays import ArrayStream, array_names
-from lexiscope.jobs.io.reader import MAX_FILE_BYTES
-from lexiscope.jobs.io.shards import MAX_MEMBERS
+from lexiscope.jobs.io.archives import MAX_FILE_BYTES, MAX_MEMBERS
+from lexiscope.jobs.io.npz import ArrayStream, array_names
 from lexiscope.store.common.errors import LexiscopeError, listing
 
 

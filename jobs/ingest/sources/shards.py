@@ -8,7 +8,7 @@ from lexiscope.jobs.ingest.headers import Headers
 from lexiscope.jobs.ingest.listing import Entry, Listing, SourceOptions
 from lexiscope.jobs.ingest.tables.cells import cell_text, column_key
 from lexiscope.jobs.ingest.trees import find_pictures, list_tree, passed_over, without_clutter
-from lexiscope.jobs.io.reader import Reader
+from lexiscope.jobs.io.archives import Reader
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.names import USUAL_SPLITS, split_name
 from lexiscope.store.common.reporting import counted

@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.framing import Framing
-from lexiscope.jobs.images.inputs import INPUT_COLUMNS, ImageFault, ImageInput
+from lexiscope.jobs.images.loader import INPUT_COLUMNS, ImageInput
 from lexiscope.jobs.images.pool import DecodeTask, decode_all, default_workers
 from lexiscope.jobs.ingest.catalogue import iterate
 from lexiscope.jobs.io import paths

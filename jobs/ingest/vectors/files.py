@@ -21,7 +21,7 @@ from lexiscope.jobs.ingest.sources.manifest import (
 from lexiscope.jobs.ingest.tables.cells import Grid, column_key
 from lexiscope.jobs.ingest.tables.records import is_vector, opened_parquet, parquet_grid
 from lexiscope.jobs.ingest.tables.sheet import Sheet
-from lexiscope.jobs.io.reader import Reader
+from lexiscope.jobs.io.archives import Reader
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.tables import EXPORT_MARKS
 from lexiscope.store.vectors import Vectors

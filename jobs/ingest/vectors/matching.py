@@ -15,7 +15,7 @@ from lexiscope.jobs.ingest.listing import SourceOptions
 from lexiscope.jobs.ingest.sources.manifest import records, written_id
 from lexiscope.jobs.ingest.vectors.files import VectorFile, id_columns
 from lexiscope.jobs.io import paths
-from lexiscope.jobs.io.reader import Reader
+from lexiscope.jobs.io.archives import Reader
 from lexiscope.store.common.errors import LexiscopeError, UsageError
 from lexiscope.store.common.image_ids import IdMatcher, file_stem
 from lexiscope.store.common.reporting import Reporter, counted

@@ -12,8 +12,8 @@ from pydicom.dataset import Dataset
 from pydicom.filereader import _read_file_meta_info, read_preamble
 from pydicom.multival import MultiValue
 
-from lexiscope.jobs.images.inputs import ImageFault
-from lexiscope.jobs.io.reader import MAX_FILE_BYTES
+from lexiscope.jobs.images.faults import ImageFault
+from lexiscope.jobs.io.archives import MAX_FILE_BYTES
 
 _SYNTAX_BY_ENCODING = {
     (True, True): uid.ImplicitVRLittleEndian,

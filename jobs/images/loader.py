@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
+from lexiscope.jobs.images.faults import BROKEN_LINK, CANNOT_READ, NOT_FOUND, ImageFault
+from lexiscope.jobs.io.archives import Reader
 from lexiscope.jobs.io.paths import is_broken_link
-from lexiscope.jobs.io.reader import Reader
 
 # Raise this whenever a file that decoded before would give other pixels: every image is then
 # embedded again. Where only a few kinds of file change, embedding/outdated.py does it for those.
@@ -18,31 +19,8 @@ DECODER_VERSION = 1
 # The catalogue's columns that make an `ImageInput`, in its order.
 INPUT_COLUMNS = ("path", "masks", "margin", "frame", "pad")
 
-_UNREADABLE = _NOT_FOUND, _BROKEN_LINK, _CANNOT_READ = (
-    "file not found",
-    "broken link",
-    "cannot be read",
-)
-
 _PLAIN = f"v{DECODER_VERSION} m0 "
 _Result = TypeVar("_Result")
-
-
-class ImageFault(Exception):
-    """One image cannot be used. A passing fault may be gone by the next run."""
-
-    def __init__(self, reason: str, *, passing: bool = False) -> None:
-        super().__init__(reason)
-        self.reason = reason
-        self.passing = passing
-
-    @property
-    def is_unreadable(self) -> bool:
-        return self.passing and any(sign in self.reason for sign in _UNREADABLE)
-
-    def bare(self) -> "ImageFault":
-        """A copy with no traceback, light enough to keep for each of a million files."""
-        return ImageFault(self.reason, passing=self.passing)
 
 
 class ImageInput(NamedTuple):
@@ -69,7 +47,7 @@ class ImageInput(NamedTuple):
         return hashlib.sha256("\n".join(recipe).encode()).hexdigest()
 
     def mask_fault(self, mask: str, fault: ImageFault) -> ImageFault:
-        return ImageFault(f"mask {mask} of {self.path}: {fault.reason}", passing=fault.passing)
+        return ImageFault(f"mask {mask} of {self.path}: {fault.reason}", transient=fault.transient)
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,13 +116,13 @@ def _each(image: ImageInput, action: Callable[[str], _Result]) -> list[_Result]:
         try:
             results.append(action(path))
         except OSError as error:
-            fault = ImageFault(_reason(path, error), passing=True)
+            fault = ImageFault(_reason(path, error), transient=True)
             raise (image.mask_fault(path, fault) if results else fault) from error
     return results
 
 
 def _reason(path: str, error: OSError) -> str:
     if isinstance(error, FileNotFoundError):
-        return _BROKEN_LINK if is_broken_link(path) else _NOT_FOUND
+        return BROKEN_LINK if is_broken_link(path) else NOT_FOUND
     # A server's message names the object, and a report shows reasons.
-    return f"{_CANNOT_READ}: {error.strerror or str(error).rpartition(': ')[2]}"
+    return f"{CANNOT_READ}: {error.strerror or str(error).rpartition(': ')[2]}"

@@ -10,9 +10,8 @@ from pydicom import pixels, uid
 from pydicom.dataset import Dataset
 from pydicom.encaps import get_frame
 
-from lexiscope.jobs.images.dicom.file import count_frames
-from lexiscope.jobs.images.inputs import ImageFault
-from lexiscope.jobs.images.limits import check_pixels
+from lexiscope.jobs.images.dicom.parsing import count_frames
+from lexiscope.jobs.images.faults import ImageFault, check_pixels
 
 LOSSY_JPEG = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
 # Lossy decoders differ in their last bits, so the pixels must not depend on what is installed.

@@ -1,7 +1,9 @@
 """Reading by path, where a path may lead through an archive, as `shard.tar/001.png` does."""
 
 import io
+import posixpath
 import re
+import tarfile
 import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -10,14 +12,49 @@ from functools import lru_cache
 from typing import IO, Self
 
 from lexiscope.jobs.io import paths
-from lexiscope.jobs.io.arrays import ArrayStream
+from lexiscope.jobs.io.npz import ArrayStream
 from lexiscope.jobs.io.paths import Stamp
-from lexiscope.jobs.io.shards import Span, index_shard
 
 MAX_FILE_BYTES = 2 * 1024**3
 MAX_PARALLEL_REQUESTS = 32
 _ARCHIVE = re.compile(r"\.(tar|npz)/", re.IGNORECASE)
 _INDEXES_KEPT = 4
+
+MAX_MEMBERS = 5_000_000
+
+# Where a member's bytes start in the archive, and how many there are.
+Span = tuple[int, int]
+
+
+def index_shard(stream: IO[bytes]) -> dict[str, Span | None]:
+    """By name. A link that leads out of the archive has no span."""
+    spans: dict[str, Span | None] = {}
+    links = {}
+    try:
+        with tarfile.open(fileobj=stream, mode="r:") as archive:
+            for count, member in enumerate(iter(archive.next, None), start=1):
+                if count > MAX_MEMBERS:
+                    raise OSError(f"a tar file with more than the limit of {MAX_MEMBERS:,} members")
+                archive.members.clear()  # type: ignore[attr-defined]  # it would keep every header
+                name = _normal(member.name)
+                if member.islnk():
+                    spans[name] = spans.get(_normal(member.linkname))
+                elif member.issym():
+                    links[name] = _normal(posixpath.join(posixpath.dirname(name), member.linkname))
+                elif member.isfile():
+                    spans[name] = None if member.issparse() else (member.offset_data, member.size)
+            stream.seek(archive.offset)
+    except tarfile.TarError as error:
+        raise OSError(f"a tar file that is damaged or compressed ({error})") from error
+    # tarfile takes a cut or damaged header for the end.
+    if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+        raise OSError(f"a tar file that is cut short or damaged after {len(spans):,} members")
+    return spans | {name: spans.get(target) for name, target in links.items()}
+
+
+def _normal(name: str) -> str:
+    """As if unpacked: `./a`, `/a` and `../a` are all `a`."""
+    return posixpath.normpath(f"/{name}").lstrip("/")
 
 
 class Reader:

@@ -1,9 +1,30 @@
 """What is refused from a file's header, before any decoding. docs/inputs.md states these."""
 
-from lexiscope.jobs.images.inputs import ImageFault
-
 MAX_PIXELS = 150_000_000
 MAX_FRAMES = 20_000
+
+_UNREADABLE = NOT_FOUND, BROKEN_LINK, CANNOT_READ = (
+    "file not found",
+    "broken link",
+    "cannot be read",
+)
+
+
+class ImageFault(Exception):
+    """One image cannot be used. A transient fault may be gone by the next run."""
+
+    def __init__(self, reason: str, *, transient: bool = False) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.transient = transient
+
+    @property
+    def is_unreadable(self) -> bool:
+        return self.transient and any(sign in self.reason for sign in _UNREADABLE)
+
+    def bare(self) -> "ImageFault":
+        """A copy with no traceback, light enough to keep for each of a million files."""
+        return ImageFault(self.reason, transient=self.transient)
 
 
 def check_pixels(width: int, height: int) -> None:

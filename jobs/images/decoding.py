@@ -6,9 +6,9 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFilter, ImageOps
 
 from lexiscope.jobs.images.bit_depth import DEEP_GREY_MODES, stretched
+from lexiscope.jobs.images.faults import ImageFault, check_pixels
 from lexiscope.jobs.images.files import open_image, open_mask
-from lexiscope.jobs.images.inputs import ImageFault, ImageInput
-from lexiscope.jobs.images.limits import check_pixels
+from lexiscope.jobs.images.loader import ImageInput
 from lexiscope.jobs.images.masks import Inside, Region, bounding_box, find_region
 from lexiscope.jobs.images.opened import Opened
 
