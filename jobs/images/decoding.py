@@ -7,10 +7,9 @@ from PIL import ExifTags, Image, ImageFilter, ImageOps
 
 from lexiscope.jobs.images.bit_depth import DEEP_GREY_MODES, stretched
 from lexiscope.jobs.images.faults import ImageFault, check_pixels
-from lexiscope.jobs.images.files import open_image, open_mask
+from lexiscope.jobs.images.formats import Frame, read_image, read_mask
 from lexiscope.jobs.images.loader import ImageInput
 from lexiscope.jobs.images.masks import Inside, Region, bounding_box, find_region
-from lexiscope.jobs.images.opened import Opened
 
 _SIDEWAYS = (5, 6, 7, 8)
 
@@ -41,7 +40,7 @@ def decode_with_region(
     inside, is_inverted = np.zeros(picture.size[::-1], dtype=bool), False
     for mask, content in zip(image_input.masks, contents[1:], strict=True):
         try:
-            opened = open_mask(content, image_input.frame, contents[0])
+            opened = read_mask(content, image_input.frame, contents[0])
             own = find_region(opened)
             inside |= _laid_on_picture(own.inside, opened, stored, picture.size)
             is_inverted |= own.is_inverted
@@ -50,14 +49,13 @@ def decode_with_region(
     return picture, Region(inside, is_inverted)
 
 
-def _upright_picture(content: bytes, frame: int | None) -> Opened:
-    opened = open_image(content, frame)
+def _upright_picture(content: bytes, frame: int | None) -> Frame:
+    opened = read_image(content, frame)
     return opened._replace(image=_upright(_eight_bit(opened.image), opened))
 
 
-def _upright(converted: Image.Image, opened: Opened) -> Image.Image:
-    # Pillow has already turned a TIFF that it read.
-    return converted if opened.image.format == "TIFF" else _turned(converted, opened.orientation)
+def _upright(converted: Image.Image, original: Frame) -> Image.Image:
+    return converted if original.is_turned else _turned(converted, original.orientation)
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
@@ -79,7 +77,7 @@ def _turned(image: Image.Image, orientation: int | None) -> Image.Image:
     return turned
 
 
-def _with_square_pixels(opened: Opened) -> Image.Image:
+def _with_square_pixels(opened: Frame) -> Image.Image:
     """The coarser direction is enlarged, so that no detail is lost."""
     image, aspect = opened.image, opened.pixel_aspect
     if abs(aspect - 1) < 0.01:
@@ -89,7 +87,7 @@ def _with_square_pixels(opened: Opened) -> Image.Image:
     return image.resize(size, Image.Resampling.BICUBIC)
 
 
-def _laid_on_picture(inside: Inside, opened: Opened, stored: Opened, shown_size: _Size) -> Inside:
+def _laid_on_picture(inside: Inside, opened: Frame, stored: Frame, shown_size: _Size) -> Inside:
     if opened.frames not in (1, stored.frames):
         raise ImageFault(f"the mask has {opened.frames:,} frames and the image {stored.frames:,}")
     mask = _upright(Image.fromarray(inside), opened)

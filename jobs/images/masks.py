@@ -9,7 +9,7 @@ from PIL import Image
 
 from lexiscope.jobs.images.bit_depth import DEEP_GREY_MODES, check_finite
 from lexiscope.jobs.images.faults import ImageFault
-from lexiscope.jobs.images.opened import Opened
+from lexiscope.jobs.images.formats import Frame
 
 Inside = NDArray[np.bool_]
 _Values = NDArray[Any]
@@ -59,7 +59,7 @@ def mask_image(values: _Values) -> Image.Image:
     return Image.fromarray(np.abs(colours.astype(np.float32)).max(axis=2))
 
 
-def find_region(mask: Opened) -> Region:
+def find_region(mask: Frame) -> Region:
     if mask.is_segmentation:
         return Region(np.asarray(mask.image))
     planes = _planes(mask.image)

@@ -8,6 +8,12 @@ from typing import NamedTuple
 
 import pyarrow.compute as pc
 
+from lexiscope.jobs.images.formats import (
+    Header,
+    read_header,
+    single_frame_endings,
+    without_warnings,
+)
 from lexiscope.jobs.io import paths
 from lexiscope.jobs.io.archives import Reader
 from lexiscope.store.common.errors import LexiscopeError
@@ -16,8 +22,6 @@ from lexiscope.store.tables import HEADERS
 from lexiscope.store.upkeep.secret_keys import ensure_key, key_name
 from lexiscope.store.writer import Transaction
 
-# Opening these too would double the requests for most sources. Several frames in one is a failure.
-_ONE_PICTURE = frozenset({".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".jp2", ".pgm", ".ppm"})
 _TO_READ_AGAIN = "?"
 # Part of each stamp. Raise it when an unchanged file may give another header.
 _READER_VERSION = 2
@@ -66,7 +70,7 @@ class Headers:
         wanted = [
             path
             for path in dict.fromkeys(files)
-            if paths.ending(path) not in _ONE_PICTURE and path not in self._current
+            if paths.ending(path) not in single_frame_endings() and path not in self._current
         ]
         self.reader.ask_ahead(wanted)
         stale = {}
@@ -121,8 +125,6 @@ class Headers:
         return f"v{_READER_VERSION} {self.reader.stamp(path)}"
 
     def _read(self, stamps: dict[str, str]) -> None:
-        from lexiscope.jobs.images.headers import Header, read_header, without_warnings
-
         def read(path: str) -> Header | None:
             try:
                 with self.reader.opened(path) as stream:

@@ -5,17 +5,15 @@ from contextlib import suppress
 import pyarrow.compute as pc
 
 from lexiscope.jobs.images.faults import ImageFault
+from lexiscope.jobs.images.formats import image_endings
 from lexiscope.jobs.images.loader import INPUT_COLUMNS, ImageInput, Loader
 from lexiscope.jobs.ingest.catalogue import is_current
 from lexiscope.jobs.ingest.listing import SourceOptions
 from lexiscope.jobs.ingest.sources.folders import file_names
 from lexiscope.jobs.io import paths
 from lexiscope.store import VERSION, tables
-from lexiscope.store.common.image_ids import IMAGE_ENDINGS
 from lexiscope.store.steps import digest, recall, remember
 from lexiscope.store.writer import Transaction
-
-_ENDINGS = tuple(IMAGE_ENDINGS)
 
 
 class LastReading:
@@ -63,8 +61,8 @@ class LastReading:
 def _all_but_images(source: str, options: SourceOptions) -> str:
     names, others = [], [source]
     if paths.is_folder(source):
-        names = file_names(source)
-        others = [f"{source}/{name}" for name in names if not name.lower().endswith(_ENDINGS)]
+        names, endings = file_names(source), tuple(image_endings())
+        others = [f"{source}/{name}" for name in names if not name.lower().endswith(endings)]
     others += [*(options.concepts or ()), *(options.metadata or ())]
     with Loader() as loader:
         stamps = [loader.settled_fingerprint(ImageInput(path, (), 0)) for path in others]

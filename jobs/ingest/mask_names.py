@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
+from lexiscope.jobs.images.formats import image_endings
 from lexiscope.store.common.image_ids import without_ending
 
 _MASK_WORDS = (
@@ -213,7 +214,7 @@ def _image_folders(images: list[str], masks: set[str]) -> set[Folders]:
 
 
 def _stem(picture: str) -> str:
-    return without_ending(picture.rpartition("/")[2])
+    return without_ending(picture.rpartition("/")[2], image_endings())
 
 
 def _folder(picture: str) -> _Folder:

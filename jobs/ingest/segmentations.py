@@ -11,7 +11,7 @@ from pydicom.dataset import Dataset
 from lexiscope.jobs.images.dicom.parsing import read_dicom
 from lexiscope.jobs.images.dicom.slices import Segmentation, Slices
 from lexiscope.jobs.images.faults import ImageFault
-from lexiscope.jobs.images.headers import without_warnings
+from lexiscope.jobs.images.formats import without_warnings
 from lexiscope.jobs.ingest.headers import Headers
 from lexiscope.jobs.ingest.mask_names import named_after
 from lexiscope.store.common.errors import LexiscopeError, listing

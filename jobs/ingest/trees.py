@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 
 from lexiscope.jobs.images.faults import ImageFault
+from lexiscope.jobs.images.formats import image_endings
 from lexiscope.jobs.images.loader import ImageInput
 from lexiscope.jobs.ingest.headers import Headers
 from lexiscope.jobs.ingest.listing import Entry, Layout, Listing
 from lexiscope.jobs.ingest.mask_names import Folders, pair_masks
 from lexiscope.jobs.io import paths
 from lexiscope.store.common.errors import LexiscopeError, listing
-from lexiscope.store.common.image_ids import IMAGE_ENDINGS
 from lexiscope.store.common.names import USUAL_SPLITS, split_name
 from lexiscope.store.common.reporting import counted
 
@@ -33,11 +33,11 @@ def without_clutter(names: Iterable[str]) -> list[str]:
 
 
 def find_pictures(root: str, names: list[str], headers: Headers) -> list[str]:
-    known = IMAGE_ENDINGS | _NOT_DICOM
+    known = image_endings() | _NOT_DICOM
     unknown = [name for name in names if paths.ending(name) not in known]
     headers.inspect(f"{root}/{name}" for name in unknown)
     dicom = {name for name in unknown if headers[f"{root}/{name}"].is_dicom}
-    return [name for name in names if name in dicom or paths.ending(name) in IMAGE_ENDINGS]
+    return [name for name in names if name in dicom or paths.ending(name) in image_endings()]
 
 
 def passed_over(root: str, names: Collection[str]) -> list[str]:

@@ -7,16 +7,17 @@ from typing import Any
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.names import tidy_descriptor
 
-IMAGE_ENDINGS = frozenset(
+# The endings that a user's table may leave out of an id. Queries cannot ask the image formats.
+_USUAL_ENDINGS = frozenset(
     {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp"}
     | {".jp2", ".pgm", ".ppm", ".dcm", ".dicom", ".ima"}
 )
 
 
-def without_ending(name: str) -> str:
+def without_ending(name: str, endings: frozenset[str] = _USUAL_ENDINGS) -> str:
     """Only an image's ending: the dots in `1.2.840.113` are part of the id."""
     stem, dot, ending = name.rpartition(".")
-    return stem if stem and (dot + ending).lower() in IMAGE_ENDINGS else name
+    return stem if stem and (dot + ending).lower() in endings else name
 
 
 def file_stem(name: str) -> str:

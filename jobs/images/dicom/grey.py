@@ -9,7 +9,7 @@ from PIL import Image
 from pydicom.dataset import Dataset
 
 from lexiscope.jobs.images.bit_depth import check_finite, stretched
-from lexiscope.jobs.images.dicom.parsing import count_frames, for_frame, kept_dicom, numbers, text
+from lexiscope.jobs.images.dicom.parsing import cached_dicom, count_frames, for_frame, numbers, text
 from lexiscope.jobs.images.dicom.pixel_data import Values, stored_values
 from lexiscope.jobs.images.faults import ImageFault
 
@@ -110,7 +110,7 @@ def from_grey(content: bytes, frame: GreyFrame) -> Image.Image:
 
 @lru_cache(2)  # each blank frame of a file asks
 def _hides_all(content: bytes, view: _View) -> bool:
-    dataset, has_detail = kept_dicom(content), False
+    dataset, has_detail = cached_dicom(content), False
     for index in range(count_frames(dataset)):
         frame = GreyFrame(dataset, index, stored_values(dataset, index))
         if (picture := view(frame)) is not None and frame.varies(picture):

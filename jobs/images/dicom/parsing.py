@@ -43,7 +43,7 @@ def read_dicom(stream: IO[bytes], *, header_only: bool = False) -> Dataset:
 
 
 @lru_cache(4)  # an image and its masks, whose frames come one after another
-def kept_dicom(content: bytes) -> Dataset:
+def cached_dicom(content: bytes) -> Dataset:
     return read_dicom(io.BytesIO(content))
 
 

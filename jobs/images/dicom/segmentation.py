@@ -6,22 +6,26 @@ import numpy as np
 from PIL import Image
 from pydicom.dataset import Dataset
 
-from lexiscope.jobs.images.dicom.parsing import kept_dicom, text
+from lexiscope.jobs.images.dicom.parsing import cached_dicom, is_segmentation, text
 from lexiscope.jobs.images.dicom.pixel_data import check_has_pixels, stored_values
 from lexiscope.jobs.images.dicom.slices import Plane, Segmentation, Slices
 from lexiscope.jobs.images.faults import ImageFault
-from lexiscope.jobs.images.opened import Opened
+from lexiscope.jobs.images.formats import Frame
 
 
-def open_segmentation(content: bytes, image_content: bytes | None, frame: int | None) -> Opened:
+def read_segmentation(
+    content: bytes, frame: int | None, image_content: bytes | None
+) -> Frame | None:
     """All its segments on that frame of the image. `image_content` is None unless it is DICOM."""
-    dataset, segmentation = kept_dicom(content), _kept_segmentation(content)
+    if not is_segmentation(dataset := cached_dicom(content)):
+        return None
+    segmentation = _cached_segmentation(content)
     check_has_pixels(dataset)
     at = (frame or 1) - 1
     placed = _placed(content, image_content) if image_content else None
     if image_content and placed:
         slices, frames = placed
-        image = kept_dicom(image_content)
+        image = cached_dicom(image_content)
         inside = np.zeros((image.Rows, image.Columns), bool)
         for index in frames.get(at, ()):
             own = _inside(dataset, index)
@@ -32,18 +36,18 @@ def open_segmentation(content: bytes, image_content: bytes | None, frame: int | 
         raise ImageFault(
             "the segmentation's frames match no slice of the image, by reference or by position"
         )
-    return Opened(Image.fromarray(inside), 1, is_segmentation=True)
+    return Frame(Image.fromarray(inside), is_segmentation=True)
 
 
 @lru_cache(4)  # the slices of a series come one after another
-def _kept_segmentation(content: bytes) -> Segmentation:
-    return Segmentation(kept_dicom(content))
+def _cached_segmentation(content: bytes) -> Segmentation:
+    return Segmentation(cached_dicom(content))
 
 
 @lru_cache(4)
 def _placed(content: bytes, image_content: bytes) -> tuple[Slices, dict[int, list[int]]] | None:
     """None if neither references nor positions say where the segmentation's frames go."""
-    segmentation, image = _kept_segmentation(content), Slices(kept_dicom(image_content))
+    segmentation, image = _cached_segmentation(content), Slices(cached_dicom(image_content))
     if not segmentation.could_be_of(image):
         raise ImageFault("the segmentation belongs to another study or frame of reference")
     frames = segmentation.frames_on(image)

@@ -1,4 +1,4 @@
-"""An item of an `.npz` file: height × width, with colours last or else frames first."""
+"""An item of an `.npz` file: height × width, height × width × colours, or a stack of frames."""
 
 import io
 
@@ -7,15 +7,14 @@ from PIL import Image
 
 from lexiscope.jobs.images.bit_depth import stretched
 from lexiscope.jobs.images.faults import ImageFault, check_pixels, frame_index
+from lexiscope.jobs.images.formats import Format, Frame
 from lexiscope.jobs.images.masks import mask_image
-from lexiscope.jobs.images.opened import Opened
 
-NPY_MAGIC = b"\x93NUMPY"
 _MAX_CHANNELS = 4
 
 
 def count_frames(shape: tuple[int, ...]) -> int:
-    """Of an item's shape, which is refused unless it is plainly a picture or a stack of them."""
+    """Refuse a shape that is not clearly one picture or a stack of pictures."""
     if len(shape) == 2 or (len(shape) == 3 and shape[2] <= _MAX_CHANNELS):
         return 1
     if len(shape) == 3 and shape[0] > _MAX_CHANNELS:
@@ -26,7 +25,7 @@ def count_frames(shape: tuple[int, ...]) -> int:
     )
 
 
-def open_npy(content: bytes, frame: int | None, *, is_mask: bool) -> Opened:
+def _read_frame(content: bytes, frame: int | None, is_mask: bool) -> Frame:
     values = np.load(io.BytesIO(content), allow_pickle=False)
     frames = count_frames(values.shape)
     index = frame_index(frame, frames, is_mask=is_mask)
@@ -36,9 +35,15 @@ def open_npy(content: bytes, frame: int | None, *, is_mask: bool) -> Opened:
     values = channels[..., 0] if channels.shape[2] < 3 else channels[..., :3]
     if is_mask:
         # An array's second channel is another label, and never transparency.
-        return Opened(mask_image(channels[..., :3].max(axis=2)), frames)
+        return Frame(mask_image(channels[..., :3].max(axis=2)), frames)
     if values.dtype == np.uint8:
-        return Opened(Image.fromarray(values), frames)
+        return Frame(Image.fromarray(values), frames)
     if values.ndim == 3 or values.dtype.kind not in "biuf":
-        raise ImageFault(f"an array of {values.dtype}; colour must be uint8, and grey a number")
-    return Opened(stretched(values), frames)
+        raise ImageFault(
+            f"an array of {values.dtype}; save a colour image as uint8, and a grey one as numbers"
+        )
+    return Frame(stretched(values), frames)
+
+
+# These files exist only inside an .npz source, so `add` does not look for them by name or ending.
+FORMAT = Format([], [], lambda start: start.startswith(b"\x93NUMPY"), _read_frame)

@@ -1,4 +1,4 @@
-"""The formats that Pillow reads, TIFF apart."""
+"""JPEG, PNG and the other everyday formats, which Pillow reads."""
 
 import io
 from functools import lru_cache
@@ -6,7 +6,7 @@ from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile
 
 from lexiscope.jobs.images.bit_depth import from_colours, stretched
 from lexiscope.jobs.images.faults import (
@@ -16,44 +16,44 @@ from lexiscope.jobs.images.faults import (
     check_pixels,
     frame_index,
 )
+from lexiscope.jobs.images.formats import Format, Frame, Header
 from lexiscope.jobs.images.masks import mask_image
-from lexiscope.jobs.images.opened import Opened
 
 # Pillow's other readers include ones that start outside programs.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "JPEG2000", "PPM")
+_PILLOW_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "JPEG2000", "PPM")
+# Reading their headers would double the requests for most sources. One with several frames fails.
+_SINGLE_FRAME_ENDINGS = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".jp2", ".pgm", ".ppm")
 
 
-def open_raster(content: bytes, frame: int | None, *, is_mask: bool) -> Opened:
+def _read_frame(content: bytes, frame: int | None, is_mask: bool) -> Frame:
     try:
-        image = open_lazily(io.BytesIO(content))
-        frames = _kept_count(content) if frame else count_frames(image)
+        image = _open_lazily(io.BytesIO(content))
+        frames = _cached_count(content) if frame else _count_frames(image)
         image.seek(frame_index(frame, frames, is_mask=is_mask))
         check_pixels(*image.size)
         bits = _colour_bits(image, content) if frames == 1 else 8
         orientation = image.getexif().get(ExifTags.Base.Orientation)
         image.load()
-    except UnidentifiedImageError:
-        raise ImageFault(_what_else(content)) from None
     except Image.DecompressionBombError:
-        raise ImageFault(f"more than the limit of {MAX_PIXELS:,} pixels") from None
-    opened = Opened(image, frames, orientation, is_jpeg=image.format in ("JPEG", "MPO"))
+        raise ImageFault(f"has more than the limit of {MAX_PIXELS:,} pixels") from None
+    result = Frame(image, frames, orientation, is_jpeg=image.format in ("JPEG", "MPO"))
     # Pillow keeps the top byte of deep colour, which leaves 12 bits in 16 nearly black. In
     # JPEG 2000 it also rounds white up to black.
     if bits <= 8 or (image.format == "PNG" and np.asarray(image)[..., :3].max() >= 64):
-        return opened
+        return result
     values = _deep_samples(image, content)
     if is_mask:
-        return opened._replace(image=mask_image(values))
+        return result._replace(image=mask_image(values))
     if values.shape[2] < 3:
-        return opened._replace(image=stretched(values[..., 0]))
-    return opened._replace(image=from_colours(values[..., :3], bits if bits < 16 else None))
+        return result._replace(image=stretched(values[..., 0]))
+    return result._replace(image=from_colours(values[..., :3], bits if bits < 16 else None))
 
 
-def open_lazily(stream: IO[bytes]) -> ImageFile.ImageFile:
-    return Image.open(stream, formats=_FORMATS)
+def _open_lazily(stream: IO[bytes]) -> ImageFile.ImageFile:
+    return Image.open(stream, formats=_PILLOW_FORMATS)
 
 
-def count_frames(image: Image.Image) -> int:
+def _count_frames(image: Image.Image) -> int:
     # A camera's MPO file is one photograph with its previews.
     if image.format == "MPO" or not getattr(image, "is_animated", False):
         return 1
@@ -61,12 +61,12 @@ def count_frames(image: Image.Image) -> int:
 
 
 @lru_cache(2)  # an image and its mask, whose frames come one after another
-def _kept_count(content: bytes) -> int:
-    return count_frames(open_lazily(io.BytesIO(content)))
+def _cached_count(content: bytes) -> int:
+    return _count_frames(_open_lazily(io.BytesIO(content)))
 
 
 def _colour_bits(image: ImageFile.ImageFile, content: bytes) -> int:
-    """Of a sample that Pillow gives in 8 bits. It must be asked before the pixels are loaded."""
+    """The stored depth of colours that Pillow cuts to 8 bits. Call it before `image.load`."""
     if image.mode not in ("RGB", "RGBA"):
         return 8
     if image.format == "JPEG2000":  # the size segment has the first component's depth, less one
@@ -79,7 +79,7 @@ def _colour_bits(image: ImageFile.ImageFile, content: bytes) -> int:
 
 def _deep_samples(image: Image.Image, content: bytes) -> NDArray[Any]:
     if image.format == "PPM":
-        start = open_lazily(io.BytesIO(content)).tile[0].offset
+        start = _open_lazily(io.BytesIO(content)).tile[0].offset
         samples = np.frombuffer(content, ">u2", 3 * image.width * image.height, start)
         return samples.reshape(image.height, image.width, 3)
     from imagecodecs import jpeg2k_decode, png_decode
@@ -88,9 +88,11 @@ def _deep_samples(image: Image.Image, content: bytes) -> NDArray[Any]:
     return values
 
 
-def _what_else(content: bytes) -> str:
-    if not content:
-        return "empty file"
-    if content.startswith(b"version https://git-lfs"):
-        return "a Git LFS pointer, not the image; run `git lfs pull`"
-    return f"not an image in a supported format (DICOM, TIFF, {', '.join(_FORMATS)})"
+FORMAT = Format(
+    names=_PILLOW_FORMATS,
+    endings=[*_SINGLE_FRAME_ENDINGS, ".gif", ".webp"],
+    recognises=None,  # Pillow does that itself
+    read_frame=_read_frame,
+    read_header=lambda stream: Header(frames=_count_frames(_open_lazily(stream))),
+    single_frame_endings=_SINGLE_FRAME_ENDINGS,
+)

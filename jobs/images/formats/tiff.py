@@ -1,44 +1,42 @@
-"""TIFF. tifffile knows its channels and deep samples, and Pillow its palettes and inks."""
+"""TIFF. tifffile reads separate channels and deep samples; Pillow reads palettes and CMYK."""
+
+from __future__ import annotations
 
 import io
 import logging
 import math
 from functools import lru_cache
 from itertools import islice
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, TiffImagePlugin
-from tifffile import (
-    COMPRESSION,
-    EXTRASAMPLE,
-    PHOTOMETRIC,
-    TiffFile,
-    TiffFrame,
-    TiffPage,
-    TiffPageSeries,
-)
+from PIL import ExifTags, Image
 
 from lexiscope.jobs.images.bit_depth import from_colours, stretched, used_bits
 from lexiscope.jobs.images.faults import MAX_FRAMES, ImageFault, check_pixels, frame_index
+from lexiscope.jobs.images.formats import Format, Frame, Header
 from lexiscope.jobs.images.masks import mask_image
-from lexiscope.jobs.images.opened import Opened
 
-_PREVIEW_OR_TRANSPARENCY = 0b101  # bits of a page's NewSubfileType
-_GREY_OR_RGB = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB)
-_JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG)
+if TYPE_CHECKING:
+    from tifffile import TiffFrame, TiffPage, TiffPageSeries
+
+# Values of the tags NewSubfileType, PhotometricInterpretation, Compression and ExtraSamples.
+_PREVIEW_OR_TRANSPARENCY = 0b101
+_GREY_OR_RGB, _WHITE_IS_ZERO, _CMYK = (0, 1, 2), 0, 5
+_JPEG = (6, 7)
+_ASSOCIATED_ALPHA, _UNASSOCIATED_ALPHA = 1, 2
 _MAX_CHANNELS = 4
 
-# One page, or a page for each channel.
-_Frame = list[TiffPage | TiffFrame]
+# The pages of one frame: one page, or a page for each channel.
+_Pages = list["TiffPage | TiffFrame"]
 
-# Else its remarks on odd metadata would be printed among those of `add`.
+# Otherwise its remarks on odd metadata would be printed among the notes of `add`.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
-def open_tiff(content: bytes, frame: int | None, *, is_mask: bool) -> Opened:
-    frames = _kept_frames(content) if frame else list_frames(io.BytesIO(content))
+def _read_frame(content: bytes, frame: int | None, is_mask: bool) -> Frame:
+    frames = _cached_frames(content) if frame else _list_frames(io.BytesIO(content))
     pages = frames[frame_index(frame, len(frames), is_mask=is_mask)]
     first = _tags(pages[0])
     check_pixels(first.imagewidth, first.imagelength)
@@ -49,8 +47,10 @@ def open_tiff(content: bytes, frame: int | None, *, is_mask: bool) -> Opened:
         )
     if first.imagedepth > 1:
         raise ImageFault("a TIFF with a volume in one page; save it with a page for each slice")
-    if len(pages) == 1 and _is_for_pillow(first):
-        image: Image.Image = TiffImagePlugin.TiffImageFile(io.BytesIO(content))
+    if by_pillow := len(pages) == 1 and _is_for_pillow(first):
+        from PIL.TiffImagePlugin import TiffImageFile
+
+        image: Image.Image = TiffImageFile(io.BytesIO(content))
         image.seek(pages[0].index)
         image.load()
     else:
@@ -62,14 +62,16 @@ def open_tiff(content: bytes, frame: int | None, *, is_mask: bool) -> Opened:
         else:
             image = _from_grey(np.atleast_3d(values)[..., 0], first)
     orientation = first.tags.valueof(ExifTags.Base.Orientation)
-    return Opened(image, len(frames), orientation, is_jpeg=first.compression in _JPEG)
+    return Frame(image, len(frames), orientation, by_pillow, is_jpeg=first.compression in _JPEG)
 
 
-def list_frames(stream: IO[bytes]) -> list[_Frame]:
+def _list_frames(stream: IO[bytes]) -> list[_Pages]:
     """Past the limit on frames, it stops counting."""
+    from tifffile import TiffFile
+
     tiff = TiffFile(stream, _multifile=False)
     pages = list(islice(tiff.pages, _MAX_CHANNELS * MAX_FRAMES + 1))
-    frames: list[_Frame] = [
+    frames: list[_Pages] = [
         [p] for p in pages if not _tags(p).subfiletype & _PREVIEW_OR_TRANSPARENCY
     ]
     if len(pages) > _MAX_CHANNELS * MAX_FRAMES:
@@ -87,11 +89,11 @@ def list_frames(stream: IO[bytes]) -> list[_Frame]:
 
 
 @lru_cache(2)  # an image and its mask, whose frames come one after another
-def _kept_frames(content: bytes) -> list[_Frame]:
-    return list_frames(io.BytesIO(content))
+def _cached_frames(content: bytes) -> list[_Pages]:
+    return _list_frames(io.BytesIO(content))
 
 
-def _by_channel(series: TiffPageSeries) -> list[_Frame]:
+def _by_channel(series: TiffPageSeries) -> list[_Pages]:
     pages = [page for page in series if page is not None]
     if len(pages) < len(series):
         raise ImageFault("an OME-TIFF that lacks some of its planes; save it as one file")
@@ -102,9 +104,9 @@ def _by_channel(series: TiffPageSeries) -> list[_Frame]:
     }
     if "C" not in sizes or math.prod(sizes.values()) != len(pages):  # a page has all its channels
         return [[page] for page in pages]
-    places = np.arange(len(pages)).reshape(list(sizes.values()))
-    rows = np.moveaxis(places, list(sizes).index("C"), -1).reshape(-1, sizes["C"])
-    return [[pages[place] for place in row] for row in rows]
+    positions = np.arange(len(pages)).reshape(list(sizes.values()))
+    rows = np.moveaxis(positions, list(sizes).index("C"), -1).reshape(-1, sizes["C"])
+    return [[pages[position] for position in row] for row in rows]
 
 
 def _tags(page: TiffPage | TiffFrame) -> TiffPage:
@@ -112,21 +114,21 @@ def _tags(page: TiffPage | TiffFrame) -> TiffPage:
 
 
 def _is_for_pillow(page: TiffPage) -> bool:
-    """It misreads or refuses many kinds of signed, deep or planar samples."""
+    """Pillow misreads or refuses many kinds of signed, deep or planar samples."""
     if page.bitspersample > 8:
         is_plain = page.photometric in _GREY_OR_RGB
-        if not is_plain and (page.photometric != PHOTOMETRIC.SEPARATED or page.axes != "YXS"):
+        if not is_plain and (page.photometric != _CMYK or page.axes != "YXS"):
             raise ImageFault("a TIFF of over 8 bits that is neither grey nor RGB; save it as RGB")
         return not is_plain
     return (
         page.photometric not in _GREY_OR_RGB
         or page.bitspersample < 8
         or page.compression in _JPEG
-        or EXTRASAMPLE.ASSOCALPHA in page.extrasamples
+        or _ASSOCIATED_ALPHA in page.extrasamples
     )
 
 
-def _samples(pages: _Frame) -> NDArray[Any]:
+def _samples(pages: _Pages) -> NDArray[Any]:
     """Height × width, with any channels last."""
     planes = []
     for page in pages:
@@ -138,13 +140,13 @@ def _samples(pages: _Frame) -> NDArray[Any]:
     if planes[0].dtype.kind == "c":
         raise ImageFault("a TIFF of complex numbers; save their magnitude")
     values = planes[0] if len(planes) == 1 else np.dstack(planes)
-    if values.shape[2:] == (2,) and EXTRASAMPLE.UNASSALPHA not in _tags(pages[0]).extrasamples:
+    if values.shape[2:] == (2,) and _UNASSOCIATED_ALPHA not in _tags(pages[0]).extrasamples:
         return np.dstack([values, np.zeros_like(values[..., 0])])  # two stains, as red and green
     return values
 
 
 def _from_grey(values: NDArray[Any], page: TiffPage) -> Image.Image:
-    is_inverted = page.photometric == PHOTOMETRIC.MINISWHITE
+    is_inverted = page.photometric == _WHITE_IS_ZERO
     if values.dtype == np.uint8:
         return Image.fromarray(~values if is_inverted else values)
     return stretched(values, inverted=is_inverted)
@@ -158,9 +160,18 @@ def _colour_bits(content: bytes, page: TiffPage, frames: int) -> int | None:
 
 @lru_cache(1)
 def _bits_of_all_frames(content: bytes) -> int:
-    """So that a dark frame stays dark."""
+    """One depth for the whole file, so that a dark frame stays dark."""
     brightest = 0
-    for pages in _kept_frames(content):
+    for pages in _cached_frames(content):
         check_pixels(_tags(pages[0]).imagewidth, _tags(pages[0]).imagelength)
         brightest = max(brightest, int(np.atleast_3d(_samples(pages))[..., :3].max()))
     return used_bits(brightest)
+
+
+FORMAT = Format(
+    names=["TIFF"],
+    endings=[".tif", ".tiff"],
+    recognises=lambda start: start.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")),
+    read_frame=_read_frame,
+    read_header=lambda stream: Header(frames=len(_list_frames(stream))),
+)

@@ -1,0 +1,100 @@
+"""A new image format or model back end is one new file, and nothing else is edited."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from lexiscope.jobs.images.formats import image_endings
+from lexiscope.store.common.image_ids import without_ending
+from support.files import noise, rows, save
+
+TOY_FORMAT = '''
+"""`TOY`, then a byte each for the frames, height and width, then the pixels."""
+
+import numpy as np
+from PIL import Image
+
+from lexiscope.jobs.images.faults import frame_index
+from lexiscope.jobs.images.formats import Format, Frame, Header
+
+
+def _read_frame(content, frame, is_mask):
+    stack = np.frombuffer(content, np.uint8, offset=6).reshape(tuple(content[3:6]))
+    index = frame_index(frame, len(stack), is_mask=is_mask)
+    return Frame(Image.fromarray(stack[index]), len(stack))
+
+
+FORMAT = Format(
+    names=["TOY"],
+    endings=[".toy"],
+    recognises=lambda start: start.startswith(b"TOY"),
+    read_frame=_read_frame,
+    read_header=lambda stream: Header(frames=stream.read(4)[3]),
+)
+'''
+ADD_AND_EMBED = """
+import sys
+import lexiscope
+from lexiscope.jobs.embed import job
+from support.encoder import TinyModels
+job.ModelProvider = TinyModels()
+store = lexiscope.open(sys.argv[1])
+store.add("toys", sys.argv[2])
+store.embed(workers=1)
+"""
+
+
+def save_toy(path, *frames):
+    stack = np.stack(frames)
+    path.write_bytes(b"TOY" + bytes(stack.shape) + stack.tobytes())
+
+
+def test_a_new_image_format_is_one_new_file(store, repository, tmp_path):
+    # A copy of the package, because the decoding processes must find the file too.
+    package = shutil.copytree(repository / "app", tmp_path / "copy/lexiscope")
+    for folder in ("store", "jobs", "queries"):
+        shutil.copytree(repository / folder, package / folder)
+    (package / "jobs/images/formats/toy.py").write_text(TOY_FORMAT)
+    scans, mask = tmp_path / "toys", np.zeros((20, 30), np.uint8)
+    mask[4:9, 5:15] = 255
+    save(scans / "twin.png", noise(2, (20, 30)))
+    save_toy(scans / "stack.toy", noise(1, (20, 30)), noise(2, (20, 30)))
+    save_toy(scans / "lesion.toy", noise(3, (20, 30)))
+    save_toy(scans / "lesion_mask.toy", mask)
+    (scans / "cut.toy").write_bytes(b"TOY\x01\x09\x09")
+    paths = os.pathsep.join([str(package.parent), str(repository / "tests")])
+    subprocess.run(
+        [sys.executable, "-P", "-c", ADD_AND_EMBED, store.path, scans],
+        env=os.environ | {"PYTHONPATH": paths},
+        check=True,
+    )
+    vectors = dict(rows(store, "SELECT image_id, vector FROM image_vectors"))
+    assert sorted(vectors) == ["lesion.toy", "stack.toy#1", "stack.toy#2", "twin.png"]
+    assert vectors["stack.toy#2"] == vectors["twin.png"] != vectors["stack.toy#1"]
+    assert rows(store, "SELECT image_id, area FROM mask_features") == [("lesion.toy", 50)]
+    assert rows(store, "SELECT image_id, reason[:13] FROM failures") == [
+        ("cut.toy", "damaged image")
+    ]
+
+
+@pytest.mark.parametrize("ending", [".png", ".jpeg", ".gif", ".tif", ".dcm"])
+def test_a_usual_ending_marks_an_image_and_may_be_left_out_of_an_id(ending):
+    assert ending in image_endings()
+    assert without_ending(f"scan{ending}") == "scan"
+
+
+def test_finding_the_formats_and_back_ends_imports_none_of_their_libraries():
+    script = """
+import sys
+from lexiscope.jobs.images import formats, worker
+formats.image_endings()
+assert "pyarrow" not in sys.modules
+from lexiscope.jobs.models import names
+names.stored_name("ViT-B-32/openai", [])
+assert not {"pydicom", "tifffile", "imagecodecs", "torch", "open_clip"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-P", "-c", script], check=True)
