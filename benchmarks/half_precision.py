@@ -14,9 +14,9 @@ import torch
 from PIL import Image
 
 from lexiscope.jobs.images.framing import Framing
+from lexiscope.jobs.models.clip.loading import load_model
 from lexiscope.jobs.models.devices import choose_device
-from lexiscope.jobs.models.loading import load_model
-from lexiscope.jobs.models.vision import VisionTower
+from lexiscope.jobs.models.towers import VisionTower
 
 
 @torch.inference_mode()

@@ -3,10 +3,10 @@
 import torch
 
 from lexiscope.jobs.descriptors.builtin_sets import read_builtin
+from lexiscope.jobs.models.clip.loading import load_model
 from lexiscope.jobs.models.devices import CPU
-from lexiscope.jobs.models.loading import load_model
 from lexiscope.jobs.models.names import SMALL_MODEL
-from lexiscope.jobs.models.text import TextTower
+from lexiscope.jobs.models.towers import TextTower
 from support import least_seconds, verdict
 
 

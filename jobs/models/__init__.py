@@ -1,1 +1,1 @@
-"""From pixels and text to vectors, with open_clip."""
+"""From pixels and text to vectors: back ends, devices and precision."""

@@ -9,7 +9,7 @@ import torch
 
 from lexiscope.jobs.images.framing import Pixels
 from lexiscope.jobs.models.encoder import Tag
-from lexiscope.jobs.models.vision import VisionTower
+from lexiscope.jobs.models.towers import VisionTower
 from lexiscope.store.models import ModelIdentity
 from lexiscope.store.vectors import Vectors
 

@@ -1,13 +1,13 @@
-"""Choosing where a model runs, and putting it there."""
+"""Choosing the device for a model, copying it there, and explaining the errors of a GPU."""
 
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import nn
 
-from lexiscope.jobs.models.memory import is_out_of_memory
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.reporting import SILENT, Reporter
 
@@ -20,6 +20,8 @@ _OLDER_BUILD = (
     "install a PyTorch for an older CUDA, for example with `pip install --force-reinstall torch "
     "torchvision --index-url https://download.pytorch.org/whl/cu126`"
 )
+# cuBLAS and the driver allocate outside PyTorch's allocator, and fail with a plain RuntimeError.
+_OTHER_SIGNS = ("out of memory", "CUBLAS_STATUS_ALLOC_FAILED", "CUDNN_STATUS_ALLOC_FAILED")
 
 
 def choose_device(name: str | None, reporter: Reporter = SILENT) -> torch.device:
@@ -73,12 +75,12 @@ def free_gpu_bytes(device: torch.device) -> int:
         return int(torch.cuda.mem_get_info(device)[0] + cached)
 
 
-def placed(
+def copy_to(
     module: nn.Module,
     device: torch.device,
     dtype: torch.dtype = torch.float32,
     leave_out: nn.Module | None = None,
-) -> nn.Module:
+) -> Any:
     """A copy on the device, made with no second copy of the weights in the host's memory."""
     if device == CPU and dtype == torch.float32:
         return module
@@ -98,3 +100,7 @@ def gpu_errors(device: torch.device, if_full: str = _NO_ROOM) -> Iterator[None]:
         raise LexiscopeError(f"{device} {if_full}") from error
     except torch.AcceleratorError as error:
         raise LexiscopeError(f"{device} failed: {str(error).splitlines()[0]}") from error
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    return isinstance(error, torch.OutOfMemoryError) or any(s in str(error) for s in _OTHER_SIGNS)

@@ -1,97 +1,33 @@
-"""Model names, and the weights files of local ones. Nothing here imports torch."""
+"""Model names, of any back end. Nothing here imports torch."""
 
 from collections.abc import Collection
 from pathlib import Path
 
-from lexiscope.store.common.errors import LexiscopeError, listing
+from lexiscope.jobs.models.backends import backend_of
+from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.models import EXTERNAL_PREFIX
 
 PUBLISHED_MODEL = "ViT-bigG-14/laion2b_s39b_b160k"
 SMALL_MODEL = "ViT-B-32-quickgelu/openai"
-HUB_PREFIX = "hf-hub:"
-FOLDER_PREFIX = "local-dir:"
-QUICK_GELU = "-quickgelu"
-CONFIG_NAME = "open_clip_config.json"
-_WEIGHTS_ENDINGS = (".safetensors", ".bin", ".pt", ".pth")
 
 
 def stored_name(name: str, stored: Collection[str]) -> str | None:
     """The store's name for a model that `embed` was given as `name`."""
-    spellings = [name, absolute_name(name), name.replace("/", f"{QUICK_GELU}/", 1)]
-    if is_checkpoint(name):  # `embed` may have added the tag
-        tagged = [own for own in stored if _without_tag(own) == absolute_name(name)]
-        spellings += tagged if len(tagged) == 1 else []
+    spellings = [name, absolute_name(name), *backend_of(name).other_spellings(name, stored)]
     return next((spelling for spelling in spellings if spelling in stored), None)
 
 
-def parts_of(name: str) -> tuple[str, str, str]:
-    """The architecture, tag and file of `ARCH/TAG`, `ARCH/FILE` or `ARCH:TAG/FILE`."""
-    first, _, rest = name.partition("/")
-    if not is_checkpoint(name):
-        return first, rest, ""
-    architecture, _, tag = first.partition(":")
-    return architecture, tag, rest
-
-
-def _without_tag(name: str) -> str:
-    architecture, _, file = parts_of(name)
-    return f"{architecture}/{file}"
-
-
 def absolute_name(name: str, base: Path = Path()) -> str:
-    """Give a local model a name that means the same in every working folder."""
-    if name.startswith((HUB_PREFIX, EXTERNAL_PREFIX)):
-        return name
-    folder = base / Path(name.removeprefix(FOLDER_PREFIX)).expanduser()
-    if name.startswith(FOLDER_PREFIX) or (folder / CONFIG_NAME).is_file():
-        return f"{FOLDER_PREFIX}{folder.resolve()}"
-    architecture, _, weights = name.partition("/")
-    if architecture and weights.endswith(_WEIGHTS_ENDINGS):
-        path = base / Path(weights).expanduser()
-        # The file itself may be a link into a cache, whose target has no telling ending.
-        return f"{architecture}/{path.parent.resolve() / path.name}"
-    return name
+    return name if name.startswith(EXTERNAL_PREFIX) else backend_of(name).absolute_name(name, base)
+
+
+def is_local(name: str) -> bool:
+    return backend_of(name).is_local(name)
 
 
 def check_can_run(name: str) -> None:
     if name.startswith(EXTERNAL_PREFIX):
         raise LexiscopeError(
-            f"{name} cannot be run, as its vectors were imported; `import-vectors` adds more of "
-            "them, and `embed --model` another model"
+            f"{name} cannot be run, as its vectors were imported; add more vectors with "
+            "`import-vectors`, or run another model with `embed --model`"
         )
-
-
-def is_checkpoint(name: str) -> bool:
-    """A bare weights file, with no configuration beside it."""
-    prefixes = (HUB_PREFIX, FOLDER_PREFIX)
-    return name.endswith(_WEIGHTS_ENDINGS) and not name.startswith(prefixes)
-
-
-def is_local(name: str) -> bool:
-    return is_checkpoint(name) or name.startswith(FOLDER_PREFIX)
-
-
-def local_weights(name: str) -> Path | None:
-    """The weights file of a local model; None for a model that is downloaded."""
-    if name.startswith(FOLDER_PREFIX):
-        return _weights_in(Path(name.removeprefix(FOLDER_PREFIX)))
-    if not is_local(name):
-        return None
-    path = Path(name.partition("/")[2])
-    if not path.is_file():
-        raise LexiscopeError(f"the weights file {path} of model {name!r} does not exist")
-    return path
-
-
-def _weights_in(folder: Path) -> Path:
-    if not (folder / CONFIG_NAME).is_file():
-        raise LexiscopeError(f"the model folder {folder} has no {CONFIG_NAME}")
-    files = sorted(path for path in folder.iterdir() if path.suffix in _WEIGHTS_ENDINGS)
-    # A copy of a hub repository holds the same weights in several formats.
-    standard = [path for path in files if path.name.startswith("open_clip_")]
-    safe = [path for path in standard or files if path.suffix == ".safetensors"]
-    candidates = safe or standard or files
-    if len(candidates) != 1:
-        found = listing(path.name for path in candidates)
-        raise LexiscopeError(f"the model folder {folder} needs one weights file; it has: {found}")
-    return candidates[0]

@@ -7,10 +7,10 @@ import torch
 
 from lexiscope import LexiscopeError
 from lexiscope.jobs.models import devices, names
+from lexiscope.jobs.models.clip.loading import load_model
 from lexiscope.jobs.models.encoder import EncoderOptions
-from lexiscope.jobs.models.loading import load_model
 from lexiscope.jobs.models.provider import ModelProvider
-from lexiscope.jobs.models.text import TextTower
+from lexiscope.jobs.models.towers import TextTower
 from lexiscope.store.common.reporting import Reporter
 from support.clip_models import (
     cosines_with_plain_open_clip,

@@ -7,13 +7,13 @@ import pytest
 import torch
 
 from lexiscope import LexiscopeError
-from lexiscope.jobs.models import batches, blocks, vit
-from lexiscope.jobs.models.clip import ClipEncoder
+from lexiscope.jobs.models import batches
+from lexiscope.jobs.models.clip import blocks, towers
+from lexiscope.jobs.models.clip.loading import load_model
 from lexiscope.jobs.models.devices import CPU
 from lexiscope.jobs.models.encoder import EncoderOptions
-from lexiscope.jobs.models.loading import load_model
-from lexiscope.jobs.models.text import TextTower
-from lexiscope.jobs.models.vision import VisionTower
+from lexiscope.jobs.models.torch_encoder import TorchEncoder
+from lexiscope.jobs.models.towers import TextTower, VisionTower
 from lexiscope.store.common.reporting import Reporter
 from support.clip_models import overflow_half_precision, save_tiny_model
 from support.encoder import unit
@@ -29,7 +29,7 @@ def loaded(tmp_path):
 
 
 def embed(loaded, device, **options):
-    encoder = ClipEncoder(loaded, device, EncoderOptions(batch_size=4, **options), Reporter())
+    encoder = TorchEncoder(loaded, device, EncoderOptions(batch_size=4, **options), Reporter())
     parts = [embedded for _, embedded in encoder.embed_images(IMAGES, len(IMAGES))]
     return np.concatenate([part.vectors for part in parts]), {part.computed_on for part in parts}
 
@@ -43,7 +43,8 @@ def test_half_precision_is_the_default_and_agrees(loaded, fp32, precision):
 
 def test_the_text_tower_is_placed_without_the_image_tower_and_stays_exact(loaded):
     there, here = (TextTower(loaded, device) for device in (OTHER_DEVICE, CPU))
-    assert there._model.visual is None
+    (copy,) = there._in_parts._forward.args
+    assert copy.visual is None
     np.testing.assert_allclose(there.embed(["a", "b c"]), here.embed(["a", "b c"]), atol=1e-6)
 
 
@@ -62,14 +63,14 @@ def test_weights_that_do_not_bear_half_precision_run_in_fp32(loaded):
 
 
 def test_one_image_that_overflows_is_redone_in_fp32(loaded, monkeypatch):
-    exact, block = embed(loaded, CPU)[0], vit.run_block
+    exact, block = embed(loaded, CPU)[0], towers.run_block
 
     def overflow_the_second_of_a_batch(weights, states, tokens=None):
         if states.dtype == torch.float16:
             states[1:2] = torch.inf
         return block(weights, states, tokens)
 
-    monkeypatch.setattr(vit, "run_block", overflow_the_second_of_a_batch)
+    monkeypatch.setattr(towers, "run_block", overflow_the_second_of_a_batch)
     vectors, computed_on = embed(loaded, OTHER_DEVICE)
     assert computed_on == {"cpu fp16"}
     np.testing.assert_allclose(vectors[1::4], exact[1::4], atol=1e-6)
@@ -91,7 +92,7 @@ def test_alternating_buffers_keep_each_vector_with_its_tag(loaded, monkeypatch, 
 
 
 def with_room_for(most, monkeypatch):
-    sizes, block = [], vit.run_block
+    sizes, block = [], towers.run_block
 
     def limited(weights, states, tokens=None):
         sizes.append(len(states))
@@ -99,7 +100,7 @@ def with_room_for(most, monkeypatch):
             raise torch.OutOfMemoryError("CUDA out of memory")
         return block(weights, states, tokens)
 
-    monkeypatch.setattr(vit, "run_block", limited)
+    monkeypatch.setattr(towers, "run_block", limited)
     return sizes
 
 
@@ -118,7 +119,7 @@ def test_no_room_for_one_image_is_a_clear_error(loaded, monkeypatch):
 @pytest.mark.parametrize("has_room", [True, False])
 def test_tiles_multiplied_on_the_device_are_exact_to_fp32(loaded, monkeypatch, has_room):
     texts, images = (unit(noise(side, (9, 64)) - 99.0) for side in ("texts", "images"))
-    multiply = ClipEncoder(loaded, OTHER_DEVICE, EncoderOptions(), Reporter()).multiply
+    multiply = TorchEncoder(loaded, OTHER_DEVICE, EncoderOptions(), Reporter()).multiply
     if not has_room:
         monkeypatch.setattr(torch.Tensor, "to", MagicMock(side_effect=torch.OutOfMemoryError))
     product = np.concatenate(list(multiply([texts[:4], texts[4:]], images)))

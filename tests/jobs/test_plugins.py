@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 
 from lexiscope.jobs.images.formats import image_endings
+from lexiscope.jobs.models import backends
 from lexiscope.store.common.image_ids import without_ending
-from support.files import noise, rows, save
+from support.files import noise, rows, save, value
+from support.nights import assert_sound
 
 TOY_FORMAT = '''
 """`TOY`, then a byte each for the frames, height and width, then the pixels."""
@@ -35,6 +37,43 @@ FORMAT = Format(
     read_frame=_read_frame,
     read_header=lambda stream: Header(frames=stream.read(4)[3]),
 )
+'''
+TOY_BACKEND = '''
+"""`toy:N` describes an image by its N first pixels, and a text by its N first letters."""
+
+from lexiscope.jobs.models.backends import Backend
+from lexiscope.store.models import ModelIdentity, Preprocessing
+
+
+class ToyModel:
+    def __init__(self, name):
+        self.size = int(name.removeprefix("toy:"))
+        preprocessing = Preprocessing(8, 8, "squash", "bicubic", 0, [-1.0] * 3, [1.0] * 3)
+        self.identity = ModelIdentity(name, "toy", "no weights", preprocessing, self.size)
+
+    def image_forward(self, device, dtype):
+        return lambda images: images.flatten(1)[:, : self.size].to(dtype)
+
+    def text_forward(self, device):
+        return lambda tokens: tokens.float()
+
+    def tokenize(self, texts):
+        import torch
+
+        return torch.tensor([list(text.encode().ljust(self.size)[: self.size]) for text in texts])
+
+    def truncated(self, texts):
+        return [len(text.encode()) > self.size for text in texts]
+
+
+class Toy(Backend):
+    prefix = "toy:"
+
+    def load(self, name, reporter):
+        return ToyModel(name)
+
+
+BACKEND = Toy()
 '''
 ADD_AND_EMBED = """
 import sys
@@ -79,6 +118,21 @@ def test_a_new_image_format_is_one_new_file(store, repository, tmp_path):
     assert rows(store, "SELECT image_id, reason[:13] FROM failures") == [
         ("cut.toy", "damaged image")
     ]
+
+
+def test_a_new_model_back_end_is_one_new_file(catalogued, tmp_path, monkeypatch, request):
+    (folder := tmp_path / "backends").mkdir()
+    (folder / "toy.py").write_text(TOY_BACKEND)
+    monkeypatch.setattr(backends, "__path__", [*backends.__path__, str(folder)])
+    request.addfinalizer(lambda: sys.modules.pop(f"{backends.__name__}.toy"))
+    (done,) = catalogued.embed("toy:5", device="cpu", workers=1).to_pylist()
+    assert (done["model"], done["images"], done["similarities"]) == ("toy:5", 27, 27 * 7)
+    assert value(catalogued, "SELECT dimensions FROM models") == 5
+    for text, vector in rows(catalogued, "SELECT descriptor, vector FROM text_vectors"):
+        letters = np.array(list(text.encode().ljust(5)[:5]))
+        np.testing.assert_allclose(vector, letters / np.linalg.norm(letters), atol=1e-6)
+    assert_sound(catalogued)
+    assert catalogued.embed()["images"].to_pylist() == [0]
 
 
 @pytest.mark.parametrize("ending", [".png", ".jpeg", ".gif", ".tif", ".dcm"])

@@ -1,4 +1,4 @@
-"""An open_clip model as the embed job's encoder."""
+"""Any PyTorch model as an encoder: the choice of precision and batch size on a device."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
@@ -11,13 +11,10 @@ from lexiscope.jobs.images.framing import Pixels
 from lexiscope.jobs.models.batches import run_batches
 from lexiscope.jobs.models.devices import CPU, free_gpu_bytes, gpu_errors
 from lexiscope.jobs.models.encoder import Embedded, EncoderOptions, Tag
-from lexiscope.jobs.models.loading import LoadedModel
-from lexiscope.jobs.models.products import multiply_on
-from lexiscope.jobs.models.text import TextTower
-from lexiscope.jobs.models.vision import VisionTower
+from lexiscope.jobs.models.towers import TextTower, TorchModel, VisionTower
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.tiles import Multiply, multiply_on_cpu
-from lexiscope.store.vectors import is_unit
+from lexiscope.store.vectors import Vectors, is_unit
 
 MIN_HALF_PRECISION_COSINE = 0.999
 _CPU_BATCH_SIZE = 32
@@ -26,27 +23,27 @@ _GPU_BATCH_SIZE = 256
 _GPU_BYTES_PER_PIXEL = 400
 
 
-class ClipEncoder:
+class TorchEncoder:
     def __init__(
-        self, loaded: LoadedModel, device: torch.device, options: EncoderOptions, reporter: Reporter
+        self, model: TorchModel, device: torch.device, options: EncoderOptions, reporter: Reporter
     ) -> None:
-        self.identity = loaded.identity
-        self.multiply: Multiply = multiply_on_cpu if device == CPU else partial(multiply_on, device)
-        self._loaded = loaded
+        self.identity = model.identity
+        self.multiply: Multiply = multiply_on_cpu if device == CPU else partial(_multiply, device)
+        self._model = model
         self._device = device
         self._options = options
         self._reporter = reporter
-        self._exact = VisionTower(loaded, CPU, torch.float32)
+        self._exact = VisionTower(model, CPU, torch.float32)
         self._vision: VisionTower | None = None
 
     @cached_property
     def _text(self) -> TextTower:
-        return TextTower(self._loaded, self._device, self._reporter)
+        return TextTower(self._model, self._device, self._reporter)
 
     def embed_texts(self, texts: Sequence[str]) -> tuple[Embedded, list[bool]]:
         with gpu_errors(self._device):
             vectors = self._text.embed(texts)
-        return Embedded(vectors, f"{self._device.type} fp32"), self._text.truncated(texts)
+        return Embedded(vectors, f"{self._device.type} fp32"), self._model.truncated(texts)
 
     def embed_images(
         self, images: Iterable[tuple[Tag, Pixels]], count: int
@@ -69,15 +66,15 @@ class ClipEncoder:
         if self._device == CPU:
             return self._exact
         if not self._options.fp32:
-            # Some weights do not bear half precision, and nothing else would show it.
-            half = VisionTower(self._loaded, self._device, torch.float16, self._reporter)
+            # Some weights give wrong vectors in half precision, and nothing else would show it.
+            half = VisionTower(self._model, self._device, torch.float16, self._reporter)
             pixels = torch.tensor(sample).expand(1, 3, -1, -1)
             cosine = float(half(pixels.to(self._device)).cpu()[0] @ self._exact(pixels)[0])
             if cosine >= MIN_HALF_PRECISION_COSINE:
                 return half
             del half
-            self._reporter.note(f"Half precision gave a cosine of {cosine:.4f}; using fp32")
-        return VisionTower(self._loaded, self._device, torch.float32, self._reporter)
+            self._reporter.note(f"Half precision is too inexact (cosine {cosine:.4f}); using fp32")
+        return VisionTower(self._model, self._device, torch.float32, self._reporter)
 
     def _batch_size(self, tower: VisionTower) -> int:
         if tower.device == CPU:
@@ -85,3 +82,15 @@ class ClipEncoder:
         pixels = self.identity.preprocessing.height * self.identity.preprocessing.width
         per_image = pixels * _GPU_BYTES_PER_PIXEL * tower.dtype.itemsize // 2
         return max(1, min(_GPU_BATCH_SIZE, free_gpu_bytes(tower.device) // per_image))
+
+
+def _multiply(device: torch.device, texts: Iterable[Vectors], images: Vectors) -> Iterator[Vectors]:
+    """Similarity tiles, in fp64, as an outside setting can turn a GPU's fp32 into TF32."""
+    on_device = None
+    for batch in texts:
+        try:
+            on_device = torch.tensor(images).to(device).double() if on_device is None else on_device
+            product = (torch.tensor(batch).to(device).double() @ on_device.T).float().cpu().numpy()
+        except RuntimeError:  # a full or failed GPU must not lose the uncommitted vectors
+            (product,) = multiply_on_cpu([batch], images)
+        yield product

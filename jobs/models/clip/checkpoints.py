@@ -11,7 +11,7 @@ from typing import Any
 import open_clip
 from open_clip.transform import PreprocessCfg, merge_preprocess_dict
 
-from lexiscope.jobs.models.names import CONFIG_NAME, FOLDER_PREFIX, parts_of
+from lexiscope.jobs.models.clip.names import CONFIG_NAME, FOLDER_PREFIX, parts_of
 from lexiscope.store.common.errors import LexiscopeError, listing, unknown
 from lexiscope.store.common.reporting import Reporter
 

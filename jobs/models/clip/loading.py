@@ -1,11 +1,10 @@
-"""Loading open_clip models, with the cases in which it would give wrong vectors closed off."""
+"""Loading open_clip models, and refusing the cases in which it would give wrong vectors."""
 
 import json
 import logging
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,31 +13,23 @@ import torch
 from open_clip.pretrained import download_pretrained_from_hf
 from torch.overrides import TorchFunctionMode
 
-from lexiscope.jobs.models.checkpoints import (
+from lexiscope.jobs.models.clip.checkpoints import (
     checkpoint_name,
     note_unstated_preprocessing,
     tag_preprocessing,
 )
-from lexiscope.jobs.models.names import (
+from lexiscope.jobs.models.clip.names import (
     FOLDER_PREFIX,
     HUB_PREFIX,
     QUICK_GELU,
     local_weights,
     parts_of,
 )
+from lexiscope.jobs.models.clip.towers import ClipModel
 from lexiscope.store.common.errors import LexiscopeError, listing, unknown
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.models import ModelIdentity, Preprocessing
 from lexiscope.store.upkeep.integrity import hash_file
-
-
-@dataclass(frozen=True)
-class LoadedModel:
-    """An fp32 model on the CPU, in evaluation mode."""
-
-    identity: ModelIdentity
-    model: Any
-    tokenizer: Any
 
 
 def checked_name(name: str, stored: Collection[str], reporter: Reporter) -> str:
@@ -66,14 +57,14 @@ def checked_name(name: str, stored: Collection[str], reporter: Reporter) -> str:
     if quick != open_clip.get_model_config(architecture).get("quick_gelu", False):
         architecture = architecture + QUICK_GELU if quick else architecture.removesuffix(QUICK_GELU)
         if not open_clip.get_pretrained_cfg(architecture, tag):
-            raise LexiscopeError(f"the weights of {name} were trained with another activation")
+            raise LexiscopeError(f"the weights of {name} need another activation; choose others")
         reporter.note(
             f"Using {architecture}/{tag}: {name} has the wrong activation for its weights"
         )
     return f"{architecture}/{tag}"
 
 
-def load_model(name: str) -> LoadedModel:
+def load_model(name: str) -> ClipModel:
     has_own_config = name.startswith((HUB_PREFIX, FOLDER_PREFIX))
     architecture, tag, file = (name, "", "") if has_own_config else parts_of(name)
     local = local_weights(name)
@@ -103,7 +94,7 @@ def load_model(name: str) -> LoadedModel:
     except Exception as error:  # the hub, torch and open_clip each raise their own kinds
         cause = " ".join(str(error).split())[:300]
         raise LexiscopeError(f"cannot load the model {name}: {cause}") from error
-    return LoadedModel(identity, model.eval().requires_grad_(False), tokenizer)
+    return ClipModel(identity, model.eval().requires_grad_(False), tokenizer)
 
 
 def preprocessing_of(model: Any) -> Preprocessing:
@@ -128,7 +119,7 @@ def _download(architecture: str, tag: str) -> Path:
 
 
 class _SkipRandomFill(TorchFunctionMode):
-    """Drawing weights that the checkpoint then overwrites is most of a large model's loading."""
+    """Skips the random starting weights, which take most of the time to load a large model."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None

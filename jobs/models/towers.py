@@ -1,0 +1,120 @@
+"""Running the image and text towers of any PyTorch model, in batches that fit the memory."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from lexiscope.jobs.models.devices import is_out_of_memory
+from lexiscope.store.common.reporting import SILENT, Reporter
+from lexiscope.store.models import ModelIdentity
+from lexiscope.store.vectors import Vectors
+
+_TEXT_BATCH_SIZE = 128
+
+# From a batch on a device to its features, which need not have unit length.
+Forward = Callable[[Tensor], Tensor]
+
+
+class TorchModel(Protocol):
+    """What a back end loads. `devices.copy_to` and `with_autocast` help to write one."""
+
+    identity: ModelIdentity
+
+    def image_forward(self, device: torch.device, dtype: torch.dtype) -> Forward:
+        """For normalised fp32 images, as batch × RGB × height × width, computed in `dtype`."""
+
+    def text_forward(self, device: torch.device) -> Forward:
+        """For rows of `tokenize`, computed in fp32."""
+
+    def tokenize(self, texts: list[str]) -> Tensor: ...
+
+    def truncated(self, texts: Sequence[str]) -> list[bool]:
+        """Whether each text is too long for the model."""
+
+
+class VisionTower:
+    """From 8-bit pixels on the device to unit vectors."""
+
+    def __init__(
+        self,
+        model: TorchModel,
+        device: torch.device,
+        dtype: torch.dtype,
+        reporter: Reporter = SILENT,
+    ) -> None:
+        self.device = device
+        self.dtype = dtype
+        self.description = f"{device.type} fp{torch.finfo(dtype).bits}"
+        self._forward = model.image_forward(device, dtype)
+        self._in_parts = _BatchSplitter(self._embed, reporter)
+        preprocessing = model.identity.preprocessing
+        mean, std = (
+            torch.tensor(values, device=device).view(-1, 1, 1)
+            for values in (preprocessing.mean, preprocessing.std)
+        )
+        self._scale, self._shift = 1 / (255 * std), -mean / std
+
+    @torch.inference_mode()
+    def __call__(self, pixels: Tensor) -> Tensor:
+        return self._in_parts(pixels)
+
+    def _embed(self, pixels: Tensor) -> Tensor:
+        features = self._forward(pixels * self._scale + self._shift)
+        return functional.normalize(features.float(), dim=-1)
+
+
+class TextTower:
+    """It always runs in fp32: texts are few, and every score depends on each."""
+
+    def __init__(
+        self, model: TorchModel, device: torch.device, reporter: Reporter = SILENT
+    ) -> None:
+        self._model = model
+        self._device = device
+        self._in_parts = _BatchSplitter(model.text_forward(device), reporter)
+
+    @torch.inference_mode()
+    def embed(self, texts: Sequence[str]) -> Vectors:
+        tokens = self._model.tokenize(list(texts))
+        vectors = np.empty((len(texts), self._model.identity.dimensions), np.float32)
+        # CLIP's end token has the highest id, so this batches texts of a similar length together.
+        for rows in torch.split(tokens.argmax(dim=1).argsort(stable=True), _TEXT_BATCH_SIZE):
+            features = self._in_parts(tokens[rows].to(self._device))
+            vectors[rows.numpy()] = functional.normalize(features, dim=-1).cpu().numpy()
+        return vectors
+
+
+def with_autocast(forward: Forward, dtype: torch.dtype, images: Tensor) -> Tensor:
+    """The weights stay in fp32, and autocast decides which steps run in half precision."""
+    with (
+        # By default, cuDNN rounds fp32 convolutions to 10 bits.
+        torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
+        torch.autocast(images.device.type, torch.float16, enabled=dtype == torch.float16),
+    ):
+        return forward(images)
+
+
+class _BatchSplitter:
+    """Runs a batch in parts. Whenever memory runs out, it halves their size from then on."""
+
+    def __init__(self, forward: Forward, reporter: Reporter) -> None:
+        self._forward = forward
+        self._reporter = reporter
+        self._max_size: int | None = None
+
+    def __call__(self, batch: Tensor) -> Tensor:
+        while True:
+            size = min(self._max_size or len(batch), len(batch))
+            try:
+                return torch.cat([self._forward(part) for part in torch.split(batch, size)])
+            except RuntimeError as error:
+                if size == 1 or not is_out_of_memory(error):
+                    raise
+            # Only now, with the traceback gone, can the failed attempt's tensors be freed.
+            torch.cuda.empty_cache()
+            self._max_size = size // 2
+            self._reporter.note(f"Out of memory; continuing with batches of {self._max_size}")
