@@ -1,4 +1,4 @@
-"""Deep grey values as 8 bits."""
+"""Converting samples of any depth to 8 bits."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ def used_bits(brightest: int) -> int:
 
 
 def from_colours(values: NDArray[Any], bits: int | None = None) -> Image.Image:
-    """Of height × width × RGB. Without `bits`, the depth is the one that the values use."""
+    """From height × width × RGB. Without `bits`, the brightest value decides the depth."""
     if values.dtype.kind == "u" or (values.dtype.kind == "i" and values.min() >= 0):
         bits = bits or used_bits(int(values.max()))
         return Image.fromarray((values >> max(0, bits - 8)).astype(np.uint8))
@@ -35,7 +35,7 @@ def check_finite(values: NDArray[Any]) -> None:
 def stretched(
     values: NDArray[Any], ends: tuple[float, float] | None = None, *, inverted: bool = False
 ) -> Image.Image:
-    """From black at one end to white at the other; by default the minimum and the maximum."""
+    """Map `ends`, by default the minimum and the maximum, to black and white."""
     check_finite(values)
     scaled = values.astype(np.float64)
     low, high = ends or (scaled.min(), scaled.max())

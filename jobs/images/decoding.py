@@ -41,9 +41,9 @@ def decode_with_region(
     for mask, content in zip(image_input.masks, contents[1:], strict=True):
         try:
             opened = read_mask(content, image_input.frame, contents[0])
-            own = find_region(opened)
-            inside |= _laid_on_picture(own.inside, opened, stored, picture.size)
-            is_inverted |= own.is_inverted
+            region = find_region(opened)
+            inside |= _fitted_mask(region.inside, opened, stored, picture.size)
+            is_inverted |= region.is_inverted
         except ImageFault as fault:
             raise image_input.mask_fault(mask, fault) from fault
     return picture, Region(inside, is_inverted)
@@ -87,7 +87,7 @@ def _with_square_pixels(opened: Frame) -> Image.Image:
     return image.resize(size, Image.Resampling.BICUBIC)
 
 
-def _laid_on_picture(inside: Inside, opened: Frame, stored: Frame, shown_size: _Size) -> Inside:
+def _fitted_mask(inside: Inside, opened: Frame, stored: Frame, shown_size: _Size) -> Inside:
     if opened.frames not in (1, stored.frames):
         raise ImageFault(f"the mask has {opened.frames:,} frames and the image {stored.frames:,}")
     mask = _upright(Image.fromarray(inside), opened)
@@ -102,7 +102,7 @@ def _laid_on_picture(inside: Inside, opened: Frame, stored: Frame, shown_size: _
     if not (_in_proportion(mask.size, size) or _in_proportion(mask.size, shown_size)):
         raise ImageFault(
             f"the mask is {mask.width} × {mask.height} and the image {size[0]} × {size[1]}, "
-            "which are other proportions"
+            "so their proportions differ"
         )
     return _scaled_mask(mask, shown_size)
 
@@ -111,7 +111,7 @@ def _scaled_mask(mask: Image.Image, size: _Size) -> Inside:
     cover = mask.convert("L").resize(size, Image.Resampling.BILINEAR)
     scales = size[0] / mask.width, size[1] / mask.height
     if max(scales) > 1:
-        # Else the coarse pixels would leave steps in the outline, and a disc a roundness of 0.82.
+        # Otherwise coarse pixels would leave steps in the outline, and a disc a roundness of 0.82.
         radii = [0.6 * min(max(scales), 2 * scale) for scale in scales]
         cover = cover.filter(ImageFilter.GaussianBlur(radii))
     values = np.asarray(cover)
@@ -122,7 +122,7 @@ def _scaled_mask(mask: Image.Image, size: _Size) -> Inside:
 def _in_proportion(first: _Size, second: _Size) -> bool:
     """Whether the smaller is the larger scaled down, with a side rounded either way."""
     (width, height), (large_width, large_height) = sorted((first, second))
-    # With one side equal it was not scaled but cut, and nobody can say where.
+    # With one side equal it was not scaled but cut, at an unknown position.
     if (width == large_width) != (height == large_height):
         return False
     return abs(width * large_height - height * large_width) < max(large_width, large_height)

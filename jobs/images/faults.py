@@ -1,13 +1,9 @@
-"""What is refused from a file's header, before any decoding. docs/inputs.md states these."""
+"""Why an image cannot be used, and the limits on its size, which docs/inputs.md states."""
 
 MAX_PIXELS = 150_000_000
 MAX_FRAMES = 20_000
 
-_UNREADABLE = NOT_FOUND, BROKEN_LINK, CANNOT_READ = (
-    "file not found",
-    "broken link",
-    "cannot be read",
-)
+NOT_FOUND, BROKEN_LINK, CANNOT_READ = "file not found", "broken link", "cannot be read"
 
 
 class ImageFault(Exception):
@@ -20,7 +16,8 @@ class ImageFault(Exception):
 
     @property
     def is_unreadable(self) -> bool:
-        return self.transient and any(sign in self.reason for sign in _UNREADABLE)
+        signs = NOT_FOUND, BROKEN_LINK, CANNOT_READ
+        return self.transient and any(sign in self.reason for sign in signs)
 
     def bare(self) -> "ImageFault":
         """A copy with no traceback, light enough to keep for each of a million files."""
@@ -33,13 +30,13 @@ def check_pixels(width: int, height: int) -> None:
 
 
 def frame_index(frame: int | None, frames: int, *, is_mask: bool) -> int:
-    """Where a catalogued frame is in a file of `frames`. A mask of one frame serves them all."""
+    """The index of a frame that is counted from 1. A mask of one frame serves all frames."""
     if frames > MAX_FRAMES:
         raise ImageFault(f"has more than the limit of {MAX_FRAMES:,} frames")
     if frames == 1 and (frame is None or is_mask):
         return 0
     if frame is None:
-        remedy = ", and its image has one" if is_mask else "; `add` lists them, by file ending"
+        remedy = ", and its image has one" if is_mask else "; check its ending and run `add` again"
         raise ImageFault(f"has {frames:,} frames{remedy}")
     if frame > frames:
         raise ImageFault(f"has no frame {frame:,}; its last is {frames:,}")

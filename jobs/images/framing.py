@@ -1,7 +1,6 @@
 """Resizing and cropping to a model's input, pixel for pixel as open_clip does, without torch."""
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +18,7 @@ Pixels = NDArray[np.uint8]
 MAX_ASPECT_RATIO = 100
 
 
-@dataclass(frozen=True)
-class Framing:
+class Framing(NamedTuple):
     height: int
     width: int
     resize_mode: str
@@ -31,24 +29,19 @@ class Framing:
     def for_model(cls, steps: "Preprocessing") -> Self:
         return cls(steps.height, steps.width, steps.resize_mode, steps.interpolation, steps.fill)
 
-    def padding(self) -> Self:
-        """Keeps the whole picture, in its proportions."""
-        return replace(self, resize_mode="longest")
-
     def apply(self, picture: Image.Image) -> Pixels:
         if max(picture.size) > MAX_ASPECT_RATIO * min(picture.size):
             raise ImageFault(
-                f"{picture.width} × {picture.height} is past the limit of "
-                f"{MAX_ASPECT_RATIO} to 1 for the ratio of the sides"
+                f"{picture.width} × {picture.height} is too narrow; the sides may differ by at "
+                f"most {MAX_ASPECT_RATIO} to 1"
             )
         bilinear = self.interpolation == "bilinear"
         method = Image.Resampling.BILINEAR if bilinear else Image.Resampling.BICUBIC
         resized = picture.resize(self._resized_size(*picture.size), method)
         fill = (self.fill,) * len(picture.getbands())
         frame = Image.new(picture.mode, (self.width, self.height), fill)
-        frame.paste(
-            resized, (_offset(resized.width, self.width), _offset(resized.height, self.height))
-        )
+        corner = _offset(resized.width, self.width), _offset(resized.height, self.height)
+        frame.paste(resized, corner)
         return np.ascontiguousarray(np.atleast_3d(np.asarray(frame)).transpose(2, 0, 1))
 
     def _resized_size(self, width: int, height: int) -> tuple[int, int]:

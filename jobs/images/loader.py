@@ -1,11 +1,10 @@
-"""An image with its masks, and the hash that keys its vectors."""
+"""Loading the bytes of an image and its masks, and the hash that identifies its vectors."""
 
 import hashlib
 import os
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from lexiscope.jobs.images.faults import BROKEN_LINK, CANNOT_READ, NOT_FOUND, ImageFault
@@ -13,7 +12,7 @@ from lexiscope.jobs.io.archives import Reader
 from lexiscope.jobs.io.paths import is_broken_link
 
 # Raise this whenever a file that decoded before would give other pixels: every image is then
-# embedded again. Where only a few kinds of file change, embedding/outdated.py does it for those.
+# embedded again. Where only a few kinds of file change, embed/outdated.py does it for those.
 # tests/jobs/test_decoding.py pins the pixels of this version.
 DECODER_VERSION = 1
 # The catalogue's columns that make an `ImageInput`, in its order.
@@ -35,7 +34,7 @@ class ImageInput(NamedTuple):
         return (self.path, *self.masks)
 
     def input_hash(self, digests: Sequence[str]) -> str:
-        """Of all that decides the pixels, given the hashes of the files."""
+        """The hash of everything that decides the pixels, given the hashes of the files."""
         image, *masks = digests
         recipe = [f"decoder {DECODER_VERSION}", image]
         if masks:
@@ -50,8 +49,7 @@ class ImageInput(NamedTuple):
         return ImageFault(f"mask {mask} of {self.path}: {fault.reason}", transient=fault.transient)
 
 
-@dataclass(frozen=True, slots=True)
-class Contents:
+class Contents(NamedTuple):
     """The bytes of an image and then of each mask, and their hashes."""
 
     data: list[bytes]
@@ -69,7 +67,7 @@ class Loader(Reader):
         return f"v{DECODER_VERSION} m{image.margin} {stamps}{' pad' if image.pad else ''}"
 
     def settled_fingerprint(self, image: ImageInput) -> str:
-        """It outwaits the clock tick of the last write, in which a second would leave no mark."""
+        """Wait for the file clock to tick, so that any later write changes the fingerprint."""
         fingerprint = self.fingerprint(image)
         for stamp in _each(image, self.stamp):
             whole_seconds = stamp.changed_ns % 10**9 == 0
@@ -82,7 +80,7 @@ class Loader(Reader):
     def load(self, image: ImageInput) -> Contents:
         if image.frame is None:
             return self._contents(image)
-        # Else a file would be read and hashed once for each of its frames.
+        # Otherwise a file would be read and hashed once for each of its frames.
         state = (image.files, self.fingerprint(image))
         if getattr(self._last, "state", None) != state:
             self._last.contents, self._last.state = self._contents(image), state
@@ -124,5 +122,5 @@ def _each(image: ImageInput, action: Callable[[str], _Result]) -> list[_Result]:
 def _reason(path: str, error: OSError) -> str:
     if isinstance(error, FileNotFoundError):
         return BROKEN_LINK if is_broken_link(path) else NOT_FOUND
-    # A server's message names the object, and a report shows reasons.
+    # Leave out the object's name in a server's message, because reports show reasons.
     return f"{CANNOT_READ}: {error.strerror or str(error).rpartition(': ')[2]}"

@@ -1,4 +1,4 @@
-"""Which pixels of a mask are inside."""
+"""Finding the region that a mask marks, and measuring it."""
 
 import math
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from lexiscope.jobs.images.formats import Frame
 Inside = NDArray[np.bool_]
 _Values = NDArray[Any]
 
-# Of the brightest value. Anything fainter in a JPEG or soft mask is ringing or the edge's tail.
+# As a share of the brightest value. Anything fainter in a JPEG or soft mask is an artefact.
 _FAINTEST_LABEL = 1 / 8
 _JPEG_BLOCK = 8
 _MAX_LABELS = 32
@@ -74,14 +74,14 @@ def find_region(mask: Frame) -> Region:
     within_line = inside[down : -down or None, across : -across or None]
     if _surrounds(inside) or _surrounds(within_line):
         raise ImageFault(
-            "the mask covers the whole border, so its background cannot be told; "
+            "the mask covers the whole border, so its background is unclear; "
             "draw the region in white on black"
         )
     return Region(inside, is_inverted=True)
 
 
 def looks_like_mask(picture: Image.Image) -> bool:
-    """It has a few labels, or is dark and bright but for its edges.
+    """A mask has a few labels, or is only dark and bright except at its edges.
 
     Much black proves nothing: a slice of a head has as much, but little that is bright.
     """
@@ -95,7 +95,7 @@ def looks_like_mask(picture: Image.Image) -> bool:
 
 
 def _planes(mask: Image.Image) -> list[_Values]:
-    """One for each colour, with zero for what is taken at first as the background."""
+    """A plane for each colour, with zero for the presumed background."""
     if mask.mode in ("L", *DEEP_GREY_MODES):
         check_finite(values := np.asarray(mask))
         return [np.abs(values)]
@@ -146,7 +146,7 @@ def _drawn(planes: list[_Values], is_jpeg: bool) -> Inside:
 
 
 def _has_ringing(values: _Values) -> bool:
-    """As a mask has that was once a JPEG: specks just above black, and just under white."""
+    """A mask that was once a JPEG has specks just above black, and just under white."""
     peak, is_speck = values.max(), values != np.roll(values, (1, 1), (0, 1))
     faint = (values > 0) & (values < _FAINTEST_LABEL * peak)
     dented = (values < peak) & (values > (1 - _FAINTEST_LABEL) * peak)
@@ -187,7 +187,7 @@ def _border(values: _Values) -> _Values:
 
 
 def _surrounds(inside: Inside) -> bool:
-    """Not quite the whole border is asked for, as a dark region on white may touch it."""
+    """Most of the border is enough, as a dark region on white may touch it."""
     return bool(inside[[0, 0, -1, -1], [0, -1, 0, -1]].all() and _border(inside).mean() > 0.75)
 
 

@@ -39,10 +39,8 @@ def _lesion(generator: np.random.Generator, *, jagged: bool) -> NDArray[np.bool_
     lobes = generator.integers(5, 17, 4) if jagged else generator.integers(2, 5, 4)
     depth = generator.uniform(0.03, 0.11) if jagged else generator.uniform(0.0, 0.03)
     ripple = sum(np.sin(count * angle + generator.uniform(0, 2 * np.pi)) for count in lobes)
-    inside: NDArray[np.bool_] = np.hypot(down, across) < generator.uniform(35, 60) * (
-        1 + depth * ripple
-    )
-    return inside
+    radius = generator.uniform(35, 60) * (1 + depth * ripple)
+    return np.asarray(np.hypot(down, across) < radius)
 
 
 def _scan(generator: np.random.Generator, inside: NDArray[np.bool_]) -> Image.Image:
@@ -54,6 +52,5 @@ def _scan(generator: np.random.Generator, inside: NDArray[np.bool_]) -> Image.Im
     echo = tissue * (1 - generator.uniform(0.55, 0.85) * np.asarray(soft) / 255)
     grains = generator.rayleigh(0.8, (_HEIGHT // 2, _WIDTH // 4)).astype(np.float32)
     speckle = Image.fromarray(grains).resize((_WIDTH, _HEIGHT), Image.Resampling.BICUBIC)
-    return Image.fromarray(
-        np.clip(echo * (0.5 + 0.5 * np.asarray(speckle)), 0, 255).astype(np.uint8)
-    )
+    values = echo * (0.5 + 0.5 * np.asarray(speckle))
+    return Image.fromarray(values.clip(0, 255).astype(np.uint8))

@@ -26,12 +26,11 @@ from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.framing import Framing, Pixels
 from lexiscope.jobs.images.loader import ImageInput
 from lexiscope.jobs.images.masks import MaskFeatures
-from lexiscope.jobs.images.worker import READY, Wanted
+from lexiscope.jobs.images.worker import READY, SECONDS_PER_FILE, Request
 from lexiscope.jobs.io.archives import Reader
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.threads import usable_cores
 
-SECONDS_PER_FILE = 120.0
 _WORKER_ARGUMENTS = ["-m", "lexiscope.jobs.images.worker"]
 _MAX_DEFAULT_WORKERS = 16
 _FILES_PER_REQUEST = 16
@@ -45,7 +44,9 @@ class DecodeTask:
 
 
 _Task = TypeVar("_Task", bound=DecodeTask)
-_Outcome = Any  # what was wanted, or an ImageFault
+_Result = TypeVar("_Result")
+# Each task with its result or its fault, in order. Decoding runs only a bounded way ahead.
+_Outcomes = Generator[tuple[_Task, _Result | ImageFault], None, None]
 
 
 def default_workers() -> int:
@@ -54,52 +55,37 @@ def default_workers() -> int:
 
 def decode_all(
     tasks: Iterable[_Task], framing: Framing, workers: int, timeout: float = SECONDS_PER_FILE
-) -> Generator[tuple[_Task, Pixels | ImageFault], None, None]:
-    """Yield each task with its outcome, in order, decoding only a bounded way ahead."""
-    return _run_all(tasks, "pixels", workers, framing, timeout)
+) -> _Outcomes[_Task, Pixels]:
+    return _run_all(tasks, Request("pixels", framing, timeout), workers)
 
 
 def decode_and_describe_all(
     tasks: Iterable[_Task], framing: Framing, workers: int
-) -> Generator[tuple[_Task, tuple[Pixels, bytes] | ImageFault], None, None]:
-    """Like `decode_all`, and with the keypoints of each whole picture."""
-    return _run_all(tasks, "pixels and keypoints", workers, framing)
+) -> _Outcomes[_Task, tuple[Pixels, bytes]]:
+    return _run_all(tasks, Request("pixels and keypoints", framing), workers)
 
 
-def describe_all(
-    tasks: Iterable[_Task], workers: int
-) -> Generator[tuple[_Task, bytes | ImageFault], None, None]:
-    return _run_all(tasks, "keypoints", workers)
+def describe_all(tasks: Iterable[_Task], workers: int) -> _Outcomes[_Task, bytes]:
+    return _run_all(tasks, Request("keypoints"), workers)
 
 
-def grey_all(
-    tasks: Iterable[_Task], workers: int
-) -> Generator[tuple[_Task, Pixels | ImageFault], None, None]:
+def grey_all(tasks: Iterable[_Task], workers: int) -> _Outcomes[_Task, Pixels]:
     """Each whole picture, small and grey, as height × width."""
-    return _run_all(tasks, "grey", workers)
+    return _run_all(tasks, Request("grey"), workers)
 
 
-def measure_all(
-    tasks: Iterable[_Task], workers: int
-) -> Generator[tuple[_Task, MaskFeatures | ImageFault], None, None]:
-    """Like `decode_all`, for the features of each image's masks."""
-    return _run_all(tasks, "mask features", workers)
+def measure_all(tasks: Iterable[_Task], workers: int) -> _Outcomes[_Task, MaskFeatures]:
+    return _run_all(tasks, Request("mask features"), workers)
 
 
-def _run_all(
-    tasks: Iterable[_Task],
-    wanted: Wanted,
-    workers: int,
-    framing: Framing | None = None,
-    timeout: float = SECONDS_PER_FILE,
-) -> Generator[tuple[_Task, Any], None, None]:
+def _run_all(tasks: Iterable[_Task], request: Request, workers: int) -> _Outcomes[_Task, Any]:
     reader = Reader()
-    decoders = [_Decoder(wanted, framing, timeout, reader) for _ in range(workers)]
+    decoders = [_Decoder(request, reader) for _ in range(workers)]
     idle: queue.SimpleQueue[_Decoder] = queue.SimpleQueue()
     for decoder in decoders:
         idle.put(decoder)
 
-    def decode_chunk(chunk: list[_Task]) -> list[tuple[_Task, _Outcome]]:
+    def decode_chunk(chunk: list[_Task]) -> list[tuple[_Task, Any]]:
         decoder = idle.get()
         try:
             return list(zip(chunk, decoder.decode(chunk), strict=True))
@@ -108,7 +94,7 @@ def _run_all(
 
     tasks = iter(tasks)
     chunks = iter(lambda: list(islice(tasks, _FILES_PER_REQUEST)), [])
-    ahead: deque[Future[list[tuple[_Task, _Outcome]]]] = deque()
+    ahead: deque[Future[list[tuple[_Task, Any]]]] = deque()
     threads = ThreadPoolExecutor(workers, thread_name_prefix="decode")
     try:
         while True:
@@ -128,19 +114,15 @@ def _run_all(
 class _Decoder:
     """One worker process, started when first needed and again after it dies."""
 
-    def __init__(
-        self, wanted: Wanted, framing: Framing | None, timeout: float, reader: Reader
-    ) -> None:
-        self._wanted = wanted
+    def __init__(self, request: Request, reader: Reader) -> None:
+        self._request = request
         self._reader = reader
-        self._framing = framing
-        self._timeout = timeout
         self._process: subprocess.Popen[bytes] | None = None
         self._stopped = False
         self._starting = threading.Lock()
 
-    def decode(self, tasks: list[_Task]) -> list[_Outcome]:
-        outcomes: list[_Outcome] = []
+    def decode(self, tasks: list[_Task]) -> list[Any]:
+        outcomes: list[Any] = []
         while len(outcomes) < len(tasks):
             remaining = tasks[len(outcomes) :]
             replies = self._send(remaining)
@@ -148,7 +130,7 @@ class _Decoder:
                 started = time.monotonic()
                 outcome = _receive(replies)
                 if outcome is None:
-                    outcomes.append(self._death(time.monotonic() - started))
+                    outcomes.append(self._fault_of_crash(time.monotonic() - started))
                     break
                 outcomes.append(outcome)
         return outcomes
@@ -171,17 +153,12 @@ class _Decoder:
     def _send(self, tasks: list[_Task]) -> IO[bytes]:
         process = self._process or self._start()
         paths = (path for task in tasks for path in task.image_input.files)
-        request = {
-            "wanted": self._wanted,
-            "framing": self._framing and vars(self._framing),
-            "timeout": self._timeout,
-            "files": [(task.image_input, task.input_hash) for task in tasks],
-            # A tar file's index is read once, here, and not by every worker.
-            "spans": {path: span for path in paths if (span := self._reader.span(path))},
-        }
+        files = [(task.image_input, task.input_hash) for task in tasks]
+        # A tar file's index is read once, here, and not by every worker.
+        spans = {path: span for path in paths if (span := self._reader.span(path))}
         requests = cast(IO[bytes], process.stdin)
         with contextlib.suppress(BrokenPipeError):  # the missing reply will show it
-            requests.write(json.dumps(request).encode() + b"\n")
+            requests.write(json.dumps([self._request, files, spans]).encode() + b"\n")
             requests.flush()
         return cast(IO[bytes], process.stdout)
 
@@ -204,16 +181,16 @@ class _Decoder:
             raise LexiscopeError(f"a decoding process did not start (exit status {self.reap()})")
         return process
 
-    def _death(self, seconds: float) -> ImageFault:
-        status = self.reap()
+    def _fault_of_crash(self, seconds: float) -> ImageFault:
+        status, timeout = self.reap(), self._request.timeout
         # The worker's clock starts a little before ours.
-        if seconds > 0.9 * self._timeout:
-            return ImageFault(f"decoding took more than {self._timeout:g} s", transient=True)
-        # Passing, because the system may have killed it for want of memory.
+        if seconds > 0.9 * timeout:
+            return ImageFault(f"decoding took more than {timeout:g} s", transient=True)
+        # Transient, because the system may have killed it when memory ran out.
         return ImageFault(f"the decoder crashed (exit status {status})", transient=True)
 
 
-def _receive(replies: IO[bytes]) -> _Outcome | None:
+def _receive(replies: IO[bytes]) -> Any:
     """The next outcome, or None if the worker has died."""
     line = replies.readline()
     if not line.endswith(b"\n"):

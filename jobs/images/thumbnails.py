@@ -1,4 +1,4 @@
-"""Small pictures of what the model saw, decoded from the very bytes that it embedded."""
+"""Small pictures of what the model saw, decoded from the same bytes that it embedded."""
 
 from collections.abc import Sequence
 from contextlib import closing

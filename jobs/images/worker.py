@@ -26,10 +26,16 @@ from lexiscope.jobs.images.loader import ImageInput, Loader
 from lexiscope.jobs.images.masks import MaskFeatures, measure_mask
 
 READY = b"ready\n"
-
-
-Wanted = Literal["pixels", "pixels and keypoints", "keypoints", "grey", "mask features"]
+SECONDS_PER_FILE = 120.0
 _GREY_SIDE = 384
+
+Output = Literal["pixels", "pixels and keypoints", "keypoints", "grey", "mask features"]
+
+
+class Request(NamedTuple):
+    output: Output
+    framing: Framing | None = None
+    timeout: float = SECONDS_PER_FILE
 
 
 class Decoded(NamedTuple):
@@ -38,28 +44,22 @@ class Decoded(NamedTuple):
     features: MaskFeatures | None = None
 
 
-def decode(
-    image_input: ImageInput,
-    input_hash: str,
-    wanted: Wanted,
-    framing: Framing | None,
-    loader: Loader,
-) -> Decoded:
-    """Decode the very bytes that `input_hash` stands for, or fail."""
-    contents = loader.load(image_input)
-    if image_input.input_hash(contents.digests) != input_hash:
+def decode(image_input: ImageInput, input_hash: str, request: Request, loader: Loader) -> Decoded:
+    """Decode exactly the bytes that were hashed, or fail."""
+    output, framing, _ = request
+    contents, digests = loader.load(image_input)
+    if image_input.input_hash(digests) != input_hash:
         raise ImageFault("changed during the run; the next run embeds it", transient=True)
-    if wanted == "mask features":
-        _, region = decode_with_region(image_input, contents.data)
-        return Decoded(
-            features=measure_mask(region.inside)._replace(is_inverted=region.is_inverted)
-        )
+    if output == "mask features":
+        _, (inside, is_inverted) = decode_with_region(image_input, contents)
+        return Decoded(features=measure_mask(inside)._replace(is_inverted=is_inverted))
     if framing:
-        whole, cropped = decode_whole_and_cropped(image_input, contents.data)
-        pixels = (framing.padding() if image_input.pad else framing).apply(cropped)
-        return Decoded(pixels, None if wanted == "pixels" else find_keypoints(whole).tobytes())
-    whole = decode_picture(image_input._replace(masks=()), contents.data)
-    if wanted == "keypoints":
+        whole, cropped = decode_whole_and_cropped(image_input, contents)
+        framing = framing._replace(resize_mode="longest") if image_input.pad else framing
+        pixels = framing.apply(cropped)
+        return Decoded(pixels, None if output == "pixels" else find_keypoints(whole).tobytes())
+    whole = decode_picture(image_input._replace(masks=()), contents)
+    if output == "keypoints":
         return Decoded(keypoints=find_keypoints(whole).tobytes())
     grey = whole.convert("L")
     grey.thumbnail((_GREY_SIDE, _GREY_SIDE))
@@ -67,10 +67,10 @@ def decode(
 
 
 def serve() -> None:
-    # These often go to a job's every process. They are for the job, which then stops us.
+    # These signals often reach every process of a job. The job handles them, and stops its workers.
     for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.SIG_IGN)
-    # Replies get a descriptor of their own, where no library's chatter can mix with them.
+    # Replies get their own file descriptor, where nothing that a library prints can mix in.
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     silence = os.open(os.devnull, os.O_WRONLY)
     os.dup2(silence, sys.stdout.fileno())
@@ -79,29 +79,22 @@ def serve() -> None:
         replies.write(READY)
         replies.flush()
         for line in sys.stdin.buffer:
-            request = json.loads(line)
-            framing = Framing(**request["framing"]) if request["framing"] else None
-            loader.spans = request["spans"]
-            for fields, input_hash in request["files"]:
+            (output, framing, timeout), files, loader.spans = json.loads(line)
+            request = Request(output, framing and Framing(*framing), timeout)
+            for fields, input_hash in files:
                 # This ends the process even inside C code, and even if the job has been killed.
-                faulthandler.dump_traceback_later(request["timeout"], file=silence, exit=True)
-                header, body = _answer(
-                    ImageInput(*fields), input_hash, request["wanted"], framing, loader
-                )
+                faulthandler.dump_traceback_later(timeout, file=silence, exit=True)
+                header, body = _answer(ImageInput(*fields), input_hash, request, loader)
                 faulthandler.cancel_dump_traceback_later()
                 replies.write(json.dumps(header).encode() + b"\n" + body)
                 replies.flush()
 
 
 def _answer(
-    image_input: ImageInput,
-    input_hash: str,
-    wanted: Wanted,
-    framing: Framing | None,
-    loader: Loader,
+    image_input: ImageInput, input_hash: str, request: Request, loader: Loader
 ) -> tuple[dict[str, Any], bytes]:
     try:
-        pixels, keypoints, features = decode(image_input, input_hash, wanted, framing, loader)
+        pixels, keypoints, features = decode(image_input, input_hash, request, loader)
     except ImageFault as fault:
         return {"reason": fault.reason, "transient": fault.transient}, b""
     except MemoryError:

@@ -9,7 +9,7 @@ from typing import TypeVar
 from pydicom.dataset import Dataset
 
 from lexiscope.jobs.images.dicom.parsing import read_dicom
-from lexiscope.jobs.images.dicom.slices import Segmentation, Slices
+from lexiscope.jobs.images.dicom.segmentation import Segmentation, Slices
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.formats import without_warnings
 from lexiscope.jobs.ingest.headers import Headers

@@ -1,1 +1,1 @@
-"""Where bytes lie: on disk, on S3, or inside an archive. Every fault here is an `OSError`."""
+"""Reading bytes from local files, archives and S3."""

@@ -1,71 +1,52 @@
-"""Reading by path, where a path may lead through an archive, as `shard.tar/001.png` does."""
+"""Reading files, also inside a .tar or .npz file, as `shard.tar/001.png`. Nothing is unpacked."""
 
 import io
+import math
 import posixpath
 import re
 import tarfile
 import threading
+import zipfile
+import zlib
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from typing import IO, Self
 
+from numpy.lib import format as npy
+
 from lexiscope.jobs.io import paths
-from lexiscope.jobs.io.npz import ArrayStream
 from lexiscope.jobs.io.paths import Stamp
 
 MAX_FILE_BYTES = 2 * 1024**3
+MAX_MEMBERS = 5_000_000
 MAX_PARALLEL_REQUESTS = 32
 _ARCHIVE = re.compile(r"\.(tar|npz)/", re.IGNORECASE)
-_INDEXES_KEPT = 4
-
-MAX_MEMBERS = 5_000_000
+_MAX_CACHED_INDEXES = 4
 
 # Where a member's bytes start in the archive, and how many there are.
 Span = tuple[int, int]
 
-
-def index_shard(stream: IO[bytes]) -> dict[str, Span | None]:
-    """By name. A link that leads out of the archive has no span."""
-    spans: dict[str, Span | None] = {}
-    links = {}
-    try:
-        with tarfile.open(fileobj=stream, mode="r:") as archive:
-            for count, member in enumerate(iter(archive.next, None), start=1):
-                if count > MAX_MEMBERS:
-                    raise OSError(f"a tar file with more than the limit of {MAX_MEMBERS:,} members")
-                archive.members.clear()  # type: ignore[attr-defined]  # it would keep every header
-                name = _normal(member.name)
-                if member.islnk():
-                    spans[name] = spans.get(_normal(member.linkname))
-                elif member.issym():
-                    links[name] = _normal(posixpath.join(posixpath.dirname(name), member.linkname))
-                elif member.isfile():
-                    spans[name] = None if member.issparse() else (member.offset_data, member.size)
-            stream.seek(archive.offset)
-    except tarfile.TarError as error:
-        raise OSError(f"a tar file that is damaged or compressed ({error})") from error
-    # tarfile takes a cut or damaged header for the end.
-    if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-        raise OSError(f"a tar file that is cut short or damaged after {len(spans):,} members")
-    return spans | {name: spans.get(target) for name, target in links.items()}
-
-
-def _normal(name: str) -> str:
-    """As if unpacked: `./a`, `/a` and `../a` are all `a`."""
-    return posixpath.normpath(f"/{name}").lstrip("/")
+_NPZ_ERRORS = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    ValueError,
+    NotImplementedError,
+    RuntimeError,
+)
 
 
 class Reader:
-    """Serves one job, on any thread, and remembers what archives and servers have said."""
+    """For one job, on any thread. It caches archives' indexes and remote files' stamps."""
 
     def __init__(self) -> None:
-        # Where some members lie, told by a process that has already read their archive's index.
+        # A decoding process gets these from the job, which has already read the index.
         self.spans: dict[str, Span] = {}
         self._stamps: dict[str, Stamp] = {}
         self._is_archive: dict[str, bool] = {}
-        self._cached_index = lru_cache(_INDEXES_KEPT)(_read_index)
+        self._cached_index = lru_cache(_MAX_CACHED_INDEXES)(_read_index)
         self._indexing = threading.Lock()
         self._open: dict[int, _OpenArchive] = {}
 
@@ -102,15 +83,15 @@ class Reader:
         except OSError:
             return False
 
-    def ask_ahead(self, wanted: Iterable[str]) -> None:
+    def ask_ahead(self, files: Iterable[str]) -> None:
         """Fetch remote files' stamps many at a time."""
-        remote = {path for path in wanted if paths.is_remote(path) and not _ARCHIVE.search(path)}
+        remote = {path for path in files if paths.is_remote(path) and not _ARCHIVE.search(path)}
         with ThreadPoolExecutor(MAX_PARALLEL_REQUESTS) as threads:
             list(threads.map(self.exists, remote - self._stamps.keys()))
 
-    def index(self, shard: str) -> dict[str, Span | None]:
+    def index(self, tar: str) -> dict[str, Span | None]:
         with self._indexing:
-            index = self._cached_index(shard)
+            index = self._cached_index(tar)
         if isinstance(index, str):
             raise OSError(index)
         return index
@@ -174,15 +155,101 @@ class _OpenArchive(ExitStack):
         return self._arrays[name].item(int(index))
 
 
-def _read_index(shard: str) -> dict[str, Span | None] | str:
-    """The index or else its fault, which is kept too, so that it is not met once a member."""
+def _read_index(tar: str) -> dict[str, Span | None] | str:
+    """The index, or its error as text: that is cached too, so a bad file is read only once."""
     try:
-        with paths.open_file(shard) as stream:
-            return index_shard(stream)
+        with paths.open_file(tar) as stream:
+            return _index_tar(stream)
     except OSError as error:
         return error.strerror or str(error)
 
 
 def _check_size(size: int) -> None:
     if size > MAX_FILE_BYTES:
-        raise OSError(f"{size:,} bytes; the limit is {MAX_FILE_BYTES:,}")
+        raise OSError(f"it has {size:,} bytes; the limit is {MAX_FILE_BYTES:,}")
+
+
+def _index_tar(stream: IO[bytes]) -> dict[str, Span | None]:
+    """By name. A link that leads out of the archive has no span."""
+    spans: dict[str, Span | None] = {}
+    links = {}
+    try:
+        with tarfile.open(fileobj=stream, mode="r:") as archive:
+            for count, member in enumerate(iter(archive.next, None), start=1):
+                if count > MAX_MEMBERS:
+                    raise OSError(f"a tar file with more than the limit of {MAX_MEMBERS:,} members")
+                archive.members.clear()  # type: ignore[attr-defined]  # it would keep every header
+                name = _normal(member.name)
+                if member.islnk():
+                    spans[name] = spans.get(_normal(member.linkname))
+                elif member.issym():
+                    links[name] = _normal(posixpath.join(posixpath.dirname(name), member.linkname))
+                elif member.isfile():
+                    spans[name] = None if member.issparse() else (member.offset_data, member.size)
+            stream.seek(archive.offset)
+    except tarfile.TarError as error:
+        raise OSError(f"a tar file that is damaged or compressed ({error})") from error
+    # tarfile mistakes a cut or damaged header for the end.
+    if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+        raise OSError(f"a tar file that is cut short or damaged after {len(spans):,} members")
+    return spans | {name: spans.get(target) for name, target in links.items()}
+
+
+def _normal(name: str) -> str:
+    """As if unpacked: `./a`, `/a` and `../a` are all `a`."""
+    return posixpath.normpath(f"/{name}").lstrip("/")
+
+
+@contextmanager
+def _as_os_errors() -> Iterator[None]:
+    try:
+        yield
+    except _NPZ_ERRORS as error:
+        raise OSError(f"a damaged .npz file ({error})") from error
+
+
+def array_names(stream: IO[bytes]) -> list[str]:
+    with _as_os_errors(), zipfile.ZipFile(stream) as archive:
+        return [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+
+
+class ArrayStream:
+    """An .npz array, read item by item, as it may exceed memory. Reading backwards is slow."""
+
+    def __init__(self, stream: IO[bytes], name: str) -> None:
+        if name not in array_names(stream):
+            raise FileNotFoundError(name)
+        with _as_os_errors():
+            self._data = zipfile.ZipFile(stream).open(f"{name}.npy")  # noqa: SIM115 - holds no file
+            old = npy.read_magic(self._data) == (1, 0)
+            read_header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
+            self.shape, by_column, self.dtype = read_header(self._data)
+        if self.dtype.hasobject:
+            raise OSError(f"{name} holds pickled objects, which are never loaded")
+        self.by_column = by_column and sum(length > 1 for length in self.shape) > 1
+        self.item_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+        self._start = self._data.tell()
+
+    def item(self, index: int) -> bytes:
+        """As an `.npy` file of its own, so that its hash covers its shape and type."""
+        if self.by_column:
+            raise OSError("an array in Fortran order; save it after numpy.ascontiguousarray")
+        if not self.shape or index >= self.shape[0]:
+            raise FileNotFoundError(index)
+        return self._npy(self.shape[1:], self._start + index * self.item_bytes, by_column=False)
+
+    def whole(self) -> bytes:
+        return self._npy(self.shape, self._start, by_column=self.by_column)
+
+    def _npy(self, shape: tuple[int, ...], start: int, *, by_column: bool) -> bytes:
+        size = math.prod(shape) * self.dtype.itemsize
+        with _as_os_errors():
+            self._data.seek(start)
+            data = self._data.read(size)
+            if len(data) < size:
+                raise EOFError("it is cut short")
+        header = io.BytesIO()
+        npy.write_array_header_1_0(
+            header, {"descr": self.dtype.str, "fortran_order": by_column, "shape": shape}
+        )
+        return header.getvalue() + data

@@ -1,4 +1,4 @@
-"""Whole files, named by a local path or by `s3://bucket/key`."""
+"""Whole files, named by a local path or by `s3://bucket/key`. Every error is an `OSError`."""
 
 import os
 import posixpath
@@ -54,7 +54,7 @@ def is_folder(path: str) -> bool:
 
 
 def is_file(path: str) -> bool:
-    """A fault other than absence is raised."""
+    """Any error other than a missing file is raised."""
     try:
         stamp(path)
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):

@@ -1,4 +1,4 @@
-"""The bytes and text of the files that users bring."""
+"""Reading a user's tables, prompts and settings files whole."""
 
 import io
 from pathlib import Path

@@ -13,8 +13,8 @@ from lexiscope.store.common.reporting import SILENT, Reporter
 
 CPU = torch.device("cpu")
 _NO_ROOM = (
-    "has no room for the model and one input; what was done is saved, so run again when it is "
-    "free, or on another --device"
+    "has no room for the model and one input; the work so far is saved, so run again when it is "
+    "free, or choose another --device"
 )
 _OLDER_BUILD = (
     "install a PyTorch for an older CUDA, for example with `pip install --force-reinstall torch "
@@ -52,7 +52,7 @@ def choose_device(name: str | None, reporter: Reporter = SILENT) -> torch.device
 
 
 def _try_kernels(device: torch.device) -> None:
-    """A card that this PyTorch was not built for is available, and fails only when it is used."""
+    """A GPU that this PyTorch was not built for seems available, but fails when it is used."""
     try:
         ones = torch.ones(8, 8, device=device)
         (ones @ ones).sum().item()

@@ -35,5 +35,5 @@ def text_vector(snapshot: Snapshot, model: ModelIdentity, text: str, reporter: R
     if not is_unit(vectors).all():
         raise LexiscopeError(f"{model.model} gave a vector that is zero or not finite")
     if any(truncated):
-        reporter.note("The text is longer than the model's context, and its end was not read")
+        reporter.note("The text is too long for the model, so its end was ignored")
     return vectors

@@ -1,18 +1,20 @@
-"""Any PyTorch model as an encoder: the choice of precision and batch size on a device."""
+"""Any PyTorch model as an encoder: the precision, the batches, and keeping a GPU busy."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import chain, islice
+from itertools import chain, cycle, islice
+from typing import Generic
 
 import numpy as np
 import torch
 
 from lexiscope.jobs.images.framing import Pixels
-from lexiscope.jobs.models.batches import run_batches
 from lexiscope.jobs.models.devices import CPU, free_gpu_bytes, gpu_errors
 from lexiscope.jobs.models.encoder import Embedded, EncoderOptions, Tag
 from lexiscope.jobs.models.towers import TextTower, TorchModel, VisionTower
 from lexiscope.store.common.reporting import Reporter
+from lexiscope.store.models import ModelIdentity
 from lexiscope.store.tiles import Multiply, multiply_on_cpu
 from lexiscope.store.vectors import Vectors, is_unit
 
@@ -21,6 +23,79 @@ _CPU_BATCH_SIZE = 32
 _GPU_BATCH_SIZE = 256
 # Above the peak that ViT-bigG/14 needs in half precision, for each pixel of each image in a batch.
 _GPU_BYTES_PER_PIXEL = 400
+
+
+@dataclass
+class Batch(Generic[Tag]):
+    """Reused buffers: `pixels` is valid only until the next batch is requested."""
+
+    pixels: torch.Tensor
+    results: torch.Tensor
+    tags: list[Tag] = field(default_factory=list)
+    finished: torch.cuda.Event | None = None
+
+    def fill(self, images: Iterator[tuple[Tag, Pixels]]) -> bool:
+        self.tags = []
+        slots = self.pixels.numpy()
+        for tag, pixels in islice(images, len(slots)):
+            slots[len(self.tags)] = pixels  # a grey picture fills all three channels
+            self.tags.append(tag)
+        return bool(self.tags)
+
+    def vectors(self) -> Vectors:
+        if self.finished:
+            self.finished.synchronize()
+        vectors: Vectors = self.results[: len(self.tags)].numpy().copy()
+        return vectors
+
+
+def _run_batches(
+    tower: VisionTower, identity: ModelIdentity, images: Iterator[tuple[Tag, Pixels]], size: int
+) -> Iterator[Batch[Tag]]:
+    on_gpu = tower.device.type == "cuda"
+    shape = (size, 3, identity.preprocessing.height, identity.preprocessing.width)
+
+    def new_batch() -> Batch[Tag]:
+        return Batch(
+            torch.zeros(shape, dtype=torch.uint8, pin_memory=on_gpu),
+            torch.empty(size, identity.dimensions, pin_memory=on_gpu),
+        )
+
+    if on_gpu:
+        yield from _run_on_gpu(tower, images, [new_batch(), new_batch()])
+        return
+    batch = new_batch()
+    while batch.fill(images):
+        count = len(batch.tags)
+        batch.results[:count] = tower(batch.pixels[:count])
+        yield batch
+
+
+def _run_on_gpu(
+    tower: VisionTower, images: Iterator[tuple[Tag, Pixels]], buffers: list[Batch[Tag]]
+) -> Iterator[Batch[Tag]]:
+    """While the GPU works on one pinned buffer, the other is filled and copied."""
+    compute = torch.cuda.current_stream(tower.device)
+    copies = torch.cuda.Stream(tower.device)  # type: ignore[no-untyped-call]
+    running: Batch[Tag] | None = None
+    for batch in cycle(buffers):
+        # Its last use has to be over, or this would overwrite pixels that are still being copied.
+        if batch.finished:
+            batch.finished.synchronize()
+        if not batch.fill(images):
+            break
+        # A short last batch is run whole: a new shape would cost more than the spare rows.
+        with torch.cuda.stream(copies):
+            pixels = batch.pixels.to(tower.device, non_blocking=True)
+        compute.wait_stream(copies)
+        pixels.record_stream(compute)
+        batch.results.copy_(tower(pixels), non_blocking=True)
+        batch.finished = compute.record_event()
+        if running:
+            yield running
+        running = batch
+    if running:
+        yield running
 
 
 class TorchEncoder:
@@ -55,7 +130,7 @@ class TorchEncoder:
         with gpu_errors(self._device):
             tower = self._vision = self._vision or self._tower(first[0][1])
             size = min(self._options.batch_size or self._batch_size(tower), count)
-            for batch in run_batches(tower, self.identity, chain(first, images), size):
+            for batch in _run_batches(tower, self.identity, chain(first, images), size):
                 vectors = batch.vectors()
                 if tower.dtype != torch.float32:
                     for overflowed in np.flatnonzero(~is_unit(vectors)):

@@ -14,7 +14,7 @@ from scipy.sparse.csgraph import connected_components
 
 from lexiscope import LexiscopeError
 from lexiscope.jobs.images.copies import job, shortlist
-from lexiscope.jobs.images.copies.clusters import Clusters
+from lexiscope.jobs.images.copies.job import Clusters
 from lexiscope.jobs.images.copies.keypoints import find_keypoints
 from lexiscope.queries.data.cohorts import units_of
 from lexiscope.store.common.reporting import SILENT

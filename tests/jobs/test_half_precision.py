@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from lexiscope import LexiscopeError
-from lexiscope.jobs.models import batches
-from lexiscope.jobs.models.clip import blocks, towers
+from lexiscope.jobs.models import torch_encoder
+from lexiscope.jobs.models.clip import towers
 from lexiscope.jobs.models.clip.loading import load_model
 from lexiscope.jobs.models.devices import CPU
 from lexiscope.jobs.models.encoder import EncoderOptions
@@ -82,10 +82,12 @@ def test_alternating_buffers_keep_each_vector_with_its_tag(loaded, monkeypatch, 
     for name in ("current_stream", "Stream", "stream"):
         monkeypatch.setattr(torch.cuda, name, MagicMock())
     monkeypatch.setattr(torch.Tensor, "record_stream", MagicMock())
-    buffers = [batches.Batch(torch.zeros(4, 3, 32, 32).byte(), torch.zeros(4, 16)) for _ in "ab"]
+    buffers = [
+        torch_encoder.Batch(torch.zeros(4, 3, 32, 32).byte(), torch.zeros(4, 16)) for _ in "ab"
+    ]
     tower = VisionTower(loaded, CPU, torch.float32)
     seen = []
-    for batch in batches._run_on_gpu(tower, iter(IMAGES[:count]), buffers):
+    for batch in torch_encoder._run_on_gpu(tower, iter(IMAGES[:count]), buffers):
         np.testing.assert_allclose(batch.vectors(), exact[batch.tags], atol=1e-5)
         seen += batch.tags
     assert seen == list(range(count))
@@ -130,5 +132,5 @@ def test_tiles_multiplied_on_the_device_are_exact_to_fp32(loaded, monkeypatch, h
 
 def test_onednn_and_plain_products_agree(loaded, monkeypatch):
     fast = embed(loaded, CPU)[0]
-    monkeypatch.setattr(blocks, "_HAS_ONEDNN", False)
+    monkeypatch.setattr(towers, "_HAS_ONEDNN", False)
     np.testing.assert_allclose(embed(loaded, CPU)[0], fast, atol=1e-5)

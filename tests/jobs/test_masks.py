@@ -125,7 +125,7 @@ def test_a_mask_that_covers_its_border_gets_a_warning(store, models, tmp_path, c
     ("mask", "reason"),
     [
         (encoded(np.pad(WHITE[2:-2, 2:-2], 2, constant_values=255)), "covers the whole border"),
-        (scaled(100, 100), "100 × 100 and the image 200 × 160, which are other proportions"),
+        (scaled(100, 100), "100 × 100 and the image 200 × 160, so their proportions differ"),
         (encoded(WHITE[1:]), "200 × 159 and the image 200 × 160"),
     ],
     ids=["framed", "squashed", "cut"],

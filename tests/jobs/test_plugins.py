@@ -66,14 +66,7 @@ class ToyModel:
         return [len(text.encode()) > self.size for text in texts]
 
 
-class Toy(Backend):
-    prefix = "toy:"
-
-    def load(self, name, reporter):
-        return ToyModel(name)
-
-
-BACKEND = Toy()
+BACKEND = Backend(prefix="toy:", load=lambda name, reporter: ToyModel(name))
 '''
 ADD_AND_EMBED = """
 import sys

@@ -87,7 +87,7 @@ def test_search_embeds_only_a_new_text_and_writes_nothing(embedded, models, caps
     query = text_vector("tiny/a", text.strip())
     expected = sorted(vectors, key=lambda name: -np.dot(vectors[name], query))[:10]
     assert found(embedded.search("scans", text))[0] == expected
-    assert "its end was not read" in capsys.readouterr().err
+    assert "its end was ignored" in capsys.readouterr().err
     assert {path: path.stat().st_mtime_ns for path in embedded.path.rglob("*")} == files
     models.weights_hash = "retrained"
     with pytest.raises(LexiscopeError, match="not the one that made this store's vectors"):

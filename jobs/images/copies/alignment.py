@@ -29,7 +29,7 @@ class Alignment(NamedTuple):
 
     scale: _Points
     shift: _Points
-    matches: int  # at how many places the keypoints agree with this
+    matches: int  # how many separate keypoints agree with this
 
 
 def align(first: Keypoints, second: Keypoints) -> Alignment | None:
@@ -63,10 +63,10 @@ def align(first: Keypoints, second: Keypoints) -> Alignment | None:
 
 
 def copy_correlation(first: Image.Image, second: Image.Image, alignment: Alignment) -> float | None:
-    """Of two grey pictures' fine detail where they overlap; None unless one is a copy.
+    """The correlation of two grey pictures' fine detail; None unless one is a copy.
 
-    It is what two thirds of the detail reach, block by block. So marks may cover a part, and a
-    scanner's frame around two different scans does not suffice.
+    Two thirds of the blocks of their overlap reach it. So marks may cover a part of a copy, and
+    the same scanner's frame around two different scans is not enough.
     """
     details = [blur(grey, 0.8) - blur(grey, 2.4) for grey in _overlap(first, second, alignment)]
     contrasts = [blur(np.abs(detail), 3) + _FLAT for detail in details]

@@ -1,4 +1,4 @@
-"""Comparing a store's new pictures with all its others, and recording which are copies."""
+"""Finding copies among a store's pictures: keypoints, then a shortlist, then alignment."""
 
 from contextlib import closing
 from itertools import islice
@@ -11,9 +11,8 @@ from PIL import Image
 from threadpoolctl import threadpool_limits
 
 from lexiscope.jobs.images.copies.alignment import Alignment, align, copy_correlation
-from lexiscope.jobs.images.copies.clusters import Clusters
 from lexiscope.jobs.images.copies.keypoints import KEYPOINT, Keypoints
-from lexiscope.jobs.images.copies.shortlist import Places, shortlist
+from lexiscope.jobs.images.copies.shortlist import Positions, shortlist
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.loader import INPUT_COLUMNS
 from lexiscope.jobs.images.pool import describe_all, grey_all
@@ -22,20 +21,62 @@ from lexiscope.jobs.runs import Run
 from lexiscope.store.catalogue import with_copies
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import IMAGE_VECTORS, IMAGES, KEYPOINTS, NO_FILE
-from lexiscope.store.writer import Writer
+from lexiscope.store.tables import COPIES, IMAGE_VECTORS, IMAGES, KEYPOINTS, NO_FILE
+from lexiscope.store.writer import Transaction, Writer
 
 _COLUMNS = ["content_hash", "image_key", "input_hash", "fingerprint", *INPUT_COLUMNS]
 _KEYPOINTS_PER_COMMIT = 8192
 # Each slice of a series aligns with several others, and comparing pixels takes far longer.
 _MAX_COMPARED = 3
 _BATCH_PAIRS = 256
-# So many agreeing keypoints stand in for the pixels, if they are all the same or a file has gone.
+# This many agreeing keypoints prove a copy, if they are identical or a file has gone.
 _SURE_MATCHES = 40
 
 
+class Clusters:
+    """Files that are copies of one another. Pictures are given as rows of `pictures`."""
+
+    def __init__(self, pictures: pa.Table) -> None:
+        from scipy.cluster.hierarchy import DisjointSet  # slow to import, and most runs need none
+
+        self._frames = pictures["frame"]
+        self._files = pictures["content_hash"].to_pylist()
+        self._correlations = pictures["correlation"].to_pylist()
+        # Its members are files, and the numbers of the stored clusters.
+        self._sets = DisjointSet()
+        self.linked: set[int] = set()
+        for file, number in zip(self._files, pictures["cluster"].to_pylist(), strict=True):
+            if number is not None:
+                self._merge(file, number)
+
+    def are_joined(self, first: int, second: int) -> bool:
+        files = self._files[first], self._files[second]
+        return all(file in self._sets for file in files) and self._sets.connected(*files)
+
+    def link(self, new: int, earlier: int, correlation: float | None = None) -> None:
+        self._merge(self._files[new], self._files[earlier])
+        self.linked.add(new)
+        for position in (new, earlier) if correlation else ():
+            self._correlations[position] = max(self._correlations[position] or 0, correlation or 0)
+
+    def save(self, transaction: Transaction) -> None:
+        """A picture that has left the catalogue loses its row, and is new again if it returns."""
+        numbers: dict[str | int, int] = {}
+        for members in self._sets.subsets():
+            stored = [member for member in members if isinstance(member, int)]
+            numbers |= dict.fromkeys(members, min(stored or transaction.take("cluster", 1)))
+        clusters = list(map(numbers.get, self._files))
+        columns = [self._files, self._frames, clusters, self._correlations]
+        transaction.overwrite(COPIES, pa.table(columns, schema=COPIES.schema))
+
+    def _merge(self, *members: str | int) -> None:
+        for member in members:
+            self._sets.add(member)
+        self._sets.merge(*members)
+
+
 class _Pair(NamedTuple):
-    """Places in the table of pictures."""
+    """Positions in the table of pictures."""
 
     new: int
     earlier: int
@@ -72,13 +113,13 @@ def find_copies(writer: Writer, workers: int, run: Run, reporter: Reporter) -> N
 
 
 def _describe_the_rest(writer: Writer, images: pa.Table, workers: int, reporter: Reporter) -> None:
-    """Those with a vector and no keypoints: of an older format, imported, or after a repair."""
+    """Find the keypoints that are missing after an upgrade, an import or a repair."""
     described = writer.snapshot.read(KEYPOINTS, columns=["image_key"])[0].combine_chunks()
     rows = images.filter(~pc.field("image_key").isin(described))
     rows = rows.take(np.unique(rows["image_key"].to_numpy(), return_index=True)[1])
     faults = []
     with (
-        reporter.progress("Describing images", len(rows)) as advance,
+        reporter.progress("Finding keypoints", len(rows)) as advance,
         closing(describe_all(tasks_of(rows), workers)) as outcomes,
     ):
         keyed = zip(rows["image_key"].to_pylist(), outcomes, strict=True)
@@ -99,45 +140,49 @@ def _describe_the_rest(writer: Writer, images: pa.Table, workers: int, reporter:
         )
 
 
-def _described(snapshot: Snapshot, images: pa.Table) -> tuple[pa.Table, Keypoints, Places]:
+def _described(snapshot: Snapshot, images: pa.Table) -> tuple[pa.Table, Keypoints, Positions]:
     """The pictures, new ones last; their keypoints; and the offsets."""
     stored = snapshot.read(KEYPOINTS)
-    places = pc.index_in(images["image_key"], stored["image_key"].combine_chunks())
+    positions = pc.index_in(images["image_key"], stored["image_key"].combine_chunks())
     # One whose keypoints were lost and whose file has gone still keeps its cluster.
-    rows = images.append_column("place", places)
-    rows = rows.filter(pc.field("place").is_valid() | pc.field("is_compared")).sort_by("place")
+    rows = images.append_column("position", positions)
+    rows = rows.filter(pc.field("position").is_valid() | pc.field("is_compared")).sort_by(
+        "position"
+    )
     rows = rows.append_column("row", [np.arange(len(rows))])
     firsts = rows.group_by(["content_hash", "frame"]).aggregate([("row", "min")])["row_min"]
     rows = rows.take(firsts).sort_by([("is_compared", "descending"), ("image_key", "ascending")])
     packed = stored["keypoints"].cast(pa.large_binary()).combine_chunks()
     del stored
-    packed = packed.take(rows["place"].combine_chunks())
+    packed = packed.take(rows["position"].combine_chunks())
     _, offsets, values = packed.buffers()
     starts = np.frombuffer(offsets, np.int64, len(rows) + 1) // KEYPOINT.itemsize
     return rows, np.frombuffer(values, KEYPOINT, starts[-1]), starts
 
 
 def _aligned(
-    new: Places,
-    earlier: Places,
+    new: Positions,
+    earlier: Positions,
     keypoints: Keypoints,
-    starts: Places,
+    starts: Positions,
     clusters: Clusters,
     reporter: Reporter,
 ) -> list[_Pair]:
     """The pairs to compare. A picture that was only saved again is linked at once."""
     pairs: list[_Pair] = []
     firsts = np.flatnonzero(np.diff(new, prepend=-1))
-    with reporter.progress("Aligning like images", len(firsts)) as advance:
-        for place, others in zip(new[firsts].tolist(), np.split(earlier, firsts)[1:], strict=True):
-            ours, found = keypoints[starts[place] : starts[place + 1]], []
+    with reporter.progress("Aligning similar images", len(firsts)) as advance:
+        for position, others in zip(
+            new[firsts].tolist(), np.split(earlier, firsts)[1:], strict=True
+        ):
+            ours, found = keypoints[starts[position] : starts[position + 1]], []
             for other in others.tolist():
                 theirs = keypoints[starts[other] : starts[other + 1]]
                 if len(ours) >= _SURE_MATCHES and ours.tobytes() == theirs.tobytes():
-                    clusters.link(place, other)
+                    clusters.link(position, other)
                     break
                 if alignment := align(ours, theirs):
-                    found.append(_Pair(place, other, alignment))
+                    found.append(_Pair(position, other, alignment))
             else:
                 pairs += sorted(found, key=lambda pair: -pair.alignment.matches)[:_MAX_COMPARED]
             advance(1)
@@ -149,20 +194,20 @@ def _confirm(
 ) -> None:
     batches = [pairs[at : at + _BATCH_PAIRS] for at in range(0, len(pairs), _BATCH_PAIRS)]
     needed = [sorted({at for pair in batch for at in pair[:2]}) for batch in batches]
-    tasks = (task for places in needed for task in tasks_of(pictures.take(places)))
+    tasks = (task for positions in needed for task in tasks_of(pictures.take(positions)))
     unread = set()
     with (
-        reporter.progress("Comparing like images", len(pairs)) as advance,
+        reporter.progress("Comparing similar images", len(pairs)) as advance,
         closing(grey_all(tasks, workers)) as outcomes,
         threadpool_limits(1, "blas"),  # the products are too small to share out
     ):
-        for batch, places in zip(batches, needed, strict=True):
+        for batch, positions in zip(batches, needed, strict=True):
             greys = {}
-            for place, (task, outcome) in zip(places, outcomes, strict=False):
+            for position, (task, outcome) in zip(positions, outcomes, strict=False):
                 if isinstance(outcome, ImageFault):
                     unread.add(task.image_input.path)
                 else:
-                    greys[place] = Image.fromarray(outcome)
+                    greys[position] = Image.fromarray(outcome)
             for new, earlier, alignment in batch:
                 if clusters.are_joined(new, earlier):
                     continue
@@ -174,6 +219,6 @@ def _confirm(
             advance(len(batch))
     if unread:
         reporter.note(
-            f"Only close copies were looked for of {counted(len(unread), 'image')} that cannot be "
-            f"read now, such as {min(unread)}"
+            f"Cannot read {counted(len(unread), 'image')} now, such as {min(unread)}; only nearly "
+            "identical copies of them could be found"
         )

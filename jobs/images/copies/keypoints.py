@@ -47,8 +47,8 @@ def blur(grey: Grey, sigma: float) -> Grey:
 
 @lru_cache(512)
 def _gaussian(size: int, sigma: float) -> Grey:
-    places = np.arange(size)
-    weights = np.exp(-0.5 * ((places[:, None] - places) / sigma) ** 2)
+    positions = np.arange(size)
+    weights = np.exp(-0.5 * ((positions[:, None] - positions) / sigma) ** 2)
     weights[weights < 1e-6] = 0  # denormal numbers are slow
     rows: Grey = (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
     return rows
@@ -63,7 +63,7 @@ def _thumbnail(picture: Image.Image) -> Grey:
 
 
 def _blobs(strength: Grey, contrast: Grey) -> tuple[NDArray[np.intp], Grey, Grey]:
-    """The level and place of each level's most sharply peaked maxima."""
+    """The level and position of each level's most sharply peaked maxima."""
     around = np.maximum(np.maximum(strength[:, :-2], strength[:, 2:]), strength[:, 1:-1])
     around = np.maximum(np.maximum(around[..., :-2], around[..., 2:]), around[..., 1:-1])
     is_peak = (strength[:, 1:-1, 1:-1] == around) & (around > _FAINT)
@@ -80,9 +80,9 @@ def _blobs(strength: Grey, contrast: Grey) -> tuple[NDArray[np.intp], Grey, Grey
     rank = np.arange(len(order)) - np.searchsorted(level, level)
     kept = order[(rank < _PER_LEVEL) & (sharpness[order] > 0)]
 
-    def refined(place: NDArray[np.intp], shift: NDArray[Any]) -> Grey:
+    def refined(position: NDArray[np.intp], shift: NDArray[Any]) -> Grey:
         """To the top of the parabola through the nine values."""
-        return np.asarray(place[kept] + (shift[kept] / sharpness[kept]).clip(-1, 1), np.float32)
+        return np.asarray(position[kept] + (shift[kept] / sharpness[kept]).clip(-1, 1), np.float32)
 
     return (
         level[kept],

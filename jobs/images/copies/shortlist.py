@@ -1,7 +1,7 @@
 """For each new picture, the few earlier ones whose keypoints are most like its own.
 
-Keypoints meet where their codes agree in all of some bits, so no picture is compared with every
-other. Several choices of bits give a copy's slightly different codes several chances.
+This is locality-sensitive hashing: two codes collide if they agree in some chosen bits. Several
+choices of bits give a copy's slightly different codes several chances.
 """
 
 import hashlib
@@ -16,48 +16,45 @@ from lexiscope.store.common.reporting import Reporter
 
 _LOOKUPS, _LOOKUP_BITS = 10, 29
 _MAX_DIFFERING_BITS = 12
-# A code meets this many others with the same bits. A very common one, as of a logo, meets one.
-_MAX_MEETINGS, _COMMON = 16, 256
+# A code is paired with this many that it collides with; a common one, such as a logo's, with one.
+_MAX_COLLISIONS, _COMMON = 16, 256
 _MAX_CANDIDATES, _MAX_RUNNERS_UP = 6, 32
 _MIN_VOTES = 1.0
 _BATCH_CODES = 2**20
 
 Codes = NDArray[np.uint64]
-Places = NDArray[np.int64]
+Positions = NDArray[np.int64]
 _HALF, _LOW = np.uint64(32), np.uint64(2**32 - 1)
 
 
 class _Votes(NamedTuple):
-    pairs: Places  # the later picture in the upper 32 bits, and the earlier one in the lower
+    pairs: Positions  # the later picture in the upper 32 bits, and the earlier one in the lower
     votes: NDArray[np.float32]
 
 
 def shortlist(
-    codes: Codes, starts: Places, files: Places, first_new: int, reporter: Reporter
-) -> tuple[Places, Places]:
+    codes: Codes, starts: Positions, files: Positions, first_new: int, reporter: Reporter
+) -> tuple[Positions, Positions]:
     """Pairs of a new picture and an earlier one of another file, in order, the likeliest first.
 
     `starts` is where each picture's codes begin. The pictures from `first_new` on are new.
     """
     tally = _Votes(np.empty(0, np.int64), np.empty(0, np.float32))
+    first_new_code = starts[first_new]
     choices = [_bit_choice(lookup) for lookup in range(_LOOKUPS)]
     with reporter.progress("Looking for copies", _LOOKUPS) as advance:
         for lookup, bits in enumerate(choices):
             parts = [tally]
-            for entries in _sorted_by_bits(codes, bits, starts[first_new]):
-                later, earlier, votes = _meetings(
-                    codes, entries, starts[first_new], choices[:lookup]
-                )
-                later, earlier = (
-                    np.searchsorted(starts, at, "right") - 1 for at in (later, earlier)
-                )
+            for entries in _sorted_by_bits(codes, bits, first_new_code):
+                *pair, votes = _collisions(codes, entries, first_new_code, choices[:lookup])
+                later, earlier = (np.searchsorted(starts, at, "right") - 1 for at in pair)
                 apart = files[later] != files[earlier]
                 parts.append(_Votes((later << 32 | earlier)[apart], votes[apart]))
                 if sum(len(part.pairs) for part in parts) > 2 * len(parts[0].pairs) + _BATCH_CODES:
-                    parts = [_leaders(parts, _MAX_RUNNERS_UP)]
-            tally = _leaders(parts, _MAX_RUNNERS_UP)
+                    parts = [_best_pairs(parts, _MAX_RUNNERS_UP)]
+            tally = _best_pairs(parts, _MAX_RUNNERS_UP)
             advance(1)
-    pairs, votes = _leaders([tally], _MAX_CANDIDATES)
+    pairs, votes = _best_pairs([tally], _MAX_CANDIDATES)
     pairs = pairs[votes >= _MIN_VOTES]
     return pairs >> 32, pairs & (2**32 - 1)
 
@@ -68,21 +65,21 @@ def _bit_choice(lookup: int) -> np.uint64:
 
 
 def _sorted_by_bits(codes: Codes, bits: np.uint64, first_new: int) -> Iterator[Codes]:
-    """Batches of entries: a hash of a code's bits above its place. No batch parts equal hashes."""
+    """Batches of entries: a code's hash above its position. Equal hashes share a batch."""
 
     def hashes(start: int) -> Codes:
         return (codes[start : start + _BATCH_CODES] & bits) * np.uint64(0x9E3779B97F4A7C15) >> _HALF
 
-    # On most nights few pictures are new, and this spares sorting the codes that none can meet.
+    # Usually few pictures are new, and only the codes that may collide with theirs need sorting.
     width = min(28, int(len(codes) - first_new).bit_length() + 4)
-    is_wanted, shift = np.full(2**width, not first_new), np.uint64(32 - width)
+    is_needed, shift = np.full(2**width, not first_new), np.uint64(32 - width)
     for start in range(first_new, len(codes), _BATCH_CODES) if first_new else ():
-        is_wanted[hashes(start) >> shift] = True
+        is_needed[hashes(start) >> shift] = True
     entries, count = np.empty(len(codes), np.uint64), 0
     for start in range(0, len(codes), _BATCH_CODES):
-        own = hashes(start)
-        at = np.flatnonzero(is_wanted[own >> shift])
-        entries[count : count + len(at)] = own[at] << _HALF | (start + at).astype(np.uint64)
+        batch = hashes(start)
+        at = np.flatnonzero(is_needed[batch >> shift])
+        entries[count : count + len(at)] = batch[at] << _HALF | (start + at).astype(np.uint64)
         count += len(at)
     entries = entries[:count]
     entries.sort()
@@ -90,28 +87,30 @@ def _sorted_by_bits(codes: Codes, bits: np.uint64, first_new: int) -> Iterator[C
     return (entries[start:stop] for start, stop in pairwise([*np.unique(edges), count]))
 
 
-def _meetings(
+def _collisions(
     codes: Codes, entries: Codes, first_new: int, tried: list[np.uint64]
-) -> tuple[Places, Places, NDArray[np.float32]]:
-    """The places of like codes that no earlier lookup has paired. A common code has less vote."""
-    places, hashes = (entries & _LOW).astype(np.int64), entries >> _HALF
+) -> tuple[Positions, Positions, NDArray[np.float32]]:
+    """The positions of similar codes that are not yet paired. A common code counts less."""
+    positions, hashes = (entries & _LOW).astype(np.int64), entries >> _HALF
     firsts = np.flatnonzero(np.r_[True, hashes[1:] != hashes[:-1]])
     sizes = np.diff(firsts, append=len(entries))
     size, before = np.repeat(sizes, sizes), np.arange(len(entries)) - np.repeat(firsts, sizes)
-    reach = np.minimum(before, np.where(size > _COMMON, 1, _MAX_MEETINGS)) * (places >= first_new)
-    own, at, found = codes[places], np.arange(len(entries)), []
-    for step in range(1, _MAX_MEETINGS + 1):
+    reach = np.minimum(before, np.where(size > _COMMON, 1, _MAX_COLLISIONS)) * (
+        positions >= first_new
+    )
+    values, at, found = codes[positions], np.arange(len(entries)), []
+    for step in range(1, _MAX_COLLISIONS + 1):
         at = at[reach[at] >= step]
-        differing = own[at] ^ own[at - step]
+        differing = values[at] ^ values[at - step]
         is_new = np.bitwise_count(differing) <= _MAX_DIFFERING_BITS
         for bits in tried:
             is_new &= differing & bits != 0
         found.append((at[is_new], at[is_new] - step))
     later, earlier = map(np.concatenate, zip(*found, strict=True))
-    return places[later], places[earlier], (size[later] ** -0.5).astype(np.float32)
+    return positions[later], positions[earlier], (size[later] ** -0.5).astype(np.float32)
 
 
-def _leaders(parts: list[_Votes], count: int) -> _Votes:
+def _best_pairs(parts: list[_Votes], count: int) -> _Votes:
     """The votes summed by pair, for each later picture's best few pairs."""
     pairs, inverse = np.unique(np.concatenate([p.pairs for p in parts]), return_inverse=True)
     votes = np.bincount(inverse, np.concatenate([p.votes for p in parts])).astype(np.float32)

@@ -1,1 +1,1 @@
-"""The parts of DICOM: parsing, stored values, grey levels, slice positions and segmentations."""
+"""The inside of the DICOM format. Importing any of these imports pydicom."""

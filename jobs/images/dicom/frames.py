@@ -1,29 +1,18 @@
 """One frame of a DICOM file as a viewer would show it, in 8 bits."""
 
 import io
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 from pydicom import pixels
 from pydicom.dataset import Dataset
 
-from lexiscope.jobs.images.bit_depth import from_colours, used_bits
-from lexiscope.jobs.images.dicom.grey import GreyFrame, from_grey
-from lexiscope.jobs.images.dicom.parsing import (
-    cached_dicom,
-    count_frames,
-    for_frame,
-    is_segmentation,
-    numbers,
-    read_dicom,
-)
-from lexiscope.jobs.images.dicom.pixel_data import (
-    LOSSY_JPEG,
-    Values,
-    check_has_pixels,
-    stored_values,
-)
+from lexiscope.jobs.images.bit_depth import check_finite, from_colours, stretched, used_bits
+from lexiscope.jobs.images.dicom import parsing, pixel_data
+from lexiscope.jobs.images.dicom.pixel_data import Values, stored_values
 from lexiscope.jobs.images.faults import ImageFault, frame_index
 from lexiscope.jobs.images.formats import Frame
 from lexiscope.jobs.images.masks import mask_image
@@ -38,14 +27,19 @@ _PIXEL_SIZES = (
     "NominalScannedPixelSpacing",
     "PixelAspectRatio",
 )
+_PADDING_TAGS = [
+    (f"{kind}PixelPaddingValue", f"{kind}PixelPaddingRangeLimit")
+    for kind in ("", "Float", "DoubleFloat")
+]
 
 
 def read_frame(content: bytes, frame: int | None, is_mask: bool) -> Frame:
-    dataset = cached_dicom(content) if frame or is_mask else read_dicom(io.BytesIO(content))
-    if is_segmentation(dataset):
+    reused = frame or is_mask
+    dataset = parsing.cached_dicom(content) if reused else parsing.read_dicom(io.BytesIO(content))
+    if parsing.is_segmentation(dataset):
         raise ImageFault("a DICOM segmentation, which is a mask and not an image")
-    check_has_pixels(dataset)
-    frames = count_frames(dataset)
+    pixel_data.check_has_pixels(dataset)
+    frames = parsing.count_frames(dataset)
     index = frame_index(frame, frames, is_mask=is_mask)
     colours = dataset.get("PhotometricInterpretation")
     if colours not in (*_GREYS, *_COLOURS, _PALETTE):
@@ -54,12 +48,12 @@ def read_frame(content: bytes, frame: int | None, is_mask: bool) -> Frame:
     if (values.ndim == 3) != (colours in _COLOURS):
         raise ImageFault(f"damaged DICOM: its Samples per Pixel do not fit {colours}")
     if is_mask:
-        is_jpeg = dataset.file_meta.TransferSyntaxUID in LOSSY_JPEG
+        is_jpeg = dataset.file_meta.TransferSyntaxUID in pixel_data.LOSSY_JPEG
         return Frame(mask_image(values), frames, is_jpeg=is_jpeg)
     if colours == _PALETTE:
         picture = _from_palette(values, dataset)
     elif colours not in _COLOURS:
-        picture = from_grey(content, GreyFrame(dataset, index, values))
+        picture = _from_grey(content, _GreyFrame(dataset, index, values))
     elif dataset.BitsStored < 16:
         picture = from_colours(values, dataset.BitsStored)
     else:
@@ -69,17 +63,16 @@ def read_frame(content: bytes, frame: int | None, is_mask: bool) -> Frame:
 
 @lru_cache(1)
 def _colour_bits(content: bytes) -> int:
-    """Of all the frames, so that a dark one stays dark."""
-    dataset = cached_dicom(content)
-    return used_bits(
-        max(int(stored_values(dataset, i).max()) for i in range(count_frames(dataset)))
-    )
+    """One depth for the whole file, so that a dark frame stays dark."""
+    dataset = parsing.cached_dicom(content)
+    frames = range(parsing.count_frames(dataset))
+    return used_bits(max(int(stored_values(dataset, index).max()) for index in frames))
 
 
 def _pixel_aspect(dataset: Dataset, index: int) -> float:
-    for holder in (for_frame(dataset, index, "PixelMeasuresSequence"), dataset):
+    for holder in (parsing.for_frame(dataset, index, "PixelMeasuresSequence"), dataset):
         for name in _PIXEL_SIZES:
-            size = numbers(holder, name)
+            size = parsing.numbers(holder, name)
             if len(size) == 2 and min(size) > 0:
                 return size[0] / size[1]
     return 1.0
@@ -94,3 +87,133 @@ def _from_palette(values: Values, dataset: Dataset) -> Image.Image:
     # Some scanners put 8-bit colours in 16-bit entries.
     table = (table >> 8 if table.max() > 255 else table).astype(np.uint8)
     return Image.fromarray(table[(values.astype(np.intp) - first).clip(0, entries - 1)])
+
+
+class _GreyFrame:
+    def __init__(self, dataset: Dataset, index: int, stored: Values) -> None:
+        check_finite(stored)
+        self._dataset = dataset
+        self._stored = stored
+        self._modality = parsing.for_frame(dataset, index, "PixelValueTransformationSequence")
+        self._view = parsing.for_frame(dataset, index, "FrameVOILUTSequence")
+        self._values = self._after_modality_lut(stored)
+        self._padding = _padding(stored, dataset)
+
+    def by_window(self) -> Image.Image | None:
+        """By DICOM PS3.3 C.11.2.1. None if there is no window, or it is malformed."""
+        names = ("WindowCenter", "WindowWidth")
+        centres, widths = (parsing.numbers(self._view, name) for name in names)
+        # A comma may be a decimal one, or may stand between two windows.
+        has_comma = any("," in parsing.text(self._view, name) for name in names)
+        if has_comma or not centres or not widths or widths[0] <= 0:
+            return None
+        centre, width, values = centres[0], widths[0], self._values
+        function, low = parsing.text(self._view, "VOILUTFunction"), centre - width / 2
+        if function == "SIGMOID":
+            return self._shown(np.tanh(2 * (values - centre) / width), -1, 1)
+        if function == "LINEAR_EXACT" or width < 1:
+            return self._shown(values, low, low + width)
+        if width == 1:
+            return self._shown(values > low, 0, 1)
+        return self._shown(values, low, low + width - 1)
+
+    def by_voi_lut(self) -> Image.Image | None:
+        if not self._view.get("VOILUTSequence"):
+            return None
+        item = self._view.VOILUTSequence[0]
+        shown, table = _looked_up(self._values, item, self._dataset)
+        bits = max(min(item.LUTDescriptor[2], 16), int(table.max()).bit_length())
+        return self._shown(shown, 0, 2**bits - 1)
+
+    def by_range(self) -> Image.Image:
+        bits = self._dataset.get("BitsStored") or 16
+        is_plain = self._stored.dtype.kind == "u" and not self._modality.get("ModalityLUTSequence")
+        if is_plain and bits <= 8:  # ready to be shown, as a PNG is
+            ends = self._after_modality_lut(np.array([0, 2**bits - 1]))
+            return self._shown(self._values, *sorted(ends))
+        visible = self._without_padding(self._values)
+        picture = self._shown(self._values, visible.min(), visible.max())
+        if self._padding is None:
+            return picture
+        return Image.fromarray(np.asarray(picture) * ~self._padding)
+
+    def varies(self, picture: Image.Image | None = None) -> bool:
+        """Whether the values, or a picture made of them, differ outside the padding."""
+        visible = self._without_padding(self._values if picture is None else np.asarray(picture))
+        return bool(visible.min() != visible.max())
+
+    def _without_padding(self, values: Values) -> Values:
+        return values if self._padding is None else values[~self._padding]
+
+    def _shown(self, values: Values, black: float, white: float) -> Image.Image:
+        inverted = (
+            self._dataset.PhotometricInterpretation == "MONOCHROME1"
+            or parsing.text(self._dataset, "PresentationLUTShape") == "INVERSE"
+        )
+        return stretched(values, (float(black), float(white)), inverted=inverted)
+
+    def _after_modality_lut(self, stored: Values) -> Values:
+        if self._modality.get("ModalityLUTSequence"):
+            return _looked_up(stored, self._modality.ModalityLUTSequence[0], self._dataset)[0]
+        slope, intercept = (self._rescaling(name) for name in ("Slope", "Intercept"))
+        return stored * (slope or 1.0) + intercept
+
+    def _rescaling(self, part: str) -> float:
+        found = parsing.numbers(self._modality, f"Rescale{part}")
+        if not found and parsing.text(self._modality, f"Rescale{part}"):
+            raise ImageFault(f"damaged DICOM: its Rescale {part} is not a number")
+        return found[0] if found else 0.0
+
+
+_View = Callable[[_GreyFrame], Image.Image | None]
+
+
+def _from_grey(content: bytes, frame: _GreyFrame) -> Image.Image:
+    """`content` is the whole file, as one blank slice of a volume must keep its window."""
+    for view in (_GreyFrame.by_window, _GreyFrame.by_voi_lut):
+        picture = view(frame)
+        if picture is not None and (frame.varies(picture) or not _hides_all(content, view)):
+            return picture
+    return frame.by_range()
+
+
+@lru_cache(2)  # it is called for each blank frame of a file
+def _hides_all(content: bytes, view: _View) -> bool:
+    dataset, has_detail = parsing.cached_dicom(content), False
+    for index in range(parsing.count_frames(dataset)):
+        frame = _GreyFrame(dataset, index, stored_values(dataset, index))
+        if (picture := view(frame)) is not None and frame.varies(picture):
+            return False
+        has_detail = has_detail or frame.varies()
+    return has_detail
+
+
+def _padding(stored: Values, dataset: Dataset) -> NDArray[np.bool_] | None:
+    """The pixels that only fill out the rectangle. None if nothing could be seen without them."""
+    for names in _PADDING_TAGS:
+        ends = [end for end in map(dataset.get, names) if isinstance(end, int | float)]
+        if stored.dtype == np.int16:  # a negative value is often written as an unsigned one
+            ends = [end - 2**16 if end >= 2**15 else end for end in ends]
+        if ends:
+            padding = (stored >= min(ends)) & (stored <= max(ends))
+            rest = stored[~padding]
+            return padding if rest.size and rest.min() != rest.max() else None
+    return None
+
+
+def _looked_up(values: Values, item: Dataset, dataset: Dataset) -> tuple[Values, Values]:
+    """Each value's entry, and the table. pydicom's own look-ups overflow their index."""
+    entries, first, _ = item.LUTDescriptor
+    entries = entries % 2**16 or 2**16
+    # Without an explicit type, a negative first value is read as unsigned.
+    if first >= 2**15 and (dataset.PixelRepresentation or values.min() < 0):
+        first -= 2**16
+    if isinstance(item.LUTData, bytes):
+        word = "<u2" if dataset.file_meta.TransferSyntaxUID.is_little_endian else ">u2"
+        table = np.frombuffer(item.LUTData, "u1" if len(item.LUTData) < 2 * entries else word)
+    else:
+        table = np.array(item.LUTData, ndmin=1)
+    if len(table) < entries:
+        raise ImageFault("damaged DICOM: a look-up table is shorter than it says")
+    positions = (values.astype(np.float64).round() - first).clip(0, entries - 1)
+    return table[positions.astype(np.intp)], table[:entries]

@@ -75,7 +75,7 @@ def text(dataset: Dataset, name: str) -> str:
 
 
 def numbers(dataset: Dataset, name: str) -> list[float]:
-    """Of a decimal or integer string; none if it is malformed. A decimal comma is understood."""
+    """The values of a numeric tag; none if it is malformed. A decimal comma is understood."""
     try:
         found = [float(one) for one in text(dataset, name).replace(",", ".").split("\\") if one]
     except ValueError:
@@ -84,9 +84,9 @@ def numbers(dataset: Dataset, name: str) -> list[float]:
 
 
 def frame_items(dataset: Dataset, index: int, sequence: str) -> list[Dataset]:
-    """An enhanced file keeps what it says of a frame with that frame, or with them all."""
-    own = (dataset.get("PerFrameFunctionalGroupsSequence") or ())[index : index + 1]
-    groups = (*own, *(dataset.get("SharedFunctionalGroupsSequence") or ()))
+    """An enhanced file keeps a frame's tags with that frame, or in a group shared by all."""
+    per_frame = (dataset.get("PerFrameFunctionalGroupsSequence") or ())[index : index + 1]
+    groups = (*per_frame, *(dataset.get("SharedFunctionalGroupsSequence") or ()))
     return next((list(group.get(sequence)) for group in groups if group.get(sequence)), [])
 
 

@@ -61,7 +61,7 @@ def _decoded(dataset: Dataset, index: int, syntax: uid.UID) -> Values:
     if syntax == uid.JPEGExtended12Bit and dataset.BitsStored > 8:
         # pydicom's only plugin for it is under the GPL.
         if dataset.PixelRepresentation:
-            raise ImageFault("DICOM with signed values in lossy JPEG, which has none")
+            raise ImageFault("DICOM with signed values in lossy JPEG, which does not allow them")
         return _from_jpeg(_stream(dataset, index))
     if syntax in LOSSY_JPEG and is_colour:
         return _from_colour_jpeg(_stream(dataset, index), dataset)
@@ -140,9 +140,8 @@ def _from_bits(dataset: Dataset, index: int) -> Values:
 def _bits_below(dataset: Dataset) -> int:
     """How many unused bits High Bit leaves under the stored ones. pydicom ignores that tag."""
     high, stored = dataset.get("HighBit"), dataset.get("BitsStored")
-    return (
-        int(high + 1 - stored) if high and stored and stored <= high < dataset.BitsAllocated else 0
-    )
+    is_raised = high and stored and stored <= high < dataset.BitsAllocated
+    return int(high + 1 - stored) if is_raised else 0
 
 
 def _moved_down(words: Values, stored: int, below: int) -> Values:

@@ -84,8 +84,7 @@ def _deep_samples(image: Image.Image, content: bytes) -> NDArray[Any]:
         return samples.reshape(image.height, image.width, 3)
     from imagecodecs import jpeg2k_decode, png_decode
 
-    values: NDArray[Any] = png_decode(content) if image.format == "PNG" else jpeg2k_decode(content)
-    return values
+    return np.asarray(png_decode(content) if image.format == "PNG" else jpeg2k_decode(content))
 
 
 FORMAT = Format(

@@ -70,10 +70,8 @@ def _list_frames(stream: IO[bytes]) -> list[_Pages]:
     from tifffile import TiffFile
 
     tiff = TiffFile(stream, _multifile=False)
-    pages = list(islice(tiff.pages, _MAX_CHANNELS * MAX_FRAMES + 1))
-    frames: list[_Pages] = [
-        [p] for p in pages if not _tags(p).subfiletype & _PREVIEW_OR_TRANSPARENCY
-    ]
+    pages: _Pages = list(islice(tiff.pages, _MAX_CHANNELS * MAX_FRAMES + 1))
+    frames = [[page] for page in pages if not _tags(page).subfiletype & _PREVIEW_OR_TRANSPARENCY]
     if len(pages) > _MAX_CHANNELS * MAX_FRAMES:
         return frames
     # tifffile stops without an error at a page that lies beyond the end of the file.

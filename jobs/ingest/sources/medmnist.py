@@ -11,8 +11,7 @@ from lexiscope.jobs.ingest.headers import Headers
 from lexiscope.jobs.ingest.listing import Entry, Listing
 from lexiscope.jobs.ingest.tables.cells import cell_text
 from lexiscope.jobs.io import paths
-from lexiscope.jobs.io.archives import MAX_FILE_BYTES, MAX_MEMBERS
-from lexiscope.jobs.io.npz import ArrayStream, array_names
+from lexiscope.jobs.io.archives import MAX_FILE_BYTES, MAX_MEMBERS, ArrayStream, array_names
 from lexiscope.store.common.errors import LexiscopeError, listing
 
 

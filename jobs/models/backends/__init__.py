@@ -1,7 +1,7 @@
-"""Kinds of model. Each file here defines `BACKEND`, and imports torch only inside its methods."""
+"""Kinds of model. Each file here defines `BACKEND`, and imports torch only inside its functions."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,37 +12,22 @@ if TYPE_CHECKING:
     from lexiscope.jobs.models.towers import TorchModel
 
 
-class Backend(ABC):
-    """A back end needs `prefix` and `load`. The defaults suit models that are downloaded."""
+@dataclass(frozen=True)
+class Backend:
+    """Each function is given the model's name first. The defaults suit downloaded models."""
 
-    prefix: str  # its model names start with this; the longest matching prefix wins
-
-    @abstractmethod
-    def load(self, name: str, reporter: Reporter) -> "TorchModel": ...
-
-    def checked_name(self, name: str, stored: Collection[str], reporter: Reporter) -> str:
-        """Refuse or correct the name of a model that is new to the store."""
-        return name
-
-    def other_spellings(self, name: str, stored: Collection[str]) -> list[str]:
-        """What `checked_name` may have made of this name. It must not import torch."""
-        return []
-
-    def dimensions(self, name: str) -> int | None:
-        """The length of the vectors, if it is known without a download."""
-        return None
-
-    def is_local(self, name: str) -> bool:
-        """Whether the name holds a path, which reports must not show."""
-        return False
-
-    def absolute_name(self, name: str, base: Path) -> str:
-        """Give a local model a name that means the same in every working folder."""
-        return name
-
-    def local_weights(self, name: str) -> Path | None:
-        """The weights file of a local model, which every `embed` checks for a change."""
-        return None
+    prefix: str  # its names start with this; the longest matching prefix wins
+    load: Callable[[str, Reporter], "TorchModel"]
+    # Refuses or corrects a name that is not yet among the stored ones.
+    checked_name: Callable[[str, Collection[str], Reporter], str] = lambda name, *_: name
+    # What `checked_name` may have made of the name, given the stored ones. Without torch.
+    other_spellings: Callable[[str, Collection[str]], list[str]] = lambda *_: []
+    dimensions: Callable[[str], int | None] = lambda _: None  # if known without a download
+    # For a name that holds a path: reports hide it, the store keeps it absolute (given the base
+    # folder), and every `embed` checks that the weights file has not changed.
+    is_local: Callable[[str], bool] = lambda _: False
+    absolute_name: Callable[[str, Path], str] = lambda name, _: name
+    local_weights: Callable[[str], Path | None] = lambda _: None
 
 
 def backend_of(name: str) -> Backend:

@@ -1,49 +1,45 @@
-"""Loading open_clip models, and refusing the cases in which it would give wrong vectors."""
+"""Loading open_clip models, and refusing the cases in which it would give wrong vectors.
+
+A checkpoint file does not state its preprocessing, so the model's name does: `ARCH:TAG/FILE` has
+the tag's, and `ARCH/FILE` has open_clip's default.
+"""
 
 import json
 import logging
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import open_clip
 import torch
 from open_clip.pretrained import download_pretrained_from_hf
+from open_clip.transform import PreprocessCfg, merge_preprocess_dict
 from torch.overrides import TorchFunctionMode
 
-from lexiscope.jobs.models.clip.checkpoints import (
-    checkpoint_name,
-    note_unstated_preprocessing,
-    tag_preprocessing,
-)
-from lexiscope.jobs.models.clip.names import (
-    FOLDER_PREFIX,
-    HUB_PREFIX,
-    QUICK_GELU,
-    local_weights,
-    parts_of,
-)
+from lexiscope.jobs.models.clip import names
 from lexiscope.jobs.models.clip.towers import ClipModel
 from lexiscope.store.common.errors import LexiscopeError, listing, unknown
-from lexiscope.store.common.reporting import Reporter
+from lexiscope.store.common.reporting import SILENT, Reporter
 from lexiscope.store.models import ModelIdentity, Preprocessing
 from lexiscope.store.upkeep.integrity import hash_file
+
+_STEPS = ("mean", "std", "interpolation", "resize_mode", "fill_color")
 
 
 def checked_name(name: str, stored: Collection[str], reporter: Reporter) -> str:
     """Refuse a name that has no weights, and correct one whose activation does not fit them."""
-    if name.startswith(FOLDER_PREFIX):
-        note_unstated_preprocessing(name, reporter)
-    if name.startswith((HUB_PREFIX, FOLDER_PREFIX)):
+    if name.startswith(names.FOLDER_PREFIX):
+        _note_unstated_preprocessing(name, reporter)
+    if name.startswith((names.HUB_PREFIX, names.FOLDER_PREFIX)):
         return name
-    architecture, tag, _ = parts_of(name)
+    architecture, tag, _ = names.parts_of(name)
     if architecture not in open_clip.list_models():
         published = [f"{model}/{weights}" for model, weights in open_clip.list_pretrained()]
         raise unknown("model", name, [*stored, *published])
-    if local_weights(name):
-        return checkpoint_name(name, reporter)
+    if names.local_weights(name):
+        return _checkpoint_name(name, reporter)
     weights = open_clip.get_pretrained_cfg(architecture, tag)
     if not weights:
         tags = listing(open_clip.list_pretrained_tags_by_model(architecture))
@@ -55,19 +51,20 @@ def checked_name(name: str, stored: Collection[str], reporter: Reporter) -> str:
     tag = tag.lower().replace("-", "_")
     quick = weights.get("quick_gelu", False)
     if quick != open_clip.get_model_config(architecture).get("quick_gelu", False):
-        architecture = architecture + QUICK_GELU if quick else architecture.removesuffix(QUICK_GELU)
+        plain = architecture.removesuffix(names.QUICK_GELU)
+        architecture = plain + names.QUICK_GELU if quick else plain
         if not open_clip.get_pretrained_cfg(architecture, tag):
             raise LexiscopeError(f"the weights of {name} need another activation; choose others")
-        reporter.note(
-            f"Using {architecture}/{tag}: {name} has the wrong activation for its weights"
-        )
+        reporter.note(f"Using {architecture}/{tag}: {name} has the wrong activation")
     return f"{architecture}/{tag}"
 
 
-def load_model(name: str) -> ClipModel:
-    has_own_config = name.startswith((HUB_PREFIX, FOLDER_PREFIX))
-    architecture, tag, file = (name, "", "") if has_own_config else parts_of(name)
-    local = local_weights(name)
+def load_model(name: str, reporter: Reporter = SILENT) -> ClipModel:
+    has_own_config = name.startswith((names.HUB_PREFIX, names.FOLDER_PREFIX))
+    architecture, tag, file = (name, "", "") if has_own_config else names.parts_of(name)
+    if file:
+        _note_doubtful_preprocessing(name, reporter)
+    local = names.local_weights(name)
     try:
         weights = local or _download(architecture, tag)
         with ThreadPoolExecutor(1) as hashing:
@@ -78,7 +75,7 @@ def load_model(name: str) -> ClipModel:
                     None if local else tag,
                     load_weights=False,
                     pretrained_text=False,
-                    force_preprocess_cfg=tag_preprocessing(architecture, tag) if file else None,
+                    force_preprocess_cfg=_tag_preprocessing(architecture, tag) if file else None,
                 )
             # Loading it ourselves makes sure that the file hashed is the file used, all of it.
             open_clip.load_checkpoint(model, str(weights), strict=True, weights_only=True)
@@ -87,7 +84,7 @@ def load_model(name: str) -> ClipModel:
             model=name,
             architecture=json.dumps(config, sort_keys=True) if has_own_config else architecture,
             weights_hash=weights_hash.result(),
-            preprocessing=preprocessing_of(model),
+            preprocessing=_preprocessing_of(model),
             dimensions=config["embed_dim"],
         )
         tokenizer = open_clip.get_tokenizer(architecture)
@@ -97,7 +94,7 @@ def load_model(name: str) -> ClipModel:
     return ClipModel(identity, model.eval().requires_grad_(False), tokenizer)
 
 
-def preprocessing_of(model: Any) -> Preprocessing:
+def _preprocessing_of(model: Any) -> Preprocessing:
     config = open_clip.get_model_preprocess_cfg(model)
     size = config["size"]
     height, width = (size, size) if isinstance(size, int) else size
@@ -113,8 +110,8 @@ def preprocessing_of(model: Any) -> Preprocessing:
 
 
 def _download(architecture: str, tag: str) -> Path:
-    if architecture.startswith(HUB_PREFIX):
-        return Path(download_pretrained_from_hf(architecture.removeprefix(HUB_PREFIX)))
+    if architecture.startswith(names.HUB_PREFIX):
+        return Path(download_pretrained_from_hf(architecture.removeprefix(names.HUB_PREFIX)))
     return Path(open_clip.download_pretrained(open_clip.get_pretrained_cfg(architecture, tag)))
 
 
@@ -141,3 +138,68 @@ def _no_warning_of_random_weights() -> Iterator[None]:
         yield
     finally:
         logger.setLevel(level)
+
+
+def _tag_preprocessing(architecture: str, tag: str) -> dict[str, Any]:
+    """With no tag, open_clip's default, which is OpenAI's."""
+    steps = merge_preprocess_dict(PreprocessCfg(), open_clip.get_pretrained_cfg(architecture, tag))
+    return {step: steps[step] for step in _STEPS}
+
+
+def _checkpoint_name(name: str, reporter: Reporter) -> str:
+    """The name of a checkpoint that is new to the store, with a tag if it needs one."""
+    architecture, tag, file = names.parts_of(name)
+    tags = open_clip.list_pretrained_tags_by_model(architecture)
+    if tag:
+        tag = tag.lower().replace("-", "_")
+        if tag not in tags:
+            raise unknown(f"tag of {architecture}", tag, tags, hint="leave the tag out")
+        return f"{architecture}:{tag}/{file}"
+    if not tags:
+        reporter.note(
+            f"{architecture} has no published weights, so the checkpoint gets open_clip's default "
+            "preprocessing, which is OpenAI's. For another, use a local-dir: folder."
+        )
+    if not _tags_unlike(architecture, ""):
+        return name
+    if others := _tags_unlike(architecture, tags[0]):
+        raise LexiscopeError(
+            f"the published weights of {architecture} differ in their preprocessing (compare "
+            f"{tags[0]} and {others[0]}), and a checkpoint does not state its own; {_remedy(name)}"
+        )
+    tagged = f"{architecture}:{tags[0]}/{file}"
+    reporter.note(f"Using {tagged}: all published weights of {architecture} are preprocessed alike")
+    return tagged
+
+
+def _note_doubtful_preprocessing(name: str, reporter: Reporter) -> None:
+    """A store may hold a checkpoint with the default, although its architecture has others."""
+    architecture, tag, _ = names.parts_of(name)
+    if not tag and (others := _tags_unlike(architecture, "")):
+        reporter.note(
+            f"This store keeps {name} with OpenAI's preprocessing. If the checkpoint was trained "
+            f"from {listing(others)}, that is wrong. To embed it again as another model, "
+            f"{_remedy(name)}"
+        )
+
+
+def _note_unstated_preprocessing(name: str, reporter: Reporter) -> None:
+    path = Path(name.removeprefix(names.FOLDER_PREFIX), names.CONFIG_NAME)
+    with suppress(OSError, ValueError, TypeError):  # loading the model reports a bad file
+        if "preprocess_cfg" not in json.loads(path.read_bytes()):
+            reporter.note(f"{path} has no preprocess_cfg, so the model gets OpenAI's preprocessing")
+
+
+def _tags_unlike(architecture: str, tag: str) -> list[str]:
+    tags = open_clip.list_pretrained_tags_by_model(architecture)
+    expected = _tag_preprocessing(architecture, tag)
+    return [other for other in tags if _tag_preprocessing(architecture, other) != expected]
+
+
+def _remedy(name: str) -> str:
+    architecture, _, file = names.parts_of(name)
+    tags = ", ".join(open_clip.list_pretrained_tags_by_model(architecture))
+    return (
+        f"name the weights that it was trained from, as --model {architecture}:TAG/{file}, or give "
+        f"a folder that also holds its open_clip_config.json; the tags are: {tags}"
+    )
