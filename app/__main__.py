@@ -1,4 +1,4 @@
-from lexiscope.cli.main import main
+from lexiscope.cli import main
 
 if __name__ == "__main__":
     main()

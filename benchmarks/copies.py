@@ -25,7 +25,7 @@ COPIED = ("breast-ultrasound", "skin-lesions", "chest-xray-fullsize")
 # The command line, with the keypoints and the search taken out.
 WITHOUT_COPIES = """
 import sys
-from lexiscope.cli.main import main
+from lexiscope.cli import main
 from lexiscope.jobs.images import pool
 from lexiscope.jobs.embed import job
 job.find_copies = lambda *_: None

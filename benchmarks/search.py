@@ -81,7 +81,7 @@ def main():
             *store.sql("FROM indexes").to_pylist(),
         )
         dataset = DatasetImages(snapshot, MODEL, DATASET)
-        search, exact = (ImageSearch(dataset, Scope([], [], 10, e)) for e in (False, True))
+        search, exact = (ImageSearch(dataset, Scope(exact=e)) for e in (False, True))
         by_image = []
         for number in generator.integers(len(images), size=QUERIES):
             similarities = images @ images[number]

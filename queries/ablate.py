@@ -1,6 +1,7 @@
 """Running an ablation, as a stream of rows that need never all be in memory."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from itertools import chain
 
@@ -11,28 +12,55 @@ from lexiscope.queries.ablation.designs import Block, Design, make_design
 from lexiscope.queries.ablation.digest import digests, effects
 from lexiscope.queries.ablation.options import AblationOptions
 from lexiscope.queries.ablation.scoring import Scorer, scorers
-from lexiscope.queries.classify.options import StudyOptions
+from lexiscope.queries.classify.options import Sets, SplitOptions, StudyOptions
 from lexiscope.queries.classify.study import Study
-from lexiscope.queries.classify.study_loading import load_studies
+from lexiscope.queries.classify.study_loading import load_studies, open_datasets
 from lexiscope.queries.data.result_rows import with_constants
 from lexiscope.queries.stats.metrics import NO_CLASS, Floats, Indices
 from lexiscope.store.common.errors import UsageError
+from lexiscope.store.common.options import Model, Pool
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.common.threads import in_parallel
 from lexiscope.store.snapshot import Snapshot
 
 
-def ablate(
-    snapshot: Snapshot, study_options: StudyOptions, options: AblationOptions, reporter: Reporter
-) -> pa.RecordBatchReader:
-    study_options.check_draws([options.shots])
-    train: bool | None = True
-    if options.shots == 0 and options.design != "forward":
-        if study_options.tests_on_training_split:
-            train = False  # with nothing chosen, any split may be scored
-        elif study_options.train_split == StudyOptions.train_split:
-            train = None
-    studies = load_studies(snapshot, study_options, train=train, test=True, reporter=reporter)
+@dataclass(frozen=True)
+class AblateOptions(AblationOptions, SplitOptions):
+    set: Sets
+    _: KW_ONLY
+    pool: Pool = False
+    model: Model = None
+
+
+def ablate(snapshot: Snapshot, options: AblateOptions, reporter: Reporter) -> pa.RecordBatchReader:
+    """Score many subsets of a set's descriptors, to see which descriptors matter.
+
+    A million subsets of 20 descriptors take about 1 GB as one table. In Python, stream_ablation
+    takes the same options and scores the subsets as they are read.
+
+    Returns
+    -------
+    subset, run, size, members, member_classes
+        There is one row for each subset in each draw.
+    class, descriptor
+        The descriptor that was left out, used alone or added last, where the design has one.
+    train_auc, test_auc, set_train_auc, set_test_auc
+        The AUCs of the subset, and those of the whole set.
+
+    Examples
+    --------
+    >>> subsets = store.ablate("chest", "chest-xray", design="subsets", sizes=5, subsets=100)
+    >>> len(subsets)
+    100
+    """
+    options.check_draws([options.shots])
+    study_options = StudyOptions.taken_from(options)
+    datasets = open_datasets(snapshot, study_options)
+    # At zero shots nothing is fitted, so the training split only adds a column of AUCs.
+    train = options.shots != 0 or options.design == "forward"
+    if not (options.tests_on_training_split or datasets.lack_usual_training_split(options)):
+        train = True
+    studies = load_studies(datasets, study_options, train=train, test=True, reporter=reporter)
     rows = ablate_studies(studies, options, reporter)
     return effects(digests(rows)).to_reader() if options.effects else rows
 

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
@@ -10,8 +12,9 @@ import pyarrow.compute as pc
 from lexiscope.queries.data.cohorts import DatasetImages
 from lexiscope.queries.data.result_rows import Row, with_constants
 from lexiscope.queries.stats.metrics import Floats, Indices
-from lexiscope.store.common.errors import UsageError
+from lexiscope.store.common.options import Dataset, Model, Option, Options
 from lexiscope.store.common.reporting import Reporter, counted
+from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.vectors import IMAGE_AXIS, Vectors, vectors_of
 
 _CANDIDATES = 10
@@ -33,10 +36,41 @@ _SCHEMA = pa.schema(
 )
 
 
-def audit(images: DatasetImages, least_cosine: float | None, reporter: Reporter) -> pa.Table:
-    """A row for each image of each cluster."""
-    if least_cosine is not None and not 0 < least_cosine <= 1:
-        raise UsageError(f"--similarity must be above 0 and at most 1, not {least_cosine}")
+@dataclass(frozen=True)
+class AuditOptions(Options):
+    dataset: Dataset
+    _: KW_ONLY
+    similarity: Annotated[
+        float | None,
+        Option(
+            "Link images whose vectors have this cosine or more. By default, their pixels decide.",
+            above=0,
+            maximum=1,
+        ),
+    ] = None
+    model: Model = None
+
+
+def audit(snapshot: Snapshot, options: AuditOptions, reporter: Reporter) -> pa.Table:
+    """List copies of images, copies with different labels, and patients in more than one split.
+
+    Returns
+    -------
+    finding, cluster, size
+        There is one row for each image of each cluster. The finding is identical, near_identical
+        or group_across_splits.
+    conflicting_labels, crosses_splits
+        Whether the cluster has several labels, and whether it has several splits.
+    image_id, label, split, group_id, similarity, correlation
+        The image, and how like the others it is, by its vector and by its pixels.
+
+    Examples
+    --------
+    >>> findings = store.audit("chest")
+    >>> findings.filter(findings["crosses_splits"]).num_rows
+    0
+    """
+    images = DatasetImages(snapshot, options.model, options.dataset)
     embedded = images.embedded()
     if embedded.failed:
         reporter.note(f"Not compared: {counted(embedded.failed, 'image')} in `failures`")
@@ -46,8 +80,8 @@ def audit(images: DatasetImages, least_cosine: float | None, reporter: Reporter)
     same = rows.filter(pc.field("content_hash").isin(repeated)).to_pylist()
     for row in same:
         row |= {"picture": (row["content_hash"], row["frame"]), "correlation": None}
-    if least_cosine:
-        alike = _alike_in_vectors(images, rows, least_cosine, reporter)
+    if options.similarity:
+        alike = _alike_in_vectors(images, rows, options.similarity, reporter)
     else:
         alike = _alike_in_pixels(images, rows, reporter)
     grouped = images.rows().drop_columns("correlation").filter(pc.field("group_id").is_valid())

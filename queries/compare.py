@@ -1,15 +1,22 @@
 """Paired differences between methods, sets and models, on the same draws and resamples."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
 
-from lexiscope.queries.classify.options import StudyOptions
+from lexiscope.queries.classify.options import (
+    FittingOptions,
+    Methods,
+    Sets,
+    StudyOptions,
+    TrialOptions,
+)
 from lexiscope.queries.classify.study import Study
-from lexiscope.queries.classify.trials import Effort, Trial, run_trials, studies_for
+from lexiscope.queries.classify.trials import Trial, run_trials, studies_for
 from lexiscope.queries.data.cohorts import Cohort
 from lexiscope.queries.data.result_rows import Row, result_table
 from lexiscope.queries.evaluate import spread
@@ -17,20 +24,46 @@ from lexiscope.queries.stats.bootstrap import interval, p_value
 from lexiscope.queries.stats.metrics import METRICS, NO_CLASS
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.names import fold
+from lexiscope.store.common.options import Names, Option, Pool
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
 
 _DECIMALS = 12  # equal figures can differ by rounding, which must not count as a win
 
 
-def compare(
-    snapshot: Snapshot, by_model: Sequence[StudyOptions], effort: Effort, reporter: Reporter
-) -> pa.Table:
-    """Each combination of model, method and set, less the first."""
-    studies = (
-        study for options in by_model for study in studies_for(snapshot, options, effort, reporter)
-    )
-    table = differences(run_trials(paired(studies), effort, reporter))
+@dataclass(frozen=True)
+class CompareOptions(TrialOptions, FittingOptions):
+    set: Sets = ()
+    _: KW_ONLY
+    method: Methods = StudyOptions.method
+    model: Annotated[Names, Option("A model of the store.", "NAME")] = ()
+    pool: Pool = False
+
+
+def compare(snapshot: Snapshot, options: CompareOptions, reporter: Reporter) -> pa.Table:
+    """Compare methods, sets or models with the first of them, on the same draws and resamples.
+
+    Returns
+    -------
+    set_name, method, model, shots, metric
+        There is one row for each of these, apart from the baseline.
+    baseline_set, baseline_method, baseline_model
+        The baseline, which is the first of each that you named.
+    value, baseline_value, difference, difference_low, difference_high, p_value
+        The two means, and their difference with its 95% interval and p value.
+    wins, losses
+        The number of draws that were better, and worse, than the baseline.
+
+    Examples
+    --------
+    >>> rows = store.compare("chest", "chest-xray", method=["selection", "sparse"], shots=5, runs=3)
+    >>> set(rows["baseline_method"].to_pylist())
+    {'selection'}
+    """
+    by_model = [StudyOptions.taken_from(options, model=m or None) for m in options.model or [""]]
+    shots = options.shot_counts
+    studies = (study for one in by_model for study in studies_for(snapshot, one, shots, reporter))
+    table = differences(run_trials(paired(studies), options, reporter))
     if not len(table):
         raise UsageError(
             "compare needs two or more methods, sets or models that apply at the same shots"

@@ -1,138 +1,127 @@
-"""A model's vectors and similarities, by id and text, for programs that know nothing of stores."""
+"""The folder that `export` writes."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import IO
+import json
+import tempfile
+from collections.abc import Callable
+from dataclasses import KW_ONLY, asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO, Annotated, Literal, get_args
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from lexiscope.queries.data.cohorts import DatasetImages
-from lexiscope.queries.data.descriptor_sets import embedded_sets
-from lexiscope.queries.data.features import similarity_matrix
-from lexiscope.queries.data.metadata_keys import further_spellings
-from lexiscope.store.common.errors import LexiscopeError
-from lexiscope.store.common.reporting import Reporter, counted
-from lexiscope.store.macros import MACRO_DEFINITIONS
-from lexiscope.store.models import ModelIdentity
+from lexiscope.queries.data.exporter import Exporter, image_side, text_side, views_script
+from lexiscope.store import VERSION
+from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.options import Model, Names, Option, Options, PathLike, words
+from lexiscope.store.common.reporting import Reporter
+from lexiscope.store.models import find_model
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import EXPORT_MARKS, IMAGES, SETS
-from lexiscope.store.upkeep.integrity import damage_message, damage_to
-from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Axis, Keys, Vectors, vectors_of
-from lexiscope.store.views import view_statements
 
-_IMAGE_COLUMNS = ["dataset", "image_id", "path", "label", "split", "group_id", *EXPORT_MARKS]
-_VECTORS_PER_BATCH = 32_768
-_PAIRS_PER_BATCH = 8_000_000
+PARTS = ("vectors", "similarities", "sql")
+_Format = Literal["parquet", "npy"]
+_RECORD = "export.json"
+_ARRAYS = ("image_vectors", "text_vectors", "similarities")
+_OUR_FILES = (
+    _RECORD,
+    "views.sql",
+    "images.parquet",
+    "descriptors.parquet",
+    *(f"{name}.{ending}" for name in _ARRAYS for ending in get_args(_Format)),
+)
+
+_Writers = dict[str, Callable[[IO[bytes]], object]]
 
 
 @dataclass(frozen=True)
-class Side:
-    """Images or descriptors, in the order of every file that is exported."""
+class ExportOptions(Options):
+    folder: Annotated[PathLike, Option("Where the files go.", "DIR", is_argument=True)] = (
+        "lexiscope-export"
+    )
+    _: KW_ONLY
+    datasets: Annotated[
+        Names, Option("Export only this dataset's images.", "NAME", "--dataset")
+    ] = ()
+    set: Annotated[Names, Option("Export only the descriptors of this set or pattern.", "SET")] = ()
+    only: Annotated[
+        Names, Option(f"Write only some of {','.join(PARTS)}.", "PART", parse=words)
+    ] = ()
+    format: Annotated[_Format, Option("The format of the vectors and similarities.")] = "parquet"
+    model: Model = None
 
-    axis: Axis
-    rows: pa.Table
-    keys: Keys
-
-
-def image_side(
-    snapshot: Snapshot, model: ModelIdentity, datasets: Sequence[str], reporter: Reporter
-) -> Side:
-    columns = [*_IMAGE_COLUMNS, "image_key"]
-    parts = [IMAGES.schema.empty_table().select(columns)]
-    for name in dict.fromkeys(datasets or snapshot.partitions(IMAGES)):
-        embedded = DatasetImages(snapshot, model.model, name).embedded()
-        if embedded.failed:
-            reporter.note(f"Not exported: {counted(embedded.failed, 'failed image')} of {name!r}")
-        ids = embedded.rows["image_id"].combine_chunks()
-        parts.append(snapshot.read(IMAGES, name, columns).filter(pc.field("image_id").isin(ids)))
-    rows = pa.concat_tables(parts)
-    return Side(IMAGE_AXIS, rows.select(_IMAGE_COLUMNS), rows["image_key"].to_numpy())
-
-
-def text_side(snapshot: Snapshot, model: ModelIdentity, patterns: Sequence[str]) -> Side:
-    keys: dict[str, int] = {}
-    for pattern in patterns or (["*"] if snapshot.files_of(SETS) else []):
-        for one in embedded_sets(snapshot, model.model, pattern):
-            keys |= one.keys_by_text
-    rows = pa.table({"descriptor": pa.array(list(keys), pa.string())})
-    return Side(TEXT_AXIS, rows, np.array(list(keys.values()), np.int32))
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for part in self.only:
+            if part not in PARTS:
+                raise UsageError(f"cannot export {part!r}; choose from: {listing(PARTS)}")
+        if self.only == ["sql"] and (self.datasets or self.set or self.format != "parquet"):
+            raise UsageError(
+                "--dataset, --set and --format have no effect with --only sql, as its views show "
+                "the whole store; leave them out"
+            )
 
 
-class Exporter:
-    """Reads through the snapshot, which checks checksums, and holds one block at a time."""
+def export(snapshot: Snapshot, options: ExportOptions, reporter: Reporter) -> pa.Table:
+    """Write vectors and similarities as files, and the views as SQL for plain DuckDB.
 
-    def __init__(self, snapshot: Snapshot, model: ModelIdentity, reporter: Reporter) -> None:
-        self._snapshot = snapshot
-        self._model = model
-        self._reporter = reporter
+    The views always show the whole store.
 
-    def vectors_as_parquet(self, side: Side, stream: IO[bytes]) -> None:
-        kind = pa.list_(pa.float32(), self._model.dimensions)
-        schema = side.rows.schema.append(pa.field("vector", kind))
-        with pq.ParquetWriter(stream, schema, compression="zstd") as writer:
-            for start, block in self._vectors(side):
-                lists = pa.FixedSizeListArray.from_arrays(block.ravel(), type=kind)
-                writer.write_table(
-                    side.rows.slice(start, len(block)).append_column("vector", lists)
-                )
+    Returns
+    -------
+    file, bytes
+        There is one row for each file that was written.
 
-    def vectors_as_npy(self, side: Side, stream: IO[bytes]) -> None:
-        shape = (len(side.keys), self._model.dimensions)
-        _write_npy(stream, shape, (block for _, block in self._vectors(side)), by_column=False)
-
-    def similarities_as_parquet(self, images: Side, texts: Side, stream: IO[bytes]) -> None:
-        ids = images.rows.select(["dataset", "image_id"]).combine_chunks()
-        schema = pa.schema([*ids.schema, *texts.rows.schema, ("similarity", pa.float32())])
-        with pq.ParquetWriter(stream, schema, compression="zstd") as writer:
-            for start, block in self._similarities(images, texts):
-                phrases = texts.rows["descriptor"][start : start + len(block)]
-                writer.write_table(
-                    pa.concat_tables(
-                        pa.table([*ids.columns, pa.repeat(text, len(own)), own], schema=schema)
-                        for text, own in zip(phrases, block, strict=True)
-                    )
-                )
-
-    def similarities_as_npy(self, images: Side, texts: Side, stream: IO[bytes]) -> None:
-        blocks = (block for _, block in self._similarities(images, texts))
-        _write_npy(stream, (len(images.keys), len(texts.keys)), blocks, by_column=True)
-
-    def _vectors(self, side: Side) -> Iterator[tuple[int, Vectors]]:
-        with self._reporter.progress(f"Exporting {side.axis.name} vectors", len(side.keys)) as step:
-            for start in range(0, len(side.keys), _VECTORS_PER_BATCH):
-                keys = side.keys[start : start + _VECTORS_PER_BATCH]
-                yield start, vectors_of(self._snapshot, side.axis, self._model.model, keys)
-                step(len(keys))
-
-    def _similarities(self, images: Side, texts: Side) -> Iterator[tuple[int, Vectors]]:
-        """Texts × images, as the store is sorted by text."""
-        size = max(1, _PAIRS_PER_BATCH // max(1, len(images.keys)))
-        with self._reporter.progress("Exporting similarities", len(texts.keys)) as advance:
-            for start in range(0, len(texts.keys), size):
-                keys = texts.keys[start : start + size]
-                matrix = similarity_matrix(self._snapshot, self._model.model, images.keys, keys)
-                yield start, np.ascontiguousarray(matrix.T, np.float32)
-                advance(len(keys))
+    Examples
+    --------
+    >>> len(store.export("vectors", datasets="chest", only="vectors", format="npy"))
+    5
+    """
+    folder, parts, format = Path(options.folder), options.only or PARTS, options.format
+    _check_folder(folder, snapshot)
+    identity = find_model(snapshot, options.model)
+    writers: _Writers = {}
+    if set(parts) - {"sql"}:
+        images = image_side(snapshot, identity, options.datasets, reporter)
+        texts = text_side(snapshot, identity, options.set)
+        exporter, npy = Exporter(snapshot, identity, reporter), format == "npy"
+        if npy:
+            writers["images.parquet"] = partial(pq.write_table, images.rows)
+            writers["descriptors.parquet"] = partial(pq.write_table, texts.rows)
+        if "vectors" in parts:
+            write = exporter.vectors_as_npy if npy else exporter.vectors_as_parquet
+            writers[f"image_vectors.{format}"] = partial(write, images)
+            writers[f"text_vectors.{format}"] = partial(write, texts)
+        if "similarities" in parts:
+            write_pairs = exporter.similarities_as_npy if npy else exporter.similarities_as_parquet
+            writers[f"similarities.{format}"] = partial(write_pairs, images, texts)
+    if "sql" in parts:
+        script = views_script(snapshot, identity.model, reporter)
+        writers["views.sql"] = lambda stream: stream.write(script.encode())
+    record = {"lexiscope": VERSION, "snapshot": snapshot.number, **asdict(identity)}
+    writers[_RECORD] = lambda stream: stream.write(json.dumps(record, indent=2).encode() + b"\n")
+    _write_together(folder, writers)
+    files = [folder / name for name in writers]
+    return pa.table({"file": list(map(str, files)), "bytes": [f.stat().st_size for f in files]})
 
 
-def views_script(snapshot: Snapshot, model: str | None, reporter: Reporter) -> str:
-    """SQL that gives plain DuckDB the views and macros. It checks nothing, so we do so now."""
-    with reporter.progress("Checking files", len(snapshot.files)) as advance:
-        for file in snapshot.files:
-            if damage := damage_to(snapshot.root, file):
-                raise LexiscopeError(damage_message(snapshot.root / file.path, damage))
-            advance(1)
-    views = view_statements(snapshot, model, portable=True)
-    return ";\n".join([*views, further_spellings(), MACRO_DEFINITIONS]) + ";\n"
+def _check_folder(folder: Path, snapshot: Snapshot) -> None:
+    if folder.resolve().is_relative_to(snapshot.root):
+        raise UsageError(f"{folder} is inside the store; export to a folder of its own")
+    taken = [name for name in _OUR_FILES if (folder / name).exists()]
+    record = folder / _RECORD
+    if taken and not (record.is_file() and record.read_bytes().startswith(b'{\n  "lexiscope"')):
+        raise LexiscopeError(f"{folder} has a {taken[0]} that is not from `export`; name another")
 
 
-def _write_npy(
-    stream: IO[bytes], shape: tuple[int, int], blocks: Iterable[Vectors], *, by_column: bool
-) -> None:
-    header = {"descr": np.dtype(np.float32).str, "fortran_order": by_column, "shape": shape}
-    np.lib.format.write_array_header_1_0(stream, header)
-    for block in blocks:
-        stream.write(block.tobytes())
+def _write_together(folder: Path, writers: _Writers) -> None:
+    """Arrays are joined by position, so files of two exports must never lie side by side."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as staging:
+        for name, write in writers.items():
+            with Path(staging, name).open("wb") as stream:
+                write(stream)
+        for name in _OUR_FILES[1:]:
+            (folder / name).unlink(missing_ok=True)
+        for name in reversed(writers):
+            Path(staging, name).replace(folder / name)

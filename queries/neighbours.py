@@ -1,8 +1,8 @@
 """Images like an image or a text, and descriptors like an image or a descriptor."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,7 @@ from lexiscope.queries.data.descriptor_sets import embedded_sets
 from lexiscope.queries.data.result_rows import with_constants
 from lexiscope.store.common.errors import UsageError, unknown
 from lexiscope.store.common.names import tidy_descriptor
+from lexiscope.store.common.options import Model, Names, Option, Options, Splits
 from lexiscope.store.index import Codebook, read_codes
 from lexiscope.store.index_state import MIN_RECALL, RECALL_AT, index_state, is_large
 from lexiscope.store.knn import best_keys
@@ -33,18 +34,64 @@ from lexiscope.store.vectors import (
 _SPARE = 32
 
 
-@dataclass(frozen=True)
-class Scope:
+@dataclass(frozen=True, kw_only=True)
+class Scope(Options):
     """Which of a dataset's images may be returned."""
 
-    splits: Sequence[str]
-    labels: Sequence[str]
-    top: int
-    exact: bool
+    top: Annotated[int, Option("How many to return.", minimum=1)] = 10
+    splits: Splits = ()
+    labels: Annotated[Names, Option("Return only images with this label.", "NAME", "--label")] = ()
+    exact: Annotated[bool, Option("Compare every image, and use no approximate index.")] = False
+    model: Model = None
+
+
+@dataclass(frozen=True)
+class NeighboursOptions(Scope):
+    dataset: Annotated[str | None, Option("The image's dataset.", is_argument=True)] = None
+    image_id: Annotated[str | None, Option("The image to start from.", is_argument=True)] = None
+    _: KW_ONLY
+    descriptor: Annotated[
+        str | None, Option("Start from this stored descriptor, in place of an image.", "TEXT")
+    ] = None
+    set: Annotated[str | None, Option("Return descriptors of this set or pattern.", "SET")] = None
+    among: Annotated[str | None, Option("Return images of this other dataset.", "DATASET")] = None
 
     def __post_init__(self) -> None:
-        if self.top < 1:
-            raise UsageError(f"--top must be 1 or more, not {self.top}")
+        super().__post_init__()
+        if "" in (self.set, self.among):
+            raise UsageError("--set and --among need a name")
+        if (self.descriptor is not None or self.set) and (self.among or self.splits or self.labels):
+            raise UsageError("--among, --split and --label are for images, not descriptors")
+
+
+def neighbours(snapshot: Snapshot, options: NeighboursOptions) -> pa.Table:
+    """List the images most like an image, or the descriptors most like an image or a descriptor.
+
+    Returns
+    -------
+    rank, image_id, similarity, label, split
+        There is one row for each image, with the nearest first. A list of descriptors has the
+        columns descriptor and sets in place of the image's.
+    exact
+        Whether every image was compared, or the approximate index was used.
+
+    Examples
+    --------
+    >>> store.neighbours("chest", "test/NORMAL/00.png", top=3)["rank"].to_pylist()
+    [1, 2, 3]
+    """
+    dataset, image_id, descriptor = options.dataset, options.image_id, options.descriptor
+    if descriptor is not None and dataset is None and image_id is None:
+        model = find_model(snapshot, options.model).model
+        return _similar_descriptors(snapshot, model, options.set or "*", descriptor, options.top)
+    if dataset is None or image_id is None or descriptor is not None:
+        raise UsageError("give a dataset and an image id, or else only --descriptor")
+    source = DatasetImages(snapshot, options.model, dataset)
+    if options.set:
+        _, query = _image_vector(source, image_id)
+        return _similar_descriptors(snapshot, source.model.model, options.set, query, options.top)
+    searched = DatasetImages(snapshot, options.model, options.among) if options.among else source
+    return ImageSearch(searched, options).like_image(source, image_id)
 
 
 class ImageSearch:
@@ -75,35 +122,6 @@ class ImageSearch:
         table = _ranked(snapshot, IMAGE_AXIS, model, rows, query, top, shortlist)
         constants = {"exact": shortlist is None, "failed_images": self._found.failed}
         return with_constants(table, constants | self._images.provenance())
-
-
-def neighbours(
-    snapshot: Snapshot,
-    model: str | None,
-    scope: Scope,
-    *,
-    image: tuple[str | None, str | None],
-    descriptor: str | None,
-    set_pattern: str | None,
-    among: str | None,
-) -> pa.Table:
-    """Of an image, given as its dataset and id, or of a descriptor."""
-    dataset, image_id = image
-    if "" in (set_pattern, among):
-        raise UsageError("--set and --among need a name")
-    if (descriptor is not None or set_pattern) and (among or scope.splits or scope.labels):
-        raise UsageError("--among, --split and --label are for images, not descriptors")
-    if descriptor is not None and image == (None, None):
-        name = find_model(snapshot, model).model
-        return _similar_descriptors(snapshot, name, set_pattern or "*", descriptor, scope.top)
-    if dataset is None or image_id is None or descriptor is not None:
-        raise UsageError("give a dataset and an image id, or else only --descriptor")
-    source = DatasetImages(snapshot, model, dataset)
-    if set_pattern:
-        _, query = _image_vector(source, image_id)
-        return _similar_descriptors(snapshot, source.model.model, set_pattern, query, scope.top)
-    searched = DatasetImages(snapshot, model, among) if among else source
-    return ImageSearch(searched, scope).like_image(source, image_id)
 
 
 def _image_vector(images: DatasetImages, written_id: str) -> tuple[str, Vectors]:

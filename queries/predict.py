@@ -1,6 +1,8 @@
 """Scoring a dataset with a saved classifier."""
 
-from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +13,10 @@ from lexiscope.queries.data.cohorts import DatasetImages, Framing
 from lexiscope.queries.data.features import Features
 from lexiscope.queries.data.result_rows import with_constants
 from lexiscope.queries.stats.metrics import Floats, Indices
-from lexiscope.store.classifier_file import SavedClassifier, SavedRule
-from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.classifier_file import SavedClassifier, SavedRule, read_classifier
+from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.names import fold
+from lexiscope.store.common.options import Dataset, Option, Options, PathLike, Splits
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.models import ModelIdentity, find_model, stored_models
 from lexiscope.store.snapshot import Snapshot
@@ -23,7 +26,76 @@ from lexiscope.store.vectors import TEXT_AXIS, Keys
 _VALUES_PER_BATCH = 8_000_000
 
 
-def decisions(images: Features, saved: SavedClassifier, explain: int) -> dict[str, pa.Array]:
+@dataclass(frozen=True)
+class PredictOptions(Options):
+    dataset: Dataset
+    classifier: Annotated[PathLike, Option("A file that select --save wrote.", "FILE")]
+    _: KW_ONLY
+    explain: Annotated[int, Option("How many descriptors to list for each image.", minimum=0)] = 5
+    splits: Splits = ()
+    model: Annotated[
+        str | None, Option("By default it is the model that the classifier was fitted on.", "NAME")
+    ] = None
+
+
+def predict(snapshot: Snapshot, options: PredictOptions, reporter: Reporter) -> pa.Table:
+    """Classify every image with a saved classifier, and say which descriptors decided it.
+
+    Returns
+    -------
+    image_id, split, label, prediction
+        There is one row for each embedded image.
+    in_training
+        Whether the classifier was fitted on this image, its patient or a copy of it.
+    scored_class, score, cutoff, margins
+        The score for that class, its cut-off, and how far each class's score is from its cut-off.
+    explanation, other_contribution
+        The descriptors that did most for the decision, and what the rest add to the score.
+
+    Examples
+    --------
+    >>> _ = store.select("chest", "chest-xray", save="pneumonia.json")
+    >>> predictions = store.predict("chest", "pneumonia.json", splits="test")
+    >>> set(predictions["in_training"].to_pylist())
+    {False}
+    """
+    saved = read_classifier(Path(options.classifier))
+    images = DatasetImages(snapshot, _model_for(snapshot, saved, options.model), options.dataset)
+    _check_framing(images, saved)
+    text_keys = _text_keys(images, saved)
+    embedded = images.embedded(options.splits)
+    if not len(embedded.rows):
+        raise LexiscopeError(f"no image of {images.name!r} could be embedded; see `failures`")
+    if embedded.failed:
+        reporter.note(f"No prediction for {counted(embedded.failed, 'image')} in `failures`")
+    step = max(1, _VALUES_PER_BATCH // max(len(text_keys), saved.model.dimensions))
+    parts = []
+    with reporter.progress("Predicting", len(embedded.rows)) as advance:
+        for first in range(0, len(embedded.rows), step):
+            keys = embedded.image_keys[first : first + step]
+            block = Features(images.snapshot, images.model.model, keys, text_keys)
+            parts.append(pa.table(_decisions(block, saved, options.explain)))
+            advance(len(keys))
+    decided = pa.concat_tables(parts)
+    labels = _spelt_as_classes(embedded.rows["label"], saved.classes)
+    in_training = mark_training(images, embedded.rows, saved, reporter)
+    if seen := in_training.true_count:
+        reporter.note(
+            f"Of the images, {seen:,} share bytes or a group with the classifier's training "
+            "images, or are copies of them; leave out those marked `in_training` to measure it"
+        )
+    about = {
+        "image_id": embedded.rows["image_id"],
+        "split": embedded.rows["split"],
+        "in_training": in_training,
+        "label": labels,
+    }
+    table = pa.table(about | dict(zip(decided.column_names, decided.columns, strict=True)))
+    constants = {"method": saved.method, "failed_images": embedded.failed}
+    return with_constants(table, constants | images.provenance())
+
+
+def _decisions(images: Features, saved: SavedClassifier, explain: int) -> dict[str, pa.Array]:
     places = {text: place for place, text in enumerate(saved.texts)}
     rules = [
         Rule(
@@ -104,7 +176,7 @@ def _offsets(lists: int, length: int) -> pa.Array:
     return pa.array(np.arange(lists + 1) * length, pa.int32())
 
 
-def model_for(snapshot: Snapshot, saved: SavedClassifier, name: str | None) -> str:
+def _model_for(snapshot: Snapshot, saved: SavedClassifier, name: str | None) -> str:
     """The store's model with the classifier's identity, under whatever name."""
     models = list(stored_models(snapshot).values())
     if name is not None or not models:
@@ -118,49 +190,6 @@ def model_for(snapshot: Snapshot, saved: SavedClassifier, name: str | None) -> s
         f"the classifier was fitted on the vectors of {saved.model.model}, and cannot score "
         f"those of {unlike}; run `lexiscope embed --model` with its own model"
     )
-
-
-def predict(
-    images: DatasetImages,
-    saved: SavedClassifier,
-    splits: Sequence[str],
-    explain: int,
-    reporter: Reporter,
-) -> pa.Table:
-    if explain < 0:
-        raise UsageError(f"--explain must be 0 or more, not {explain}")
-    _check_framing(images, saved)
-    text_keys = _text_keys(images, saved)
-    embedded = images.embedded(splits)
-    if not len(embedded.rows):
-        raise LexiscopeError(f"no image of {images.name!r} could be embedded; see `failures`")
-    if embedded.failed:
-        reporter.note(f"No prediction for {counted(embedded.failed, 'image')} in `failures`")
-    step = max(1, _VALUES_PER_BATCH // max(len(text_keys), saved.model.dimensions))
-    parts = []
-    with reporter.progress("Predicting", len(embedded.rows)) as advance:
-        for first in range(0, len(embedded.rows), step):
-            keys = embedded.image_keys[first : first + step]
-            block = Features(images.snapshot, images.model.model, keys, text_keys)
-            parts.append(pa.table(decisions(block, saved, explain)))
-            advance(len(keys))
-    decided = pa.concat_tables(parts)
-    labels = _spelt_as_classes(embedded.rows["label"], saved.classes)
-    in_training = mark_training(images, embedded.rows, saved, reporter)
-    if seen := in_training.true_count:
-        reporter.note(
-            f"Of the images, {seen:,} share bytes or a group with the classifier's training "
-            "images, or are copies of them; leave out those marked `in_training` to measure it"
-        )
-    about = {
-        "image_id": embedded.rows["image_id"],
-        "split": embedded.rows["split"],
-        "in_training": in_training,
-        "label": labels,
-    }
-    table = pa.table(about | dict(zip(decided.column_names, decided.columns, strict=True)))
-    constants = {"method": saved.method, "failed_images": embedded.failed}
-    return with_constants(table, constants | images.provenance())
 
 
 def _spelt_as_classes(labels: pa.ChunkedArray, classes: list[str]) -> pa.Array:

@@ -2,16 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
 
 from lexiscope.queries.classify.classifier import Classifier, Rule
 from lexiscope.queries.classify.draws import Shots
-from lexiscope.queries.classify.options import StudyOptions
+from lexiscope.queries.classify.methods import method_names
+from lexiscope.queries.classify.options import OneCount, StudyOptions
 from lexiscope.queries.classify.study import Study
-from lexiscope.queries.classify.study_loading import load_studies
+from lexiscope.queries.classify.study_loading import load_studies, open_datasets
 from lexiscope.queries.classify.tasks import Task
 from lexiscope.queries.classify.training_record import record_training
 from lexiscope.queries.data.cohorts import DatasetImages
@@ -19,28 +22,112 @@ from lexiscope.queries.data.result_rows import Row, result_table
 from lexiscope.queries.stats.metrics import NO_CLASS
 from lexiscope.store import VERSION
 from lexiscope.store.classifier_file import SavedClassifier, SavedDescriptor, SavedRule
-from lexiscope.store.common.errors import UsageError
+from lexiscope.store.common.errors import UsageError, listing
+from lexiscope.store.common.files import check_target, replacing
 from lexiscope.store.common.names import split_name
+from lexiscope.store.common.options import Names, Option, PathLike, words
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
 
 _NO_DESCRIPTOR = dict.fromkeys(("class", "descriptor", "score", "kept", "weight"))
 
 
-def select_to_save(
-    snapshot: Snapshot, options: StudyOptions, shots: Shots, reporter: Reporter
-) -> tuple[pa.Table, SavedClassifier]:
-    """What `select` returns, and the classifier."""
-    study, *others = load_studies(
-        snapshot, options, train=shots != 0, test=False, reporter=reporter
-    )
+@dataclass(frozen=True, kw_only=True)
+class SelectOptions(StudyOptions):
+    method: Annotated[
+        Names, Option(f"One of {', '.join(method_names())}.", "NAME", parse=words)
+    ] = StudyOptions.method
+    shots: OneCount = "all"
+    save: Annotated[
+        PathLike | None, Option("Save the classifier as a JSON file, for predict.", "FILE")
+    ] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(self.method) > 1:
+            raise UsageError(f"select takes one method, not {listing(self.method)}")
+        self.check_draws([self.shots])
+
+
+def select(snapshot: Snapshot, options: SelectOptions, reporter: Reporter) -> pa.Table:
+    """Fit one classifier, and list its descriptors with their weights.
+
+    It uses the first of the draws that evaluate makes with the same seed.
+
+    Returns
+    -------
+    class, descriptor, score, kept, weight
+        There is one row for each descriptor, with the strongest of each class first.
+    scored_class, cutoff
+        An image is given this class if its score is above the cut-off.
+    train_images, model, seed, snapshot
+        These and the other columns say what the classifier was fitted on.
+
+    Examples
+    --------
+    >>> weights = store.select("chest", "chest-xray", save="pneumonia.json")
+    >>> set(weights["scored_class"].to_pylist())
+    {'pneumonia'}
+    """
+    shots, datasets = options.shots, open_datasets(snapshot, options)
+    studies = load_studies(datasets, options, train=shots != 0, test=False, reporter=reporter)
+    if options.save is None:
+        return pa.concat_tables(selection_table(s, fit_once(s, shots), shots) for s in studies)
+    check_target(Path(options.save))
+    study, *others = studies
     if others:
         raise UsageError(
             f"--save takes one classifier, and --set matches {len(others) + 1:,} sets; "
             "name one, or give --pool"
         )
     fitted = fit_once(study, shots)
-    return selection_table(study, fitted, shots), _saved_form(study, fitted, shots)
+    table = selection_table(study, fitted, shots)
+    with replacing(Path(options.save), binary=False) as stream:
+        stream.write(_saved_form(study, fitted, shots).to_json())
+    reporter.note(f"Saved the classifier as {options.save}")
+    return table
+
+
+def fit_once(study: Study, shots: Shots) -> Classifier:
+    """On the first of the draws that `evaluate` makes with the same seed."""
+    study.check_shots(shots, runs=1)
+    if shots == 0 and not study.has_zero_shot:
+        raise UsageError(f"set {study.task.name!r} has no classes, so it needs --shots 1 or more")
+    return next(study.fits(shots, runs=1))
+
+
+def selection_table(study: Study, fitted: Classifier, shots: Shots) -> pa.Table:
+    provenance = study.provenance(shots)
+    del provenance["test_images"]
+    rows = []
+    for target, rule in enumerate(fitted.rules):
+        of_rule = {
+            "scored_class": study.task.classes[target],
+            "cutoff": float(fitted.cutoffs[target]),
+            "scale": float(fitted.scales[target]),
+        }
+        rows += [
+            study.heading(shots) | descriptor | of_rule | provenance
+            for descriptor in list(descriptor_rows(study.task, rule, target)) or [_NO_DESCRIPTOR]
+        ]
+    return result_table(rows)
+
+
+def descriptor_rows(task: Task, rule: Rule, target: int) -> Iterator[Row]:
+    """The class's own descriptors first, and the strongest first."""
+    strength = np.abs(rule.weights) if rule.relevance is None else rule.relevance
+    for at in np.lexsort((-strength, ~rule.for_class)):
+        column = rule.columns[at]
+        side = task.sides[column]
+        if side == NO_CLASS and (rule.for_class[at] or task.is_binary):
+            side = target if rule.for_class[at] else 1
+        yield {
+            "class": None if side == NO_CLASS else task.classes[side],
+            "descriptor": task.descriptors[column],
+            "score": None if rule.relevance is None else float(rule.relevance[at]),
+            "kept": bool(rule.kept[at]),
+            "weight": float(rule.weights[at]),
+        }
 
 
 def _saved_form(study: Study, fitted: Classifier, shots: Shots) -> SavedClassifier:
@@ -89,50 +176,3 @@ def _typical_similarities(study: Study, dataset: DatasetImages) -> dict[str, flo
         images = replace(images, image_keys=dataset.embedded().image_keys)
     means = images.text_vectors @ images.vectors.sum(axis=0) / max(1, len(images.image_keys))
     return dict(zip(study.task.descriptors, means.tolist(), strict=True))
-
-
-def select(snapshot: Snapshot, options: StudyOptions, shots: Shots, reporter: Reporter) -> pa.Table:
-    studies = load_studies(snapshot, options, train=shots != 0, test=False, reporter=reporter)
-    return pa.concat_tables(selection_table(s, fit_once(s, shots), shots) for s in studies)
-
-
-def fit_once(study: Study, shots: Shots) -> Classifier:
-    """On the first of the draws that `evaluate` makes with the same seed."""
-    study.check_shots(shots, runs=1)
-    if shots == 0 and not study.has_zero_shot:
-        raise UsageError(f"set {study.task.name!r} has no classes, so it needs --shots 1 or more")
-    return next(study.fits(shots, runs=1))
-
-
-def selection_table(study: Study, fitted: Classifier, shots: Shots) -> pa.Table:
-    provenance = study.provenance(shots)
-    del provenance["test_images"]
-    rows = []
-    for target, rule in enumerate(fitted.rules):
-        of_rule = {
-            "scored_class": study.task.classes[target],
-            "cutoff": float(fitted.cutoffs[target]),
-            "scale": float(fitted.scales[target]),
-        }
-        rows += [
-            study.heading(shots) | descriptor | of_rule | provenance
-            for descriptor in list(descriptor_rows(study.task, rule, target)) or [_NO_DESCRIPTOR]
-        ]
-    return result_table(rows)
-
-
-def descriptor_rows(task: Task, rule: Rule, target: int) -> Iterator[Row]:
-    """The class's own descriptors first, and the strongest first."""
-    strength = np.abs(rule.weights) if rule.relevance is None else rule.relevance
-    for at in np.lexsort((-strength, ~rule.for_class)):
-        column = rule.columns[at]
-        side = task.sides[column]
-        if side == NO_CLASS and (rule.for_class[at] or task.is_binary):
-            side = target if rule.for_class[at] else 1
-        yield {
-            "class": None if side == NO_CLASS else task.classes[side],
-            "descriptor": task.descriptors[column],
-            "score": None if rule.relevance is None else float(rule.relevance[at]),
-            "kept": bool(rule.kept[at]),
-            "weight": float(rule.weights[at]),
-        }

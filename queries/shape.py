@@ -1,12 +1,11 @@
 """Whether the model sees shape: its similarities against features measured from the masks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
-from scipy.stats import spearmanr
 
 from lexiscope.queries.data.cohorts import DatasetImages
 from lexiscope.queries.data.descriptor_sets import embedded_sets, union
@@ -14,8 +13,10 @@ from lexiscope.queries.stats.metrics import Floats
 from lexiscope.store import views
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.names import tidy_descriptor
+from lexiscope.store.common.options import Dataset, Model, Names, Option, Options
 from lexiscope.store.common.reporting import counted
 from lexiscope.store.descriptor_sets import SHAPE_PHRASES
+from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import MASK_FEATURES, TEXT_KEYS
 from lexiscope.store.vectors import TEXT_AXIS, Keys
 
@@ -32,6 +33,39 @@ class ShapeStudy:
     # The images' labels, and for each row of `correlations` their feature and similarity.
     labels: list[str | None]
     points: list[tuple[list[float], list[float]]]
+
+
+@dataclass(frozen=True)
+class ShapeOptions(Options):
+    dataset: Dataset
+    set: Annotated[str | None, Option("Use every descriptor of this set or pattern.", "SET")] = None
+    _: KW_ONLY
+    descriptors: Annotated[
+        Names, Option("Use this descriptor, which must be embedded.", "TEXT", "--descriptor")
+    ] = ()
+    model: Model = None
+
+
+def shape(snapshot: Snapshot, options: ShapeOptions) -> pa.Table:
+    """Correlate the similarities of shape words with the roundness and rectangularity of masks.
+
+    By default it uses the phrases of Byra, Rachmadi and Skibbe (2023). Descriptors that you name
+    are compared with both features.
+
+    Returns
+    -------
+    feature, descriptor, spearman, p_value
+        There is one row for each feature and descriptor.
+    images, empty_masks, failed_images
+        How many images were used, and how many were left out.
+
+    Examples
+    --------
+    >>> store.shape("lesions", descriptors="round shape")["feature"].to_pylist()
+    ['roundness', 'rectangularity']
+    """
+    images = DatasetImages(snapshot, options.model, options.dataset)
+    return study_shape(images, options.descriptors, options.set).correlations
 
 
 def study_shape(
@@ -100,6 +134,8 @@ def _embedded_keys(images: DatasetImages, texts: list[str]) -> Keys:
 
 
 def _spearman(first: Floats, second: Floats) -> dict[str, Any]:
+    from scipy.stats import spearmanr  # it takes a second to import
+
     if not (np.ptp(first) and np.ptp(second)):
         return {"spearman": None, "p_value": None}
     result = spearmanr(first, second)

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
+from typing import Annotated
 
 import duckdb
 import numpy as np
@@ -13,6 +15,7 @@ from lexiscope.queries.data.metadata_keys import find_keys, further_spellings
 from lexiscope.store import views
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.formulas import unguarded, unguarded_sql
+from lexiscope.store.common.options import Model, Names, Option, Options, PathLike, listed
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.macros import MACRO_DEFINITIONS, MACROS
 from lexiscope.store.models import several_models
@@ -40,33 +43,60 @@ _BATCH_ROWS = 65_536
 _NEEDS_EMBEDDING = re.compile("similarities|_vectors|_scores|mask_features", re.IGNORECASE)
 
 
-def connect(snapshot: Snapshot, model: str | None, reporter: Reporter) -> duckdb.DuckDBPyConnection:
-    """For a notebook, which should find every view in place."""
-    shown = views.shown_models(snapshot, model)
-    if len(shown) > 1:
-        raise several_models(shown)
-    connection = views.connect(snapshot, model)
-    connection.execute(further_spellings())
-    connection.execute(MACRO_DEFINITIONS)
-    _note_pending(connection, snapshot, shown, reporter)
-    return connection
+def _named_files(tables: Mapping[str, PathLike] | Names) -> dict[str, PathLike]:
+    if isinstance(tables, Mapping):
+        return {name: Path(path).expanduser() for name, path in tables.items()}
+    files: dict[str, PathLike] = {}
+    for assignment in listed(tables):
+        name, _, path = str(assignment).partition("=")
+        if not name or not path or name in files:
+            raise UsageError(f"--table takes NAME=FILE, each name once, not {assignment!r}")
+        files[name] = Path(path).expanduser()
+    return files
+
+
+@dataclass(frozen=True)
+class SqlOptions(Options):
+    query: Annotated[str, Option("DuckDB SQL. SHOW TABLES lists the views.", is_argument=True)]
+    _: KW_ONLY
+    model: Model = None
+    tables: Annotated[
+        Mapping[str, PathLike] | None,
+        Option(
+            "Add a Parquet, JSON, JSON Lines, CSV or TSV file as a further view.",
+            "NAME=FILE",
+            "--table",
+            parse=_named_files,
+        ),
+    ] = None
 
 
 @contextmanager
-def run_sql(
-    snapshot: Snapshot,
-    query: str,
-    model: str | None,
-    tables: Mapping[str, Path],
-    reporter: Reporter,
+def sql(
+    snapshot: Snapshot, options: SqlOptions, reporter: Reporter
 ) -> Iterator[pa.RecordBatchReader]:
-    """The result of the query's last statement, as a stream that lasts for the `with` block."""
+    """Run SQL over the store's views, and return the rows of its last statement.
+
+    A CSV file needs its header on the first line, and its dates stay text. Columns that look like
+    numbers become numbers, except ids, labels, classes and descriptors whose spelling would
+    change, such as 1.10.
+
+    For a result that is larger than memory, Python has `with store.stream_sql(query) as batches`.
+
+    Examples
+    --------
+    >>> labels = store.sql("SELECT DISTINCT label FROM images WHERE dataset = 'chest' ORDER BY 1")
+    >>> labels.to_pylist()
+    [{'label': 'NORMAL'}, {'label': 'PNEUMONIA'}]
+    """
+    query, model = options.query, options.model
     with views.querying(snapshot, model) as connection:
         # Defining them takes as long as defining all the views.
         if any(macro in query.lower() for macro in MACROS):
             connection.execute(MACRO_DEFINITIONS)
-        for name, path in tables.items():
-            connection.execute(f"CREATE VIEW {identifier(name)} AS {_rows(connection, name, path)}")
+        for name, path in (options.tables or {}).items():
+            rows = _rows(connection, name, Path(path))
+            connection.execute(f"CREATE VIEW {identifier(name)} AS {rows}")
         find_keys(connection, query, reporter)
         if _NEEDS_EMBEDDING.search(query):
             _note_pending(connection, snapshot, views.shown_models(snapshot, model), reporter)
@@ -77,6 +107,18 @@ def run_sql(
             result = connection.sql("SELECT true AS done")
         batches: pa.RecordBatchReader = result.to_arrow_reader(_BATCH_ROWS)
         yield pa.RecordBatchReader.from_batches(batches.schema, _with_our_errors(batches))
+
+
+def connect(snapshot: Snapshot, model: str | None, reporter: Reporter) -> duckdb.DuckDBPyConnection:
+    """For a notebook, which should find every view in place."""
+    shown = views.shown_models(snapshot, model)
+    if len(shown) > 1:
+        raise several_models(shown)
+    connection = views.connect(snapshot, model)
+    connection.execute(further_spellings())
+    connection.execute(MACRO_DEFINITIONS)
+    _note_pending(connection, snapshot, shown, reporter)
+    return connection
 
 
 def _with_our_errors(batches: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:

@@ -1,24 +1,34 @@
 """A two-dimensional map of images, by their similarities to a set's descriptors."""
 
 import io
-import math
 import re
-from collections.abc import Sequence
 from contextlib import redirect_stdout
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
-from sklearn.manifold import TSNE
 from threadpoolctl import threadpool_limits
 
-from lexiscope.queries.classify.draws import check_seed, shuffles
+from lexiscope.queries.classify.draws import shuffles
 from lexiscope.queries.data.cohorts import DatasetImages
-from lexiscope.queries.data.descriptor_sets import DescriptorSet
+from lexiscope.queries.data.descriptor_sets import DescriptorSet, embedded_sets, union
 from lexiscope.queries.stats.metrics import Floats
-from lexiscope.store.common.errors import LexiscopeError, UsageError
+from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.options import (
+    AnySplits,
+    Dataset,
+    IgnoreLabels,
+    Model,
+    Option,
+    Options,
+    Pool,
+    Seed,
+)
 from lexiscope.store.common.reporting import Advance, Reporter
+from lexiscope.store.snapshot import Snapshot
 
-FEWEST_IMAGES = 4
+MIN_IMAGES = 4
 _ITERATIONS = 1000
 
 
@@ -26,30 +36,59 @@ class TooLittleToMap(LexiscopeError):
     """The analysis does not apply to the dataset or set."""
 
 
-def tsne(
-    images: DatasetImages,
-    descriptors: DescriptorSet,
-    reporter: Reporter,
-    *,
-    seed: int,
-    sample: int,
-    splits: Sequence[str] = (),
-    perplexity: float | None = None,
+@dataclass(frozen=True)
+class TsneOptions(Options):
+    dataset: Dataset
+    set: Annotated[str, Option("A descriptor set, or a pattern such as 'gpt/*'.", "SET")]
+    _: KW_ONLY
+    pool: Pool = False
+    splits: AnySplits = ()
+    ignore_labels: IgnoreLabels = ()
+    perplexity: Annotated[
+        float | None,
+        Option("By default it is 30, or a third of the other images if that is less.", minimum=1),
+    ] = None
+    sample: Annotated[
+        int, Option("Of more images than this, map a random sample.", minimum=MIN_IMAGES)
+    ] = 10_000
+    seed: Seed = 0
+    model: Model = None
+
+
+def tsne(snapshot: Snapshot, options: TsneOptions, reporter: Reporter) -> pa.Table:
+    """Place each image on a t-SNE map of its similarities to a set's descriptors.
+
+    The set needs no classes, and the images need no labels.
+
+    Returns
+    -------
+    set_name, image_id, label, split, x, y
+        There is one row for each set and image.
+
+    Examples
+    --------
+    >>> len(store.tsne("chest", "chest-xray", sample=12))
+    12
+    """
+    images = DatasetImages(snapshot, options.model, options.dataset)
+    images.ignore(options.ignore_labels)
+    sets = embedded_sets(snapshot, images.model.model, options.set)
+    mapped = [union(options.set, sets)] if options.pool else sets
+    return pa.concat_tables(map_images(images, one, options, reporter) for one in mapped)
+
+
+def map_images(
+    images: DatasetImages, descriptors: DescriptorSet, options: TsneOptions, reporter: Reporter
 ) -> pa.Table:
-    """A row for each image, or for each of a seeded `sample` of them. Labels play no part."""
-    check_seed(seed)
-    if sample < FEWEST_IMAGES:
-        raise UsageError(f"--sample must be {FEWEST_IMAGES} or more, not {sample}")
-    if perplexity is not None and not (math.isfinite(perplexity) and perplexity >= 1):
-        raise UsageError(f"--perplexity must be 1 or more, not {perplexity}")
-    embedded = images.embedded(splits)
-    rows = embedded.rows.take(np.sort(next(shuffles(len(embedded.rows), seed))[:sample]))
+    seed, perplexity = options.seed, options.perplexity
+    embedded = images.embedded(options.splits)
+    rows = embedded.rows.take(np.sort(next(shuffles(len(embedded.rows), seed))[: options.sample]))
     image_keys = rows["image_key"].to_numpy()
     text_keys = np.array(list(descriptors.keys_by_text.values()), np.int32)
     different = len(np.unique(image_keys))
-    if different < FEWEST_IMAGES or len(text_keys) < 2:
+    if different < MIN_IMAGES or len(text_keys) < 2:
         raise TooLittleToMap(
-            f"t-SNE needs {FEWEST_IMAGES} different images and 2 descriptors; {images.name!r} has "
+            f"t-SNE needs {MIN_IMAGES} different images and 2 descriptors; {images.name!r} has "
             f"{different:,} and {descriptors.name!r} has {len(text_keys):,}"
         )
     if perplexity is None:
@@ -94,6 +133,8 @@ class _IterationLog(io.StringIO):
 
 
 def _fit(vectors: Floats, perplexity: float, seed: int, advance: Advance) -> Floats:
+    from sklearn.manifold import TSNE  # it takes a second to import
+
     estimator = TSNE(
         perplexity=perplexity, max_iter=_ITERATIONS, random_state=seed % 2**32, verbose=2
     )

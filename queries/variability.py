@@ -2,24 +2,37 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
 from itertools import islice
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
 
 from lexiscope.queries.classify.classifier import weighted_sums
-from lexiscope.queries.classify.draws import check_seed, shuffles
+from lexiscope.queries.classify.draws import shuffles
 from lexiscope.queries.classify.methods.selection import zero_shot
 from lexiscope.queries.classify.tasks import Task, classed_task
 from lexiscope.queries.data.cohorts import Cohort, DatasetImages
 from lexiscope.queries.data.descriptor_sets import common_positive, embedded_sets
+from lexiscope.queries.data.result_rows import with_constants
 from lexiscope.queries.stats.icc import icc
 from lexiscope.queries.stats.metrics import Flags, Floats, Indices, auc
-from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.names import fold
+from lexiscope.store.common.options import (
+    AnySplits,
+    Dataset,
+    IgnoreLabels,
+    Model,
+    Option,
+    Options,
+    Positive,
+    Seed,
+)
 from lexiscope.store.common.reporting import Reporter
+from lexiscope.store.snapshot import Snapshot
 
 ORDERS = 50
 _PAIRS_PER_BATCH = 8_000_000
@@ -37,27 +50,53 @@ _STATISTICS = pa.schema(
 _Row = dict[str, Any]
 
 
-def variability(
-    images: DatasetImages,
-    pattern: str,
-    reporter: Reporter,
-    *,
-    positive: str | None,
-    splits: Sequence[str],
-    seed: int,
-    top: int,
+@dataclass(frozen=True)
+class VariabilityOptions(Options):
+    dataset: Dataset
+    set: Annotated[str, Option("A pattern that matches several sets, such as 'gpt/*'.", "PATTERN")]
+    _: KW_ONLY
+    positive: Positive = None
+    splits: AnySplits = ()
+    ignore_labels: IgnoreLabels = ()
+    top: Annotated[
+        int, Option("How many of each class's commonest descriptors to list.", minimum=0)
+    ] = 10
+    seed: Seed = 0
+    model: Model = None
+
+
+def variability(snapshot: Snapshot, options: VariabilityOptions, reporter: Reporter) -> pa.Table:
+    """Compare the zero-shot scores of several sets of the same two classes, and of their ensemble.
+
+    Returns
+    -------
+    statistic, value
+        There is one row for each figure, such as auc_mean, ensemble_auc or icc_agreement.
+    set_name, class, descriptor, ensemble_size
+        What the figure is about, where that applies.
+
+    Examples
+    --------
+    >>> figures = store.variability("chest", "gpt/*")
+    >>> figures["statistic"].to_pylist()[:2]
+    ['auc_mean', 'auc_sd']
+    """
+    images = DatasetImages(snapshot, options.model, options.dataset)
+    images.ignore(options.ignore_labels)
+    return study_variability(images, options, reporter)
+
+
+def study_variability(
+    images: DatasetImages, options: VariabilityOptions, reporter: Reporter
 ) -> pa.Table:
-    """One row for each figure; docs/methods.md lists them."""
-    check_seed(seed)
-    if top < 0:
-        raise UsageError(f"--top must be 0 or more, not {top}")
-    sets = _comparable_sets(images, pattern, positive)
+    pattern, splits, seed = options.set, options.splits, options.seed
+    sets = _comparable_sets(images, pattern, options.positive)
     cohort = images.cohort(splits, sets[0].classes)
     scores = _scores(images, cohort, sets, reporter)
     rows = [
         *_agreement(scores, cohort.labels == 0, sets),
         *_growth(scores, cohort.labels == 0, seed, reporter),
-        *_contents(sets, top),
+        *_contents(sets, options.top),
     ]
     provenance = {
         "set_pattern": pattern,
@@ -71,10 +110,7 @@ def variability(
         "splits": ",".join(splits) or "all",
         "seed": seed,
     }
-    table = pa.Table.from_pylist(rows, _STATISTICS)
-    for name, value in (provenance | images.provenance()).items():
-        table = table.append_column(name, pa.repeat(value, len(table)))
-    return table
+    return with_constants(pa.Table.from_pylist(rows, _STATISTICS), provenance | images.provenance())
 
 
 def _comparable_sets(images: DatasetImages, pattern: str, positive: str | None) -> list[Task]:

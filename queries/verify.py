@@ -1,12 +1,14 @@
 """The rows that `verify` returns: one for each fault, or for a check that found none."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Annotated
 
 import pyarrow as pa
 
 from lexiscope.queries.verifying.contents import check_completeness, check_index, check_keys
 from lexiscope.store.common.errors import LexiscopeError, listing
+from lexiscope.store.common.options import Option, Options
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.snapshot import DataFile, Snapshot
@@ -18,13 +20,43 @@ _CONTENTS = {"keys": check_keys, "completeness": check_completeness, "index": ch
 _Row = tuple[str, str, str | None, str | None, str | None]
 
 
-@dataclass(frozen=True)
-class Verdict:
-    rows: pa.Table
-    damaged: list[DataFile]
+Repair = Callable[[StoreFolder, list[DataFile], Reporter], None]
 
 
-def verify(folder: StoreFolder, reporter: Reporter) -> Verdict:
+@dataclass(frozen=True, kw_only=True)
+class VerifyOptions(Options):
+    repair: Annotated[bool, Option("Drop damaged files, and rebuild what can be rebuilt.")] = False
+
+
+def verify(
+    folder: StoreFolder, options: VerifyOptions, reporter: Reporter, job: Repair
+) -> pa.Table:
+    """Check every file's checksum, the keys, the similarities and the index.
+
+    A fault gives the exit status 1. In Python it raises nothing, so look at the column outcome.
+
+    Returns
+    -------
+    check, outcome, file, detail, remedy
+        There is one row for each fault, and one for each check that found none.
+
+    Examples
+    --------
+    >>> set(store.verify()["outcome"].to_pylist())
+    {'ok'}
+    """
+    checks, damaged = _check(folder, reporter)
+    faults = [row for row in checks.to_pylist() if row["outcome"] == "failed"]
+    if not options.repair or not faults:
+        return checks
+    for row in faults:
+        reporter.note(f"Found: {row['file'] or row['check']}: {row['detail']}")
+    job(folder, damaged, reporter)
+    reporter.note("Repaired what could be repaired, and checking again")
+    return _check(folder, reporter)[0]
+
+
+def _check(folder: StoreFolder, reporter: Reporter) -> tuple[pa.Table, list[DataFile]]:
     snapshot = folder.latest()
     damaged: list[DataFile] = []
     rows = list(_check_files(folder, snapshot, damaged, reporter))
@@ -42,7 +74,7 @@ def verify(folder: StoreFolder, reporter: Reporter) -> Verdict:
         # The later checks rely on the keys.
         is_readable = is_readable and not (faults and check is check_keys)
     schema = pa.schema(dict.fromkeys(_COLUMNS, pa.string()))
-    return Verdict(pa.table(list(zip(*rows, strict=True)), schema=schema), damaged)
+    return pa.table(list(zip(*rows, strict=True)), schema=schema), damaged
 
 
 def _check_files(

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 import lexiscope
-from lexiscope.cli.main import main
+from lexiscope.cli import main
 from lexiscope.jobs.embed import forecast, job
 from lexiscope.jobs.ingest import import_vectors as importing
 from lexiscope.jobs.models import query_text

@@ -4,9 +4,8 @@ import re
 import shlex
 
 import pytest
-import typer
 
-from lexiscope.cli.main import app
+from lexiscope.cli import app
 from lexiscope.render.wording import by_statistic
 from lexiscope.store.macros import MACROS
 from support.files import DESCRIPTORS, import_sets, make_figures, make_lesions, make_scans, save
@@ -106,11 +105,11 @@ def test_the_documented_options_are_the_real_ones(repository):
             for name in p.opts + p.secondary_opts
             if name.startswith("--")
         )
-        for subcommand in getattr(command, "commands", {}).values():
-            yield from options(subcommand)
+        for name in command.list_commands(None) if hasattr(command, "commands") else ():
+            yield from options(command.get_command(None, name))
 
     documented = re.findall(r"--[a-z][\w-]+", (repository / "docs/commands.md").read_text())
-    assert set(documented) == set(options(typer.main.get_command(app)))
+    assert set(documented) == set(options(app))
 
 
 @pytest.mark.parametrize(

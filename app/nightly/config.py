@@ -1,71 +1,232 @@
-"""Reading lexiscope.toml. Every mistake in it is found before any work, and names its key."""
+"""Reading lexiscope.toml. Every mistake in it is found before any work, and names its key.
 
+A section's keys are the options of its verb, so none of them is declared here.
+"""
+
+import re
 import tomllib
 from collections import Counter
-from difflib import get_close_matches
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, get_args
+from typing import Annotated, Any, NamedTuple
 
-from pydantic import BaseModel, ValidationError
-
-from lexiscope.arguments import listed
+from lexiscope.jobs.descriptors.builtin_sets import PREFIX
 from lexiscope.jobs.io.text_files import read_text
-from lexiscope.nightly.schema import Config
-from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
+from lexiscope.jobs.models.names import absolute_name
+from lexiscope.render.output import format_for
+from lexiscope.store.common.errors import LexiscopeError, OptionError, UsageError, listing
+from lexiscope.store.common.options import (
+    Names,
+    Option,
+    Options,
+    PathLike,
+    parameters,
+    unknown_option,
+)
+from lexiscope.verbs import VERBS, Verb
+
+_Table = dict[str, Any]
+
+
+class Entry(NamedTuple):
+    """One call of a verb."""
+
+    verb: Verb
+    options: Any
+    given: _Table  # the options that the file names
+    output: Path | None = None
+
+
+@dataclass
+class Config:
+    store: str | None = None
+    models: list[str] = field(default_factory=list)
+    sections: dict[str, list[Entry]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _OwnKeys(Options):
+    """The keys that are no verb's options."""
+
+    store: Annotated[PathLike | None, Option("The store.")] = None
+    models: Annotated[Names, Option("The models to embed with.")] = ()
+    output: Annotated[PathLike | None, Option("Where a verb's rows go.")] = None
+    enabled: Annotated[bool, Option("Whether to compact.")] = True
+    command: Annotated[str | None, Option("The verb of an entry in [[commands]].")] = None
 
 
 def read_config(path: Path) -> Config:
     if not path.is_file():
         raise LexiscopeError(f"the file {path} does not exist")
     try:
-        config = Config.model_validate(tomllib.loads(read_text(path)), context=path.parent)
+        document = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not valid TOML: {error}") from error
-    except ValidationError as error:
-        # A value that fits no choice of a union has an error for each; the first will do.
-        problems = dict(map(_problem, reversed(error.errors())))
-        told = "; ".join(f"{key}: {problem}" for key, problem in reversed(problems.items()))
-        raise UsageError(f"{path}: {told}") from error
-    _check_files(path, config)
+    reader = _Reader(path.parent)
+    config = reader.config(document)
+    if problems := reader.problems or list(_clashes(path, config)):
+        raise UsageError(f"{path}: {'; '.join(problems)}")
     return config
 
 
-def _problem(error: Any) -> tuple[str, str]:
-    """The key, as in `datasets[2].margin` for the second dataset, and what is wrong with it."""
-    key, section = "", Config
-    keys: list[str] = []
-    for part in error["loc"]:
-        if isinstance(part, int):
-            key += f"[{part + 1}]"
-        elif keys is not None and section is not None:
-            key, keys = f"{key}.{part}".lstrip("."), list(section.model_fields)
-            section = _section_of(section, part)  # type: ignore[assignment]
-    if error["type"] == "extra_forbidden":
-        likely = get_close_matches(error["loc"][-1].replace("-", "_"), keys, n=1)
-        hint = f"did you mean {likely[0]}?" if likely else f"choose from: {', '.join(keys)}"
-        return key, f"unknown key; {hint}"
-    if error["type"] == "missing":
-        return key, "this key is needed"
-    if error["type"] == "list_type" and isinstance(error["input"], dict):
-        return key, f"write each as [[{key}]]"
-    return key, error["msg"].removeprefix("Value error, ").replace("Input should", "should")
+class _Reader:
+    """Paths start at `base`. It goes on after a faulty entry, to report them all."""
+
+    def __init__(self, base: Path) -> None:
+        self._base = base
+        self.problems: list[str] = []
+
+    def config(self, document: _Table) -> Config:
+        lists: dict[str, Callable[[_Table], Entry]] = {
+            "datasets": lambda table: self._entry("add", table, keys={"dataset": "name"}),
+            "sets": lambda table: self._entry("descriptors import", table),
+            "generations": lambda table: self._entry("descriptors generate", table),
+            "predictions": self._prediction,
+            "reports": self._report,
+            "commands": self._command,
+        }
+        config = Config(sections={name: [] for name in (*lists, "embed", "compact")})
+        with self._at(""):
+            known = ["store", "models", *config.sections]
+            for key in sorted(document.keys() - known):
+                raise unknown_option(key, known)
+            config.store = self._own(document, "store")
+            config.models = [absolute_name(m, self._base) for m in self._own(document, "models")]
+        for name, read in lists.items():
+            for where, table in self._tables(name, document.get(name, [])):
+                with self._at(where):
+                    config.sections[name].append(read(table))
+        with self._at("embed"):
+            embed = self._entry("embed", _one_table(document, "embed"))
+            if embed.options.model and config.models:
+                raise UsageError("name the models in `models`, or one here, but not both")
+            config.models = config.models or list(filter(None, [embed.options.model]))
+            config.sections["embed"].append(embed)
+        with self._at("compact"):
+            table = _one_table(document, "compact")
+            compact = self._entry("compact", table, "enabled")
+            config.sections["compact"] += [compact] if self._own(table, "enabled") else []
+        return config
+
+    def _tables(self, name: str, tables: Any) -> list[tuple[str, _Table]]:
+        if isinstance(tables, list) and all(isinstance(table, dict) for table in tables):
+            return [(f"{name}[{number}]", table) for number, table in enumerate(tables, start=1)]
+        self.problems.append(f"{name}: write each as [[{name}]]")
+        return []
+
+    @contextmanager
+    def _at(self, where: str) -> Iterator[None]:
+        try:
+            yield
+        except OptionError as error:
+            self.problems.append(f"{where}.{error.name} {error.problem}".removeprefix("."))
+        except UsageError as error:
+            as_keys = re.sub(r"--([\w-]+)", lambda flag: flag[1].replace("-", "_"), str(error))
+            self.problems.append(f"{where}: {as_keys}")
+
+    def _entry(
+        self, command: str, table: _Table, *own_keys: str, keys: Mapping[str, str] | None = None
+    ) -> Entry:
+        """`keys` has the file's name for an option, where that differs."""
+        verb = VERBS[command]
+        names = {(keys or {}).get(name, name): name for name in verb.parameters}
+        for key in sorted(table.keys() - names.keys() - set(own_keys)):
+            raise unknown_option(key, [*names, *own_keys])
+        given = {name: table[key] for key, name in names.items() if key in table}
+        for name, value in given.items():
+            if verb.parameters[name].is_path:
+                given[name] = self._located(name, value)
+            elif name == "model":
+                given[name] = _each(value, lambda model: absolute_name(model, self._base))
+        try:
+            options = verb.model.parse(given)
+        except OptionError as error:
+            key = (keys or {}).get(error.name, error.name)
+            raise OptionError(key, key, error.problem) from None
+        output = self._own(table, "output")
+        return Entry(verb, options, given, output and Path(output))
+
+    def _prediction(self, table: _Table) -> Entry:
+        """By a saved classifier, or of concepts by a method."""
+        kinds = {"classifier": "predict", "method": "concepts predict"}
+        if len(table.keys() & kinds) != 1:
+            raise UsageError("give either `classifier`, or a `method` of concept detection")
+        own, other = sorted(kinds, key=lambda key: key not in table)
+        for key in sorted(table.keys() - VERBS[kinds[own]].parameters.keys() - {"output"}):
+            if key in VERBS[kinds[other]].parameters:
+                raise UsageError(f"`{key}` needs `{other}`")
+        return _with_output(self._rows_entry(kinds[own], table))
+
+    def _report(self, table: _Table) -> Entry:
+        return _with_output(self._entry("report", table))
+
+    def _command(self, table: _Table) -> Entry:
+        command, choices = self._own(table, "command"), [name for name in VERBS if name != "run"]
+        if command not in choices:
+            raise OptionError("command", "command", f"must be one of: {', '.join(choices)}")
+        if not VERBS[command].takes_destination:
+            return self._entry(command, table, "command")
+        return self._rows_entry(command, table, "command")
+
+    def _rows_entry(self, command: str, table: _Table, *own_keys: str) -> Entry:
+        entry = self._entry(command, table, "output", *own_keys)
+        try:
+            format_for(entry.output or Path())
+        except UsageError:
+            raise UsageError("`output` must end in .parquet, .csv, .json or .txt") from None
+        return entry
+
+    def _own(self, table: _Table, key: str) -> Any:
+        parameter = parameters(_OwnKeys)[key]
+        value = table.get(key)
+        return parameter.checked(self._located(key, value) if parameter.is_path else value)
+
+    def _located(self, key: str, paths: Any) -> Any:
+        def located(path: str) -> str:
+            if not path:
+                raise OptionError(key, key, "is empty; give a path, or leave the key out")
+            is_elsewhere = "://" in path or path.startswith(PREFIX)
+            return path if is_elsewhere else str(self._base / Path(path).expanduser())
+
+        return _each(paths, located)
 
 
-def _section_of(section: type[BaseModel], key: str) -> type[BaseModel] | None:
-    field = section.model_fields.get(key)
-    kinds = (field.annotation, *get_args(field.annotation)) if field else ()
-    return next((k for k in kinds if isinstance(k, type) and issubclass(k, BaseModel)), None)
+def _each(value: Any, change: Callable[[str], str]) -> Any:
+    """Changes a text, or each in a list or table. The options model refuses anything else."""
+    if isinstance(value, list):
+        return [_each(item, change) for item in value]
+    if isinstance(value, dict):
+        return {name: _each(item, change) for name, item in value.items()}
+    return change(value) if isinstance(value, str) else value
 
 
-def _check_files(path: Path, config: Config) -> None:
-    sources = Counter((one.name, one.source) for one in config.datasets)
+def _one_table(document: _Table, name: str) -> _Table:
+    if not isinstance(table := document.get(name, {}), dict):
+        raise UsageError(f"write it once, as [{name}]")
+    return table
+
+
+def _with_output(entry: Entry) -> Entry:
+    if entry.output is None:
+        raise OptionError("output", "output", "is required")
+    return entry
+
+
+def _clashes(path: Path, config: Config) -> Iterator[str]:
+    sources = Counter(
+        (one.options.dataset, one.options.source) for one in config.sections["datasets"]
+    )
     for name, source in (pair for pair, count in sources.items() if count > 1):
-        raise UsageError(f"{path}: datasets: {name!r} has the source {source} twice")
-    read = [str(path), *(one.source for one in (*config.datasets, *config.sets))]  # type: ignore[attr-defined]
-    read += [file for d in config.datasets for file in (*listed(d.concepts), *listed(d.metadata))]
-    read += [file for p in config.predictions for file in (p.classifier, p.order) if file]
-    written = Counter(Path(one.output).resolve() for one in config.predictions)
-    written.update(Path(one.output).resolve() for one in config.reports)
-    inputs = {Path(file).resolve() for file in read}
-    if clashes := [str(file) for file, count in written.items() if count > 1 or file in inputs]:
-        raise UsageError(f"{path}: output: {listing(clashes)} is also an input, or another output")
+        yield f"datasets: {name!r} has the source {source} twice"
+    entries = [entry for section in config.sections.values() for entry in section]
+    read = {path.resolve()} | {
+        Path(file).resolve()
+        for entry in entries
+        for parameter, file in entry.verb.files(entry.options)
+        if parameter.name != "output"
+    }
+    written = Counter(entry.output.resolve() for entry in entries if entry.output)
+    if clashes := [str(file) for file, count in written.items() if count > 1 or file in read]:
+        yield f"output: {listing(clashes)} is also an input, or another output"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
-from lexiscope.nightly.schema import Output
+from lexiscope.nightly.config import Entry
 from lexiscope.store import VERSION, tables
 from lexiscope.store.catalogue import with_copies
 from lexiscope.store.models import stored_models
@@ -14,20 +14,27 @@ from lexiscope.store.upkeep.integrity import hash_file
 from lexiscope.store.vectors import TEXT_AXIS
 
 
-def inputs_of(snapshot: Snapshot, output: Output) -> str:
+def inputs_of(snapshot: Snapshot, entry: Entry) -> str:
     """Compaction and other datasets do not change this hash."""
-    options = output.options()
-    files = [_file_hash(options[key]) for key in ("classifier", "order") if key in options]
-    datasets = [_state_of(snapshot, dataset) for dataset in output.datasets]
+    options = entry.options
+    read = (path for own, path in entry.verb.files(options) if own.name != "output")
+    files = [_file_hash(path) for path in read if Path(path).is_file()]
+    datasets = [_state_of(snapshot, dataset) for dataset in datasets_of(entry)]
     shared = [snapshot.read(table).to_pylist() for table in (tables.MODELS, tables.SETS)]
     texts = [TEXT_AXIS.count(snapshot, model) for model in stored_models(snapshot)]
-    return digest(VERSION, options, files, datasets, shared, texts)
+    return digest(VERSION, entry.given, files, datasets, shared, texts)
 
 
-def products_of(snapshot: Snapshot, output: Output) -> str:
+def products_of(snapshot: Snapshot, entry: Entry) -> str:
     """Its file, and the rows that concept detection also stores."""
-    stored = snapshot.read(tables.PREDICTIONS, output.dataset, ["method"])["method"].to_pylist()
-    return digest(_file_hash(output.output), stored.count(output.options().get("method")))
+    stored = snapshot.read(tables.PREDICTIONS, entry.options.dataset, ["method"])[
+        "method"
+    ].to_pylist()
+    return digest(_file_hash(str(entry.output)), stored.count(entry.given.get("method")))
+
+
+def datasets_of(entry: Entry) -> list[str]:
+    return [entry.given[key] for key in ("dataset", "test_dataset") if key in entry.given]
 
 
 def _state_of(snapshot: Snapshot, dataset: str) -> list[object]:

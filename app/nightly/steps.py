@@ -2,28 +2,26 @@
 
 import fnmatch
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from lexiscope.arguments import listed
+import pyarrow as pa
+
 from lexiscope.jobs.ingest.add import add
+from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.models.names import stored_name
-from lexiscope.nightly import schema
-from lexiscope.nightly.inputs import inputs_of, products_of
-from lexiscope.render.output import Destination, Format
-from lexiscope.source_options import AddOptions, source_options
+from lexiscope.nightly.config import Config, Entry
+from lexiscope.nightly.inputs import datasets_of, inputs_of, products_of
+from lexiscope.render.output import Destination
 from lexiscope.store import tables
-from lexiscope.store.common.reporting import Reporter
+from lexiscope.store.common.options import listed, parameters
 from lexiscope.store.models import EXTERNAL_PREFIX, stored_models
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.steps import digest, recall, remember
 from lexiscope.store.upkeep.removals import Kind, Removals
 from lexiscope.store.writer import Writer
-
-if TYPE_CHECKING:
-    from lexiscope.api import Lexiscope
+from lexiscope.verbs import OpenStore
 
 DONE, UP_TO_DATE, SKIPPED, FAILED, TO_DO = "done", "up to date", "skipped", "failed", "to do"
 
@@ -47,6 +45,12 @@ def by_counts(counts: dict[str, int]) -> Result:
     return Result(DONE if counts.keys() - {"unchanged", "failed"} else UP_TO_DATE, counts)
 
 
+def totals(rows: pa.Table) -> dict[str, int]:
+    """Of the columns that are counts."""
+    names = (field.name for field in rows.schema if pa.types.is_integer(field.type))
+    return {name: sum(rows[name].drop_null().to_pylist()) for name in names}
+
+
 def _step(kind: str, target: str, carry_out: Callable[[], Result], skip: str | None) -> Step:
     return Step(kind, target, partial(Result, SKIPPED, detail=skip) if skip else carry_out)
 
@@ -56,38 +60,42 @@ def _set_names(snapshot: Snapshot) -> list[str]:
     return names
 
 
-class Night:
-    """Each method is one step. The store's lock is held throughout."""
+class Steps:
+    """Each public method is one kind of step. The store's lock is held throughout."""
 
-    def __init__(
-        self, store: "Lexiscope", writer: Writer, config: schema.Config, reporter: Reporter
-    ) -> None:
+    def __init__(self, store: OpenStore, writer: Writer, config: Config) -> None:
         self.store = store
         self.writer = writer
         self.config = config
-        self.reporter = reporter
-        self._behind: set[str] = set()
+        self._failed_datasets: set[str] = set()
 
-    def steps(self) -> Iterator[Step]:
-        config = self.config
-        for dataset in config.datasets:
-            skip = self._removed("dataset", dataset.name)
-            yield _step("add", dataset.name, partial(self.add, dataset), skip)
-        for one in config.sets:
-            skip = self._removed("set", one.set_name)
-            yield _step("import", one.set_name, partial(self.import_set, one), skip)
-        for generation in config.generations:
-            yield Step("generate", generation.name, partial(self.generate, generation))
-        for model in config.models:
-            yield _step("embed", model, partial(self.embed, model), self._removed("model", model))
-        if not config.models:
-            yield _step("embed", "", partial(self.embed, None), self._why_no_model())
-        for kind, outputs in (("predict", config.predictions), ("report", config.reports)):
-            for output in outputs:
-                skip = self._why_not(output)
-                yield _step(kind, output.output, partial(self.output, output), skip)
-        if config.compact.enabled:
-            yield Step("compact", "", self.compact)
+    def __iter__(self) -> Iterator[Step]:
+        sections = self.config.sections
+        for entry in sections["datasets"]:
+            name = entry.options.dataset
+            yield _step("add", name, partial(self.add, entry), self._removed("dataset", name))
+        for entry in sections["sets"]:
+            name = entry.options.set_name
+            yield _step("import", name, partial(self.import_set, entry), self._removed("set", name))
+        for entry in sections["generations"]:
+            yield Step("generate", entry.options.name, partial(self.generate, entry))
+        (embed,) = sections["embed"]
+        for model in self.config.models:
+            entry = embed._replace(options=replace(embed.options, model=model))
+            yield _step("embed", model, partial(self.embed, entry), self._removed("model", model))
+        if not self.config.models:
+            yield _step("embed", "", partial(self.embed, embed), self._why_no_model())
+        for kind, section in (("predict", "predictions"), ("report", "reports")):
+            for entry in sections[section]:
+                skip = self._why_not(entry)
+                yield _step(kind, str(entry.output), partial(self.update, entry), skip)
+        for entry in sections["commands"]:
+            skip = self._why_not(entry) if entry.verb.reads_snapshot else None
+            yield _step(
+                entry.verb.command, str(entry.output or ""), partial(self.call, entry), skip
+            )
+        for entry in sections["compact"]:
+            yield Step("compact", "", partial(self.compact, entry))
 
     def _removed(self, kind: Kind, name: str) -> str | None:
         """The notice, if that name or glob stands only for what was removed."""
@@ -109,77 +117,70 @@ class Night:
         removed = Removals(self.writer.snapshot).names("model")
         return Removals.notice("model", removed[-1]) if removed else None
 
-    def _why_not(self, output: schema.Output) -> str | None:
-        for dataset in self._behind.intersection(output.datasets):
+    def _why_not(self, entry: Entry) -> str | None:
+        for dataset in self._failed_datasets.intersection(datasets_of(entry)):
             return f"the `add` of {dataset!r} failed, so this would be out of date"
-        reasons = [self._removed("dataset", dataset) for dataset in output.datasets]
-        reasons += [self._removed("set", name) for name in listed(output.options().get("set"))]
-        if output.model:
-            reasons.append(self._removed("model", output.model))
+        reasons = [self._removed("dataset", dataset) for dataset in datasets_of(entry)]
+        reasons += [self._removed("set", str(name)) for name in listed(entry.given.get("set", ()))]
+        if models := listed(entry.given.get("model") or ()):
+            reasons += [self._removed("model", str(name)) for name in models]
         elif not stored_models(self.writer.snapshot):
             reasons.append(self._why_no_model())
         return next(filter(None, reasons), None)
 
-    def add(self, dataset: schema.Dataset) -> Result:
-        options = dataset.options("name", "source", "prune")
-        step = f"add {digest(dataset.name, dataset.source)}"
+    def add(self, entry: Entry) -> Result:
+        options, named = entry.options, entry.given.keys() & parameters(SourceOptions)
+        step = f"add {digest(options.dataset, options.source)}"
         # An option that leaves the file is dropped; one that was given by hand stays.
-        forget = set(recall(self.writer.snapshot, step) or ()) - options.keys()
-        own = source_options(options, AddOptions)
-        arguments = (self.writer.folder, dataset.name, dataset.source, own)
+        forget = set(recall(self.writer.snapshot, step) or ()) - named
         try:
-            add(*arguments, prune=dataset.prune, reporter=self.reporter, forget=forget)
+            add(self.store.folder, options, self.store.reporter, forget)
         except Exception:
-            self._behind.add(dataset.name)
+            self._failed_datasets.add(options.dataset)
             raise
         counts = dict(self.writer.snapshot.read(tables.RUNS)["counts"][-1].as_py())
-        self._remember(step, sorted(options))
+        self._remember(step, sorted(named))
         return by_counts(counts)
 
-    def import_set(self, one: schema.DescriptorSet) -> Result:
+    def import_set(self, entry: Entry) -> Result:
         before = self.writer.snapshot.number
-        sizes = self.store.import_descriptors(one.source, one.name, positive=one.positive)
+        sizes = entry.verb.table(self.store, entry.options)
         is_new = self.writer.snapshot.number != before
         return by_counts({"descriptors": is_new * sum(sizes["descriptors"].to_pylist())})
 
-    def generate(self, generation: schema.Generation) -> Result:
-        rows = self.store.generate_descriptors(**generation.options()).to_pylist()
+    def generate(self, entry: Entry) -> Result:
+        rows = entry.verb.table(self.store, entry.options).to_pylist()
         return by_counts({"sets": len({row["set_name"] for row in rows if row["new"]})})
 
-    def embed(self, model: str | None) -> Result:
-        rows = self.store.embed(model, **self.config.embed.options()).to_pylist()
-        names = [name for name in rows[0] if name not in ("model", "seconds")]
-        return by_counts({name: sum(row[name] for row in rows) for name in names})
+    def embed(self, entry: Entry) -> Result:
+        return by_counts(totals(entry.verb.table(self.store, entry.options)))
 
-    def output(self, output: schema.Output) -> Result:
-        snapshot, step = self.writer.snapshot, f"write {output.output}"
-        inputs = inputs_of(snapshot, output)
-        if recall(snapshot, step) == [inputs, products_of(snapshot, output)]:
+    def update(self, entry: Entry) -> Result:
+        """Write a prediction or a report, unless it is up to date."""
+        snapshot, step = self.writer.snapshot, f"write {entry.output}"
+        inputs = inputs_of(snapshot, entry)
+        if recall(snapshot, step) == [inputs, products_of(snapshot, entry)]:
             return Result(UP_TO_DATE)
-        return self.write(output, step, inputs)
+        result = self.call(entry, "images" if entry.verb.takes_destination else "files")
+        if result.outcome == DONE:
+            self._remember(step, [inputs, products_of(self.writer.snapshot, entry)])
+        return result
 
-    def write(self, output: schema.Output, step: str, inputs: str) -> Result:
-        path = Path(output.output)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if isinstance(output, schema.Report):
-            counts = {"files": len(self.store.report(**output.options()))}
+    def call(self, entry: Entry, counted_as: str = "rows") -> Result:
+        verb = entry.verb
+        if entry.output:
+            entry.output.parent.mkdir(parents=True, exist_ok=True)
+        if entry.output and verb.takes_destination:
+            rows = verb.write(self.store, entry.options, Destination(None, entry.output))
         else:
-            destination = Destination(None, path)
-            if "classifier" in output.options():
-                rows = self.store.predict(**output.options("output"))
-            else:
-                self.store.concepts.check_output(path)
-                rows = self.store.concepts.predict(**output.options("output"))
-                rows = rows.select(["ID", "CUIs"]) if destination.format == Format.csv else rows
-            destination.write(rows)
-            counts = {"images": len(rows)}
-        self._remember(step, [inputs, products_of(self.writer.snapshot, output)])
-        return Result(DONE, counts)
+            rows = verb.table(self.store, entry.options)
+        if status := verb.exit_status and verb.exit_status(rows):
+            return Result(FAILED, detail=f"as a command it would have the exit status {status}")
+        return Result(DONE, {counted_as: len(rows)} if isinstance(rows, pa.Table) else {})
+
+    def compact(self, entry: Entry) -> Result:
+        return by_counts(totals(entry.verb.table(self.store, entry.options)))
 
     def _remember(self, step: str, state: object) -> None:
         with self.writer.transaction("run") as transaction:
             remember(transaction, step, state)
-
-    def compact(self) -> Result:
-        (row,) = self.store.compact(keep_days=self.config.compact.keep_days).to_pylist()
-        return by_counts({name: count for name, count in row.items() if isinstance(count, int)})

@@ -1,20 +1,28 @@
 """The summary of `ablate`."""
 
+from typing import TYPE_CHECKING
+
 import pyarrow as pa
 
-from lexiscope.queries.ablation.digest import Digest, digests
 from lexiscope.render.wording import Row, grouped, sheet, shots_name, study_heading
 from lexiscope.store.common.reporting import counted
+
+if TYPE_CHECKING:
+    from lexiscope.queries.ablation.digest import Digest
 
 _AT_EACH_END = 25
 _AT_EACH_END_OF_EFFECTS = 5
 
 
 def render_ablation(rows: pa.RecordBatchReader) -> str:
+    from lexiscope.queries.ablation.digest import digests  # slow to import for other verbs
+
+    if "test_effect" in rows.schema.names:
+        return _render_effects(rows.read_all())
     return "\n\n".join(map(_render, digests(rows)))
 
 
-def render_effects(effects: pa.Table) -> str:
+def _render_effects(effects: pa.Table) -> str:
     names = ("size", "class", "descriptor", "subsets")
     return "\n\n".join(
         sheet(
@@ -25,7 +33,7 @@ def render_effects(effects: pa.Table) -> str:
     )
 
 
-def _render(digest: Digest) -> str:
+def _render(digest: "Digest") -> str:
     about, whole = digest.about, digest.by_size[0]
     design = about["design"]
     of_train = (

@@ -11,7 +11,7 @@ from decimal import Decimal
 from enum import StrEnum
 from pathlib import Path
 from types import SimpleNamespace
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -34,6 +34,18 @@ class Format(StrEnum):
     parquet = "parquet"
 
 
+class Layout(NamedTuple):
+    """How a verb's rows are shown for reading. The other formats carry every column."""
+
+    first_rows: Renderer = render_table
+    summary: Renderer | None = None  # of all the rows, in place of the first ones
+    digest: Callable[[pa.RecordBatchReader], str] | None = None  # a summary that reads a stream
+    csv_columns: list[str] | None = None  # where a CSV file must have only some
+
+
+PLAIN = Layout()
+
+
 def format_for(path: Path) -> Format:
     ending = path.suffix.lower().removeprefix(".")
     if ending not in (*Format, "", "txt"):
@@ -44,26 +56,17 @@ def format_for(path: Path) -> Format:
 class Destination:
     """Where rows go. It is made before the work, so that a mistake here costs none of it."""
 
-    def __init__(self, format: Format | None = None, path: Path | None = None) -> None:
-        self.format = format or (format_for(path) if path else Format.table)
-        self._path = path
+    def __init__(self, format: str | None = None, path: Path | None = None) -> None:
+        self.format = Format(format or format_for(path or Path()))
+        self.path = path
         if self.format == Format.parquet and not path and sys.stdout.isatty():
             raise UsageError("--format parquet needs --output FILE")
         if path:
             check_target(path)
 
-    def write(
-        self,
-        rows: pa.Table | pa.RecordBatchReader,
-        render: Renderer = render_table,
-        *,
-        summary: Renderer | None = None,
-        digest: Callable[[pa.RecordBatchReader], str] | None = None,
-    ) -> None:
-        """A table shows the first rows with `render`, or else a `summary` of them all.
-
-        A `digest` is a summary that reads the rows as a stream.
-        """
+    def write(self, rows: pa.Table | pa.RecordBatchReader, layout: Layout = PLAIN) -> None:
+        if layout.csv_columns and self.format == Format.csv:
+            rows = rows.select(layout.csv_columns)
         batches = rows.to_reader() if isinstance(rows, pa.Table) else rows
         with self._opened() as stream:
             if self.format == Format.parquet:
@@ -72,17 +75,18 @@ class Destination:
                 _write_csv(batches, stream)
             elif self.format == Format.json:
                 _write_json(batches, stream)
-            elif digest:
-                print(digest(batches), file=stream)
+            elif layout.digest:
+                print(layout.digest(batches), file=stream)
             else:
-                whole = self._path or summary
-                _write_table(batches, stream, summary or render, None if whole else MAX_TABLE_ROWS)
+                whole = self.path or layout.summary
+                render = layout.summary or layout.first_rows
+                _write_table(batches, stream, render, None if whole else MAX_TABLE_ROWS)
 
     @contextmanager
     def _opened(self) -> Iterator[IO[Any]]:
         binary = self.format == Format.parquet
-        if self._path:
-            with replacing(self._path, binary=binary) as stream:
+        if self.path:
+            with replacing(self.path, binary=binary) as stream:
                 yield stream
         else:
             yield sys.stdout.buffer if binary else sys.stdout

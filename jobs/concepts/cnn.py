@@ -13,13 +13,13 @@ import torch
 from PIL import Image
 from torch import nn
 
-from lexiscope.jobs.concepts.settings import CnnSettings
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.framing import Framing
 from lexiscope.jobs.images.pool import DecodeTask, decode_all, default_workers
 from lexiscope.jobs.models.devices import choose_device, gpu_errors
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.reporting import Reporter
+from lexiscope.store.predictions import CnnSettings
 
 _FILTERS = (16, 16, 32, 32)
 _MAPS_ACROSS, _MAP_SIDE, _GAP = 8, 128, 2

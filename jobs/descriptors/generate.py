@@ -1,44 +1,70 @@
 """The generate job's front: its limits, and what to tell the user."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
 
 import pyarrow as pa
 
 from lexiscope.jobs.descriptors.files import Pair
 from lexiscope.jobs.descriptors.generation.asking import Asking
 from lexiscope.jobs.descriptors.generation.ledger import Ledger
-from lexiscope.jobs.descriptors.generation.request import Request
+from lexiscope.jobs.descriptors.generation.request import RequestOptions, make_request
 from lexiscope.jobs.descriptors.generation.server import Server
 from lexiscope.jobs.descriptors.sets import check_set_name
 from lexiscope.jobs.runs import Run
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.options import Option
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.writer import writing
 
-_LIMITS = {"sets": 10_000, "concurrency": 64, "attempts": 100, "timeout": 86_400}
-
 
 @dataclass(frozen=True)
-class GenerationOptions:
-    sets: int
-    base_url: str | None
-    api_key_env: str | None
-    concurrency: int
-    attempts: int
-    timeout: float
+class GenerateOptions(RequestOptions):
+    name: Annotated[
+        str, Option("The sets are named NAME/001, NAME/002 and so on.", is_argument=True)
+    ]
+    _: KW_ONLY
+    sets: Annotated[int, Option("How many sets NAME should have.", minimum=1, maximum=10_000)] = 50
+    base_url: Annotated[
+        str | None,
+        Option("A compatible server. By default it is $OPENAI_BASE_URL, or else OpenAI.", "URL"),
+    ] = None
+    api_key_env: Annotated[
+        str | None, Option("The environment variable that holds the server's key.", "NAME")
+    ] = None
+    concurrency: Annotated[int, Option("The requests to send at once.", minimum=1, maximum=64)] = 4
+    attempts: Annotated[
+        int, Option("The replies to ask for before giving up a set.", minimum=1, maximum=100)
+    ] = 3
+    timeout: Annotated[
+        float, Option("The seconds to wait for a reply.", above=0, maximum=86_400)
+    ] = 600
 
-    def __post_init__(self) -> None:
-        for name, most in _LIMITS.items():
-            if not 0 < (value := getattr(self, name)) <= most:
-                raise UsageError(f"--{name} must be above 0 and at most {most:,}, not {value}")
 
-
-def generate(
-    folder: StoreFolder, name: str, request: Request, options: GenerationOptions, reporter: Reporter
+def generate_descriptors(
+    folder: StoreFolder, options: GenerateOptions, reporter: Reporter
 ) -> pa.Table:
-    """Ask for those of the sets NAME/001… that are missing. Return each set's class sizes."""
+    """Ask an LLM for descriptor sets. Running it again asks only for the sets still missing.
+
+    Only text is sent to the LLM, and never an image.
+
+    Returns
+    -------
+    set_name, class, descriptors, is_positive
+        The number of descriptors in each class of each set.
+    llm, new
+        The LLM that wrote the set, and whether this call made it.
+
+    Examples
+    --------
+    >>> classes = ["pneumonia", "normal"]
+    >>> sets = store.generate_descriptors("gpt", classes=classes, subject="chest X-rays", sets=3)
+    >>> sorted(set(sets["set_name"].to_pylist()))
+    ['gpt/001', 'gpt/002', 'gpt/003']
+    """
+    name, request = options.name, make_request(options)
     check_set_name(name)
     if "/" in name:  # or `--set 'NAME/*'` could match the sets of another generation
         raise UsageError(f"the name {name!r} must not hold a /; its sets are named NAME/001…")

@@ -1,7 +1,10 @@
 """Importing a descriptor file or a built-in set."""
 
+import os
 from collections import Counter
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
+from typing import Annotated
 
 import pyarrow as pa
 
@@ -10,18 +13,61 @@ from lexiscope.jobs.descriptors.files import Pair, read_descriptors
 from lexiscope.jobs.descriptors.sets import check_set_name, distinct_pairs, store_set, stored_set
 from lexiscope.store.common.errors import LexiscopeError, unknown
 from lexiscope.store.common.names import fold
+from lexiscope.store.common.options import Option, Options, PathLike
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.upkeep.removals import Removals
 from lexiscope.store.writer import writing
 
 
+@dataclass(frozen=True)
+class ImportDescriptorsOptions(Options):
+    source: Annotated[
+        PathLike,
+        Option(
+            "A JSON, YAML or CSV file, or a saved classifier; or builtin: and one of chest-xray, "
+            "breast-ultrasound, shape, bank and control.",
+            "FILE",
+            is_argument=True,
+        ),
+    ]
+    name: Annotated[
+        str | None,
+        Option("The set's name, without *, ? or [. By default it is the file's name.", "SET"),
+    ] = None
+    _: KW_ONLY
+    positive: Annotated[
+        str | None, Option("The positive class; by default the first.", "CLASS")
+    ] = None
+
+    @property
+    def set_name(self) -> str:
+        source = os.fspath(self.source)
+        is_builtin = source.startswith(builtin_sets.PREFIX)
+        usual = source.removeprefix(builtin_sets.PREFIX) if is_builtin else Path(source).stem
+        return usual if self.name is None else self.name
+
+
 def import_descriptors(
-    folder: StoreFolder, source: str, name: str | None, positive: str | None, reporter: Reporter
+    folder: StoreFolder, options: ImportDescriptorsOptions, reporter: Reporter
 ) -> pa.Table:
-    """Return the number of descriptors in each class of the set."""
-    own_name, pairs, origin = _read(source)
-    name = own_name if name is None else name
+    """Store a file of descriptors, or a built-in set, as a set.
+
+    A set never changes. The same import again does nothing, and other descriptors under a name
+    that is taken are refused.
+
+    Returns
+    -------
+    set_name, class, descriptors, is_positive
+        The number of descriptors in each class.
+
+    Examples
+    --------
+    >>> store.import_descriptors("builtin:chest-xray")["class"].to_pylist()
+    ['pneumonia', 'normal']
+    """
+    name, positive = options.set_name, options.positive
+    pairs, origin = _read(os.fspath(options.source))
     check_set_name(name)
     classes = {fold(class_name): class_name for class_name, _ in pairs if class_name}
     if positive is not None and fold(positive) not in classes:
@@ -62,10 +108,9 @@ def import_descriptors(
     )
 
 
-def _read(source: str) -> tuple[str, list[Pair], str]:
-    """The source's own name, its descriptors, and the origin to record."""
+def _read(source: str) -> tuple[list[Pair], str]:
+    """The descriptors, and the origin to record."""
     if source.startswith(builtin_sets.PREFIX):
-        name = source.removeprefix(builtin_sets.PREFIX)
-        return name, *builtin_sets.read_builtin(name)
-    path = Path(source).expanduser()
-    return path.stem, distinct_pairs(str(path), read_descriptors(path)), path.name
+        return builtin_sets.read_builtin(source.removeprefix(builtin_sets.PREFIX))
+    path = Path(source)
+    return distinct_pairs(str(path), read_descriptors(path)), path.name

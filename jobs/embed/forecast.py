@@ -4,8 +4,8 @@ from typing import Any
 
 from lexiscope.jobs.embed.failures import FailureLedger
 from lexiscope.jobs.embed.job import models_to_update
+from lexiscope.jobs.embed.options import EmbedOptions
 from lexiscope.jobs.embed.plan import bytes_needed, make_plan, refresh_catalogue
-from lexiscope.jobs.models.encoder import EncoderOptions
 from lexiscope.jobs.models.provider import ModelProvider
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.folder import StoreFolder
@@ -14,16 +14,12 @@ from lexiscope.store.writer import writing
 
 
 def forecast(
-    stand_in: StoreFolder,
-    model: str | None,
-    options: EncoderOptions,
-    texts_to_come: int,
-    reporter: Reporter,
+    folder: StoreFolder, options: EmbedOptions, texts_to_come: int, reporter: Reporter
 ) -> list[dict[str, Any]]:
-    """It brings the catalogue up to date, so it is for a store's stand-in."""
-    provider, rows = ModelProvider(options, reporter), []
-    with writing(stand_in) as writer:
-        names = models_to_update(writer.snapshot, model, provider)
+    """It brings the catalogue up to date, so give it a scratch copy of the store."""
+    provider, rows = ModelProvider(options.encoder, reporter), []
+    with writing(folder) as writer:
+        names = models_to_update(writer.snapshot, options.model, provider)
         unreadable = refresh_catalogue(writer, reporter)
         snapshot = writer.snapshot
         for name in names:

@@ -28,17 +28,33 @@ _COUNTS = ("images", "descriptors", "similarities", "masks", "truncated", "faile
 _FAILURES_SHOWN = 5
 
 
-def embed(
-    folder: StoreFolder, model: str | None, options: EmbedOptions, reporter: Reporter
-) -> pa.Table:
-    """Embed what the model lacks, or what every stored model lacks. Return a row for each."""
+def embed(folder: StoreFolder, options: EmbedOptions, reporter: Reporter) -> pa.Table:
+    """Embed every new image and descriptor, and extend the similarities.
+
+    A file that cannot be read stops nothing. If it had not failed before, the exit status is 3. In
+    Python it raises nothing, so look at the column new_failures.
+
+    Returns
+    -------
+    model, images, descriptors, similarities, masks, seconds
+        There is one row for each model, with the numbers that were added.
+    truncated
+        The descriptors that were too long for the model.
+    failed, new_failures
+        All images that cannot be read, and those among them that failed for the first time.
+
+    Examples
+    --------
+    >>> store.embed()["new_failures"].to_pylist()
+    [0]
+    """
     folder.latest()  # a mistyped --store must not start a new one
     workers = options.workers or default_workers()
     provider = ModelProvider(options.encoder, reporter)
     rows: list[dict[str, Any]] = []
     unreachable: set[str] = set()
     with writing(folder, reporter) as writer:
-        names = models_to_update(writer.snapshot, model, provider)
+        names = models_to_update(writer.snapshot, options.model, provider)
         unreadable = refresh_catalogue(writer, reporter)
         drop_outdated(writer, unreadable, workers, reporter)
         ensure_shape_set(writer)

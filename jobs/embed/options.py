@@ -1,31 +1,49 @@
-"""How `embed` is to work, checked before any work."""
+"""The options of `embed`, which its pipeline and engines share."""
 
 import importlib.util
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, Literal
 
 from lexiscope.jobs.models.encoder import EncoderOptions
-from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
-
-ENGINES = ("local", "ray")
+from lexiscope.store.common.errors import LexiscopeError, UsageError
+from lexiscope.store.common.options import Device, Option, Options
 
 
 @dataclass(frozen=True)
-class EmbedOptions:
-    encoder: EncoderOptions
-    workers: int | None = None
-    reindex: bool = False
-    engine: str = "local"
-    ray_address: str | None = None
+class EmbedOptions(Options):
+    model: Annotated[
+        str | None,
+        Option(
+            "The model to add or update: ARCH/WEIGHTS, ARCH/FILE, hf-hub:REPO or local-dir:DIR. "
+            "By default it is every model in the store.",
+            "NAME",
+        ),
+    ] = None
+    _: KW_ONLY
+    device: Device = None
+    batch_size: Annotated[
+        int | None,
+        Option("The images in a batch. By default it is 32, or up to 256 on a GPU.", minimum=1),
+    ] = None
+    workers: Annotated[
+        int | None,
+        Option("The processes that decode images; by default one a core, up to 16.", minimum=1),
+    ] = None
+    fp32: Annotated[bool, Option("Use full precision on a GPU too.")] = False
+    reindex: Annotated[bool, Option("Build the approximate index again.")] = False
+    engine: Annotated[Literal["local", "ray"], Option("Use ray for several GPUs or machines.")] = (
+        "local"
+    )
+    ray_address: Annotated[
+        str | None,
+        Option("The head of a Ray cluster. By default one is started here.", "HOST:PORT"),
+    ] = None
 
     def __post_init__(self) -> None:
-        for option, value in (("batch-size", self.encoder.batch_size), ("workers", self.workers)):
-            if value is not None and value < 1:
-                raise UsageError(f"--{option} must be 1 or more, not {value}")
-        if self.engine not in ENGINES:
-            raise UsageError(f"unknown engine {self.engine!r}; choose from: {listing(ENGINES)}")
+        super().__post_init__()
         if self.ray_address and self.engine != "ray":
             raise UsageError("--ray-address needs --engine ray")
-        if self.engine == "ray" and ":" in (self.encoder.device or ""):
+        if self.engine == "ray" and ":" in (self.device or ""):
             raise UsageError("Ray gives each actor its GPU; choose them with CUDA_VISIBLE_DEVICES")
         if "://" in (self.ray_address or ""):
             raise UsageError("--ray-address takes HOST:PORT or auto, on a node of the cluster")
@@ -33,3 +51,7 @@ class EmbedOptions:
             raise LexiscopeError(
                 "Ray is not installed; in Lexiscope's folder: pip install '.[ray]'"
             )
+
+    @property
+    def encoder(self) -> EncoderOptions:
+        return EncoderOptions(self.device, self.batch_size, self.fp32)

@@ -1,9 +1,12 @@
 """The add job: bring one source of a dataset up to date in the catalogue."""
 
 import json
+import os
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
+from pathlib import Path
+from typing import Annotated
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -25,38 +28,96 @@ from lexiscope.jobs.ingest.guards import files_of
 from lexiscope.jobs.ingest.headers import Headers
 from lexiscope.jobs.ingest.labels import choose_labels
 from lexiscope.jobs.ingest.last_reading import LastReading
-from lexiscope.jobs.ingest.listing import Row, SourceOptions
+from lexiscope.jobs.ingest.listing import Row
+from lexiscope.jobs.ingest.options import ImageOptions, Prune, SourceOptions
 from lexiscope.jobs.ingest.reading import locate_source, read_source
 from lexiscope.jobs.ingest.splitting import check_split_options, split_and_remember
 from lexiscope.jobs.io import paths
 from lexiscope.jobs.io.archives import Reader
 from lexiscope.jobs.runs import Run
-from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.errors import LexiscopeError, UsageError
+from lexiscope.store.common.files import check_target
 from lexiscope.store.common.names import check_name
+from lexiscope.store.common.options import Dataset, Option, PathLike
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.tables import CONCEPTS, IMAGE_KEYS, IMAGES, NO_FILE, SOURCES
 from lexiscope.store.upkeep.removals import Removals
 from lexiscope.store.writer import Transaction, writing
 
+_PREVIEW_COUNT = 64
+
+
+@dataclass(frozen=True)
+class AddOptions(ImageOptions):
+    dataset: Dataset
+    source: Annotated[
+        PathLike,
+        Option("A folder, a manifest, a .tar or an .npz file, here or on s3://.", is_argument=True),
+    ]
+    _: KW_ONLY
+    preview: Annotated[
+        PathLike | None, Option("Also draw some images as the model will see them.", "FILE.png")
+    ] = None
+    preview_count: Annotated[
+        int | None,
+        Option(f"The images in the preview; by default {_PREVIEW_COUNT}.", minimum=1, maximum=1000),
+    ] = None
+    prune: Prune = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.preview is None:
+            if self.preview_count is not None:
+                raise UsageError("--preview-count is for --preview")
+        elif Path(self.preview).suffix.lower() != ".png":
+            raise UsageError(f"--preview takes a .png file, not {self.preview}")
+        elif Path(self.preview).resolve().is_relative_to(Path(self.source).resolve()):
+            raise UsageError(
+                f"{self.preview} is inside the source, and the next `add` would take it for a scan"
+            )
+
 
 def add(
-    folder: StoreFolder,
-    dataset: str,
-    source: str,
-    options: SourceOptions,
-    *,
-    prune: bool,
-    reporter: Reporter,
-    forget: Collection[str] = (),
+    folder: StoreFolder, options: AddOptions, reporter: Reporter, forget: Collection[str] = ()
 ) -> pa.Table:
-    """Return the dataset's counts by split and label."""
+    """Put the images of a source in the catalogue, or bring a source up to date.
+
+    A source keeps the options that it was added with, and options given again replace those. The
+    empty text "" clears a column, a pattern or a list of labels. As the label, split or mask
+    column, it leaves that role out, for a folder too.
+
+    Returns
+    -------
+    dataset, split, label, images, with_mask
+        The dataset's number of images for each split and label.
+
+    Examples
+    --------
+    >>> store.add("chest", "xrays")["split"].to_pylist()
+    ['test', 'test', 'train', 'train']
+    """
+    dataset = options.dataset
     check_name("dataset", dataset)
-    source = locate_source(source)
+    if options.preview is not None:
+        check_target(Path(options.preview))
+    source, given = locate_source(os.fspath(options.source)), SourceOptions.taken_from(options)
     with writing(folder, reporter) as writer, writer.transaction("add") as transaction:
         update_source(
-            transaction, dataset, source, options, prune=prune, reporter=reporter, forget=forget
+            transaction,
+            dataset,
+            source,
+            given,
+            prune=options.prune,
+            reporter=reporter,
+            forget=forget,
         )
+    if options.preview is not None:
+        from lexiscope.jobs.ingest.preview import make_preview, write_sheet  # needs matplotlib
+
+        count = options.preview_count or _PREVIEW_COUNT
+        preview = make_preview(writer.snapshot, dataset, source, count, reporter)
+        write_sheet(preview, Path(options.preview))
     return _summary(writer.snapshot.read(IMAGES, dataset, ["dataset", "split", "label", "masks"]))
 
 
@@ -74,7 +135,7 @@ def update_source(
     run = Run("add", dataset)
     Removals(transaction.snapshot).refuse("dataset", dataset)
     if options.root:
-        options = replace(options, root=paths.absolute(options.root))
+        options = replace(options, root=paths.absolute(options.root_folder))
     had = stored_options(transaction, dataset, source)
     options = SourceOptions(**replace(had, **dict.fromkeys(forget)).given() | options.given())
     last_reading = LastReading(transaction, dataset, source, options)
@@ -121,7 +182,7 @@ def update_source(
     updated = IMAGES.from_rows(others + rows).sort_by("image_id")
     if not updated.equals(catalogue):
         transaction.overwrite(IMAGES, updated, dataset)
-    annotated = concept_rows(rows, options.concepts or [], reporter)
+    annotated = concept_rows(rows, options.concept_files, reporter)
     concepts = transaction.snapshot.read(CONCEPTS, dataset)
     annotations = concepts.filter(pc.field("source").isin(replaced)).to_pylist()
     guards.check_annotations_stay(annotations, annotated, rows, reporter, prune=prune)

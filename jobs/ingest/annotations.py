@@ -13,7 +13,8 @@ from lexiscope.jobs.ingest.concept_files import (
     same_concepts,
 )
 from lexiscope.jobs.ingest.finder import Finder
-from lexiscope.jobs.ingest.listing import Row, SourceOptions
+from lexiscope.jobs.ingest.listing import Row
+from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.tables.cells import column_key
 from lexiscope.jobs.ingest.tables.sheet import Sheet, read_sheet
 from lexiscope.store.common.errors import LexiscopeError, listing
@@ -32,7 +33,7 @@ def read_metadata(options: SourceOptions) -> list[MetadataTable]:
     named, tables = options.group_column, []
     wanted = USUAL_COLUMNS["group"] if named is None else filter(None, [named])
     group_keys = list(map(column_key, wanted))
-    for path in map(Path, options.metadata or ()):
+    for path in map(Path, options.metadata_files):
         if not path.is_file():
             raise LexiscopeError(f"the metadata file {path} does not exist")
         sheet = read_sheet(path, is_id_column, "column 'ID'")

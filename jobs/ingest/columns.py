@@ -1,6 +1,6 @@
 """Which column of a manifest has which role."""
 
-from lexiscope.jobs.ingest.listing import SourceOptions
+from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.tables.cells import column_key
 from lexiscope.store.common.errors import LexiscopeError, listing
 

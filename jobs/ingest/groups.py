@@ -6,7 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from lexiscope.jobs.ingest.headers import Headers
-from lexiscope.jobs.ingest.listing import Row, SourceOptions
+from lexiscope.jobs.ingest.listing import Row
+from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.tables.cells import column_key
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.reporting import Reporter, counted

@@ -1,10 +1,12 @@
 """One import, which commits whole or not at all."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from itertools import chain
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +17,7 @@ from lexiscope.jobs.embed.index import keep_index
 from lexiscope.jobs.embed.plan import check_disk
 from lexiscope.jobs.images.copies.job import find_copies
 from lexiscope.jobs.images.pool import default_workers
-from lexiscope.jobs.ingest.listing import SourceOptions
+from lexiscope.jobs.ingest.options import Prune, RowOptions, SourceOptions
 from lexiscope.jobs.ingest.reading import locate_source
 from lexiscope.jobs.ingest.tables.cells import column_key
 from lexiscope.jobs.ingest.vectors.checks import (
@@ -29,8 +31,9 @@ from lexiscope.jobs.ingest.vectors.matching import images_of_rows
 from lexiscope.jobs.models.encoder import Encoder, EncoderOptions
 from lexiscope.jobs.models.provider import ModelProvider
 from lexiscope.jobs.runs import Run
-from lexiscope.store.common.errors import LexiscopeError, UsageError
+from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.names import check_name
+from lexiscope.store.common.options import Dataset, Option, PathLike
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.models import (
@@ -61,31 +64,61 @@ _NO_KEY = -1
 
 
 @dataclass(frozen=True)
-class ImportOptions:
-    model: str
-    source: SourceOptions
-    vector_column: str | None
-    texts: str | None
-    check: int
-    prune: bool
+class ImportVectorsOptions(RowOptions):
+    dataset: Dataset
+    source: Annotated[
+        PathLike,
+        Option("A Parquet file, or the output folder of clip-retrieval.", is_argument=True),
+    ]
+    _: KW_ONLY
+    model: Annotated[
+        str, Option("The model that made the vectors, as for embed; or external:NAME.", "NAME")
+    ]
+    vector_column: Annotated[
+        str | None, Option("The column that holds the vectors, if that is not clear.", "NAME")
+    ] = None
+    texts: Annotated[
+        PathLike | None, Option("A Parquet file of descriptors and their vectors.", "FILE")
+    ] = None
+    check: Annotated[int, Option("How many vectors to compare with the model.", minimum=1)] = 32
+    prune: Prune = False
 
 
 def import_vectors(
-    folder: StoreFolder, dataset: str, source: str, options: ImportOptions, reporter: Reporter
+    folder: StoreFolder, options: ImportVectorsOptions, reporter: Reporter
 ) -> pa.Table:
+    """Store image vectors that were made elsewhere, after comparing some of them with the model.
+
+    The options for labels, splits and groups apply where the source starts a new dataset.
+
+    Returns
+    -------
+    dataset, model, images, descriptors, similarities
+        One row, with the numbers that were added.
+    already_stored, without_image
+        The rows of the source that added nothing.
+    checked, least_cosine
+        How many vectors were compared with the model, and the worst agreement.
+
+    Examples
+    --------
+    >>> _ = store.export("vectors", datasets="chest")
+    >>> added = store.import_vectors("copy", "vectors/image_vectors.parquet", model="external:copy")
+    >>> added["without_image"].to_pylist()
+    [0]
+    """
+    dataset = options.dataset
     check_name("dataset", dataset)
     check_name("model", options.model)
-    if options.check < 1:
-        raise UsageError(f"--check must be 1 or more, not {options.check}")
-    vectors = VectorFile(locate_source(source), options.vector_column)
-    texts = None if options.texts is None else VectorFile(locate_source(options.texts))
+    vectors = VectorFile(locate_source(os.fspath(options.source)), options.vector_column)
+    texts = None if options.texts is None else VectorFile(locate_source(os.fspath(options.texts)))
     with writing(folder, reporter) as writer:
         with writer.transaction("import-vectors") as transaction:
             images = images_of_rows(
                 transaction,
                 dataset,
                 vectors,
-                options.source,
+                SourceOptions.taken_from(options),
                 prune=options.prune,
                 reporter=reporter,
             )
@@ -106,7 +139,7 @@ def import_vectors(
 
 class _Import:
     def __init__(
-        self, transaction: Transaction, options: ImportOptions, reporter: Reporter
+        self, transaction: Transaction, options: ImportVectorsOptions, reporter: Reporter
     ) -> None:
         self._transaction = transaction
         self._sample_size = options.check

@@ -1,6 +1,7 @@
 """Renaming and merging classes, and leaving some out."""
 
-from lexiscope.jobs.ingest.listing import Row, SourceOptions
+from lexiscope.jobs.ingest.listing import Row
+from lexiscope.jobs.ingest.options import SourceOptions, renamings
 from lexiscope.store.common.errors import unknown
 from lexiscope.store.common.names import fold, tidy
 from lexiscope.store.common.reporting import Reporter, counted
@@ -14,7 +15,7 @@ def choose_labels(
     """The rows that stay, relabelled, and the ids of those left out."""
     if not options.relabel and not options.ignore_labels:
         return rows, set()
-    renamed = {fold(old): tidy(new) for old, new in (options.relabel or {}).items()}
+    renamed = {fold(old): tidy(new) for old, new in renamings(options.relabel or {}).items()}
     ignored = set(map(fold, options.ignore_labels or ()))
     labels = {row["label"] for row in rows} - {None}
     # A class may die out in time, but a new option that names none is a slip.

@@ -8,7 +8,7 @@ from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.formats import image_endings
 from lexiscope.jobs.images.loader import INPUT_COLUMNS, ImageInput, Loader
 from lexiscope.jobs.ingest.catalogue import is_current
-from lexiscope.jobs.ingest.listing import SourceOptions
+from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources.folders import file_names
 from lexiscope.jobs.io import paths
 from lexiscope.store import VERSION, tables
@@ -63,7 +63,7 @@ def _all_but_images(source: str, options: SourceOptions) -> str:
     if paths.is_folder(source):
         names, endings = file_names(source), tuple(image_endings())
         others = [f"{source}/{name}" for name in names if not name.lower().endswith(endings)]
-    others += [*(options.concepts or ()), *(options.metadata or ())]
+    others += [*options.concept_files, *options.metadata_files]
     with Loader() as loader:
         stamps = [loader.settled_fingerprint(ImageInput(path, (), 0)) for path in others]
     return digest(VERSION, options.given(), names, stamps)

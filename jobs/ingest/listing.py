@@ -1,44 +1,10 @@
-"""What a source reader is given, and what it returns."""
+"""What the reader of a source returns."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
-
-Layout = Literal["unlabelled", "class", "split", "split-class"]
-DEFAULT_MARGIN = 20
+from typing import Any
 
 # A row of the catalogue.
 Row = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class SourceOptions:
-    """None means not given. A column or pattern given as the empty string is not used."""
-
-    split: str | None = None
-    layout: Layout | None = None
-    margin: int | None = None
-    pad: bool | None = None
-    root: str | None = None
-    sheet: str | None = None
-    path_column: str | None = None
-    id_column: str | None = None
-    label_column: str | None = None
-    split_column: str | None = None
-    mask_column: str | None = None
-    group_column: str | None = None
-    frame_column: str | None = None
-    group_pattern: str | None = None
-    relabel: dict[str, str] | None = None
-    ignore_labels: list[str] | None = None
-    test_fraction: float | None = None
-    seed: int | None = None
-    concepts: list[str] | None = None
-    metadata: list[str] | None = None
-    # The source is a file of vectors whose images are not at hand; this is their column.
-    vectors_only: str | None = None
-
-    def given(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if value is not None}
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,30 +18,16 @@ from lexiscope.jobs.images.pool import decode_all, default_workers
 from lexiscope.jobs.ingest.catalogue import decode_tasks
 from lexiscope.jobs.ingest.listing import Row
 from lexiscope.jobs.io import paths
-from lexiscope.store.common.errors import UsageError
-from lexiscope.store.common.files import check_target, replacing
+from lexiscope.store.common.files import replacing
 from lexiscope.store.common.reporting import Reporter, printable
 from lexiscope.store.models import USUAL_PREPROCESSING, stored_models
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import IMAGES, NO_FILE
 
-MAX_TILES = 1000
 _MIN_COLUMNS = 8
 _MIN_SIDE = 160
 GAP, LINE = 8, 16
 _PAPER, _INK, _FAILED = "#e8e8e8", "#111111", "#9c1c1c"
-
-
-def check_sheet(path: Path, count: int, source: str) -> None:
-    if path.suffix.lower() != ".png":
-        raise UsageError(f"--preview takes a .png file, not {path}")
-    if not 1 <= count <= MAX_TILES:
-        raise UsageError(f"--preview-count must be from 1 to {MAX_TILES:,}, not {count}")
-    if path.resolve().is_relative_to(Path(source).expanduser().resolve()):
-        raise UsageError(
-            f"{path} is inside the source, and the next `add` would take it for a scan"
-        )
-    check_target(path)
 
 
 class Tile(NamedTuple):

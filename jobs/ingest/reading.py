@@ -3,20 +3,13 @@
 import posixpath
 from collections import Counter
 from dataclasses import replace
-from typing import get_args
 
 from lexiscope.jobs.ingest.annotations import attach_metadata, read_metadata
 from lexiscope.jobs.ingest.frames import with_frames
 from lexiscope.jobs.ingest.groups import fill_groups, group_by_pattern
 from lexiscope.jobs.ingest.headers import Headers
-from lexiscope.jobs.ingest.listing import (
-    DEFAULT_MARGIN,
-    Entry,
-    Layout,
-    Listing,
-    Row,
-    SourceOptions,
-)
+from lexiscope.jobs.ingest.listing import Entry, Listing, Row
+from lexiscope.jobs.ingest.options import DEFAULT_MARGIN, SourceOptions
 from lexiscope.jobs.ingest.sources.folders import list_folder
 from lexiscope.jobs.ingest.sources.manifest import list_manifest
 from lexiscope.jobs.ingest.sources.shards import list_shards
@@ -28,7 +21,6 @@ from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.names import split_name, tidy
 from lexiscope.store.tables import NO_FILE
 
-_LARGEST_MARGIN = 100_000
 MAX_NAME_CHARACTERS = 4096
 _FOR_MANIFESTS = {"root", "sheet", "path_column", "mask_column", "frame_column"}
 _FOR_FIELDS = {"id_column", "label_column", "split_column", "group_column"}
@@ -48,11 +40,6 @@ def read_source(
     source: str, options: SourceOptions, headers: Headers, *, pads_masks: bool
 ) -> list[Row]:
     margin = DEFAULT_MARGIN if options.margin is None else options.margin
-    if not 0 <= margin <= _LARGEST_MARGIN:
-        raise UsageError(f"--margin must be from 0 to {_LARGEST_MARGIN:,} pixels, not {margin}")
-    if options.layout not in (None, *get_args(Layout)):
-        choices = listing(get_args(Layout))
-        raise UsageError(f"unknown layout {options.layout!r}; choose from: {choices}")
     if options.group_pattern and options.group_column:
         raise UsageError('groups come from --group-pattern or --group-column; give the other as ""')
     # A --metadata file may be what has the column of groups.
@@ -88,7 +75,7 @@ def _list(source: str, options: SourceOptions, headers: Headers) -> tuple[Listin
     ending, (folder, name) = paths.ending(source), posixpath.split(source)
     if options.vectors_only is not None or is_clip_retrieval_folder(source):
         refuse({"layout"}, "a table of vectors")
-        return list_vector_file(source, options, headers.reader), options.root or folder
+        return list_vector_file(source, options, headers.reader), options.root_folder or folder
     if paths.is_folder(source):
         refuse(_FOR_MANIFESTS, "a folder")
         found = list_folder(source, options, headers)
@@ -113,7 +100,7 @@ def _list(source: str, options: SourceOptions, headers: Headers) -> tuple[Listin
             + ("; unpack it first" if packed else "")
         )
     refuse({"layout"}, "a manifest")
-    return list_manifest(source, options, headers.reader), options.root or folder
+    return list_manifest(source, options, headers.reader), options.root_folder or folder
 
 
 def _rows(

@@ -5,7 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from lexiscope.jobs.ingest.groups import check_no_unused_identifier
-from lexiscope.jobs.ingest.listing import Row, SourceOptions
+from lexiscope.jobs.ingest.listing import Row
+from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.names import fold
 from lexiscope.store.common.reporting import Reporter, counted
@@ -23,8 +24,6 @@ def check_split_options(options: SourceOptions, earlier: SourceOptions) -> None:
         if options.seed is not None:
             raise UsageError("--seed is for --test-fraction")
         return
-    if fraction is not None and not 0 < fraction < 1:
-        raise UsageError(f"--test-fraction must be above 0 and below 1, not {fraction}")
     if options.split:
         raise UsageError("a source takes --split or --test-fraction, not both")
     before = (earlier.test_fraction, earlier.seed or 0)

@@ -7,8 +7,9 @@ from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.formats import image_endings
 from lexiscope.jobs.images.loader import ImageInput
 from lexiscope.jobs.ingest.headers import Headers
-from lexiscope.jobs.ingest.listing import Entry, Layout, Listing
+from lexiscope.jobs.ingest.listing import Entry, Listing
 from lexiscope.jobs.ingest.mask_names import Folders, pair_masks
+from lexiscope.jobs.ingest.options import Layout
 from lexiscope.jobs.io import paths
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.names import USUAL_SPLITS, split_name

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
@@ -9,13 +10,14 @@ import pyarrow as pa
 from lexiscope.jobs.embed.index import keep_index
 from lexiscope.jobs.maintenance import erasure
 from lexiscope.jobs.runs import Run
-from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.errors import LexiscopeError, listing
+from lexiscope.store.common.options import DryRun, Option, Options
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.models import stored_models
 from lexiscope.store.snapshot import DataFile, Snapshot
 from lexiscope.store.tables import BY_MODEL, IMAGES, Table
-from lexiscope.store.upkeep.history import MAX_KEEP_DAYS, expired, free, history
+from lexiscope.store.upkeep.history import KEEP_DAYS, MAX_KEEP_DAYS, expired, free, history
 from lexiscope.store.upkeep.integrity import damage_to
 from lexiscope.store.upkeep.merging import FULL_ROWS, merge, to_merge
 from lexiscope.store.upkeep.purging import (
@@ -36,15 +38,18 @@ _RECENT_CATALOGUES = 7
 _COUNTS = ("merged_files", "dropped_vectors", "expired_snapshots", "freed_bytes")
 
 
-@dataclass(frozen=True)
-class CompactOptions:
-    keep_days: float
-    erase: bool = False
-    dry_run: bool = False
-
-    def __post_init__(self) -> None:
-        if not 0 <= self.keep_days <= MAX_KEEP_DAYS:
-            raise UsageError(f"--keep-days must be from 0 to {MAX_KEEP_DAYS:,}")
+@dataclass(frozen=True, kw_only=True)
+class CompactOptions(Options):
+    keep_days: Annotated[
+        float,
+        Option(
+            "How long a snapshot stays readable after it is replaced.",
+            minimum=0,
+            maximum=MAX_KEEP_DAYS,
+        ),
+    ] = KEEP_DAYS
+    erase: Annotated[bool, Option("Erase what was removed, even from pinned snapshots.")] = False
+    dry_run: DryRun = False
 
 
 @dataclass(frozen=True)
@@ -56,9 +61,21 @@ class _Plan:
 
 
 def compact(folder: StoreFolder, options: CompactOptions, reporter: Reporter) -> pa.Table:
+    """Merge small files, and delete the files that no kept snapshot needs.
+
+    Returns
+    -------
+    merged_files, dropped_vectors, expired_snapshots, freed_bytes
+        One row, with what was done.
+
+    Examples
+    --------
+    >>> store.compact(dry_run=True)["expired_snapshots"].to_pylist()
+    [0]
+    """
     before = folder.latest()
     if options.dry_run:
-        return _rehearse(folder, options, reporter)
+        return _dry_run(folder, options, reporter)
     run = Run("compact", "erase" if options.erase else "")
     with writing(folder, reporter) as writer:
         before, snapshots = writer.snapshot, history(folder)
@@ -184,7 +201,7 @@ def _erase(writer: Writer, wanted: Keys, run: Run, reporter: Reporter) -> list[i
     return sorted(ended)
 
 
-def _rehearse(folder: StoreFolder, options: CompactOptions, reporter: Reporter) -> pa.Table:
+def _dry_run(folder: StoreFolder, options: CompactOptions, reporter: Reporter) -> pa.Table:
     snapshots = history(folder)
     plan, newest = _plan(snapshots, options), snapshots[-1]
     removals = Removals(newest, unerased=True)

@@ -1,9 +1,9 @@
 """The remove job. What it takes out stays in older snapshots until they end, or are erased."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from fnmatch import fnmatchcase
-from typing import Any, get_args
+from typing import Annotated, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,7 +13,8 @@ from lexiscope.jobs.models.names import stored_name
 from lexiscope.jobs.runs import Run
 from lexiscope.store import tables
 from lexiscope.store.common import clock
-from lexiscope.store.common.errors import LexiscopeError, UsageError, listing, unknown
+from lexiscope.store.common.errors import LexiscopeError, UsageError, unknown
+from lexiscope.store.common.options import Names, Option, Options
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.models import stored_models
@@ -27,21 +28,41 @@ _IN_A_DATASET = ("images", "group")
 _Record = dict[str, Any]
 
 
-def remove(
-    folder: StoreFolder,
-    kind: Kind,
-    name: str,
-    members: Sequence[str],
-    *,
-    undo: bool,
-    reporter: Reporter,
-) -> pa.Table:
-    """`members` are the ids or groups to take out of the dataset `name`."""
-    if kind not in get_args(Kind):
-        raise UsageError(f"cannot remove {kind!r}; choose from: {listing(get_args(Kind))}")
-    if bool(members) != (kind in _IN_A_DATASET):
-        wanted = "one name" if members else f"a dataset, and then the {kind} to remove from it"
-        raise UsageError(f"`remove {kind}` takes {wanted}")
+@dataclass(frozen=True)
+class RemoveOptions(Options):
+    kind: Annotated[Kind, Option("What to remove.", is_argument=True)]
+    name: Annotated[str, Option("The dataset, set or model.", is_argument=True)]
+    members: Annotated[
+        Names, Option("The images or groups to take out of the dataset.", "ID", is_argument=True)
+    ] = ()
+    _: KW_ONLY
+    undo: Annotated[bool, Option("Allow it to be added again.")] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if bool(self.members) != (self.kind in _IN_A_DATASET):
+            in_dataset = f"a dataset, and then the {self.kind} to remove from it"
+            raise UsageError(
+                f"`remove {self.kind}` takes {'one name' if self.members else in_dataset}"
+            )
+
+
+def remove(folder: StoreFolder, options: RemoveOptions, reporter: Reporter) -> pa.Table:
+    """Take something out of the store, and keep later jobs from bringing it back.
+
+    Older snapshots hold it until compact --erase erases it.
+
+    Returns
+    -------
+    kind, name, removed
+        There is one row for each thing that was removed, or allowed again.
+
+    Examples
+    --------
+    >>> store.remove("images", "chest", ["train/NORMAL/00.png"])["removed"].to_pylist()
+    [True]
+    """
+    kind, name, members, undo = options.kind, options.name, options.members, options.undo
     folder.latest()
     with writing(folder, reporter) as writer, writer.transaction("remove") as transaction:
         if undo:

@@ -7,20 +7,26 @@ import pyarrow as pa
 
 from lexiscope.jobs.embed.index import keep_index
 from lexiscope.jobs.ingest.add import update_source
-from lexiscope.jobs.ingest.listing import SourceOptions
+from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.runs import Run
 from lexiscope.store import tables
 from lexiscope.store.common.reporting import Reporter, counted
+from lexiscope.store.folder import StoreFolder
 from lexiscope.store.models import stored_models
 from lexiscope.store.snapshot import DataFile
 from lexiscope.store.tiles import extend_similarities
 from lexiscope.store.upkeep.purging import drop_index, keep_vectors
 from lexiscope.store.upkeep.remedies import REMEDIES
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS
-from lexiscope.store.writer import Transaction, Writer
+from lexiscope.store.writer import Transaction, Writer, writing
 
 
-def repair(writer: Writer, damaged: Collection[DataFile], reporter: Reporter) -> None:
+def repair(folder: StoreFolder, damaged: Collection[DataFile], reporter: Reporter) -> None:
+    with writing(folder, reporter) as writer:
+        _repair(writer, damaged, reporter)
+
+
+def _repair(writer: Writer, damaged: Collection[DataFile], reporter: Reporter) -> None:
     """Files of other tables than those in `REMEDIES` are left as they are."""
     files = [file for file in damaged if file.table in REMEDIES and file in writer.snapshot.files]
     if damaged and not files:

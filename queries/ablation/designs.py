@@ -102,7 +102,7 @@ def _single(study: Study, options: AblationOptions) -> Design:
 def _subsets(study: Study, options: AblationOptions) -> Design:
     sides, count = study.task.sides, options.subset_count
     usual = [size for size in USUAL_SIZES if size < len(sides)] or [max(1, len(sides) // 2)]
-    sizes = _checked(options.sizes or usual, study.task)
+    sizes = _checked(options.subset_sizes or usual, study.task)
 
     def block(size: int, numbers: range) -> Block:
         return Block(np.sort(random_subsets(sides, size, numbers, study.options.seed), axis=1))
@@ -116,7 +116,7 @@ def _subsets(study: Study, options: AblationOptions) -> Design:
 
 def _forward(study: Study, options: AblationOptions) -> Design:
     total = len(study.task.sides)
-    most = max(_checked(options.sizes or [min(USUAL_FORWARD_SIZE, total)], study.task))
+    most = max(_checked(options.subset_sizes or [min(USUAL_FORWARD_SIZE, total)], study.task))
 
     def blocks(scorer: Scorer) -> Blocks:
         chosen = np.empty(0, np.intp)

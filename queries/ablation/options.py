@@ -1,12 +1,13 @@
-"""An ablation's own options, checked before any work."""
+"""The options of one ablation, whatever study it is of."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Annotated, Literal
 
-from lexiscope.queries.classify.draws import Shots, check_runs
-from lexiscope.store.common.errors import UsageError, listing
+from lexiscope.queries.classify.draws import Counts
+from lexiscope.queries.classify.options import OneCount, Runs
+from lexiscope.store.common.errors import UsageError
+from lexiscope.store.common.options import Option, Options, words
 
-DESIGNS = ("leave-one-out", "single", "subsets", "forward", "control")
 MAX_SUBSETS = 10_000_000_000
 _DESIGNS_OF = {
     "subsets": ("subsets", "control"),
@@ -16,39 +17,57 @@ _DESIGNS_OF = {
 }
 
 
-@dataclass(frozen=True)
-class AblationOptions:
-    design: str
-    shots: Shots = 0
-    runs: int = 1
-    subsets: int | None = None
-    sizes: list[int] | None = None
-    control_set: str | None = None
-    effects: bool = False
+def _sizes(sizes: Counts) -> list[int]:
+    """Accepts 20, "5,10" or a list of such."""
+    given = words(sizes) or [""]
+    for word in given:
+        if not (word.isdecimal() and len(word) < 20 and int(word)):
+            raise UsageError(f"--sizes takes whole numbers from 1, not {word!r}")
+    return sorted(set(map(int, given)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class AblationOptions(Options):
+    design: Annotated[
+        Literal["leave-one-out", "single", "subsets", "forward", "control"],
+        Option("Which subsets to score."),
+    ]
+    shots: OneCount = 0
+    runs: Runs = 1
+    subsets: Annotated[
+        int | None,
+        Option(
+            "How many random subsets of each size to score. By default it is 1,000.",
+            minimum=1,
+            maximum=MAX_SUBSETS,
+        ),
+    ] = None
+    sizes: Annotated[
+        Counts | None,
+        Option(
+            "The sizes of the subsets; by default those of 5,10,20 that are smaller than the set. "
+            "For the design forward it is the size at which to stop; by default 10.",
+            "N,N",
+            parse=_sizes,
+        ),
+    ] = None
+    effects: Annotated[
+        bool, Option("Return each descriptor's mean effect in place of the subsets.")
+    ] = False
+    control_set: Annotated[
+        str | None, Option("The set of meaningless strings. By default it is control.", "SET")
+    ] = None
 
     def __post_init__(self) -> None:
-        check_runs(self.runs)
-        if self.design not in DESIGNS:
-            raise UsageError(f"unknown design {self.design!r}; choose from: {listing(DESIGNS)}")
-        for name, designs in _DESIGNS_OF.items():
-            if getattr(self, name) not in (None, False) and self.design not in designs:
-                option = name.replace("_", "-")
-                raise UsageError(f"--{option} is for the design {' or '.join(designs)}")
+        super().__post_init__()
+        self.refuse_unused("the design ", _DESIGNS_OF, [self.design])
         if self.runs > 1 and self.shots in (0, "all"):
             raise UsageError(f"--runs has no effect with --shots {self.shots}, which draws nothing")
-        if not 1 <= self.subset_count <= MAX_SUBSETS:
-            raise UsageError(f"--subsets must be from 1 to {MAX_SUBSETS:,}, not {self.subsets}")
 
     @property
     def subset_count(self) -> int:
-        return 1000 if self.subsets is None else self.subsets
+        return self.subsets or 1000
 
-
-def parse_sizes(sizes: int | str | Iterable[int | str]) -> list[int]:
-    """Accepts 20, "5,10" or a list of such."""
-    items = sizes if isinstance(sizes, Iterable) and not isinstance(sizes, str) else [sizes]
-    words = [word.strip() for item in items for word in str(item).split(",")] or [""]
-    for word in words:
-        if not (word.isdecimal() and len(word) < 20 and int(word)):
-            raise UsageError(f"--sizes takes whole numbers from 1, not {word!r}")
-    return sorted(set(map(int, words)))
+    @property
+    def subset_sizes(self) -> list[int]:
+        return [] if self.sizes is None else _sizes(self.sizes)

@@ -8,8 +8,10 @@ import numpy as np
 
 from lexiscope.queries.stats.metrics import NO_CLASS, Indices
 from lexiscope.store.common.errors import UsageError
+from lexiscope.store.common.options import words
 
 Shots = int | Literal["all"]
+Counts = int | str | Iterable[int | str]
 MAX_SHOTS = 1_000_000
 
 
@@ -20,28 +22,16 @@ class Stream(IntEnum):
     FOLDS = 4
 
 
-def parse_shots(shots: int | str | Iterable[int | str]) -> list[Shots]:
+def parse_shots(shots: Counts) -> list[Shots]:
     """Accepts 20, "all", "0,1,all" or a list of such."""
-    items = shots if isinstance(shots, Iterable) and not isinstance(shots, str) else [shots]
-    words = [word for item in items for word in str(item).split(",")]
     parsed: list[Shots] = []
-    for word in (word.strip().lower() for word in words):
+    for word in words(shots):
         if word != "all" and not (word.isdecimal() and len(word) < 20):
             raise UsageError(f"--shots takes whole numbers from 0, or 'all', not {word!r}")
         parsed.append("all" if word == "all" else int(word))
     if not parsed:
         raise UsageError("--shots needs at least one number, or 'all'")
     return list(dict.fromkeys(parsed))
-
-
-def check_seed(seed: int) -> None:
-    if not 0 <= seed < 2**63:
-        raise UsageError(f"--seed must be from 0 to 2**63 - 1, not {seed}")
-
-
-def check_runs(runs: int) -> None:
-    if runs < 1:
-        raise UsageError(f"--runs must be 1 or more, not {runs}")
 
 
 def generator_for(seed: int, stream: Stream, *keys: int) -> np.random.Generator:

@@ -1,62 +1,106 @@
-"""The options that shape a study, checked before any work."""
+"""The options that the verbs which fit classifiers share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, Any
 
-from lexiscope.queries.classify.draws import Shots, check_seed
-from lexiscope.queries.classify.methods import find_method
+from lexiscope.queries.classify.draws import Counts, Shots, parse_shots
+from lexiscope.queries.classify.methods import find_method, method_names
+from lexiscope.queries.stats.bootstrap import MAX_RESAMPLES, MIN_RESAMPLES
 from lexiscope.queries.stats.cutoffs import RequiredRate
 from lexiscope.store.common.errors import UsageError, listing
 from lexiscope.store.common.names import split_name
+from lexiscope.store.common.options import (
+    Dataset,
+    IgnoreLabels,
+    Model,
+    Names,
+    Option,
+    Options,
+    Pool,
+    Positive,
+    Seed,
+    words,
+)
 
 MAX_PHRASES = 200
 EVERY_SPLIT = "*"
 
 
+def _one_count(shots: Any) -> Shots:
+    count, *others = parse_shots(shots)
+    if others:
+        raise UsageError(f"--shots takes one number here, or 'all', not {shots!r}")
+    return count
+
+
+def _resamples(count: int) -> int:
+    if count and not MIN_RESAMPLES <= count <= MAX_RESAMPLES:
+        raise UsageError(
+            f"--bootstrap must be 0, or from {MIN_RESAMPLES} to {MAX_RESAMPLES:,}, not {count}"
+        )
+    return count
+
+
+def _required_rate(name: str) -> Option:
+    return Option(
+        f"Set the cut-off so that new images reach this {name} on average. It needs two classes, "
+        "and 0.9 needs 9 shots or more.",
+        above=0,
+        below=1,
+    )
+
+
+Sets = Annotated[Names, Option("A descriptor set, or a pattern such as 'gpt/*'.", "SET")]
+Methods = Annotated[
+    Names,
+    Option(f"One of {', '.join(method_names())}; or several, with commas.", "NAME", parse=words),
+]
+OneCount = Annotated[
+    Shots, Option("The training images to draw from each class, or all.", "N", parse=_one_count)
+]
+Runs = Annotated[int, Option("How many times to draw the training images.", minimum=1)]
+Bootstrap = Annotated[
+    int,
+    Option(
+        f"Resamples for the 95% intervals: from {MIN_RESAMPLES} to {MAX_RESAMPLES:,}, or 0 for "
+        "no intervals.",
+        parse=_resamples,
+    ),
+]
+TrainSplit = Annotated[str, Option("The split to fit on.", "NAME")]
+TestSplit = Annotated[str, Option("The split to test on. Nothing is fitted on it.", "NAME")]
+
+
 @dataclass(frozen=True)
-class StudyOptions:
-    dataset: str
-    set_patterns: Sequence[str] = ()
-    methods: Sequence[str] = ("selection",)
-    phrases: int | None = None
-    model: str | None = None
-    positive: str | None = None
-    pool: bool = False
-    train_split: str = "train"
-    test_split: str = "test"
-    test_dataset: str | None = None
-    separate_groups: bool = False
-    ignore_labels: Sequence[str] | None = None
-    seed: int = 0
-    replace: bool = False
-    sensitivity: float | None = None
-    specificity: float | None = None
+class SplitOptions(Options):
+    """Which images a study trains and tests on."""
+
+    dataset: Dataset
+    _: KW_ONLY
+    positive: Positive = None
+    train_split: TrainSplit = "train"
+    test_split: TestSplit = "test"
+    test_dataset: Annotated[
+        str | None, Option("Take the test images from this other dataset.", "DATASET")
+    ] = None
+    separate_groups: Annotated[
+        bool,
+        Option("State that the two datasets share no patient, even where group ids are equal."),
+    ] = False
+    ignore_labels: IgnoreLabels = ()
+    seed: Seed = 0
+    replace: Annotated[bool, Option("Draw the training images with replacement.")] = False
 
     def __post_init__(self) -> None:
-        check_seed(self.seed)
-        if self.sensitivity is not None and self.specificity is not None:
-            raise UsageError("give --sensitivity or --specificity, not both")
-        if (required := self.required_rate) and not 0 < required.value < 1:
-            raise UsageError(
-                f"--{required.name} must be above 0 and below 1, such as 0.9, not {required.value}"
-            )
-        methods = [find_method(name) for name in self.methods]
-        if not methods:
-            raise UsageError("--method needs at least one method")
-        if self.phrases is not None:
-            if not any(method.phrases for method in methods):
-                raise UsageError(f"--phrases has no effect on {listing(self.methods)}")
-            if not 1 <= self.phrases <= MAX_PHRASES:
-                raise UsageError(f"--phrases must be from 1 to {MAX_PHRASES}, not {self.phrases}")
-        if self.pool and not self.set_patterns:
-            raise UsageError("--pool needs --set, to name the sets that it joins")
+        super().__post_init__()
         if self.separate_groups and not self.is_transfer:
             raise UsageError("--separate-groups needs another dataset as --test-dataset")
         if self.positive is not None and not self.positive.strip():
             raise UsageError("--positive is empty; name a class, or leave the option out")
 
     def check_draws(self, shots: Sequence[Shots] | None) -> None:
-        """None stands for the default shots."""
+        """None means the default shots."""
         if self.replace and shots and set(shots) <= {0, "all"}:
             raise UsageError("--replace has no effect with --shots 0 or all, which draw nothing")
 
@@ -69,8 +113,71 @@ class StudyOptions:
         scored = split_name(self.test_split)
         return not self.is_transfer and scored in (split_name(self.train_split), EVERY_SPLIT)
 
+
+@dataclass(frozen=True, kw_only=True)
+class FittingOptions(SplitOptions):
+    """Also how a classifier is fitted."""
+
+    phrases: Annotated[
+        int | None,
+        Option(
+            "How many phrases a method picks. By default sparse picks 10 and propagated 20.",
+            minimum=1,
+            maximum=MAX_PHRASES,
+        ),
+    ] = None
+    sensitivity: Annotated[float | None, _required_rate("sensitivity")] = None
+    specificity: Annotated[float | None, _required_rate("specificity")] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.sensitivity is not None and self.specificity is not None:
+            raise UsageError("give --sensitivity or --specificity, not both")
+
     @property
     def required_rate(self) -> RequiredRate | None:
         if self.sensitivity is not None:
             return RequiredRate("sensitivity", self.sensitivity)
         return None if self.specificity is None else RequiredRate("specificity", self.specificity)
+
+
+@dataclass(frozen=True)
+class StudyOptions(FittingOptions):
+    """Also the sets, the methods and the one model."""
+
+    set: Sets = ()
+    _: KW_ONLY
+    method: Methods = ("selection",)
+    pool: Pool = False
+    model: Model = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        methods = [find_method(name) for name in self.method]
+        if not methods:
+            raise UsageError("--method needs at least one method")
+        if self.phrases is not None and not any(method.phrases for method in methods):
+            raise UsageError(f"--phrases has no effect on {listing(self.method)}")
+        if self.pool and not self.set:
+            raise UsageError("--pool needs --set, to name the sets that it joins")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialOptions(Options):
+    """How often a study is fitted and tested."""
+
+    shots: Annotated[
+        Counts | None,
+        Option(
+            "The training images to draw from each class, such as 0,1,10,20,all. By default it is "
+            "a usual series, as far as the training split allows.",
+            "N,N",
+            parse=parse_shots,
+        ),
+    ] = None
+    runs: Runs = 100
+    bootstrap: Bootstrap = 1000
+
+    @property
+    def shot_counts(self) -> list[Shots] | None:
+        return None if self.shots is None else parse_shots(self.shots)

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
+from typing import NamedTuple
 
 from lexiscope.queries.classify.methods import find_method
-from lexiscope.queries.classify.options import EVERY_SPLIT, StudyOptions
+from lexiscope.queries.classify.options import EVERY_SPLIT, SplitOptions, StudyOptions
 from lexiscope.queries.classify.study import Study
 from lexiscope.queries.classify.tasks import (
     Task,
@@ -31,19 +32,37 @@ from lexiscope.store.snapshot import Snapshot
 _PATIENT_HASH = re.compile("[0-9a-f]{6}-[0-9a-f]{20}")
 
 
+class Datasets(NamedTuple):
+    """The dataset to fit on and the one to test on, which is usually the same."""
+
+    fitted: DatasetImages
+    tested: DatasetImages
+
+    def lack_usual_training_split(self, options: SplitOptions) -> bool:
+        """What needs no training can then go on. A split that the user named must exist."""
+        usual = SplitOptions.train_split
+        return options.train_split == usual and usual not in self.fitted.splits
+
+
+def open_datasets(snapshot: Snapshot, options: StudyOptions) -> Datasets:
+    images = tested = DatasetImages(snapshot, options.model, options.dataset)
+    if options.test_dataset is not None and options.is_transfer:
+        tested = DatasetImages(snapshot, options.model, options.test_dataset)
+    images.ignore(options.ignore_labels, also=tested)
+    return Datasets(images, tested)
+
+
 def load_studies(
-    snapshot: Snapshot,
+    datasets: Datasets,
     options: StudyOptions,
     *,
-    train: bool | None,
+    train: bool,
     test: bool,
     reporter: Reporter = SILENT,
 ) -> Iterator[Study]:
-    """One for each method and set. `train=None` takes the training split only if there is one."""
-    images, tested = open_datasets(snapshot, options)
+    """One for each method and set. `train` and `test` say which of the splits are needed."""
+    images, tested = datasets
     train_split, test_splits = split_name(options.train_split), _test_splits(tested, options)
-    if train is None:
-        train = train_split in images.splits
     if train and options.tests_on_training_split:
         raise UsageError(
             f"--train-split and --test-split both hold {train_split!r}; nothing may be fitted "
@@ -71,7 +90,7 @@ def load_studies(
         return tested.cohort(test_splits, classes)
 
     classes = cache(partial(_classes_for_phrases, images, options, reporter))
-    plan = [(m, task) for m in options.methods for task in _tasks(images, options, m, classes)]
+    plan = [(m, task) for m in options.method for task in _tasks(images, options, m, classes)]
     for name, task in plan:
         if not task.is_binary and (options.sensitivity or options.specificity):
             raise UsageError(
@@ -81,7 +100,7 @@ def load_studies(
         unlabelled = find_method(name).uses_unlabelled
         yield Study(
             options=options,
-            snapshot=snapshot,
+            snapshot=images.snapshot,
             model=images.model,
             method_name=name,
             task=task,
@@ -92,15 +111,6 @@ def load_studies(
                 own.without_split for own in {images, tested} if test_splits or own is not tested
             ),
         )
-
-
-def open_datasets(snapshot: Snapshot, options: StudyOptions) -> tuple[DatasetImages, DatasetImages]:
-    """The dataset to fit on and the one to test on, which is usually the same."""
-    images = tested = DatasetImages(snapshot, options.model, options.dataset)
-    if options.test_dataset is not None and options.is_transfer:
-        tested = DatasetImages(snapshot, options.model, options.test_dataset)
-    images.ignore(options.ignore_labels or (), also=tested)
-    return images, tested
 
 
 def _check_one_patient_key(images: DatasetImages, tested: DatasetImages) -> None:
@@ -119,7 +129,7 @@ def _patient_keys(identities: Identities) -> set[str]:
 
 
 def _test_splits(tested: DatasetImages, options: StudyOptions) -> list[str]:
-    """No name stands for every image."""
+    """An empty list means every image."""
     name = split_name(options.test_split)
     usual = name == StudyOptions.test_split
     if name == EVERY_SPLIT or (usual and options.is_transfer and not tested.splits):
@@ -135,7 +145,7 @@ def _classes_for_phrases(
 ) -> list[str]:
     """The classes of a task whose descriptors have none, or that uses no descriptors."""
     labels = images.spelt_labels(split_name(options.train_split))
-    named = [one for own in options.set_patterns for one in matching_sets(images.snapshot, own)]
+    named = [one for own in options.set for one in matching_sets(images.snapshot, own)]
     if classes := classes_beside(named, labels, options.positive):
         return classes
     classes = labels_as_classes(labels, options.positive)
@@ -150,7 +160,7 @@ def _tasks(
     images: DatasetImages, options: StudyOptions, method_name: str, classes: Callable[[], list[str]]
 ) -> Iterator[Task]:
     use = find_method(method_name).descriptors
-    patterns = list(dict.fromkeys(options.set_patterns))
+    patterns = list(dict.fromkeys(options.set))
     if not patterns and use != "none":
         raise UsageError(f"{method_name} needs descriptors; name them with --set")
     if not patterns:

@@ -7,30 +7,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from lexiscope.queries.classify.classifier import Classifier
-from lexiscope.queries.classify.draws import Shots, check_runs
-from lexiscope.queries.classify.options import StudyOptions
+from lexiscope.queries.classify.draws import Shots
+from lexiscope.queries.classify.options import StudyOptions, TrialOptions
 from lexiscope.queries.classify.study import Study
-from lexiscope.queries.classify.study_loading import load_studies
+from lexiscope.queries.classify.study_loading import load_studies, open_datasets
 from lexiscope.queries.data.cohorts import Cohort
 from lexiscope.queries.data.result_rows import Row
-from lexiscope.queries.stats.bootstrap import AMPLE_UNITS, Resamples, check_resamples
+from lexiscope.queries.stats.bootstrap import AMPLE_UNITS, Resamples
 from lexiscope.queries.stats.metrics import Floats, measure
 from lexiscope.store.common.errors import UsageError
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.snapshot import Snapshot
 
 DEFAULT_SHOTS: list[Shots] = [0, 1, 10, 20, "all"]
-
-
-@dataclass(frozen=True)
-class Effort:
-    shots: list[Shots] | None  # None: those of the usual ones that the training split allows
-    runs: int
-    resamples: int
-
-    def __post_init__(self) -> None:
-        check_runs(self.runs)
-        check_resamples(self.resamples)
 
 
 @dataclass(frozen=True)
@@ -44,17 +33,19 @@ class Trial:
 
 
 def studies_for(
-    snapshot: Snapshot, options: StudyOptions, effort: Effort, reporter: Reporter
+    snapshot: Snapshot, options: StudyOptions, shots: list[Shots] | None, reporter: Reporter
 ) -> Iterator[Study]:
-    options.check_draws(effort.shots)
-    train: bool | None = effort.shots != [0]
-    is_usual = options.train_split == StudyOptions.train_split and not options.required_rate
-    if effort.shots is None and is_usual:
-        train = None
-    return load_studies(snapshot, options, train=train, test=True, reporter=reporter)
+    """With the default shots, a dataset that has no training split gets zero-shot figures."""
+    options.check_draws(shots)
+    datasets = open_datasets(snapshot, options)
+    if shots is None:
+        train = bool(options.required_rate) or not datasets.lack_usual_training_split(options)
+    else:
+        train = shots != [0]
+    return load_studies(datasets, options, train=train, test=True, reporter=reporter)
 
 
-def run_trials(studies: Iterable[Study], effort: Effort, reporter: Reporter) -> list[Trial]:
+def run_trials(studies: Iterable[Study], options: TrialOptions, reporter: Reporter) -> list[Trial]:
     trials: list[Trial] = []
     noted: set[str] = set()
     resampled: tuple[Cohort, Resamples] | None = None
@@ -65,19 +56,19 @@ def run_trials(studies: Iterable[Study], effort: Effort, reporter: Reporter) -> 
             reporter.note(message)
 
     for study in studies:
-        wanted = effort.shots or study.possible(DEFAULT_SHOTS, effort.runs, note_once)
+        wanted = options.shot_counts or study.possible(DEFAULT_SHOTS, options.runs, note_once)
         shots = study.applicable(wanted)
         if shots != wanted and (study.method.zero_shot or not shots):
             note_once(f"Left out zero shots for {study.method_name} with {study.task.name}")
         for count in shots:
-            study.check_shots(count, effort.runs)
+            study.check_shots(count, options.runs)
         if resampled is None or resampled[0] is not study.test:
-            resampled = study.test, Resamples(study.test, effort.resamples, study.options.seed)
-        if effort.resamples and resampled[1].fewest_units < AMPLE_UNITS:
+            resampled = study.test, Resamples(study.test, options.bootstrap, study.options.seed)
+        if options.bootstrap and resampled[1].fewest_units < AMPLE_UNITS:
             outcome = "The intervals run narrow" if len(resampled[1]) else "Left out the intervals"
             units = counted(resampled[1].fewest_units, "independent test case")
             note_once(f"{outcome}: the smallest class has only {units} (groups or images)")
-        trials += [_trial(study, n, effort.runs, resampled[1], reporter) for n in shots]
+        trials += [_trial(study, n, options.runs, resampled[1], reporter) for n in shots]
     if not trials:
         raise UsageError("zero shots need the method selection, and a set with classes")
     return trials

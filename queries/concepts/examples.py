@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
-from lexiscope.queries.concepts.metric import MAX_CONCEPTS
+from lexiscope.queries.concepts.score import MAX_CONCEPTS
 from lexiscope.queries.stats.metrics import Floats, Indices
 from lexiscope.queries.stats.whitening import whitener
 from lexiscope.store.vectors import Vectors

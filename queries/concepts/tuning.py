@@ -7,9 +7,8 @@ import numpy as np
 
 from lexiscope.queries.classify.draws import Stream, generator_for
 from lexiscope.queries.concepts.examples import ConceptMethod, Examples, Ranked, Settings
-from lexiscope.queries.concepts.metric import MAX_CONCEPTS
 from lexiscope.queries.stats.metrics import Flags, Floats, Indices
-from lexiscope.store.common.errors import LexiscopeError, UsageError
+from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.reporting import Reporter
 
 _THRESHOLDS = np.arange(1, 100) / 100
@@ -24,12 +23,6 @@ class Cut:
     threshold: float | None = None
     top: int | None = None
     at_least_one: bool = False
-
-    def __post_init__(self) -> None:
-        if self.threshold is not None and not 0 < self.threshold <= 1:
-            raise UsageError(f"--threshold must be above 0 and at most 1, not {self.threshold}")
-        if self.top is not None and not 1 <= self.top <= MAX_CONCEPTS:
-            raise UsageError(f"--top must be from 1 to {MAX_CONCEPTS}, not {self.top}")
 
     def lengths(self, scores: Floats) -> Indices:
         """A concept that nothing speaks for is never predicted."""

@@ -11,12 +11,11 @@ from lexiscope.queries.ablation.digest import Digest, digests
 from lexiscope.queries.ablation.options import AblationOptions
 from lexiscope.queries.classify.draws import Shots
 from lexiscope.queries.classify.methods import method_names
-from lexiscope.queries.classify.options import StudyOptions
+from lexiscope.queries.classify.options import StudyOptions, TrialOptions
 from lexiscope.queries.classify.study import Study
-from lexiscope.queries.classify.study_loading import load_studies
-from lexiscope.queries.classify.trials import Effort, Trial, run_trials
+from lexiscope.queries.classify.study_loading import Datasets, load_studies
+from lexiscope.queries.classify.trials import Trial, run_trials
 from lexiscope.queries.compare import differences, paired
-from lexiscope.queries.data.cohorts import DatasetImages
 from lexiscope.queries.evaluate import evaluation
 from lexiscope.queries.select import fit_once, selection_table
 from lexiscope.queries.stats.metrics import Flags, Floats
@@ -38,15 +37,15 @@ def reported_ablations(study: Study, reporter: Reporter) -> dict[str, Digest]:
     shots: Shots = "all" if len(study.train) else 0
     total = len(study.task.sides)
     sizes = [size for size in _SIZES if len(study.task.classes) <= size < total]
-    wanted = [AblationOptions("single", shots)]
+    wanted = [AblationOptions(design="single", shots=shots)]
     if 1 < total <= _MAX_TO_LEAVE_OUT:
-        wanted.append(AblationOptions("leave-one-out", shots))
+        wanted.append(AblationOptions(design="leave-one-out", shots=shots))
     if sizes:
-        wanted.append(AblationOptions("subsets", shots, sizes=sizes))
+        wanted.append(AblationOptions(design="subsets", shots=shots, sizes=sizes))
     if len(study.train):
-        wanted.append(AblationOptions("forward", shots))
+        wanted.append(AblationOptions(design="forward", shots=shots))
     if total <= embedded_size(study, CONTROL_SET):
-        wanted.append(AblationOptions("control", shots))
+        wanted.append(AblationOptions(design="control", shots=shots))
     else:
         reporter.note(
             f"Left out the control of {study.task.name}: it needs an embedded set "
@@ -123,27 +122,27 @@ def reported_methods() -> list[str]:
 
 
 def classify(
-    images: DatasetImages,
+    datasets: Datasets,
     options: StudyOptions,
     classes: set[str],
-    effort: Effort,
+    trial_options: TrialOptions,
     reporter: Reporter,
 ) -> Classification:
     """`options` name one set, or several to pool. `classes` are folded."""
 
     def applies(split: str, usual: str) -> bool:
         """What the user asked for by name is attempted, so that a mistake gets its error."""
-        return split != usual or not images.labels(split_name(split)) < classes
+        return split != usual or not datasets.fitted.labels(split_name(split)) < classes
 
-    shots = effort.shots
+    shots, runs = trial_options.shot_counts, trial_options.runs
     train = applies(options.train_split, StudyOptions.train_split) or shots not in (None, [0])
     train = train or options.required_rate is not None
     if shots == [0] and options.tests_on_training_split:
         train = False  # zero-shot figures may be of any split, but nothing may be fitted on it
     test = applies(options.test_split, StudyOptions.test_split)
     test = test or shots is not None or options.is_transfer
-    selecting = replace(options, methods=["selection"], phrases=None)
-    (study,) = load_studies(images.snapshot, selecting, train=train, test=test, reporter=reporter)
+    selecting = replace(options, method="selection", phrases=None)
+    (study,) = load_studies(datasets, selecting, train=train, test=test, reporter=reporter)
     for applied, what, split in (
         (train, "selection", "training"),
         (test, "the test figures", "test"),
@@ -155,16 +154,18 @@ def classify(
     if train:
         found.weights = _own_descriptors(selection_table(study, fit_once(study, "all"), "all"))
     if test:
-        chosen = study.applicable(shots or study.possible(USUAL_SHOTS, effort.runs, reporter.note))
-        trials = run_trials([study], replace(effort, shots=chosen or [0]), reporter)
+        chosen = study.applicable(shots or study.possible(USUAL_SHOTS, runs, reporter.note))
+        trials = run_trials(
+            [study], TrialOptions.taken_from(trial_options, shots=chosen or [0]), reporter
+        )
         found.evaluation = evaluation(trials)
         most = max((count for count in chosen if count != "all"), default=0)
         if study.task.is_binary:
-            found.roc = [roc_curve(study, n, effort.runs) for n in chosen if n in (0, most, "all")]
+            found.roc = [roc_curve(study, n, runs) for n in chosen if n in (0, most, "all")]
         compared = [n for n in chosen if n != 0 and (shots or str(n) in _COMPARED_SHOTS)]
         if compared:
-            own = replace(effort, shots=compared)
-            found.comparison = _compare(study, trials, options, own, reporter)
+            repeats = TrialOptions.taken_from(trial_options, shots=compared)
+            found.comparison = _compare(datasets, study, trials, options, repeats, reporter)
         found.ablations = reported_ablations(study, reporter)
     return found
 
@@ -176,24 +177,23 @@ def _own_descriptors(selection: pa.Table) -> pa.Table:
 
 
 def _compare(
+    datasets: Datasets,
     baseline: Study,
     selected: list[Trial],
     options: StudyOptions,
-    effort: Effort,
+    trial_options: TrialOptions,
     reporter: Reporter,
 ) -> Comparison:
     """The methods that pick phrases take them from the bank, if the store has it."""
-    assert effort.shots
+    shots = trial_options.shot_counts or []
     positive = baseline.task.classes[0] if baseline.task.is_binary else None
-    others = replace(options, methods=options.methods[1:], positive=positive)
+    others = replace(options, method=options.method[1:], positive=positive)
     if embedded_size(baseline, BANK_SET):
-        others = replace(others, set_patterns=[BANK_SET])
-    _, *studies = paired(
-        [baseline, *load_studies(baseline.snapshot, others, train=True, test=True)]
-    )
-    trials = [t for t in selected if t.heading["shots"] in map(str, effort.shots)]
-    trials += run_trials(studies, effort, reporter)
-    drawn = [count for count in effort.shots if count != "all"]
+        others = replace(others, set=BANK_SET)
+    _, *studies = paired([baseline, *load_studies(datasets, others, train=True, test=True)])
+    trials = [t for t in selected if t.heading["shots"] in map(str, shots)]
+    trials += run_trials(studies, trial_options, reporter)
+    drawn = [count for count in shots if count != "all"]
     most: Shots = max(drawn) if drawn else "all"
     phrases = [selection_table(s, fit_once(s, most), most) for s in studies if s.phrases]
     return Comparison(evaluation(trials), differences(trials), str(most), phrases)

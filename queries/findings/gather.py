@@ -1,15 +1,15 @@
 """Choosing a report's sets, and gathering what applies to each."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from typing import Annotated
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.queries.classify.options import StudyOptions
-from lexiscope.queries.classify.study_loading import open_datasets
-from lexiscope.queries.classify.trials import Effort
+from lexiscope.queries.classify.options import FittingOptions, StudyOptions, TrialOptions
+from lexiscope.queries.classify.study_loading import Datasets, open_datasets
 from lexiscope.queries.data.cohorts import DatasetImages
 from lexiscope.queries.data.descriptor_sets import (
     DescriptorSet,
@@ -20,14 +20,15 @@ from lexiscope.queries.data.descriptor_sets import (
     union,
 )
 from lexiscope.queries.data.result_rows import with_constants
-from lexiscope.queries.findings.classification import Classification, classify
+from lexiscope.queries.findings.classification import Classification, classify, reported_methods
 from lexiscope.queries.findings.matches import Extremes, extremes
 from lexiscope.queries.shape import ShapeStudy, TooFewMasks, study_shape
-from lexiscope.queries.tsne import TooLittleToMap, tsne
-from lexiscope.queries.variability import variability
+from lexiscope.queries.tsne import MIN_IMAGES, TooLittleToMap, TsneOptions, map_images
+from lexiscope.queries.variability import VariabilityOptions, study_variability
 from lexiscope.store import views
 from lexiscope.store.common.errors import UsageError, listing, unknown
 from lexiscope.store.common.names import fold, split_name
+from lexiscope.store.common.options import Model, Names, Option
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import SETS
@@ -36,13 +37,20 @@ MAX_UNNAMED_SETS = 4
 _LEADING_PER_CLASS = 3
 _MAX_LEADING = 12
 _MATCHES_PER_END = 4
-_FREQUENT_PER_CLASS = 10
 
 
-@dataclass(frozen=True)
-class Depth:
-    effort: Effort
-    sample: int  # the most images in a t-SNE map
+@dataclass(frozen=True, kw_only=True)
+class FindingsOptions(TrialOptions, FittingOptions):
+    """Those of the report's options that shape its figures."""
+
+    set: Annotated[
+        Names,
+        Option("A descriptor set, or a pattern. By default, the sets that fit the labels.", "SET"),
+    ] = ()
+    sample: Annotated[
+        int, Option("Of more images than this, the map shows a random sample.", minimum=MIN_IMAGES)
+    ] = TsneOptions.sample
+    model: Model = None
 
 
 @dataclass
@@ -61,23 +69,25 @@ class SetFindings:
 class Findings:
     images: DatasetImages
     census: pa.Table  # of the dataset's images, and of the test images that another one supplies
-    options: StudyOptions
+    options: FindingsOptions
     by_set: list[SetFindings]
     shape: ShapeStudy | None
     failures: pa.Table
     generations: pa.Table  # a row for each accepted reply
 
 
-def gather(snapshot: Snapshot, options: StudyOptions, depth: Depth, reporter: Reporter) -> Findings:
+def gather(snapshot: Snapshot, options: FindingsOptions, reporter: Reporter) -> Findings:
     """Where the options name no set, take those that fit the dataset's labels."""
-    options.check_draws(depth.effort.shots)
-    images, tested = open_datasets(snapshot, options)
+    options.check_draws(options.shot_counts)
+    images, tested = datasets = open_datasets(
+        snapshot, StudyOptions.taken_from(options, phrases=None)
+    )
     images.embedded()  # refuses half-done work before any time is spent
     by_set = [
-        _of_sets(images, replace(options, set_patterns=[pattern]), depth, reporter)
-        for pattern in dict.fromkeys(options.set_patterns or _fitting_patterns(images, reporter))
+        _of_sets(datasets, pattern, options, reporter)
+        for pattern in dict.fromkeys(options.set or _fitting_patterns(images, reporter))
     ]
-    _check_options_were_used(options, depth.effort, by_set)
+    _check_options_were_used(options, by_set)
     shape = None
     try:
         shape = study_shape(images) if images.has_masks else None
@@ -110,9 +120,7 @@ def _census(images: DatasetImages, split: str | None) -> pa.Table:
     return with_constants(counts, {"dataset": images.name})
 
 
-def _check_options_were_used(
-    options: StudyOptions, effort: Effort, by_set: list[SetFindings]
-) -> None:
+def _check_options_were_used(options: FindingsOptions, by_set: list[SetFindings]) -> None:
     classified = [found.classification for found in by_set if found.classification]
     if options.phrases and not any(one.comparison for one in classified):
         raise UsageError(
@@ -123,7 +131,7 @@ def _check_options_were_used(
         return
     required = options.required_rate
     given = {
-        "--shots": effort.shots,
+        "--shots": options.shots,
         "--train-split": options.train_split != StudyOptions.train_split,
         "--test-split": options.test_split != StudyOptions.test_split,
         "--test-dataset": options.is_transfer,
@@ -164,12 +172,9 @@ def _fitting_patterns(images: DatasetImages, reporter: Reporter) -> list[str]:
 
 
 def _of_sets(
-    images: DatasetImages,
-    options: StudyOptions,
-    depth: Depth,
-    reporter: Reporter,
+    datasets: Datasets, pattern: str, options: FindingsOptions, reporter: Reporter
 ) -> SetFindings:
-    (pattern,) = options.set_patterns
+    images = datasets.fitted
     sets = embedded_sets(images.snapshot, images.model.model, pattern, with_classes=True)
     found = SetFindings(pattern if len(sets) > 1 else sets[0].name, sets)
     pooled = union(found.name, sets)
@@ -182,17 +187,12 @@ def _of_sets(
     one_task = all(one.classes.keys() == classes for one in sets)
     if one_task and len(task) > 1 and not images.labels() < task:
         if len(sets) > 1 and len(classes) == 2:
-            found.variability = variability(
-                images,
-                pattern,
-                reporter,
-                positive=options.positive,
-                splits=(),
-                seed=options.seed,
-                top=_FREQUENT_PER_CLASS,
-            )
-        pooling = replace(options, pool=len(sets) > 1)
-        found.classification = classify(images, pooling, task, depth.effort, reporter)
+            of_sets = VariabilityOptions.taken_from(options, set=pattern)
+            found.variability = study_variability(images, of_sets, reporter)
+        study = StudyOptions.taken_from(
+            options, set=pattern, pool=len(sets) > 1, method=reported_methods()
+        )
+        found.classification = classify(datasets, study, task, options, reporter)
     else:
         reporter.note(
             f"Left out classification by {found.name}: it needs one set of two or more classes, "
@@ -203,7 +203,9 @@ def _of_sets(
     matches = extremes(images, [member.text_key for member in leading], _MATCHES_PER_END)
     found.matches = [pair for pair in zip(leading, matches, strict=True) if pair[1].best]
     try:
-        found.tsne = tsne(images, pooled, reporter, seed=options.seed, sample=depth.sample)
+        found.tsne = map_images(
+            images, pooled, TsneOptions.taken_from(options, set=pattern), reporter
+        )
     except TooLittleToMap as reason:
         reporter.note(f"Left out the map: {reason}")
     return found

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from lexiscope.queries.classify.draws import Stream, generator_for
 from lexiscope.queries.data.cohorts import Cohort
 from lexiscope.queries.stats.metrics import Flags, Floats, Indices
-from lexiscope.store.common.errors import UsageError
 
-FEWEST_RESAMPLES, MAX_RESAMPLES = 100, 100_000
+MIN_RESAMPLES, MAX_RESAMPLES = 100, 100_000
 # Units in the smallest class. With two, "95%" intervals held the truth 70% of the time.
 FEWEST_UNITS, AMPLE_UNITS = 5, 20
 _WEIGHTS_PER_BATCH = 4_000_000
@@ -20,13 +19,6 @@ _WIDE = 512
 
 Counts = NDArray[np.uint8]
 _Weights = NDArray[np.float32]  # whole numbers, which it holds exactly
-
-
-def check_resamples(count: int) -> None:
-    if count and not FEWEST_RESAMPLES <= count <= MAX_RESAMPLES:
-        raise UsageError(
-            f"--bootstrap must be 0, or from {FEWEST_RESAMPLES} to {MAX_RESAMPLES:,}, not {count}"
-        )
 
 
 class Resamples:

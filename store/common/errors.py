@@ -1,4 +1,4 @@
-"""The two errors that Lexiscope raises on purpose."""
+"""The errors that Lexiscope raises on purpose."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -12,6 +12,17 @@ class LexiscopeError(Exception):
 
 class UsageError(LexiscopeError):
     """An option is wrong, whatever the store holds."""
+
+
+class OptionError(UsageError, TypeError):
+    """One option is unknown, missing or wrong. Each front end can name it in its own spelling."""
+
+    def __init__(self, name: str, spelling: str, problem: str) -> None:
+        super().__init__(name, spelling, problem)
+        self.name, self.spelling, self.problem = name, spelling, problem
+
+    def __str__(self) -> str:
+        return f"{self.spelling} {self.problem}"
 
 
 def listing(names: Iterable[str]) -> str:

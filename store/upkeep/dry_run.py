@@ -1,4 +1,4 @@
-"""A stand-in for a store, to try jobs on: it reads the real files and writes its own."""
+"""A scratch copy of a store, for a dry run. It reads the real files and writes its own."""
 
 import shutil
 import tempfile
@@ -11,7 +11,7 @@ from lexiscope.store.folder import StoreFolder
 
 
 @contextmanager
-def stand_in(real: StoreFolder) -> Iterator[StoreFolder]:
+def scratch_copy(real: StoreFolder) -> Iterator[StoreFolder]:
     snapshot = real.latest_or_empty()
     with tempfile.TemporaryDirectory(prefix="lexiscope-") as scratch:
         folder = StoreFolder(Path(scratch), is_scratch=True)

@@ -1,15 +1,14 @@
 """An option is used or refused."""
 
 import pytest
-import typer
 
 from lexiscope import UsageError
-from lexiscope.cli.main import app
+from lexiscope.cli import app
 
 
 def commands(group, path=()):
-    for name, command in group.commands.items():
-        if hasattr(command, "commands"):
+    for name in group.list_commands(None):
+        if hasattr(command := group.get_command(None, name), "commands"):
             yield from commands(command, (*path, name))
         else:
             yield (*path, name), command
@@ -26,7 +25,7 @@ def test_no_command_takes_an_option_of_one_value_twice(cli, tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     tried = [
         (path, option.opts[0])
-        for path, command in commands(typer.main.get_command(app))
+        for path, command in commands(app)
         for option in command.params
         if option.param_type_name == "option" and not (option.multiple or option.is_flag)
     ]
@@ -58,8 +57,8 @@ def test_a_value_that_looks_like_an_option_is_no_repeat(cli, embedded):
 @pytest.mark.parametrize(
     ("verb", "options", "cause"),
     [
-        ("ablate", {"design": "single", "sensitivity": 0.9}, "sensitivity has no effect"),
-        ("ablate", {"design": "single", "specificity": 0.9}, "specificity has no effect"),
+        ("ablate", {"design": "single", "sensitivity": 0.9}, "sensitivity is an unknown option"),
+        ("ablate", {"design": "single", "specificity": 0.9}, "specificity is an unknown option"),
         ("ablate", {"design": "single", "runs": 5}, "--runs has no effect with --shots 0"),
         ("ablate", {"design": "single", "control_set": ""}, "is for the design control"),
         ("ablate", {"design": "single", "replace": True}, "--replace has no effect"),

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lexiscope import LexiscopeError
-from lexiscope.jobs.ingest.listing import SourceOptions
+from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources.manifest import list_manifest
 from lexiscope.jobs.io.archives import Reader
 from lexiscope.store.common.formulas import guarded

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from lexiscope import LexiscopeError
 from lexiscope.jobs.descriptors.files import read_descriptors
 from lexiscope.jobs.ingest.concept_files import read_concepts
-from lexiscope.jobs.ingest.listing import SourceOptions
+from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources.manifest import list_manifest
 from lexiscope.jobs.ingest.tables import workbook
 from lexiscope.jobs.io.archives import Reader

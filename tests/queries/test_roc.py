@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lexiscope.queries.classify.options import StudyOptions
-from lexiscope.queries.classify.study_loading import load_studies
+from lexiscope.queries.classify.study_loading import load_studies, open_datasets
 from lexiscope.queries.findings.classification import _steps, roc_curve
 from lexiscope.queries.stats.metrics import auc
 from lexiscope.store.folder import StoreFolder
@@ -21,7 +21,8 @@ def test_a_curve_rises_and_has_the_auc_under_it_ties_included(cases):
 @pytest.mark.parametrize("shots", [0, 3, "all"])
 def test_the_area_is_the_auc_that_evaluate_gives(embedded, shots):
     snapshot = StoreFolder(embedded.path).latest()
-    (study,) = load_studies(snapshot, StudyOptions("scans", ["signs"]), train=True, test=True)
+    options = StudyOptions("scans", ["signs"])
+    (study,) = load_studies(open_datasets(snapshot, options), options, train=True, test=True)
     curve = roc_curve(study, shots, runs=7)
     assert np.trapezoid(curve.true_positive_rate, curve.false_positive_rate) == pytest.approx(
         embedded.evaluate("scans", "signs", shots=shots, runs=7)["auc"][0].as_py()

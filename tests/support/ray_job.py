@@ -10,7 +10,7 @@ import threading
 import time
 from pathlib import Path
 
-from lexiscope.cli.main import main
+from lexiscope.cli import main
 from lexiscope.jobs.embed import job, ray_engine
 from support.encoder import TinyModels
 from support.files import write

@@ -1,16 +1,16 @@
 """What an LLM is asked: the prompt, the schema of its reply, and the settings."""
 
 import json
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from lexiscope.jobs.io.text_files import read_text
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.names import check_name, fold, tidy
+from lexiscope.store.common.options import Option, Options, PathLike, listed
 
 DEFAULT_LLM = "gpt-6.2-sol"
 DEFAULT_COUNT = 20
@@ -57,42 +57,68 @@ class Request:
         }
 
 
-def make_request(
-    *,
-    subject: str | None,
-    classes: str | Sequence[str],
-    positive: str | None,
-    count: int | str | None,
-    prompt_file: Path | None,
-    llm: str | None,
-    temperature: float | None,
-    max_tokens: int | None,
-) -> Request:
-    names = _class_names(classes)
+@dataclass(frozen=True, kw_only=True)
+class RequestOptions(Options):
+    classes: Annotated[
+        str | list[str], Option("Two or more classes, named as in the labels.", "A,B")
+    ]
+    subject: Annotated[
+        str | None,
+        Option(
+            'What the images are, such as "chest X-rays". It is required, unless your own prompt '
+            "has no place for it.",
+            "TEXT",
+        ),
+    ] = None
+    count: Annotated[
+        int | str | None,
+        Option(
+            f"The descriptors in each class, up to {MAX_COUNT}; by default {DEFAULT_COUNT}. With "
+            "any, the LLM decides.",
+            "N|any",
+        ),
+    ] = None
+    positive: Annotated[
+        str | None, Option("The positive class; by default the first.", "CLASS")
+    ] = None
+    prompt: Annotated[
+        PathLike | None,
+        Option("Your own prompt. It may use {subject}, {classes} and {count}.", "FILE"),
+    ] = None
+    llm: Annotated[str | None, Option(f"The LLM's name; by default {DEFAULT_LLM}.", "NAME")] = None
+    temperature: Annotated[float | None, Option("By default the server chooses it.", minimum=0)] = (
+        None
+    )
+    max_tokens: Annotated[
+        int | None, Option("The longest reply. By default the server chooses it.", minimum=1)
+    ] = None
+
+
+def make_request(options: RequestOptions) -> Request:
+    names, positive, count = _class_names(options.classes), options.positive, options.count
     by_fold = {fold(name): name for name in names}
     if positive is not None and fold(positive) not in by_fold:
         raise UsageError(f"unknown class {positive!r}; choose --positive from: {listing(names)}")
-    if temperature is not None and not (math.isfinite(temperature) and temperature >= 0):
-        raise UsageError(f"--temperature must be 0 or more, not {temperature}")
-    if max_tokens is not None and max_tokens < 1:
-        raise UsageError(f"--max-tokens must be 1 or more, not {max_tokens}")
-    template = PROMPT if prompt_file is None else _read_prompt(prompt_file)
+    template = PROMPT if options.prompt is None else _read_prompt(Path(options.prompt))
     # A prompt with no place for the count may state its own, which ours would contradict.
     usual_count = DEFAULT_COUNT if "{count}" in template else None
     number = usual_count if count is None else _parse_count(count)
     return Request(
-        prompt=_fill(template, tidy(subject or ""), names, number),
+        prompt=_fill(template, tidy(options.subject or ""), names, number),
         classes=names,
         positive=by_fold[fold(positive or names[0])],
         count=number,
-        model=llm or DEFAULT_LLM,
-        temperature=temperature,
-        max_tokens=max_tokens,
+        model=options.llm or DEFAULT_LLM,
+        temperature=options.temperature,
+        max_tokens=options.max_tokens,
     )
 
 
 def _class_names(classes: str | Sequence[str]) -> list[str]:
-    names = [tidy(name) for name in (classes.split(",") if isinstance(classes, str) else classes)]
+    names = [
+        tidy(name)
+        for name in (classes.split(",") if isinstance(classes, str) else map(str, listed(classes)))
+    ]
     if len(names) < 2 or not all(names) or len(set(map(fold, names))) < len(names):
         raise UsageError(f"--classes takes two or more different names, as A,B, not {classes!r}")
     for name in names:

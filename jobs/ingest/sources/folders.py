@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lexiscope.jobs.ingest.headers import Headers
-from lexiscope.jobs.ingest.listing import Listing, SourceOptions
+from lexiscope.jobs.ingest.listing import Listing
+from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources.shards import list_shards
 from lexiscope.jobs.ingest.trees import (
     find_pictures,

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from lexiscope.jobs.ingest.columns import USUAL_COLUMNS, assign_columns, other_columns
-from lexiscope.jobs.ingest.listing import Entry, Listing, SourceOptions
+from lexiscope.jobs.ingest.listing import Entry, Listing
+from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.tables.cells import Grid, column_key
 from lexiscope.jobs.ingest.tables.sheet import Sheet, find_sheet, read_grids
 from lexiscope.jobs.io import paths
@@ -35,7 +36,7 @@ def list_manifest(
         raise LexiscopeError(
             f"{manifest} needs a column of image files; name it with --path-column"
         )
-    files = _Files(options.root or posixpath.dirname(manifest), reader)
+    files = _Files(options.root_folder or posixpath.dirname(manifest), reader)
     entries = [
         make_entry(where, value, metadata, files.locate(value["path"]), files.masks(value))
         for where, value, metadata in records(manifest, sheet, columns)

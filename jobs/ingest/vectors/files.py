@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow.compute as pc
 
 from lexiscope.jobs.ingest.columns import assign_columns
-from lexiscope.jobs.ingest.listing import Listing, SourceOptions
+from lexiscope.jobs.ingest.listing import Listing
+from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources.manifest import (
     list_manifest,
     make_entry,

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from lexiscope.jobs.ingest.add import stored_options, update_source
 from lexiscope.jobs.ingest.catalogue import identify, without_identities
 from lexiscope.jobs.ingest.finder import Finder
-from lexiscope.jobs.ingest.listing import SourceOptions
+from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources.manifest import records, written_id
 from lexiscope.jobs.ingest.vectors.files import VectorFile, id_columns
 from lexiscope.jobs.io import paths
@@ -45,7 +45,7 @@ def images_of_rows(
     images = transaction.snapshot.read(IMAGES, dataset)
     is_source = source in pc.unique(images["source"]).to_pylist()
     if is_source or not len(images) or _is_further_part(images, ids, files):
-        base = options.root or posixpath.dirname(source)
+        base = options.root_folder or posixpath.dirname(source)
         if is_source:
             has_files = earlier.vectors_only is None
         else:

@@ -13,7 +13,7 @@ from support.nights import assert_sound, write_config
 
 STALLING = """
 import itertools, time
-from lexiscope.cli.main import main
+from lexiscope.cli import main
 from lexiscope.jobs.embed import job
 from support.encoder import TinyModels
 

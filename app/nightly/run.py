@@ -1,25 +1,25 @@
-"""Carrying the steps out, one by one, whatever becomes of the others."""
+"""The verb `run`. A step that fails does not stop the others."""
 
+import os
 import shutil
 import time
-from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Annotated, Any
 
 import pyarrow as pa
 
 from lexiscope.jobs.runs import Run
-from lexiscope.nightly.schema import Config
-from lexiscope.nightly.steps import FAILED, Night, Result, Step
+from lexiscope.nightly.config import Config, read_config
+from lexiscope.nightly.steps import FAILED, Result, Step, Steps
 from lexiscope.store.common import clock
 from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.options import DryRun, Option, Options, PathLike
 from lexiscope.store.common.reporting import SILENT, Reporter
 from lexiscope.store.folder import StoreFolder
-from lexiscope.store.upkeep.dry_run import stand_in
+from lexiscope.store.upkeep.dry_run import scratch_copy
 from lexiscope.store.writer import writing
-
-if TYPE_CHECKING:
-    from lexiscope.api import Lexiscope
+from lexiscope.verbs import STORE_VARIABLE, USUAL_STORE, OpenStore
 
 _SCHEMA = pa.schema(
     {
@@ -33,18 +33,48 @@ _SCHEMA = pa.schema(
     }
 )
 
-_Open = Callable[[StoreFolder], "Lexiscope"]
+
+@dataclass(frozen=True)
+class RunOptions(Options):
+    config: Annotated[PathLike, Option("The TOML file.", "FILE", is_argument=True)] = (
+        "lexiscope.toml"
+    )
+    _: KW_ONLY
+    dry_run: DryRun = False
 
 
-def run(
-    folder: StoreFolder, path: Path, config: Config, open_store: _Open, reporter: Reporter
-) -> pa.Table:
+def run(store: OpenStore, options: RunOptions) -> pa.Table:
+    """Bring everything that a TOML file declares up to date, and do only what is new.
+
+    A failed step gives the exit status 1. In Python it raises nothing, so look at the column
+    outcome. A store that was opened with no path is the file's store from then on.
+
+    Returns
+    -------
+    step, target, outcome, counts, detail
+        There is one row for each step. A run also gives its seconds, and a dry run its disk_bytes.
+
+    Examples
+    --------
+    >>> store.run("lexiscope.toml", dry_run=True)["step"].to_pylist()
+    ['add', 'embed', 'compact', 'disk']
+    """
+    path = Path(options.config).absolute()
+    config = read_config(path)
+    if not store.is_named:
+        root = config.store or os.environ.get(STORE_VARIABLE) or path.parent / USUAL_STORE
+        store.folder = StoreFolder(Path(root), store.folder.shown)
+    return _dry_run(store, config) if options.dry_run else _real_run(store, path, config)
+
+
+def _real_run(store: OpenStore, path: Path, config: Config) -> pa.Table:
+    folder, reporter = store.folder, store.reporter
     record = Run("run", str(path))
     rows: list[dict[str, Any]] = []
     with writing(folder, reporter) as writer:
         outcome = "interrupted"
         try:
-            for step in Night(open_store(folder), writer, config, reporter).steps():
+            for step in Steps(store, writer, config):
                 with record.stage(_name(step)):
                     rows.append(_attempt(step, reporter))
                 record.counts.update({f"{step.kind} {n}": v for n, v in rows[-1]["counts"].items()})
@@ -61,14 +91,14 @@ def run(
     return pa.Table.from_pylist(rows, _SCHEMA).drop_columns("disk_bytes")
 
 
-def rehearse(real: StoreFolder, config: Config, open_store: _Open, reporter: Reporter) -> pa.Table:
+def _dry_run(store: OpenStore, config: Config) -> pa.Table:
     """It takes no lock, and writes nothing to the store."""
-    from lexiscope.nightly.rehearsal import Rehearsal
+    from lexiscope.nightly.dry_run import DryRunSteps  # a real night needs none of its imports
 
-    reporter.note("A dry run: the lines below tell of a stand-in, and nothing is changed")
-    with stand_in(real) as folder, writing(folder) as writer:
-        steps = Rehearsal(open_store(folder), writer, config, reporter, real).steps()
-        rows = [_attempt(step, SILENT) for step in steps]
+    real = store.folder
+    store.reporter.note("This is a dry run. It works on a temporary copy, and changes nothing")
+    with scratch_copy(real) as folder, writing(folder) as writer:
+        rows = [_attempt(step, SILENT) for step in DryRunSteps(store, writer, config)]
     needed = sum(row["disk_bytes"] for row in rows)
     room = shutil.disk_usage(next(p for p in (real.root, *real.root.parents) if p.exists())).free
     disk = f"needs about {needed / 1e6:,.1f} MB, and {room / 1e6:,.0f} MB are free"
@@ -86,8 +116,8 @@ def _attempt(step: Step, reporter: Reporter) -> dict[str, Any]:
         result = Result(FAILED, detail=str(error))
     except Exception as error:  # a fault of ours or of a library must not cost the other steps
         result = Result(FAILED, detail=f"unexpected {type(error).__name__}: {error}")
-    told = f": {result.detail}" if result.detail else ""
-    reporter.note(f"{_time()} {_name(step)}: {result.outcome}{told}")
+    detail = f": {result.detail}" if result.detail else ""
+    reporter.note(f"{_time()} {_name(step)}: {result.outcome}{detail}")
     return _row(step.kind, step.target, result, time.perf_counter() - started)
 
 

@@ -1,19 +1,32 @@
-"""Keeping what a method predicted."""
+"""The concepts that a method predicted, each with a hash of all that it was computed from."""
+
+from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.jobs.runs import Run
 from lexiscope.store.common import clock
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import PREDICTIONS
-from lexiscope.store.writer import Writer
+from lexiscope.store.writer import Transaction
 
 _PREDICTED = ["image_id", "image_key", "concepts", "scores", "settings"]
 
 
+@dataclass(frozen=True)
+class CnnSettings:
+    """The defaults are the paper's. The repr is hashed, so a renamed field would train again."""
+
+    size: int = 600
+    epochs: int = 3
+    seed: int = 0
+    batch_size: int = 32
+    threshold: float = 0.5
+    most_concepts: int = 20
+
+
 def store_predictions(
-    writer: Writer, predicted: pa.Table, about: dict[str, str | None], run: Run
+    transaction: Transaction, predicted: pa.Table, about: dict[str, str | None]
 ) -> None:
     """In place of that method's and model's earlier ones for these images.
 
@@ -23,14 +36,11 @@ def store_predictions(
     columns = {name: predicted[name] for name in _PREDICTED}
     columns |= {name: [value] * len(predicted) for name, value in constants.items()}
     rows = pa.table(columns, schema=PREDICTIONS.schema)
-    earlier = writer.snapshot.read(PREDICTIONS, about["dataset"])
+    earlier = transaction.snapshot.read(PREDICTIONS, about["dataset"])
     same_model = pc.coalesce(pc.field("model"), "") == (about["model"] or "")
     replaced = pc.field("image_id").isin(rows["image_id"].combine_chunks())
     kept = earlier.filter(~((pc.field("method") == about["method"]) & same_model & replaced))
-    run.counts["images"] += len(rows)
-    with writer.transaction("concepts") as transaction:
-        transaction.overwrite(PREDICTIONS, pa.concat_tables([kept, rows]), about["dataset"])
-        run.record(transaction)
+    transaction.overwrite(PREDICTIONS, pa.concat_tables([kept, rows]), about["dataset"])
 
 
 def stored_predictions(snapshot: Snapshot, dataset: str, inputs: str) -> pa.Table:

@@ -1,16 +1,44 @@
 """ImageCLEF's measure: each image's F1, averaged over the images that have a true concept."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from statistics import fmean
+from typing import Annotated
 
 import pyarrow as pa
 
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.image_ids import IdMatcher
 from lexiscope.store.common.names import fold
+from lexiscope.store.common.options import Option, Options, PathLike
 from lexiscope.store.common.reporting import counted
 
 MAX_CONCEPTS = 100
+
+
+@dataclass(frozen=True)
+class ScoreOptions(Options):
+    predicted: Annotated[PathLike, Option("A submission.", is_argument=True)]
+    truth: Annotated[PathLike, Option("A file of the true concepts.", is_argument=True)]
+
+
+def score(options: ScoreOptions, job: Callable[[Path], dict[str, list[str]]]) -> pa.Table:
+    """Give the F1 of a submission. It needs no store.
+
+    Returns
+    -------
+    f1, precision, recall
+        One row, with means over the images that have a true concept.
+    test_images, images_without_concepts
+        How many images were scored, and how many were left out.
+
+    Examples
+    --------
+    >>> store.concepts.score("figures/test.csv", "figures/test.csv")["f1"].to_pylist()
+    [1.0]
+    """
+    return score_submission(job(Path(options.predicted)), job(Path(options.truth)))
 
 
 def image_figures(predicted: Collection[str], true: Collection[str]) -> dict[str, float]:

@@ -1,17 +1,75 @@
-"""The images of a submission: which, in what order, and under what ids."""
+"""The test images' concepts as a submission: which images, in what order, under what ids."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
 
 import pyarrow as pa
 
+from lexiscope.queries.concepts.options import METHODS, ConceptOptions
+from lexiscope.queries.concepts.predictor import ConceptJobs, Predictor
 from lexiscope.queries.concepts.study import ConceptStudy, annotated
-from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.image_ids import IdMatcher, file_stem, without_ending
+from lexiscope.store.common.options import Names, Option, PathLike, words
 from lexiscope.store.common.reporting import Reporter, counted
+from lexiscope.store.folder import StoreFolder
+from lexiscope.store.tables import SOURCES
 
 
-def submission_ids(
+@dataclass(frozen=True, kw_only=True)
+class PredictConceptsOptions(ConceptOptions):
+    method: Annotated[Names, Option(f"One of {', '.join(METHODS)}.", "NAME", parse=words)] = field()
+    order: Annotated[
+        PathLike | None, Option("The ids to predict, in their order, such as a truth file.", "FILE")
+    ] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(self.method) > 1:
+            raise UsageError(f"concepts predict takes one method, not {listing(self.method)}")
+
+
+def predict(
+    folder: StoreFolder, options: PredictConceptsOptions, reporter: Reporter, job: ConceptJobs
+) -> pa.Table:
+    """Predict the concepts of the test images, and store them in the view predictions.
+
+    As CSV, only the first two columns are written, which makes an ImageCLEF submission.
+
+    Returns
+    -------
+    ID, CUIs
+        There is one row for each test image, with its concepts joined by semicolons.
+    image_id, concepts, scores, settings
+        Its id in the store, its concepts with their scores, and the method's settings.
+
+    Examples
+    --------
+    >>> store.concepts.predict("figures", method="knn").column_names[:2]
+    ['ID', 'CUIs']
+    """
+    predictor = Predictor(folder, options, job, reporter)
+    order = None if options.order is None else job.read_ids(Path(options.order))
+    ids = _submission_ids(predictor.study, order, reporter)
+    return _submission(ids, predictor.predict(options.method[0], keep=True), reporter)
+
+
+def check_output(folder: StoreFolder, path: Path) -> None:
+    """Predictions saved over a source's concept file would become its truth."""
+    target = path.resolve()
+    for row in folder.latest().read(SOURCES).to_pylist():
+        options = json.loads(row["options"])
+        read = [row["source"]] if Path(row["source"]).is_file() else []
+        read += options.get("concepts", []) + options.get("metadata", [])
+        if {Path(own).resolve() for own in read} & {target, target.parent}:
+            raise UsageError(f"dataset {row['dataset']!r} reads {path}; name another --output")
+
+
+def _submission_ids(
     study: ConceptStudy, order: Sequence[str] | None, reporter: Reporter
 ) -> dict[str, str]:
     """Each image's id in the submission, by its id in the store. Failed images are among them."""
@@ -43,7 +101,7 @@ def submission_ids(
     return ids
 
 
-def submission(ids: dict[str, str], predicted: pa.Table, reporter: Reporter) -> pa.Table:
+def _submission(ids: dict[str, str], predicted: pa.Table, reporter: Reporter) -> pa.Table:
     """`ID` and `CUIs` are ImageCLEF's columns. An image that failed gets no concept."""
     places = {image_id: place for place, image_id in enumerate(predicted["image_id"].to_pylist())}
     if failed := sum(image_id not in places for image_id in ids):

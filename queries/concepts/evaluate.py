@@ -1,22 +1,63 @@
 """A method's F1 on the test split, overall and by modality."""
 
 import json
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.queries.concepts.metric import image_figures
+from lexiscope.queries.classify.options import Bootstrap
+from lexiscope.queries.concepts.options import ConceptOptions
+from lexiscope.queries.concepts.predictor import ConceptJobs, Predictor
+from lexiscope.queries.concepts.score import image_figures
 from lexiscope.queries.concepts.study import ConceptStudy
 from lexiscope.queries.data.cohorts import Cohort, units_of
-from lexiscope.queries.data.result_rows import Row
+from lexiscope.queries.data.result_rows import Row, result_table
 from lexiscope.queries.stats.bootstrap import Resamples, interval
 from lexiscope.queries.stats.metrics import Flags, Floats
 from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.reporting import Reporter
+from lexiscope.store.folder import StoreFolder
 
 
-def scorable(study: ConceptStudy) -> Flags:
-    """Which test images have a true concept. To be called before the work."""
+@dataclass(frozen=True, kw_only=True)
+class EvaluateConceptsOptions(ConceptOptions):
+    bootstrap: Bootstrap = 1000
+
+
+def evaluate(
+    folder: StoreFolder, options: EvaluateConceptsOptions, reporter: Reporter, job: ConceptJobs
+) -> pa.Table:
+    """Measure each method's F1 on the test split, overall and by modality.
+
+    Only the method cnn writes to the store, which keeps its predictions.
+
+    Returns
+    -------
+    method, by_modality, settings
+        There is one row for each method.
+    f1, f1_low, f1_high, precision, recall, mean_concepts
+        Means over the test images, with the 95% interval of F1.
+    modalities
+        The number of images and the F1 for each modality.
+
+    Examples
+    --------
+    >>> store.concepts.evaluate("figures")["method"].to_pylist()
+    ['frequent', 'knn', 'ridge']
+    """
+    predictor, rows = Predictor(folder, options, job, reporter), []
+    _scorable(predictor.study)  # refuses before the work
+    for name in options.method:
+        predicted = predictor.predict(name, keep=False)
+        heading = {"method": name, "by_modality": options.splits_modalities(name)}
+        rows.append(heading | _figures(predictor.study, predicted, options.bootstrap, options.seed))
+    return result_table(rows)
+
+
+def _scorable(study: ConceptStudy) -> Flags:
+    """Which test images have a true concept."""
     flags: Flags = pc.list_value_length(study.test["concepts"]).fill_null(0).to_numpy() > 0
     if not flags.any():
         raise LexiscopeError(
@@ -26,8 +67,8 @@ def scorable(study: ConceptStudy) -> Flags:
     return flags
 
 
-def evaluation_row(study: ConceptStudy, predicted: pa.Table, resamples: int, seed: int) -> Row:
-    scored = scorable(study)
+def _figures(study: ConceptStudy, predicted: pa.Table, resamples: int, seed: int) -> Row:
+    scored = _scorable(study)
     test, predicted = study.test.filter(scored), predicted.filter(scored)
     pairs = zip(predicted["concepts"].to_pylist(), test["concepts"].to_pylist(), strict=True)
     figures = pa.Table.from_pylist([image_figures(*pair) for pair in pairs])

@@ -1,0 +1,68 @@
+"""Which figures a report has."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from matplotlib.figure import Figure
+
+from lexiscope.queries.findings.classification import Classification
+from lexiscope.queries.findings.gather import Findings, SetFindings
+from lexiscope.report import figures, study_figures
+
+_Drawings = Iterator[tuple[str, Callable[[], Figure]]]
+
+
+def drawings(findings: Findings) -> dict[tuple[int, str], Callable[[], Figure]]:
+    """By the number of their set, or 0 for none, and their name."""
+    wanted = {(0, name): draw for name, draw in _shape_drawings(findings)}
+    for number, found in enumerate(findings.by_set, start=1):
+        wanted |= {(number, name): draw for name, draw in _set_drawings(found)}
+    return wanted
+
+
+def _set_drawings(found: SetFindings) -> _Drawings:
+    if found.classification:
+        yield from _classification_drawings(found.classification)
+    if found.tsne is not None:
+        yield "tsne", partial(figures.tsne, found.tsne, _classes(found))
+    if found.variability is not None:
+        yield "auc-by-set", partial(figures.auc_by_set, found.variability)
+        yield "growth", partial(figures.growth, found.variability)
+
+
+def _classification_drawings(task: Classification) -> _Drawings:
+    if task.evaluation is not None:
+        evaluation = task.evaluation
+        if len(set(evaluation["shots"].to_pylist()) - {"all"}) > 1:
+            yield "auc", partial(figures.by_shots, evaluation, "auc", "AUC")
+            yield "accuracy", partial(figures.by_shots, evaluation, "accuracy", "Accuracy")
+            if len(task.classes) == 2:
+                yield "kept", partial(figures.kept_by_shots, evaluation)
+        if task.roc:
+            yield "roc", partial(figures.roc, task.roc, evaluation)
+    if task.weights is not None:
+        weighted = {row["class"] for row in task.weights.to_pylist() if row["weight"]}
+        for place, name in enumerate(task.classes):
+            if name in weighted:
+                yield f"weights-{place + 1}", partial(figures.weights, task.weights, place)
+    if task.comparison:
+        yield "methods", partial(study_figures.methods, task.comparison.evaluation)
+        yield "differences", partial(study_figures.differences, task.comparison.differences)
+    if task.ablations.keys() & {"subsets", "forward", "control"}:
+        yield "subsets", partial(study_figures.by_size, task.ablations)
+    if "forward" in task.ablations:  # there are training AUCs
+        yield "single", partial(study_figures.alone, task.ablations["single"], task.classes)
+
+
+def _shape_drawings(findings: Findings) -> _Drawings:
+    if findings.shape:
+        classes = _classes(findings.by_set[0]) if findings.by_set else []
+        for at, row in enumerate(findings.shape.correlations.to_pylist()):
+            yield f"shape {row['descriptor']}", partial(figures.shape, findings.shape, at, classes)
+
+
+def _classes(found: SetFindings) -> list[str]:
+    """The positive class first, so that it has one colour in every figure."""
+    if found.classification:
+        return found.classification.classes
+    return list(found.sets[0].classes.values())

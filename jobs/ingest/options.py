@@ -1,0 +1,140 @@
+"""How a source is to be read. The store remembers these options for each source.
+
+None means not given, so that a later `add` keeps what the source had. The empty text clears a
+column or a pattern.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+from lexiscope.store.common.errors import UsageError
+from lexiscope.store.common.names import fold
+from lexiscope.store.common.options import Names, Option, Options, PathLike, listed
+
+Layout = Literal["unlabelled", "class", "split", "split-class"]
+DEFAULT_MARGIN = 20
+
+Prune = Annotated[
+    bool,
+    Option(
+        "Accept that the source has moved, or that over a tenth of its images or annotations "
+        "have gone."
+    ),
+]
+_Paths = PathLike | Sequence[PathLike]
+
+
+def _column(holds: str) -> Option:
+    return Option(f"The column that holds {holds}, if its name is not a usual one.", "NAME")
+
+
+def _absolute(paths: _Paths) -> list[str]:
+    return list(dict.fromkeys(str(Path(path).expanduser().absolute()) for path in listed(paths)))
+
+
+def renamings(given: Mapping[str, str] | Names) -> dict[str, str]:
+    if isinstance(given, Mapping):
+        return {str(old): str(new) for old, new in given.items()}
+    renamed: dict[str, str] = {}
+    for text in map(str, filter(None, listed(given))):
+        old, equals, new = text.rpartition("=")
+        if not equals or not old.strip() or fold(old) in map(fold, renamed):
+            raise UsageError(f"--relabel takes OLD=NEW, each old label once, not {text!r}")
+        renamed[old] = new
+    return renamed
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowOptions(Options):
+    """What the rows of a table mean, whether they hold paths or vectors."""
+
+    root: Annotated[
+        PathLike | None,
+        Option("Where the table's paths start. By default it is the table's folder.", "DIR"),
+    ] = None
+    path_column: Annotated[str | None, _column("the paths")] = None
+    id_column: Annotated[str | None, _column("the image ids")] = None
+    label_column: Annotated[str | None, _column("the labels")] = None
+    split_column: Annotated[str | None, _column("the splits")] = None
+    group_column: Annotated[str | None, _column("the patients or other groups")] = None
+    group_pattern: Annotated[
+        str | None, Option("A regular expression that finds the group in a file's name.", "REGEX")
+    ] = None
+    split: Annotated[
+        str | None, Option("Put every image in this split. The source may name no other.", "NAME")
+    ] = None
+    test_fraction: Annotated[
+        float | None, Option("Make a split with this share of test images.", above=0, below=1)
+    ] = None
+    seed: Annotated[int | None, Option("The seed for that split. By default it is 0.")] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageOptions(RowOptions):
+    """Also what only a source of images has."""
+
+    layout: Annotated[Layout | None, Option("What the names of the subfolders mean.")] = None
+    sheet: Annotated[str | None, Option("The sheet to read from a workbook.", "NAME")] = None
+    mask_column: Annotated[str | None, _column("the masks")] = None
+    frame_column: Annotated[str | None, _column("the frames, counted from 1")] = None
+    relabel: Annotated[
+        Mapping[str, str] | Names | None,
+        Option("Rename a class, or merge it with another.", "OLD=NEW", parse=renamings),
+    ] = None
+    ignore_labels: Annotated[
+        Names | None,
+        Option(
+            "Leave out the images with this label.",
+            "LABEL",
+            "--ignore-label",
+            parse=lambda labels: list(filter(None, labels)),
+        ),
+    ] = None
+    margin: Annotated[
+        int | None,
+        Option(
+            f"The pixels to keep around a mask's bounding box. By default it is {DEFAULT_MARGIN}.",
+            minimum=0,
+            maximum=100_000,
+        ),
+    ] = None
+    pad: Annotated[
+        bool | None,
+        Option(
+            "Show the model the whole image, or only its central square. By default, images with "
+            "a mask are shown whole.",
+            flag="--pad/--no-pad",
+        ),
+    ] = None
+    concepts: Annotated[
+        _Paths | None,
+        Option("A file of each image's concepts, or a folder of them.", "FILE", parse=_absolute),
+    ] = None
+    metadata: Annotated[
+        _Paths | None,
+        Option("A table with further columns for each image id.", "FILE", parse=_absolute),
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceOptions(ImageOptions):
+    """What the store remembers."""
+
+    vectors_only: Annotated[
+        str | None, Option("The column of vectors, in a source whose images are not at hand.")
+    ] = None
+
+    @property
+    def root_folder(self) -> str:
+        return os.fspath(self.root or "")
+
+    @property
+    def concept_files(self) -> list[str]:
+        return _absolute(self.concepts or ())
+
+    @property
+    def metadata_files(self) -> list[str]:
+        return _absolute(self.metadata or ())

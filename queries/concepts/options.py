@@ -1,0 +1,107 @@
+"""The options that `concepts evaluate` and `concepts predict` share."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
+
+from lexiscope.queries.classify.options import TestSplit, TrainSplit
+from lexiscope.queries.concepts.score import MAX_CONCEPTS
+from lexiscope.store.common.errors import UsageError, listing
+from lexiscope.store.common.options import (
+    Dataset,
+    Device,
+    Model,
+    Names,
+    Option,
+    Options,
+    PathLike,
+    Seed,
+    words,
+)
+from lexiscope.store.predictions import CnnSettings
+
+CNN = "cnn"
+VECTOR_METHODS = ("frequent", "knn", "ridge")
+METHODS = (*VECTOR_METHODS, CNN)
+_METHODS_OF = {
+    "threshold": VECTOR_METHODS,
+    "top": VECTOR_METHODS,
+    "neighbours": ["knn"],
+    "unweighted": ["knn"],
+    "input_size": [CNN],
+    "epochs": [CNN],
+    "device": ["knn", CNN],
+    "feature_maps": [CNN],
+}
+
+
+@dataclass(frozen=True)
+class ConceptOptions(Options):
+    dataset: Dataset
+    _: KW_ONLY
+    method: Annotated[
+        Names, Option(f"One of {', '.join(METHODS)}; or several, with commas.", "NAME", parse=words)
+    ] = VECTOR_METHODS
+    by_modality: Annotated[
+        bool | None,
+        Option(
+            "Fit a model for each modality, or one for all. By default only cnn has one for each.",
+            flag="--by-modality/--pooled",
+        ),
+    ] = None
+    train_split: TrainSplit = "train"
+    test_split: TestSplit = "test"
+    seed: Seed = 0
+    model: Model = None
+    threshold: Annotated[
+        float | None,
+        Option(
+            "Predict the concepts with this score or more. By default it is tuned.",
+            above=0,
+            maximum=1,
+        ),
+    ] = None
+    top: Annotated[
+        int | None,
+        Option("Predict this many concepts for each image.", minimum=1, maximum=MAX_CONCEPTS),
+    ] = None
+    neighbours: Annotated[
+        int | None,
+        Option(
+            "For knn: the neighbours that vote. By default it is tuned.", minimum=1, maximum=1000
+        ),
+    ] = None
+    unweighted: Annotated[bool, Option("For knn: give each neighbour an equal vote.")] = False
+    input_size: Annotated[
+        int | None,
+        # Four convolutions and poolings leave nothing of a smaller picture.
+        Option(
+            f"For cnn: the picture's side in pixels; by default {CnnSettings.size}.",
+            minimum=46,
+            maximum=2048,
+        ),
+    ] = None
+    epochs: Annotated[
+        int | None,
+        Option(f"For cnn: the passes over the images; by default {CnnSettings.epochs}.", minimum=1),
+    ] = None
+    device: Device = None
+    feature_maps: Annotated[
+        PathLike | None,
+        Option("For cnn: save pictures of each layer's maps in this folder.", "DIR"),
+    ] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in self.method or [""]:
+            if name not in METHODS:
+                raise UsageError(f"unknown method {name!r}; choose from: {listing(METHODS)}")
+        self.refuse_unused("", _METHODS_OF, self.method)
+
+    @property
+    def cnn_settings(self) -> CnnSettings:
+        size, epochs = self.input_size or CnnSettings.size, self.epochs or CnnSettings.epochs
+        return CnnSettings(size, epochs, self.seed)
+
+    def splits_modalities(self, method: str) -> bool:
+        """By default only the CNN does, as in its paper."""
+        return method == CNN if self.by_modality is None else self.by_modality
