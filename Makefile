@@ -4,7 +4,7 @@ VERSIONS ?= requirements-tested.txt
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint format
+.PHONY: install demo test test-quick lint format docs
 
 install: $(INSTALLED)
 
@@ -18,6 +18,12 @@ demo: install
 
 test: install
 	$(BIN)/python -m pytest $(ARGS)
+
+test-quick: install
+	$(BIN)/python -m pytest --quick --numprocesses auto $(ARGS)
+
+docs: install
+	$(BIN)/python -m lexiscope.reference > docs/reference/commands.md
 
 # mypy cannot see through the editable install, so it gets the package as a tree of links.
 lint: install

@@ -25,6 +25,6 @@ def open(
     in place of the newest. `quiet` silences progress and messages.
     """
     # Imported here because decoding processes import this package, and need none of it.
-    from lexiscope.api import open_store
+    from lexiscope.api import Lexiscope
 
-    return open_store(path, snapshot, quiet=quiet)
+    return Lexiscope(path, snapshot=snapshot, quiet=quiet)

@@ -6,7 +6,6 @@ from pathlib import Path
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
-import duckdb
 import pyarrow as pa
 
 from lexiscope.reference import docstring, signature
@@ -16,6 +15,8 @@ from lexiscope.store.common.reporting import Reporter
 from lexiscope.verbs import VERBS, OpenStore, Verb, stored_model_name
 
 if TYPE_CHECKING:
+    import duckdb
+
     from lexiscope.jobs.descriptors.generate import GenerateOptions
     from lexiscope.jobs.descriptors.importing import ImportDescriptorsOptions
     from lexiscope.jobs.embed.options import EmbedOptions
@@ -138,6 +139,11 @@ class Lexiscope(_Verbs):
         stream_ablation = _gives_stream(AblateOptions)
         stream_sql = _gives_stream(SqlOptions)
 
+    def __init__(
+        self, path: PathLike | None, *, snapshot: int | str | None = None, quiet: bool = False
+    ) -> None:
+        super().__init__(OpenStore.at(path, snapshot, Reporter() if quiet else ConsoleReporter()))
+
     def __repr__(self) -> str:
         shown = self._store.folder.shown
         snapshot = "" if shown is None else f", snapshot={shown!r}"
@@ -153,7 +159,7 @@ class Lexiscope(_Verbs):
         """The verbs `evaluate`, `predict` and `score` of concept detection."""
         return Concepts(self._store)
 
-    def connect(self, *, model: str | None = None) -> duckdb.DuckDBPyConnection:
+    def connect(self, *, model: str | None = None) -> "duckdb.DuckDBPyConnection":
         """Open a DuckDB connection with the views in place, fixed at the present snapshot.
 
         Parameters
@@ -177,7 +183,3 @@ for _verb in VERBS.values():
     setattr(Concepts if _group else Lexiscope, _name, Method(_name, _verb, Verb.table))
 for _name, _command in (("stream_ablation", "ablate"), ("stream_sql", "sql")):
     setattr(Lexiscope, _name, Method(_name, VERBS[_command], Verb.call))
-
-
-def open_store(path: PathLike | None, snapshot: int | str | None, *, quiet: bool) -> Lexiscope:
-    return Lexiscope(OpenStore.at(path, snapshot, Reporter() if quiet else ConsoleReporter()))

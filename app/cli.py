@@ -120,7 +120,7 @@ def _parameter(parameter: Parameter) -> click.Parameter:
     return click.Option(
         [*parameter.flags, parameter.name],
         type=kind,
-        is_flag=parameter.type is bool,
+        is_flag=True if parameter.type is bool else None,  # False would make its value optional
         multiple=parameter.is_repeatable,
         metavar=parameter.option.metavar
         or (None if parameter.type is bool else "N" if kind else "NAME"),

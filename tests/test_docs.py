@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from lexiscope.cli import app
+from lexiscope import reference
 from lexiscope.render.wording import by_statistic
 from lexiscope.store.macros import MACROS
 from support.files import DESCRIPTORS, import_sets, make_figures, make_lesions, make_scans, save
@@ -97,19 +97,9 @@ def test_the_macros_have_the_documented_columns(embedded, repository):
     }
 
 
-def test_the_documented_options_are_the_real_ones(repository):
-    def options(command):
-        yield from (
-            name
-            for p in command.params
-            for name in p.opts + p.secondary_opts
-            if name.startswith("--")
-        )
-        for name in command.list_commands(None) if hasattr(command, "commands") else ():
-            yield from options(command.get_command(None, name))
-
-    documented = re.findall(r"--[a-z][\w-]+", (repository / "docs/commands.md").read_text())
-    assert set(documented) == set(options(app))
+def test_the_reference_page_is_current(repository):
+    written = (repository / "docs/reference/commands.md").read_text()
+    assert written == reference.page() + "\n", "run `make docs`"
 
 
 @pytest.mark.parametrize(

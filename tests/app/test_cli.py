@@ -189,6 +189,6 @@ def test_no_torch_is_imported_and_no_image_is_needed(embedded, scans, arguments)
     )
     assert done.returncode == 0, done.stderr
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
-    assert "duckdb" in imported
+    assert "pyarrow" in imported
     assert not imported & {"torch", "open_clip", "openai"}
     assert done.stdout or (scans.parent / "report.html").exists()
