@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.tables import Table
-from lexiscope.store.upkeep.integrity import CheckedFile, damage_message
+from lexiscope.store.upkeep.integrity import CheckedFile, damage_message, damage_to
 
 FORMAT_VERSION = 3
 
@@ -96,6 +97,19 @@ class Snapshot:
             if self.number and not (self.root / snapshot_name(self.number)).exists():
                 raise LexiscopeError(ended_message(self.number)) from error
             raise LexiscopeError(damage_message(self.root / file.path, error)) from error
+
+    def size(self, since: "Snapshot | None" = None) -> int:
+        """The bytes of all its files, or of those that an earlier snapshot did not have."""
+        earlier = {file.path for file in since.files} if since else set()
+        return sum(file.size for file in self.files if file.path not in earlier)
+
+    def check_files(self, reporter: Reporter) -> None:
+        """Raise an error at the first file that does not have the bytes that were committed."""
+        with reporter.progress("Checking files", len(self.files)) as advance:
+            for file in self.files:
+                if damage := damage_to(self.root, file):
+                    raise LexiscopeError(damage_message(self.root / file.path, damage))
+                advance(1)
 
     def to_json(self) -> str:
         fields = {name: value for name, value in vars(self).items() if name != "root"}

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.models import find_model
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import IMAGE_VECTORS, TEXT_VECTORS, Table
+from lexiscope.store.tables import DESCRIPTORS, IMAGE_VECTORS, IMAGES, TEXT_VECTORS, Table
 from lexiscope.store.writer import Transaction
 
 Vectors = NDArray[np.float32]
@@ -66,6 +66,15 @@ class Axis:
 
 IMAGE_AXIS = Axis("image", IMAGE_VECTORS, "image_key")
 TEXT_AXIS = Axis("text", TEXT_VECTORS, "text_key")
+
+
+def is_fully_embedded(snapshot: Snapshot, models: Sequence[str]) -> bool:
+    """Whether each of the models has a vector for every image and every descriptor."""
+    for table, axis in ((IMAGES, IMAGE_AXIS), (DESCRIPTORS, TEXT_AXIS)):
+        keys = snapshot.read(table, columns=[axis.key])[axis.key].fill_null(-1).to_numpy()
+        if not all(np.isin(keys, axis.embedded_keys(snapshot, model)).all() for model in models):
+            return False
+    return bool(models)
 
 
 def is_unit(vectors: Vectors) -> NDArray[np.bool_]:

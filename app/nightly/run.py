@@ -9,7 +9,6 @@ from typing import Annotated, Any
 
 import pyarrow as pa
 
-from lexiscope.jobs.runs import Run
 from lexiscope.nightly.config import Config, read_config
 from lexiscope.nightly.steps import FAILED, Result, Step, Steps
 from lexiscope.store.common import clock
@@ -17,6 +16,7 @@ from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.options import DryRun, Option, Options, PathLike
 from lexiscope.store.common.reporting import SILENT, Reporter
 from lexiscope.store.folder import StoreFolder
+from lexiscope.store.runs import Run
 from lexiscope.store.upkeep.dry_run import scratch_copy
 from lexiscope.store.writer import writing
 from lexiscope.verbs import STORE_VARIABLE, USUAL_STORE, OpenStore

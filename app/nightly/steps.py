@@ -17,8 +17,8 @@ from lexiscope.render.output import Destination
 from lexiscope.store import tables
 from lexiscope.store.common.options import listed, parameters
 from lexiscope.store.models import EXTERNAL_PREFIX, stored_models
+from lexiscope.store.runs import digest, save_step_state, step_state
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.steps import digest, recall, remember
 from lexiscope.store.upkeep.removals import Kind, Removals
 from lexiscope.store.writer import Writer
 from lexiscope.verbs import OpenStore
@@ -132,7 +132,7 @@ class Steps:
         options, named = entry.options, entry.given.keys() & parameters(SourceOptions)
         step = f"add {digest(options.dataset, options.source)}"
         # An option that leaves the file is dropped; one that was given by hand stays.
-        forget = set(recall(self.writer.snapshot, step) or ()) - named
+        forget = set(step_state(self.writer.snapshot, step) or ()) - named
         try:
             add(self.store.folder, options, self.store.reporter, forget)
         except Exception:
@@ -159,7 +159,7 @@ class Steps:
         """Write a prediction or a report, unless it is up to date."""
         snapshot, step = self.writer.snapshot, f"write {entry.output}"
         inputs = inputs_of(snapshot, entry)
-        if recall(snapshot, step) == [inputs, products_of(snapshot, entry)]:
+        if step_state(snapshot, step) == [inputs, products_of(snapshot, entry)]:
             return Result(UP_TO_DATE)
         result = self.call(entry, "images" if entry.verb.takes_destination else "files")
         if result.outcome == DONE:
@@ -183,4 +183,4 @@ class Steps:
 
     def _remember(self, step: str, state: object) -> None:
         with self.writer.transaction("run") as transaction:
-            remember(transaction, step, state)
+            save_step_state(transaction, step, state)

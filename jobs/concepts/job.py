@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from lexiscope.jobs.ingest.catalogue import decode_tasks
 from lexiscope.jobs.ingest.concept_files import read_ids
-from lexiscope.jobs.runs import Run
 from lexiscope.store.common.files import replacing
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.predictions import CnnSettings, store_predictions
+from lexiscope.store.runs import Run
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.writer import writing
 

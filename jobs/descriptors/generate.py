@@ -12,11 +12,11 @@ from lexiscope.jobs.descriptors.generation.ledger import Ledger
 from lexiscope.jobs.descriptors.generation.request import RequestOptions, make_request
 from lexiscope.jobs.descriptors.generation.server import Server
 from lexiscope.jobs.descriptors.sets import check_set_name
-from lexiscope.jobs.runs import Run
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.options import Option
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.folder import StoreFolder
+from lexiscope.store.runs import Run
 from lexiscope.store.writer import writing
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from lexiscope.jobs.embed.engine import Done
 from lexiscope.jobs.embed.failures import FailureLedger
-from lexiscope.jobs.runs import Run
+from lexiscope.store.runs import Run
 from lexiscope.store.tables import FAILURES, KEYPOINTS
 from lexiscope.store.tiles import MAX_TILE_IMAGES, Multiply, extend_similarities
 from lexiscope.store.vectors import IMAGE_AXIS, append_vectors

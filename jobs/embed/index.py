@@ -1,8 +1,8 @@
 """The embed job's last step. FAISS is imported only when there is something to index."""
 
-from lexiscope.jobs.runs import Run
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.index_state import index_state, is_large
+from lexiscope.store.runs import Run
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS
 from lexiscope.store.writer import Writer
 

@@ -15,11 +15,11 @@ from lexiscope.jobs.images.copies.job import find_copies
 from lexiscope.jobs.images.pool import default_workers
 from lexiscope.jobs.models.names import check_can_run
 from lexiscope.jobs.models.provider import ModelProvider
-from lexiscope.jobs.runs import Run
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.models import EXTERNAL_PREFIX, stored_models
+from lexiscope.store.runs import Run
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.upkeep.removals import Removals
 from lexiscope.store.writer import writing

@@ -12,9 +12,9 @@ from lexiscope.jobs.embed.plan import Unreadable
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.pool import measure_all
 from lexiscope.jobs.ingest.catalogue import iterate
-from lexiscope.jobs.runs import Run
 from lexiscope.store.common.errors import listing
 from lexiscope.store.common.reporting import Reporter, counted
+from lexiscope.store.runs import Run
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import IMAGES, MASK_FEATURES
 from lexiscope.store.vectors import IMAGE_AXIS

@@ -17,8 +17,8 @@ from lexiscope.jobs.ingest.catalogue import iterate
 from lexiscope.store import tables
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.models import stored_models
+from lexiscope.store.runs import save_step_state, step_state
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.steps import recall, remember
 from lexiscope.store.upkeep.migration import OLD_IMAGE_KEYS
 from lexiscope.store.upkeep.purging import imported_keys, keep_vectors
 from lexiscope.store.vectors import IMAGE_AXIS
@@ -31,7 +31,7 @@ _MAY_BE_MISREAD = r"(?i)\.(tiff?|jp2)$"  # and DICOM
 def drop_outdated(writer: Writer, unreadable: Unreadable, workers: int, reporter: Reporter) -> None:
     """An image that cannot be read keeps its vector, and is checked once it can."""
     snapshot = writer.snapshot
-    waiting = recall(snapshot, _STEP)
+    waiting = step_state(snapshot, _STEP)
     if waiting is None:
         waiting = range(snapshot.counters.get(OLD_IMAGE_KEYS, 0))
     if not waiting:
@@ -48,7 +48,9 @@ def drop_outdated(writer: Writer, unreadable: Unreadable, workers: int, reporter
     rows = rows.filter(key.isin(waiting) & (pc.field("fingerprint") != tables.NO_FILE))
     outdated = _outdated(snapshot, rows, workers, reporter)
     with writer.transaction("embed") as transaction:
-        remember(transaction, _STEP, np.setdiff1d(waiting, rows["image_key"].to_numpy()).tolist())
+        save_step_state(
+            transaction, _STEP, np.setdiff1d(waiting, rows["image_key"].to_numpy()).tolist()
+        )
         if not outdated:
             return
         transaction.delete(tables.MASK_FEATURES, key.isin(outdated))

@@ -17,9 +17,9 @@ from lexiscope.jobs.images.framing import Framing
 from lexiscope.jobs.images.pool import default_workers
 from lexiscope.jobs.models.encoder import Encoder
 from lexiscope.jobs.models.provider import ModelProvider
-from lexiscope.jobs.runs import Run
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.models import ModelIdentity, bind_model, check_identity, stored_models
+from lexiscope.store.runs import Run
 from lexiscope.store.tiles import MAX_TILE_TEXTS, extend_similarities, multiply_on_cpu
 from lexiscope.store.vectors import TEXT_AXIS, Vectors, append_vectors
 from lexiscope.store.writer import Writer

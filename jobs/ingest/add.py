@@ -34,13 +34,13 @@ from lexiscope.jobs.ingest.reading import locate_source, read_source
 from lexiscope.jobs.ingest.splitting import check_split_options, split_and_remember
 from lexiscope.jobs.io import paths
 from lexiscope.jobs.io.archives import Reader
-from lexiscope.jobs.runs import Run
 from lexiscope.store.common.errors import LexiscopeError, UsageError
 from lexiscope.store.common.files import check_target
 from lexiscope.store.common.names import check_name
 from lexiscope.store.common.options import Dataset, Option, PathLike
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.folder import StoreFolder
+from lexiscope.store.runs import Run
 from lexiscope.store.tables import CONCEPTS, IMAGE_KEYS, IMAGES, NO_FILE, SOURCES
 from lexiscope.store.upkeep.removals import Removals
 from lexiscope.store.writer import Transaction, writing

@@ -30,7 +30,6 @@ from lexiscope.jobs.ingest.vectors.files import VectorFile
 from lexiscope.jobs.ingest.vectors.matching import images_of_rows
 from lexiscope.jobs.models.encoder import Encoder, EncoderOptions
 from lexiscope.jobs.models.provider import ModelProvider
-from lexiscope.jobs.runs import Run
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.names import check_name
 from lexiscope.store.common.options import Dataset, Option, PathLike
@@ -44,6 +43,7 @@ from lexiscope.store.models import (
     check_identity,
     stored_models,
 )
+from lexiscope.store.runs import Run
 from lexiscope.store.tables import TEXT_KEYS
 from lexiscope.store.tiles import MAX_TILE_IMAGES, extend_similarities
 from lexiscope.store.upkeep.removals import Removals

@@ -12,7 +12,7 @@ from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources.folders import file_names
 from lexiscope.jobs.io import paths
 from lexiscope.store import VERSION, tables
-from lexiscope.store.steps import digest, recall, remember
+from lexiscope.store.runs import digest, save_step_state, step_state
 from lexiscope.store.writer import Transaction
 
 
@@ -33,7 +33,7 @@ class LastReading:
     def unchanged_images(self) -> int:
         """How many the source has, or 0 if anything may have changed."""
         snapshot = self._transaction.snapshot
-        if not self._outside or recall(snapshot, self._step) != self._state():
+        if not self._outside or step_state(snapshot, self._step) != self._state():
             return 0
         rows = snapshot.read(
             tables.IMAGES, self._dataset, ["source", "fingerprint", *INPUT_COLUMNS]
@@ -43,7 +43,7 @@ class LastReading:
 
     def save(self) -> None:
         """Only if every listed image is in the catalogue, whose fingerprints then watch them."""
-        remember(self._transaction, self._step, self._state())
+        save_step_state(self._transaction, self._step, self._state())
 
     def _state(self) -> str:
         snapshot = self._transaction.snapshot

@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from lexiscope.jobs.embed.index import keep_index
 from lexiscope.jobs.maintenance import erasure
-from lexiscope.jobs.runs import Run
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.options import DryRun, Option, Options
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.models import stored_models
+from lexiscope.store.runs import Run
 from lexiscope.store.snapshot import DataFile, Snapshot
 from lexiscope.store.tables import BY_MODEL, IMAGES, Table
 from lexiscope.store.upkeep.history import KEEP_DAYS, MAX_KEEP_DAYS, expired, free, history

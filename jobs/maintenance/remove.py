@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 
 from lexiscope.jobs.maintenance.image_removal import remove_images
 from lexiscope.jobs.models.names import stored_name
-from lexiscope.jobs.runs import Run
 from lexiscope.store import tables
 from lexiscope.store.common import clock
 from lexiscope.store.common.errors import LexiscopeError, UsageError, unknown
@@ -18,6 +17,7 @@ from lexiscope.store.common.options import Names, Option, Options
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.models import stored_models
+from lexiscope.store.runs import Run
 from lexiscope.store.upkeep.removals import Kind, Removals
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS
 from lexiscope.store.writer import Transaction, writing

@@ -8,11 +8,11 @@ import pyarrow as pa
 from lexiscope.jobs.embed.index import keep_index
 from lexiscope.jobs.ingest.add import update_source
 from lexiscope.jobs.ingest.options import SourceOptions
-from lexiscope.jobs.runs import Run
 from lexiscope.store import tables
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.models import stored_models
+from lexiscope.store.runs import Run
 from lexiscope.store.snapshot import DataFile
 from lexiscope.store.tiles import extend_similarities
 from lexiscope.store.upkeep.purging import drop_index, keep_vectors

@@ -17,9 +17,9 @@ from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.loader import INPUT_COLUMNS
 from lexiscope.jobs.images.pool import describe_all, grey_all
 from lexiscope.jobs.ingest.catalogue import tasks_of
-from lexiscope.jobs.runs import Run
 from lexiscope.store.catalogue import with_copies
 from lexiscope.store.common.reporting import Reporter, counted
+from lexiscope.store.runs import Run
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import COPIES, IMAGE_VECTORS, IMAGES, KEYPOINTS, NO_FILE
 from lexiscope.store.writer import Transaction, Writer

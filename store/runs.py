@@ -1,12 +1,18 @@
-"""The record that each job leaves in `runs`."""
+"""What jobs record: a row in `runs` for each run, and the state of steps that need no repeat."""
 
+import hashlib
+import json
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
+
+import pyarrow.compute as pc
 
 from lexiscope.store.common import clock
-from lexiscope.store.tables import RUNS
+from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.tables import RUNS, STEPS
 from lexiscope.store.writer import Transaction
 
 
@@ -45,3 +51,22 @@ class Run:
             "problem": problem,
         }
         transaction.extend(RUNS, RUNS.from_rows([row]))
+
+
+def last_run_counts(snapshot: Snapshot) -> dict[str, int]:
+    return dict(snapshot.read(RUNS, columns=["counts"])[0][-1].as_py())
+
+
+def step_state(snapshot: Snapshot, step: str) -> Any:
+    rows = snapshot.read(STEPS).filter(pc.field("step") == step)
+    return json.loads(rows["state"][0].as_py()) if len(rows) else None
+
+
+def save_step_state(transaction: Transaction, step: str, state: object) -> None:
+    if step_state(transaction.snapshot, step) != state:
+        transaction.delete(STEPS, pc.field("step") == step)
+        transaction.extend(STEPS, STEPS.from_rows([{"step": step, "state": json.dumps(state)}]))
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
