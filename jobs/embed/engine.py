@@ -14,7 +14,7 @@ from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.framing import Framing, Pixels
 from lexiscope.jobs.images.loader import INPUT_COLUMNS, ImageInput
 from lexiscope.jobs.images.pool import DecodeTask, decode_and_describe_all
-from lexiscope.jobs.ingest.catalogue import iterate
+from lexiscope.jobs.ingest.catalogue.rows import iterate
 from lexiscope.jobs.models.encoder import Embedded, Encoder
 from lexiscope.store.vectors import is_unit
 

@@ -11,7 +11,7 @@ from lexiscope.jobs.embed.engine import TASK_COLUMNS, KeyedTask, keyed_tasks
 from lexiscope.jobs.embed.plan import Unreadable
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.pool import measure_all
-from lexiscope.jobs.ingest.catalogue import iterate
+from lexiscope.jobs.ingest.catalogue.rows import iterate
 from lexiscope.store.common.errors import listing
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.runs import Run

@@ -13,7 +13,7 @@ from lexiscope.jobs.embed.engine import TASK_COLUMNS, keyed_tasks
 from lexiscope.jobs.embed.plan import Unreadable
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.pool import measure_all
-from lexiscope.jobs.ingest.catalogue import iterate
+from lexiscope.jobs.ingest.catalogue.rows import iterate
 from lexiscope.store import tables
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.models import stored_models

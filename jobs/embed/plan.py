@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 from lexiscope.jobs.embed.engine import TASK_COLUMNS
 from lexiscope.jobs.embed.failures import FailureLedger, ImageRow
 from lexiscope.jobs.images.faults import ImageFault
-from lexiscope.jobs.ingest.catalogue import identify, iterate, without_identities
+from lexiscope.jobs.ingest.catalogue.hashing import identify, without_identities
+from lexiscope.jobs.ingest.catalogue.rows import iterate
 from lexiscope.jobs.io.archives import Reader
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.reporting import Reporter

@@ -8,7 +8,7 @@ from PIL import Image
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.framing import Framing, as_picture
 from lexiscope.jobs.images.pool import decode_all, default_workers
-from lexiscope.jobs.ingest.catalogue import decode_tasks
+from lexiscope.jobs.ingest.catalogue.rows import decode_tasks
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.models import ModelIdentity
 from lexiscope.store.snapshot import Snapshot

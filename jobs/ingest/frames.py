@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
-from lexiscope.jobs.ingest.headers import Headers
+from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.listing import Entry, Listing
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.reporting import counted

@@ -17,8 +17,8 @@ from lexiscope.jobs.embed.index import keep_index
 from lexiscope.jobs.embed.plan import check_disk
 from lexiscope.jobs.images.copies.job import find_copies
 from lexiscope.jobs.images.pool import default_workers
+from lexiscope.jobs.ingest.catalogue.reading import locate_source
 from lexiscope.jobs.ingest.options import Prune, RowOptions, SourceOptions
-from lexiscope.jobs.ingest.reading import locate_source
 from lexiscope.jobs.ingest.tables.cells import column_key
 from lexiscope.jobs.ingest.vectors.checks import (
     check_agreement,

@@ -1,6 +1,6 @@
 """Renaming and merging classes, and leaving some out."""
 
-from lexiscope.jobs.ingest.listing import Row
+from lexiscope.jobs.ingest.catalogue.rows import Row
 from lexiscope.jobs.ingest.options import SourceOptions, renamings
 from lexiscope.store.common.errors import unknown
 from lexiscope.store.common.names import fold, tidy

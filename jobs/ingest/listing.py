@@ -1,10 +1,6 @@
 """What the reader of a source returns."""
 
 from dataclasses import dataclass, field
-from typing import Any
-
-# A row of the catalogue.
-Row = dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True)

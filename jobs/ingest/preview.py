@@ -15,8 +15,7 @@ from PIL import Image, ImageDraw, ImageFont
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.framing import Framing, as_picture
 from lexiscope.jobs.images.pool import decode_all, default_workers
-from lexiscope.jobs.ingest.catalogue import decode_tasks
-from lexiscope.jobs.ingest.listing import Row
+from lexiscope.jobs.ingest.catalogue.rows import Row, decode_tasks
 from lexiscope.jobs.io import paths
 from lexiscope.store.common.files import replacing
 from lexiscope.store.common.reporting import Reporter, printable

@@ -4,8 +4,8 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from lexiscope.jobs.ingest.groups import check_no_unused_identifier
-from lexiscope.jobs.ingest.listing import Row
+from lexiscope.jobs.ingest.catalogue.rows import Row
+from lexiscope.jobs.ingest.joining.groups import check_no_unused_identifier
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.names import fold

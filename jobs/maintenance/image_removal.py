@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.jobs.ingest.listing import Row
+from lexiscope.jobs.ingest.catalogue.rows import Row
 from lexiscope.store import tables
 from lexiscope.store.common.errors import LexiscopeError, listing, unknown
 from lexiscope.store.common.image_ids import IdMatcher, file_id, without_ending

@@ -6,7 +6,7 @@ from collections.abc import Collection
 import pyarrow as pa
 
 from lexiscope.jobs.embed.index import keep_index
-from lexiscope.jobs.ingest.add import update_source
+from lexiscope.jobs.ingest.catalogue.update import update_source
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.store import tables
 from lexiscope.store.common.reporting import Reporter, counted

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lexiscope import LexiscopeError
-from lexiscope.jobs.ingest.concept_files import read_concepts
+from lexiscope.jobs.ingest.tables.concept_files import read_concepts
 from lexiscope.render.output import Destination
 from lexiscope.store.common.image_ids import IdMatcher
 from support.files import rows, save, write

@@ -7,7 +7,7 @@ import pydicom
 import pytest
 
 from lexiscope import LexiscopeError
-from lexiscope.jobs.ingest.headers import Headers
+from lexiscope.jobs.ingest.image_files.headers import Headers
 from support.files import noise, rows, value, write
 from support.pictures import DEEP, GREY, SAMPLES, dicom
 

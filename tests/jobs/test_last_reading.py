@@ -6,16 +6,16 @@ import pytest
 
 import lexiscope
 from lexiscope.jobs.images.loader import ImageInput, Loader, is_plainly_unchanged
-from lexiscope.jobs.ingest import add
-from lexiscope.jobs.ingest.last_reading import LastReading
+from lexiscope.jobs.ingest.catalogue import update
+from lexiscope.jobs.ingest.catalogue.source_state import LastReading
 from support.files import manifest_of, noise, rows, save, write, write_tar
 
 
 @pytest.fixture
 def readings(monkeypatch):
-    sources, read_source = [], add.read_source
+    sources, read_source = [], update.read_source
     monkeypatch.setattr(
-        add, "read_source", lambda *a, **k: sources.append(a[0]) or read_source(*a, **k)
+        update, "read_source", lambda *a, **k: sources.append(a[0]) or read_source(*a, **k)
     )
     return sources
 

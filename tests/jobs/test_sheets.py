@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from lexiscope import LexiscopeError
 from lexiscope.jobs.descriptors.files import read_descriptors
-from lexiscope.jobs.ingest.concept_files import read_concepts
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources.manifest import list_manifest
 from lexiscope.jobs.ingest.tables import workbook
+from lexiscope.jobs.ingest.tables.concept_files import read_concepts
 from lexiscope.jobs.io.archives import Reader
 from lexiscope.store.common.formulas import guarded
 from support.files import save, write, write_table

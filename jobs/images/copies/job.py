@@ -16,7 +16,7 @@ from lexiscope.jobs.images.copies.shortlist import Positions, shortlist
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.loader import INPUT_COLUMNS
 from lexiscope.jobs.images.pool import describe_all, grey_all
-from lexiscope.jobs.ingest.catalogue import tasks_of
+from lexiscope.jobs.ingest.catalogue.rows import tasks_of
 from lexiscope.store.catalogue import with_copies
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.runs import Run

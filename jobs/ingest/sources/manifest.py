@@ -6,10 +6,10 @@ import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
 
-from lexiscope.jobs.ingest.columns import USUAL_COLUMNS, assign_columns, other_columns
 from lexiscope.jobs.ingest.listing import Entry, Listing
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.tables.cells import Grid, column_key
+from lexiscope.jobs.ingest.tables.columns import USUAL_COLUMNS, assign_columns, other_columns
 from lexiscope.jobs.ingest.tables.sheet import Sheet, find_sheet, read_grids
 from lexiscope.jobs.io import paths
 from lexiscope.jobs.io.archives import Reader

@@ -10,7 +10,7 @@ from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.framing import Framing
 from lexiscope.jobs.images.loader import INPUT_COLUMNS, ImageInput
 from lexiscope.jobs.images.pool import DecodeTask, decode_all, default_workers
-from lexiscope.jobs.ingest.catalogue import iterate
+from lexiscope.jobs.ingest.catalogue.rows import iterate
 from lexiscope.jobs.io import paths
 from lexiscope.jobs.models.encoder import Encoder
 from lexiscope.store.common.errors import LexiscopeError

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow.compute as pc
 
-from lexiscope.jobs.ingest.columns import assign_columns
 from lexiscope.jobs.ingest.listing import Listing
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources.manifest import (
@@ -20,6 +19,7 @@ from lexiscope.jobs.ingest.sources.manifest import (
     written_id,
 )
 from lexiscope.jobs.ingest.tables.cells import Grid, column_key
+from lexiscope.jobs.ingest.tables.columns import assign_columns
 from lexiscope.jobs.ingest.tables.records import is_vector, opened_parquet, parquet_grid
 from lexiscope.jobs.ingest.tables.sheet import Sheet
 from lexiscope.jobs.io.archives import Reader

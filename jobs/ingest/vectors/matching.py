@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from lexiscope.jobs.ingest.add import stored_options, update_source
-from lexiscope.jobs.ingest.catalogue import identify, without_identities
-from lexiscope.jobs.ingest.finder import Finder
+from lexiscope.jobs.ingest.catalogue.hashing import identify, without_identities
+from lexiscope.jobs.ingest.catalogue.update import stored_options, update_source
+from lexiscope.jobs.ingest.joining.matching import Finder
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources.manifest import records, written_id
 from lexiscope.jobs.ingest.vectors.files import VectorFile, id_columns

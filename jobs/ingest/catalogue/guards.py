@@ -3,9 +3,9 @@
 from collections import defaultdict
 
 from lexiscope.jobs.images.faults import ImageFault
-from lexiscope.jobs.ingest.concept_files import same_concepts
-from lexiscope.jobs.ingest.listing import Row
+from lexiscope.jobs.ingest.catalogue.rows import Row
 from lexiscope.jobs.ingest.tables.cells import column_key
+from lexiscope.jobs.ingest.tables.concept_files import same_concepts
 from lexiscope.jobs.ingest.tables.sheet import SHEET_ENDINGS
 from lexiscope.jobs.io import paths
 from lexiscope.store.common.errors import LexiscopeError, listing

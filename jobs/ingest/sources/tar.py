@@ -3,12 +3,17 @@
 import re
 from dataclasses import replace
 
-from lexiscope.jobs.ingest.columns import USUAL_COLUMNS, named_columns
-from lexiscope.jobs.ingest.headers import Headers
+from lexiscope.jobs.ingest.image_files.headers import Headers
+from lexiscope.jobs.ingest.image_files.trees import (
+    find_pictures,
+    list_tree,
+    passed_over,
+    without_clutter,
+)
 from lexiscope.jobs.ingest.listing import Entry, Listing
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.tables.cells import cell_text, column_key
-from lexiscope.jobs.ingest.trees import find_pictures, list_tree, passed_over, without_clutter
+from lexiscope.jobs.ingest.tables.columns import USUAL_COLUMNS, named_columns
 from lexiscope.jobs.io.archives import Reader
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.names import USUAL_SPLITS, split_name

@@ -4,15 +4,16 @@ import posixpath
 from collections import Counter
 from dataclasses import replace
 
-from lexiscope.jobs.ingest.annotations import attach_metadata, read_metadata
+from lexiscope.jobs.ingest.catalogue.rows import Row
 from lexiscope.jobs.ingest.frames import with_frames
-from lexiscope.jobs.ingest.groups import fill_groups, group_by_pattern
-from lexiscope.jobs.ingest.headers import Headers
-from lexiscope.jobs.ingest.listing import Entry, Listing, Row
+from lexiscope.jobs.ingest.image_files.headers import Headers
+from lexiscope.jobs.ingest.joining.groups import fill_groups, group_by_pattern
+from lexiscope.jobs.ingest.joining.metadata import attach_metadata, read_metadata
+from lexiscope.jobs.ingest.listing import Entry, Listing
 from lexiscope.jobs.ingest.options import DEFAULT_MARGIN, SourceOptions
-from lexiscope.jobs.ingest.sources.folders import list_folder
+from lexiscope.jobs.ingest.sources.folder import list_folder
 from lexiscope.jobs.ingest.sources.manifest import list_manifest
-from lexiscope.jobs.ingest.sources.shards import list_shards
+from lexiscope.jobs.ingest.sources.tar import list_shards
 from lexiscope.jobs.ingest.tables.cells import UNSTORABLE
 from lexiscope.jobs.ingest.tables.sheet import SHEET_ENDINGS, check_readable_workbook
 from lexiscope.jobs.ingest.vectors.files import is_clip_retrieval_folder, list_vector_file
@@ -88,7 +89,7 @@ def _list(source: str, options: SourceOptions, headers: Headers) -> tuple[Listin
         entries = [replace(e, image_id=e.image_id.removeprefix(f"{name}/")) for e in found.entries]
         return Listing(entries, found.notes), source
     if ending == ".npz":
-        from lexiscope.jobs.ingest.sources.medmnist import list_arrays
+        from lexiscope.jobs.ingest.sources.npz import list_arrays
 
         refuse(_FOR_MANIFESTS | _FOR_FIELDS | {"layout"}, "an .npz file")
         return list_arrays(source, headers), source

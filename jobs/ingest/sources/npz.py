@@ -7,7 +7,7 @@ import numpy as np
 
 from lexiscope.jobs.images.faults import MAX_FRAMES, ImageFault
 from lexiscope.jobs.images.formats.npy import count_frames
-from lexiscope.jobs.ingest.headers import Headers
+from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.listing import Entry, Listing
 from lexiscope.jobs.ingest.tables.cells import cell_text
 from lexiscope.jobs.io import paths

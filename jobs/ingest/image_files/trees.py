@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.formats import image_endings
 from lexiscope.jobs.images.loader import ImageInput
-from lexiscope.jobs.ingest.headers import Headers
+from lexiscope.jobs.ingest.image_files.headers import Headers
+from lexiscope.jobs.ingest.image_files.mask_pairing import Folders, pair_masks
 from lexiscope.jobs.ingest.listing import Entry, Listing
-from lexiscope.jobs.ingest.mask_names import Folders, pair_masks
 from lexiscope.jobs.ingest.options import Layout
 from lexiscope.jobs.io import paths
 from lexiscope.store.common.errors import LexiscopeError, listing
@@ -77,7 +77,7 @@ def list_tree(
     if pairing.maps:
         notes.append(f"Passed over maps of superpixels or other findings: {listing(pairing.maps)}")
     if segmentations:
-        from lexiscope.jobs.ingest.segmentations import attach_segmentations
+        from lexiscope.jobs.ingest.image_files.segmentations import attach_segmentations
 
         notes += attach_segmentations(root, segmentations, pairing.masks, headers)
 

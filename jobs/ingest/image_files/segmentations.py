@@ -12,8 +12,8 @@ from lexiscope.jobs.images.dicom.parsing import read_dicom
 from lexiscope.jobs.images.dicom.segmentation import Segmentation, Slices
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.formats import without_warnings
-from lexiscope.jobs.ingest.headers import Headers
-from lexiscope.jobs.ingest.mask_names import named_after
+from lexiscope.jobs.ingest.image_files.headers import Headers
+from lexiscope.jobs.ingest.image_files.mask_pairing import named_after
 from lexiscope.store.common.errors import LexiscopeError, listing
 
 _Read = TypeVar("_Read", bound=Slices)

@@ -4,18 +4,18 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from lexiscope.jobs.ingest.columns import USUAL_COLUMNS, other_columns
-from lexiscope.jobs.ingest.concept_files import (
+from lexiscope.jobs.ingest.catalogue.rows import Row
+from lexiscope.jobs.ingest.joining.matching import Finder
+from lexiscope.jobs.ingest.options import SourceOptions
+from lexiscope.jobs.ingest.tables.cells import column_key
+from lexiscope.jobs.ingest.tables.columns import USUAL_COLUMNS, other_columns
+from lexiscope.jobs.ingest.tables.concept_files import (
     concept_files,
     id_column,
     is_id_column,
     read_concepts,
     same_concepts,
 )
-from lexiscope.jobs.ingest.finder import Finder
-from lexiscope.jobs.ingest.listing import Row
-from lexiscope.jobs.ingest.options import SourceOptions
-from lexiscope.jobs.ingest.tables.cells import column_key
 from lexiscope.jobs.ingest.tables.sheet import Sheet, read_sheet
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.image_ids import without_ending

@@ -4,17 +4,17 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from lexiscope.jobs.ingest.headers import Headers
-from lexiscope.jobs.ingest.listing import Listing
-from lexiscope.jobs.ingest.options import SourceOptions
-from lexiscope.jobs.ingest.sources.shards import list_shards
-from lexiscope.jobs.ingest.trees import (
+from lexiscope.jobs.ingest.image_files.headers import Headers
+from lexiscope.jobs.ingest.image_files.trees import (
     find_pictures,
     is_clutter,
     list_tree,
     passed_over,
     without_clutter,
 )
+from lexiscope.jobs.ingest.listing import Listing
+from lexiscope.jobs.ingest.options import SourceOptions
+from lexiscope.jobs.ingest.sources.tar import list_shards
 from lexiscope.jobs.io import paths
 from lexiscope.store.folder import MARKER_NAME
 

@@ -1,6 +1,6 @@
 """Keeping the catalogue's content keys true to the files."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -9,40 +9,19 @@ import pyarrow.compute as pc
 
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.loader import INPUT_COLUMNS, ImageInput, Loader, is_plainly_unchanged
-from lexiscope.jobs.images.pool import DecodeTask
+from lexiscope.jobs.ingest.catalogue.rows import ROWS_PER_BATCH, iterate
 from lexiscope.jobs.io.paths import S3_PREFIX
 from lexiscope.store.common.reporting import Advance, Reporter
-from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import IMAGE_KEYS, IMAGES, NO_FILE
 from lexiscope.store.vectors import assign_keys
 from lexiscope.store.writer import Transaction
 
 IDENTITY_COLUMNS = ("fingerprint", "content_hash", "input_hash", "image_key")
-_ROWS_PER_BATCH = 8192
 _HASHING_THREADS = 4
 _FILES_PER_HASHING_TASK = 32
 
 # Fingerprint, content hash and input hash.
 Identity = tuple[str, str, str]
-
-
-def iterate(rows: pa.Table, columns: Sequence[str]) -> Iterator[tuple[Any, ...]]:
-    """The rows as tuples, without turning a whole catalogue into Python objects at once."""
-    for batch in rows.select(columns).to_batches(_ROWS_PER_BATCH):
-        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
-
-
-def tasks_of(rows: pa.Table) -> Iterator[DecodeTask]:
-    for input_hash, *fields in iterate(rows, ["input_hash", *INPUT_COLUMNS]):
-        yield DecodeTask(ImageInput(*fields), input_hash)
-
-
-def decode_tasks(snapshot: Snapshot, dataset: str, image_ids: Sequence[str]) -> list[DecodeTask]:
-    """For the very bytes that were catalogued, in the order asked for."""
-    columns = ["image_id", "input_hash", *INPUT_COLUMNS]
-    rows = snapshot.read(IMAGES, dataset, columns).filter(pc.field("image_id").isin(image_ids))
-    tasks = dict(zip(rows["image_id"].to_pylist(), tasks_of(rows), strict=True))
-    return [tasks[image_id] for image_id in image_ids]
 
 
 def identify(
@@ -90,8 +69,8 @@ def _doubtful(
     images: pa.Table, suspect: Collection[str], advance: Advance
 ) -> Iterator[tuple[int, str | None, ImageInput]]:
     """The rows that a glance cannot clear, each with its position and fingerprint."""
-    for first in range(0, len(images), _ROWS_PER_BATCH):
-        rows = images.slice(first, _ROWS_PER_BATCH)
+    for first in range(0, len(images), ROWS_PER_BATCH):
+        rows = images.slice(first, ROWS_PER_BATCH)
         is_plain = pc.equal(pc.list_value_length(rows["masks"]), 0)
         is_plain = pc.and_not(is_plain, rows["pad"].fill_null(False)).to_pylist()
         fingerprints = rows["fingerprint"].to_pylist()

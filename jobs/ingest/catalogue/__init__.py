@@ -1,0 +1,1 @@
+"""Turning a source into rows of the catalogue, and keeping those rows up to date."""
