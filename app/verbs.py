@@ -279,7 +279,7 @@ _ALL = (
         "concepts score",
         "queries.concepts.score:score",
         "Give the F1 of a submission.",
-        job="jobs.ingest.concept_files:read_concepts",
+        job="jobs.ingest.tables.concept_files:read_concepts",
     ),
     Verb("report", "report.writing:report", "Write every analysis as one HTML file.", layout=None),
     Verb("sql", "queries.sql:sql", "Run SQL over the views.", Layout(descriptive.render_query)),
