@@ -17,10 +17,9 @@ from pathlib import Path
 import numpy as np
 
 import lexiscope
-from lexiscope.jobs.embed.indexing import update_index
 from lexiscope.queries.data.cohorts import DatasetImages
 from lexiscope.queries.neighbours import ImageSearch, Scope
-from lexiscope.store import index_state
+from lexiscope.store import index
 from lexiscope.store.common.reporting import SILENT
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.tiles import MAX_TILE_IMAGES
@@ -48,7 +47,7 @@ def build(store, images, texts):
             add_vectors(writer, IMAGE_AXIS, keys, images[keys])
         started = time.perf_counter()
         with writer.transaction("index") as transaction:
-            update_index(transaction, MODEL, SILENT, rebuild=True)
+            index.update_index(transaction, MODEL, SILENT, rebuild=True)
         return writer.snapshot, time.perf_counter() - started
 
 
@@ -72,7 +71,7 @@ def main():
     )
     if arguments.images:
         images = like(images, arguments.images, generator)
-    index_state.INDEXED_ABOVE = 0
+    index.INDEXED_ABOVE = 0
     with tempfile.TemporaryDirectory() as scratch:
         store = lexiscope.open(Path(scratch, "store"), quiet=True)
         snapshot, seconds = build(store, images, texts[:STORED_TEXTS])

@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 from lexiscope.queries.data.cohorts import DatasetImages
 from lexiscope.queries.data.descriptor_sets import embedded_sets
 from lexiscope.queries.data.result_rows import with_constants
+from lexiscope.store.codebook import Codebook
 from lexiscope.store.common.errors import UsageError, unknown
 from lexiscope.store.common.names import tidy_descriptor
 from lexiscope.store.common.options import Model, Names, Option, Options, Splits
-from lexiscope.store.index import Codebook, read_codes
-from lexiscope.store.index_state import MIN_RECALL, RECALL_AT, index_state, is_large
+from lexiscope.store.index import MIN_RECALL, RECALL_AT, index_state, is_large, read_codes
 from lexiscope.store.knn import best_keys
 from lexiscope.store.models import find_model
 from lexiscope.store.snapshot import Snapshot

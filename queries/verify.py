@@ -10,9 +10,9 @@ from lexiscope.queries.verifying.contents import check_completeness, check_index
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.options import Option, Options
 from lexiscope.store.common.reporting import Reporter, counted
+from lexiscope.store.data_files import DataFile, damage_to
 from lexiscope.store.folder import StoreFolder
-from lexiscope.store.snapshot import DataFile, Snapshot
-from lexiscope.store.upkeep.integrity import damage_to
+from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.upkeep.remedies import FROM_BACKUP, REMEDIES
 
 _COLUMNS = ("check", "outcome", "file", "detail", "remedy")

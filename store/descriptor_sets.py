@@ -8,9 +8,13 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.store.common.names import fold
+from lexiscope.store.common import clock
+from lexiscope.store.common.errors import LexiscopeError, UsageError
+from lexiscope.store.common.names import check_name, fold, tidy, tidy_descriptor
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import DESCRIPTORS, SETS, TEXT_KEYS
+from lexiscope.store.transaction import Transaction
+from lexiscope.store.vectors import assign_keys
 
 # The built-in set that jobs store and the shape analysis looks for.
 SHAPE_SET = "shape"
@@ -27,6 +31,12 @@ SHAPE_PHRASES = {
     ),
     "rectangularity": ("rectangular shape",),
 }
+
+
+MAX_CHARACTERS = 10_000
+
+# A descriptor as written, after its class or None.
+Pair = tuple[str | None, str]
 
 
 class Member(NamedTuple):
@@ -48,6 +58,10 @@ class DescriptorSet:
             if member.class_name:
                 classes.setdefault(fold(member.class_name), member.class_name)
         return classes
+
+    @property
+    def pairs(self) -> list[Pair]:
+        return [(member.class_name, member.descriptor) for member in self.members]
 
     @property
     def keys_by_text(self) -> dict[str, int]:
@@ -87,3 +101,53 @@ def text_keys(snapshot: Snapshot, texts: Iterable[str] | None = None) -> dict[st
     if texts is not None:
         rows = rows.filter(pc.is_in(rows["descriptor"], pa.array(list(texts), pa.string())))
     return dict(zip(rows["descriptor"].to_pylist(), rows["text_key"].to_pylist(), strict=True))
+
+
+def check_set_name(name: str) -> None:
+    check_name("set", name)
+    if any(character in name for character in "*?["):
+        raise UsageError(f"the set name {name!r} has *, ? or [, which --set reads as a pattern")
+
+
+def distinct_pairs(where: str, pairs: Iterable[Pair]) -> list[Pair]:
+    """Drop blanks and surrounding space, spell each class one way, and count a repeat once."""
+    spelling: dict[str, str] = {}
+    distinct: dict[Pair, None] = {}
+    for class_name, text in pairs:
+        class_name, text = tidy(class_name or ""), tidy_descriptor(text)
+        if len(text) > MAX_CHARACTERS:
+            raise LexiscopeError(
+                f"{where}: the descriptor {text[:30]!r}… has {len(text):,} characters; "
+                f"the limit is {MAX_CHARACTERS:,}"
+            )
+        if any("\ud800" <= character <= "\udfff" for character in class_name + text):
+            raise LexiscopeError(f"{where}: {class_name + ' ' + text!a} is not valid Unicode")
+        if text:
+            distinct[spelling.setdefault(fold(class_name), class_name) or None, text] = None
+    if not distinct:
+        raise LexiscopeError(f"{where}: there are no descriptors")
+    return list(distinct)
+
+
+def store_set(
+    transaction: Transaction, name: str, pairs: list[Pair], positive: str | None, origin: str
+) -> None:
+    keys = assign_keys(transaction, TEXT_KEYS, (text for _, text in pairs))
+    rows = [
+        {
+            "set_name": name,
+            "class_name": class_name,
+            "position": position,
+            "descriptor": text,
+            "text_key": keys[text],
+        }
+        for position, (class_name, text) in enumerate(pairs, start=1)
+    ]
+    transaction.extend(DESCRIPTORS, DESCRIPTORS.from_rows(rows))
+    row = {
+        "set_name": name,
+        "positive": positive,
+        "origin": origin,
+        "created_at": clock.now(),
+    }
+    transaction.extend(SETS, SETS.from_rows([row]))

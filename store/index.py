@@ -1,77 +1,60 @@
-"""The approximate index: FAISS product codes of a model's image vectors, an eighth their size.
+"""A model's approximate index: what it covers, keeping it up to date, and measuring its recall.
 
-It only shortlists. It knows keys, not images, so the catalogue alone decides what can be found.
+FAISS is slow to import, so it is imported only when there is something to index.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any, Self
+from collections.abc import Iterator
+from typing import Any
 
-import faiss
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from lexiscope.store.common import clock
+from lexiscope.store.common.reporting import Reporter
+from lexiscope.store.runs import Run
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import INDEX_CODES
-from lexiscope.store.vectors import Keys, Vectors
+from lexiscope.store.tables import INDEX_CODES, INDEXES
+from lexiscope.store.transaction import Transaction
+from lexiscope.store.vectors import (
+    IMAGE_AXIS,
+    TEXT_AXIS,
+    Axis,
+    Keys,
+    Vectors,
+    read_vectors,
+    vector_parts,
+    vectors_of,
+)
+from lexiscope.store.writer import Writer
 
-Codes = NDArray[np.uint8]
-_BITS = 8
-_TRAINING_ROUNDS = 20
-_WIDENING = 2**0.5
-
-
-@dataclass(frozen=True)
-class Codebook:
-    mean: Vectors
-    rotation: Vectors
-    centroids: Vectors
-
-    @classmethod
-    def train(cls, sample: Vectors) -> Self:
-        mean = sample.mean(axis=0)
-        index = _empty_index(len(mean), faiss.METRIC_L2)
-        # Principal axes, dealt out so that each byte codes a like share of the variance. Without
-        # this the error of a few wide axes swamps the narrow ones, on which a text's ranking turns.
-        dealt = np.linalg.eigh(np.cov(sample, rowvar=False))[1].T.reshape(-1, index.pq.M, len(mean))
-        dealt[1::2] = dealt[1::2, ::-1].copy()
-        rotation = dealt.transpose(1, 0, 2).reshape(len(mean), -1).T.astype(np.float32, order="C")
-        return cls(mean, rotation, _centroids(index, (sample - mean) @ rotation))
-
-    @classmethod
-    def stored(cls, row: Mapping[str, Any]) -> Self:
-        mean, rotation, centroids = (np.array(row[f.name], np.float32) for f in fields(cls))
-        return cls(mean, rotation.reshape(len(mean), -1), centroids)
-
-    def columns(self) -> dict[str, Vectors]:
-        return {name: values.ravel() for name, values in vars(self).items()}
-
-    def code_rows(self, keys: Keys, vectors: Vectors) -> pa.Table:
-        codes = self._index(faiss.METRIC_L2).sa_encode((vectors - self.mean) @ self.rotation)
-        kind = pa.binary(codes.shape[1])
-        column = pa.FixedSizeBinaryArray.from_buffers(kind, len(keys), [None, pa.py_buffer(codes)])
-        return pa.table([keys, column.cast(pa.binary())], schema=INDEX_CODES.schema)
-
-    def shortlist(
-        self, codes: Codes, queries: Vectors, count: int, *, text: bool
-    ) -> NDArray[np.int64]:
-        """Places in `codes`, the likeliest first."""
-        # Both rank unit vectors alike. Distance errs less near an image, and a text is near none.
-        index = self._index(faiss.METRIC_INNER_PRODUCT if text else faiss.METRIC_L2)
-        index.add_sa_codes(codes)
-        points = (queries if text else queries - self.mean) @ self.rotation
-        _, places = index.search(points, min(count, len(codes)))
-        return np.asarray(places)
-
-    def _index(self, metric: int) -> faiss.IndexPQ:
-        index = _empty_index(len(self.mean), metric)
-        faiss.copy_array_to_vector(self.centroids, index.pq.centroids)
-        index.is_trained = True
-        return index
+# Up to here an exact search takes under a second.
+INDEXED_ABOVE = 100_000
+RECALL_AT = 10
+MIN_RECALL = 0.95
+_TRAINING_VECTORS = 10_000
+_VECTORS_PER_FILE = 65_536
+_QUERIES = 100
+_SHORTLISTS = (50, 100, 200, 400, 800, 1600, 3200)
+_WANTED_RECALL = 0.99  # well above what is promised, as the same queries choose and measure
 
 
-def read_codes(snapshot: Snapshot, model: str, wanted: Keys) -> tuple[Keys, Codes]:
+def index_state(snapshot: Snapshot, model: str) -> dict[str, Any] | None:
+    rows = snapshot.read(INDEXES, model)
+    if not len(rows):
+        return None
+    values = {name: rows[name][0] for name in rows.column_names}
+    return {
+        name: value.values.to_numpy() if isinstance(value, pa.ListScalar) else value.as_py()
+        for name, value in values.items()
+    }
+
+
+def is_large(vectors: int) -> bool:
+    return vectors > INDEXED_ABOVE
+
+
+def read_codes(snapshot: Snapshot, model: str, wanted: Keys) -> tuple[Keys, NDArray[np.uint8]]:
     """Those of the wanted keys that the index has, with their codes."""
     keys, codes = [], []
     for file in snapshot.files_of(INDEX_CODES, model):
@@ -86,23 +69,85 @@ def read_codes(snapshot: Snapshot, model: str, wanted: Keys) -> tuple[Keys, Code
     return np.concatenate(keys), np.concatenate(codes)
 
 
-def _centroids(index: faiss.IndexPQ, points: Vectors) -> Vectors:
-    """k-means for every byte at once, on FAISS's encoder. Its own training is ten times as slow."""
-    pq = index.pq
-    parts = points.reshape(len(points), pq.M, pq.dsub)
-    starts = np.resize(np.random.default_rng(0).permutation(len(points)), pq.ksub)
-    # The best centroids spread wider than the points do, and k-means gets there only slowly.
-    centroids = _WIDENING * parts[starts].transpose(1, 0, 2).reshape(-1, pq.dsub)
-    for _ in range(_TRAINING_ROUNDS):
-        faiss.copy_array_to_vector(centroids.ravel(), pq.centroids)
-        cells = (pq.compute_codes(points) + np.arange(pq.M) * pq.ksub).ravel()
-        sizes = np.bincount(cells, minlength=len(centroids))
-        for axis in range(pq.dsub):
-            sums = np.bincount(cells, parts[:, :, axis].ravel(), len(centroids))
-            centroids[sizes > 0, axis] = sums[sizes > 0] / sizes[sizes > 0]
-    return centroids.ravel()
+def maintain_index(
+    writer: Writer, model: str, run: Run, reporter: Reporter, *, rebuild: bool
+) -> None:
+    total = IMAGE_AXIS.count(writer.snapshot, model)
+    if not is_large(IMAGE_AXIS.held(writer.snapshot, model)):
+        if rebuild:
+            reporter.note(f"{model} has too few images to need an index")
+        return
+    if not rebuild and (state := index_state(writer.snapshot, model)):
+        unmeasured = state["text_recall"] is None and TEXT_AXIS.held(writer.snapshot, model)
+        if state["vectors"] == total and not unmeasured:
+            return
+    with run.stage("index"), writer.transaction("index") as transaction:
+        update_index(transaction, model, reporter, rebuild=rebuild)
 
 
-def _empty_index(dimensions: int, metric: int) -> faiss.IndexPQ:
-    per_byte = 1 if dimensions % 2 else 2  # at 4, text queries need far longer shortlists
-    return faiss.IndexPQ(dimensions, dimensions // per_byte, _BITS, metric)
+def update_index(
+    transaction: Transaction, model: str, reporter: Reporter, *, rebuild: bool
+) -> None:
+    """Add the new vectors' codes. The codebook is trained anew once their number has doubled."""
+    from lexiscope.store.codebook import Codebook
+
+    snapshot = transaction.snapshot
+    total, state = (
+        IMAGE_AXIS.count(snapshot, model),
+        None if rebuild else index_state(snapshot, model),
+    )
+    if state and total < 2 * state["trained_on"]:
+        codebook, done, trained_on = Codebook.stored(state), state["vectors"], state["trained_on"]
+    else:
+        reporter.note(f"Training the search index of {model}")
+        sample = _sample(snapshot, IMAGE_AXIS, model, _TRAINING_VECTORS, seed=0)
+        codebook, done, trained_on = Codebook.train(sample), 0, total
+        transaction.overwrite(INDEX_CODES, INDEX_CODES.from_rows([]), model)
+    with reporter.progress("Indexing images", total - done) as advance:
+        for first in range(done, total, _VECTORS_PER_FILE):
+            span = range(first, min(total, first + _VECTORS_PER_FILE))
+            keys, vectors = read_vectors(snapshot, IMAGE_AXIS, model, span)
+            rows = [codebook.code_rows(keys, vectors)] if len(keys) else []
+            transaction.append(INDEX_CODES, rows, model, {IMAGE_AXIS.name: span})
+            advance(len(span))
+
+    row = {
+        "vectors": total,
+        "trained_on": trained_on,
+        "built_at": clock.now(),
+        **codebook.columns(),
+    }
+    keys, codes = read_codes(transaction.snapshot, model, IMAGE_AXIS.embedded_keys(snapshot, model))
+    for axis, queries, truth in _trials(snapshot, model, keys):
+        places = codebook.shortlist(codes, queries, _SHORTLISTS[-1], text=axis is TEXT_AXIS)
+        shortlist, recall = _measure(truth, keys[places])
+        row |= {f"{axis.name}_shortlist": shortlist, f"{axis.name}_recall": recall}
+        outcome = "" if recall >= MIN_RECALL else ", too low: such searches stay exact"
+        reporter.note(f"Index recall@{RECALL_AT} for {axis.name} queries: {recall:.3f}{outcome}")
+    transaction.overwrite(INDEXES, INDEXES.from_rows([row]), model)
+
+
+def _trials(snapshot: Snapshot, model: str, keys: Keys) -> Iterator[tuple[Axis, Vectors, Keys]]:
+    """Queries of each kind, and their true neighbours, from one pass over the vectors."""
+    from lexiscope.store.knn import best_keys
+
+    images, texts = (_sample(snapshot, a, model, _QUERIES, seed=1) for a in (IMAGE_AXIS, TEXT_AXIS))
+    parts = vector_parts(snapshot, IMAGE_AXIS, model, keys)
+    _, truth = best_keys(np.concatenate([images, texts]), parts, RECALL_AT + 1)
+    yield IMAGE_AXIS, images, truth[: len(images), 1:]  # finding its own vector proves nothing
+    if len(texts):
+        yield TEXT_AXIS, texts, truth[len(images) :, :-1]
+
+
+def _measure(truth: Keys, listed: Keys) -> tuple[int, float]:
+    """The shortest shortlist that holds nearly all the true neighbours, and its recall."""
+    found = truth[:, :, None] == listed[:, None, :]
+    recalls = {length: float(found[:, :, :length].any(axis=2).mean()) for length in _SHORTLISTS}
+    length = next((n for n in _SHORTLISTS if recalls[n] >= _WANTED_RECALL), _SHORTLISTS[-1])
+    return length, recalls[length]
+
+
+def _sample(snapshot: Snapshot, axis: Axis, model: str, count: int, seed: int) -> Vectors:
+    keys = axis.embedded_keys(snapshot, model)
+    places = np.random.default_rng(seed).permutation(len(keys))[:count]
+    return vectors_of(snapshot, axis, model, keys[places])

@@ -2,15 +2,12 @@
 
 import json
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING
 
 from lexiscope.store.common import clock
 from lexiscope.store.common.errors import LexiscopeError, listing, unknown
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import MODELS
-
-if TYPE_CHECKING:
-    from lexiscope.store.writer import Transaction
+from lexiscope.store.transaction import Transaction
 
 
 @dataclass(frozen=True)
@@ -79,7 +76,7 @@ def check_identity(stored: ModelIdentity, offered: ModelIdentity) -> None:
             )
 
 
-def bind_model(transaction: "Transaction", identity: ModelIdentity) -> None:
+def bind_model(transaction: Transaction, identity: ModelIdentity) -> None:
     """Record a new model, or refuse one whose name already stands for something else."""
     stored = stored_models(transaction.snapshot).get(identity.model)
     if stored:

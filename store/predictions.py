@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from lexiscope.store.common import clock
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import PREDICTIONS
-from lexiscope.store.writer import Transaction
+from lexiscope.store.transaction import Transaction
 
 _PREDICTED = ["image_id", "image_key", "concepts", "scores", "settings"]
 

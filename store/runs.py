@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from lexiscope.store.common import clock
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import RUNS, STEPS
-from lexiscope.store.writer import Transaction
+from lexiscope.store.transaction import Transaction
 
 
 class Run:

@@ -8,9 +8,9 @@ from typing import Any
 import pyarrow as pa
 from fsspec import AbstractFileSystem
 
-from lexiscope.store.snapshot import DataFile, Snapshot
+from lexiscope.store.data_files import CheckedFile, DataFile, damage_message
+from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import Table
-from lexiscope.store.upkeep.integrity import CheckedFile, damage_message
 
 _SQL_TYPES = {
     pa.string(): "VARCHAR",

@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.reporting import Reporter
+from lexiscope.store.data_files import CheckedFile, DataFile, damage_message, damage_to
 from lexiscope.store.tables import Table
-from lexiscope.store.upkeep.integrity import CheckedFile, damage_message, damage_to
 
 FORMAT_VERSION = 3
 
@@ -25,23 +25,6 @@ def snapshot_name(number: int) -> str:
 
 def ended_message(number: int) -> str:
     return f"snapshot {number} has been ended by `compact`; `lexiscope pin` keeps one for good"
-
-
-@dataclass(frozen=True)
-class DataFile:
-    table: str
-    partition: str | None
-    path: str  # relative to the store, so that the store can be moved
-    rows: int
-    size: int
-    sha256: str
-    # Half-open ranges of vector ordinals that the file holds or covers, by axis.
-    spans: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    # For merged similarities that fill no one rectangle: each tile's image and text ranges.
-    tiles: Sequence[Sequence[int]] = field(default_factory=list)
-
-    def span(self, axis: str) -> range:
-        return range(*self.spans[axis])
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.reporting import SILENT, Reporter
-from lexiscope.store.snapshot import DataFile, Snapshot
+from lexiscope.store.data_files import DataFile
+from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import SIMILARITIES
+from lexiscope.store.transaction import ROW_GROUP_ROWS, Transaction
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Keys, Vectors, read_vectors
-from lexiscope.store.writer import ROW_GROUP_ROWS, Transaction
 
 # These bound the vectors in memory, and a file to about 1 GB.
 MAX_TILE_IMAGES = 65_536
 MAX_TILE_TEXTS = 4_096
 _PAIRS_PER_PRODUCT = 4_000_000
+_BYTES_PER_PAIR = 4.5
 
 # From blocks of texts' vectors, and the images', to each block's texts × images.
 Multiply = Callable[[Iterable[Vectors], Vectors], Iterator[Vectors]]
@@ -135,6 +138,28 @@ def extend_similarities(
                     pairs += count
                     advance(len(images) * len(texts))
     return pairs
+
+
+def bytes_needed(
+    snapshot: Snapshot, model: str, new_images: int, new_texts: int, dimensions: int
+) -> tuple[int, int]:
+    """The similarities that so many new vectors would add, and the size of it all."""
+    images = IMAGE_AXIS.held(snapshot, model) + new_images
+    texts = TEXT_AXIS.held(snapshot, model) + new_texts
+    pairs = images * texts - sum(file.rows for file in snapshot.files_of(SIMILARITIES, model))
+    return pairs, int(pairs * _BYTES_PER_PAIR) + (new_images + new_texts) * dimensions * 4
+
+
+def check_disk(
+    transaction: Transaction, model: str, new_images: int, new_texts: int, dimensions: int
+) -> None:
+    snapshot, free = transaction.snapshot, transaction.folder.free_bytes()
+    pairs, needed = bytes_needed(snapshot, model, new_images, new_texts, dimensions)
+    if needed > free:
+        raise LexiscopeError(
+            f"{model} needs about {needed / 1e6:,.0f} MB for {pairs:,} new similarities and their "
+            f"vectors, and the disk of {snapshot.root} has {free / 1e6:,.0f} MB free"
+        )
 
 
 def read_similarities(

@@ -16,7 +16,7 @@ from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.models import find_model
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import DESCRIPTORS, IMAGE_VECTORS, IMAGES, TEXT_VECTORS, Table
-from lexiscope.store.writer import Transaction
+from lexiscope.store.transaction import Transaction
 
 Vectors = NDArray[np.float32]
 Keys = NDArray[np.int32]

@@ -1,111 +1,19 @@
-"""The one writer of a store, and its all-or-nothing transactions."""
+"""The one writer of a store, which holds its lock and commits its transactions."""
 
 import errno
-import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
-
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from lexiscope.store.common import clock
 from lexiscope.store.common.errors import LexiscopeError, UsageError
 from lexiscope.store.common.reporting import SILENT, Reporter
+from lexiscope.store.data_files import DataFile, crc_path
 from lexiscope.store.folder import StoreFolder, flush
 from lexiscope.store.lock import locked
-from lexiscope.store.snapshot import DataFile, Snapshot
-from lexiscope.store.tables import Table
-from lexiscope.store.upkeep.integrity import (
-    MIN_BYTES_FOR_CRC_FILE,
-    crc_path,
-    hash_file,
-    running_crcs,
-)
+from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.transaction import Transaction
 from lexiscope.store.upkeep.migration import migrate
-
-_LARGEST_KEY = 2**31 - 1
-ROW_GROUP_ROWS = 131_072
-
-
-class Transaction:
-    """Changes that readers will see together or not at all.
-
-    `snapshot` is the store as this transaction has left it so far, and can be read.
-    """
-
-    def __init__(self, folder: StoreFolder, base: Snapshot, reporter: Reporter) -> None:
-        self.folder = folder
-        self.reporter = reporter
-        self.snapshot = base
-
-    def take(self, sequence: str, count: int) -> range:
-        """Reserve the next `count` integers of a sequence."""
-        start = self.snapshot.counters.get(sequence, 0)
-        if start + count > _LARGEST_KEY:
-            raise LexiscopeError(f"the store has used up its {_LARGEST_KEY:,} values of {sequence}")
-        counters = {**self.snapshot.counters, sequence: start + count}
-        self.snapshot = replace(self.snapshot, counters=counters)
-        return range(start, start + count)
-
-    def append(
-        self,
-        table: Table,
-        parts: Iterable[pa.Table],
-        partition: str | None = None,
-        spans: Mapping[str, range] | None = None,
-        tiles: Sequence[Sequence[int]] = (),
-    ) -> None:
-        """Add one file that holds the parts, which are written as they arrive."""
-        path = self.folder.staging / f"{uuid.uuid4().hex}.parquet"
-        rows = _write_parquet(path, table, parts)
-        if not rows:
-            return
-        file = DataFile(
-            table=table.name,
-            partition=partition,
-            path=path.relative_to(self.folder.root).as_posix(),
-            rows=rows,
-            size=path.stat().st_size,
-            sha256=hash_file(path),
-            spans={axis: [span.start, span.stop] for axis, span in (spans or {}).items()},
-            tiles=list(tiles),
-        )
-        if file.size >= MIN_BYTES_FOR_CRC_FILE:
-            crc_path(path).write_bytes(running_crcs(path, file.sha256))
-        self.snapshot = replace(self.snapshot, files=(*self.snapshot.files, file))
-
-    def extend(self, table: Table, rows: pa.Table) -> None:
-        """Append to a table with no partitions, merging its newest files if they are as small.
-
-        A thousand tiny commits then leave about ten files, and rewrite a row about ten times.
-        """
-        files = self.snapshot.files_of(table)
-        while files and files[-1].rows < min(2 * len(rows), ROW_GROUP_ROWS):
-            newest = [files.pop()]
-            rows = pa.concat_tables([self.snapshot.read_files(table, newest), rows])
-            self.drop(newest)
-        self.append(table, [rows])
-
-    def overwrite(self, table: Table, rows: pa.Table, partition: str | None = None) -> None:
-        """Put `rows` in place of a partition."""
-        self.drop(self.snapshot.files_of(table, partition))
-        self.append(table, [rows], partition)
-
-    def delete(self, table: Table, where: pc.Expression, partition: str | None = None) -> None:
-        """Rewrite, without the rows that match, the partitions that have any."""
-        for name in dict.fromkeys(f.partition for f in self.snapshot.files_of(table, partition)):
-            rows = self.snapshot.read(table, name)
-            if len(kept := rows.filter(~pc.coalesce(where, False))) < len(rows):
-                self.overwrite(table, kept, name)
-
-    def drop(self, files: Iterable[DataFile]) -> None:
-        """Older snapshots keep the files that they list."""
-        dropped = {file.path for file in files}
-        kept = tuple(file for file in self.snapshot.files if file.path not in dropped)
-        self.snapshot = replace(self.snapshot, files=kept)
 
 
 class Writer:
@@ -193,22 +101,3 @@ def writing(folder: StoreFolder, reporter: Reporter = SILENT) -> Iterator[Writer
             yield folder.held.writer
         finally:
             folder.held.writer = None
-
-
-def _write_parquet(path: Path, table: Table, parts: Iterable[pa.Table]) -> int:
-    encodings = dict.fromkeys(table.rising, "DELTA_BINARY_PACKED")
-    encodings |= dict.fromkeys(table.floats, "BYTE_STREAM_SPLIT")
-    rows = 0
-    with pq.ParquetWriter(
-        path,
-        table.schema,
-        compression="zstd",
-        compression_level=1,
-        use_dictionary=not encodings,
-        column_encoding=encodings or None,
-        write_page_checksum=True,
-    ) as parquet:
-        for part in parts:
-            parquet.write_table(part, row_group_size=table.group_rows or ROW_GROUP_ROWS)
-            rows += part.num_rows
-    return rows

@@ -9,7 +9,7 @@ from hypothesis import settings
 
 import lexiscope
 from lexiscope.cli import main
-from lexiscope.jobs.embed import forecast, job
+from lexiscope.jobs.embed import job
 from lexiscope.jobs.ingest import import_vectors as importing
 from lexiscope.jobs.models import query_text
 from lexiscope.store.common import clock
@@ -84,7 +84,7 @@ def llm(monkeypatch):
 @pytest.fixture
 def models(monkeypatch):
     tiny = TinyModels()
-    for module in (job, forecast, query_text, importing):
+    for module in (job, query_text, importing):
         monkeypatch.setattr(module, "ModelProvider", tiny)
     return tiny
 

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from lexiscope.jobs.descriptors.generation.ledger import Ledger
+from lexiscope.jobs.descriptors.generation.record import GenerationRecord
 from lexiscope.jobs.descriptors.generation.request import DEFAULT_COUNT, make_request
-from lexiscope.jobs.embed.forecast import forecast
+from lexiscope.jobs.embed.job import forecast
 from lexiscope.nightly.config import Config, Entry
 from lexiscope.nightly.steps import DONE, TO_DO, UP_TO_DATE, Result, Steps, by_counts, totals
 from lexiscope.store.writer import Writer
@@ -30,7 +30,7 @@ class DryRunSteps(Steps):
 
     def generate(self, entry: Entry) -> Result:
         options, request = entry.options, make_request(entry.options)
-        sets = len(Ledger(self.writer, options.name, request).missing(options.sets))
+        sets = len(GenerationRecord(self.writer, options.name, request).missing(options.sets))
         self._texts_to_come += sets * len(request.classes) * (request.count or DEFAULT_COUNT)
         return _as_forecast(by_counts({"sets": sets}))
 

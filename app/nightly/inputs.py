@@ -7,10 +7,10 @@ import pyarrow.compute as pc
 from lexiscope.nightly.config import Entry
 from lexiscope.store import VERSION, tables
 from lexiscope.store.catalogue import with_copies
+from lexiscope.store.common.files import hash_file
 from lexiscope.store.models import stored_models
 from lexiscope.store.runs import digest
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.upkeep.integrity import hash_file
 from lexiscope.store.vectors import TEXT_AXIS
 
 

@@ -15,9 +15,8 @@ from lexiscope.store.common import clock
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.options import DryRun, Option, Options, PathLike
 from lexiscope.store.common.reporting import SILENT, Reporter
-from lexiscope.store.folder import StoreFolder
+from lexiscope.store.folder import StoreFolder, scratch_copy
 from lexiscope.store.runs import Run
-from lexiscope.store.upkeep.dry_run import scratch_copy
 from lexiscope.store.writer import writing
 from lexiscope.verbs import STORE_VARIABLE, USUAL_STORE, OpenStore
 

@@ -7,13 +7,12 @@ from itertools import product
 from pathlib import Path
 from string import ascii_lowercase
 
-from lexiscope.jobs.descriptors.files import Pair, read_descriptors
-from lexiscope.jobs.descriptors.sets import store_set, stored_set
+from lexiscope.jobs.descriptors.files import read_descriptors
 from lexiscope.store.common.errors import unknown
 from lexiscope.store.common.names import BANK_SET, CONTROL_SET
-from lexiscope.store.descriptor_sets import SHAPE_PHRASES, SHAPE_SET
+from lexiscope.store.descriptor_sets import SHAPE_PHRASES, SHAPE_SET, Pair, read_sets, store_set
+from lexiscope.store.transaction import Transaction
 from lexiscope.store.upkeep.removals import Removals
-from lexiscope.store.writer import Transaction
 
 CONTROL_STRINGS = 1000
 
@@ -71,8 +70,8 @@ def add_shape_set(transaction: Transaction) -> None:
     for name in (SHAPE_SET, PREFIX + SHAPE_SET):
         if Removals(transaction.snapshot).has("set", name):
             return
-        stored = stored_set(transaction.snapshot, name)
-        if stored is None:
+        stored = read_sets(transaction.snapshot, [name])
+        if not stored:
             store_set(transaction, name, pairs, None, origin)
-        if stored is None or stored[0] == pairs:
+        if not stored or stored[0].pairs == pairs:
             return

@@ -10,9 +10,7 @@ from lexiscope.jobs.ingest.tables.sheet import SHEET_ENDINGS, check_readable_wor
 from lexiscope.jobs.io.text_files import read_text
 from lexiscope.store import classifier_file
 from lexiscope.store.common.errors import LexiscopeError, listing
-
-# A descriptor as written, after its class or None.
-Pair = tuple[str | None, str]
+from lexiscope.store.descriptor_sets import Pair
 
 MAX_FILE_BYTES = 64 * 1024**2
 _TEXT_COLUMNS = ("descriptor", "descriptors", "text", "phrase", "description")

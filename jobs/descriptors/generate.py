@@ -6,15 +6,14 @@ from typing import Annotated
 
 import pyarrow as pa
 
-from lexiscope.jobs.descriptors.files import Pair
-from lexiscope.jobs.descriptors.generation.asking import Asking
-from lexiscope.jobs.descriptors.generation.ledger import Ledger
+from lexiscope.jobs.descriptors.generation.pool import RequestPool
+from lexiscope.jobs.descriptors.generation.record import GenerationRecord
 from lexiscope.jobs.descriptors.generation.request import RequestOptions, make_request
 from lexiscope.jobs.descriptors.generation.server import Server
-from lexiscope.jobs.descriptors.sets import check_set_name
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.options import Option
 from lexiscope.store.common.reporting import Reporter, counted
+from lexiscope.store.descriptor_sets import Pair, check_set_name
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.runs import Run
 from lexiscope.store.writer import writing
@@ -72,8 +71,8 @@ def generate_descriptors(
     run = Run("generate", name)
     # The lock comes first: a reply that could not be saved would be paid for in vain.
     with writing(folder, reporter) as writer:
-        ledger = Ledger(writer, name, request)
-        asking = Asking(server, request, ledger, options.attempts, reporter)
+        ledger = GenerationRecord(writer, name, request)
+        asking = RequestPool(server, request, ledger, options.attempts, reporter)
         wanted = ledger.missing(options.sets)
         expected = len(wanted) + len(ledger.stored_sets(options.sets))
         if expected < options.sets:
@@ -81,7 +80,7 @@ def generate_descriptors(
             reporter.note(f"Not asked for again, unless `remove set --undo` allows: {removed}")
         if wanted:
             with server:
-                reporter.note(f"Asking {server.address} for {counted(len(wanted), 'set')}")
+                reporter.note(f"RequestPool {server.address} for {counted(len(wanted), 'set')}")
                 asking.run(wanted, options.concurrency)
         if asking.counts:
             run.counts.update(asking.counts)
@@ -118,7 +117,7 @@ def _sizes(pairs: list[Pair]) -> Counter[str | None]:
     return Counter(class_name for class_name, _ in pairs)
 
 
-def _shortfall(asking: Asking, name: str, stored: int, sets: int) -> Exception:
+def _shortfall(asking: RequestPool, name: str, stored: int, sets: int) -> Exception:
     if asking.error and not isinstance(asking.error, LexiscopeError):
         return asking.error
     cause = asking.error or _commonest_problem(asking)
@@ -128,12 +127,12 @@ def _shortfall(asking: Asking, name: str, stored: int, sets: int) -> Exception:
     )
 
 
-def _commonest_problem(asking: Asking) -> str:
+def _commonest_problem(asking: RequestPool) -> str:
     ((outcome, _),) = Counter(fault.outcome for fault in asking.unusable).most_common(1)
     return str(next(fault for fault in asking.unusable if fault.outcome == outcome))
 
 
-def _report_cost(asking: Asking, reporter: Reporter) -> None:
+def _report_cost(asking: RequestPool, reporter: Reporter) -> None:
     counts = asking.counts
     if not counts:
         return

@@ -9,12 +9,18 @@ from typing import Annotated
 import pyarrow as pa
 
 from lexiscope.jobs.descriptors import builtin_sets
-from lexiscope.jobs.descriptors.files import Pair, read_descriptors
-from lexiscope.jobs.descriptors.sets import check_set_name, distinct_pairs, store_set, stored_set
+from lexiscope.jobs.descriptors.files import read_descriptors
 from lexiscope.store.common.errors import LexiscopeError, unknown
 from lexiscope.store.common.names import fold
 from lexiscope.store.common.options import Option, Options, PathLike
 from lexiscope.store.common.reporting import Reporter, counted
+from lexiscope.store.descriptor_sets import (
+    Pair,
+    check_set_name,
+    distinct_pairs,
+    read_sets,
+    store_set,
+)
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.upkeep.removals import Removals
 from lexiscope.store.writer import writing
@@ -79,23 +85,22 @@ def import_descriptors(
         writer.transaction("descriptors import") as transaction,
     ):
         Removals(transaction.snapshot).refuse("set", name)
-        stored = stored_set(transaction.snapshot, name)
-        if stored is None:
+        stored = read_sets(transaction.snapshot, [name])
+        if not stored:
             store_set(transaction, name, pairs, chosen, origin)
         else:
-            stored_pairs, stored_positive = stored
-            if set(stored_pairs) != set(pairs):
+            if set(stored[0].pairs) != set(pairs):
                 raise LexiscopeError(
                     f"the set {name!r} already holds other descriptors, and a set never changes; "
                     "choose another --name"
                 )
-            if positive is not None and chosen != stored_positive:
+            if positive is not None and chosen != stored[0].positive:
                 raise LexiscopeError(
-                    f"the set {name!r} already has the positive class {stored_positive!r}; "
+                    f"the set {name!r} already has the positive class {stored[0].positive!r}; "
                     "choose another --name, or give --positive to the analysis"
                 )
-            chosen = stored_positive
-    outcome = "imported" if stored is None else "already in the store"
+            chosen = stored[0].positive
+    outcome = "already in the store" if stored else "imported"
     reporter.note(f"{name}: {counted(len(pairs), 'descriptor')} from {origin}, {outcome}")
     sizes = Counter(class_name for class_name, _ in pairs)
     return pa.table(

@@ -5,7 +5,6 @@ from typing import Any
 import pyarrow as pa
 
 from lexiscope.jobs.embed.failures import FailureLedger
-from lexiscope.jobs.embed.index import keep_index
 from lexiscope.jobs.embed.masks import ensure_shape_set, measure_masks
 from lexiscope.jobs.embed.options import EmbedOptions
 from lexiscope.jobs.embed.outdated import drop_outdated
@@ -18,9 +17,11 @@ from lexiscope.jobs.models.provider import ModelProvider
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.folder import StoreFolder
+from lexiscope.store.index import maintain_index
 from lexiscope.store.models import EXTERNAL_PREFIX, stored_models
 from lexiscope.store.runs import Run
 from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.tiles import bytes_needed
 from lexiscope.store.upkeep.removals import Removals
 from lexiscope.store.writer import writing
 
@@ -54,7 +55,7 @@ def embed(folder: StoreFolder, options: EmbedOptions, reporter: Reporter) -> pa.
     rows: list[dict[str, Any]] = []
     unreachable: set[str] = set()
     with writing(folder, reporter) as writer:
-        names = models_to_update(writer.snapshot, options.model, provider)
+        names = _models_to_update(writer.snapshot, options.model, provider)
         unreadable = refresh_catalogue(writer, reporter)
         drop_outdated(writer, unreadable, workers, reporter)
         ensure_shape_set(writer)
@@ -66,7 +67,7 @@ def embed(folder: StoreFolder, options: EmbedOptions, reporter: Reporter) -> pa.
             pipeline.carry_out(plan, ledger, options)
             measure_masks(writer, name, unreadable, workers, run, reporter)
             find_copies(writer, workers, run, reporter)
-            keep_index(writer, name, run, reporter, rebuild=options.reindex)
+            maintain_index(writer, name, run, reporter, rebuild=options.reindex)
             run.counts.update(dict.fromkeys(_COUNTS, 0))
             run.counts.update(failed=len(ledger), new_failures=len(ledger.new))
             with writer.transaction("embed") as transaction:
@@ -83,7 +84,27 @@ def embed(folder: StoreFolder, options: EmbedOptions, reporter: Reporter) -> pa.
     return pa.Table.from_pylist(rows)
 
 
-def models_to_update(snapshot: Snapshot, model: str | None, provider: ModelProvider) -> list[str]:
+def forecast(
+    folder: StoreFolder, options: EmbedOptions, texts_to_come: int, reporter: Reporter
+) -> list[dict[str, Any]]:
+    """It brings the catalogue up to date, so give it a scratch copy of the store."""
+    provider, rows = ModelProvider(options.encoder, reporter), []
+    with writing(folder) as writer:
+        names = _models_to_update(writer.snapshot, options.model, provider)
+        unreadable = refresh_catalogue(writer, reporter)
+        snapshot = writer.snapshot
+        for name in names:
+            plan = make_plan(snapshot, name, unreadable, FailureLedger(snapshot, name))
+            stored = stored_models(snapshot).get(name)
+            dimensions = stored.dimensions if stored else provider.dimensions(name)
+            images, texts = len(plan.tasks), len(plan.texts) + texts_to_come
+            pairs, size = bytes_needed(snapshot, name, images, texts, dimensions)
+            counts = {"images": images, "descriptors": texts, "similarities": pairs}
+            rows.append({"model": name, "is_new": not stored, "counts": counts, "bytes": size})
+    return rows
+
+
+def _models_to_update(snapshot: Snapshot, model: str | None, provider: ModelProvider) -> list[str]:
     stored = stored_models(snapshot)
     if model is None:
         if own := [name for name in stored if not name.startswith(EXTERNAL_PREFIX)]:

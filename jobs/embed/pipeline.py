@@ -12,7 +12,7 @@ from lexiscope.jobs.embed.commits import ImageCommitter
 from lexiscope.jobs.embed.engine import Failed, Outcomes, embed_here
 from lexiscope.jobs.embed.failures import FailureLedger
 from lexiscope.jobs.embed.options import EmbedOptions
-from lexiscope.jobs.embed.plan import Plan, check_disk
+from lexiscope.jobs.embed.plan import Plan
 from lexiscope.jobs.images.framing import Framing
 from lexiscope.jobs.images.pool import default_workers
 from lexiscope.jobs.models.encoder import Encoder
@@ -20,7 +20,7 @@ from lexiscope.jobs.models.provider import ModelProvider
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.models import ModelIdentity, bind_model, check_identity, stored_models
 from lexiscope.store.runs import Run
-from lexiscope.store.tiles import MAX_TILE_TEXTS, extend_similarities, multiply_on_cpu
+from lexiscope.store.tiles import MAX_TILE_TEXTS, check_disk, extend_similarities, multiply_on_cpu
 from lexiscope.store.vectors import TEXT_AXIS, Vectors, append_vectors
 from lexiscope.store.writer import Writer
 

@@ -13,14 +13,12 @@ from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.ingest.catalogue.hashing import identify, without_identities
 from lexiscope.jobs.ingest.catalogue.rows import iterate
 from lexiscope.jobs.io.archives import Reader
-from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import FAILURES, IMAGES, NO_FILE, SIMILARITIES, TEXT_KEYS
+from lexiscope.store.tables import FAILURES, IMAGES, NO_FILE, TEXT_KEYS
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Axis
-from lexiscope.store.writer import Transaction, Writer
+from lexiscope.store.writer import Writer
 
-_BYTES_PER_PAIR = 4.5
 _WITHOUT_FILE = ImageFault("has no image file, only another model's imported vector")
 
 
@@ -101,28 +99,6 @@ def make_plan(
         tasks=images.select(TASK_COLUMNS).take(firsts),
         unreachable=unreachable,
     )
-
-
-def bytes_needed(
-    snapshot: Snapshot, model: str, new_images: int, new_texts: int, dimensions: int
-) -> tuple[int, int]:
-    """The similarities that so many new vectors would add, and the size of it all."""
-    images = IMAGE_AXIS.held(snapshot, model) + new_images
-    texts = TEXT_AXIS.held(snapshot, model) + new_texts
-    pairs = images * texts - sum(file.rows for file in snapshot.files_of(SIMILARITIES, model))
-    return pairs, int(pairs * _BYTES_PER_PAIR) + (new_images + new_texts) * dimensions * 4
-
-
-def check_disk(
-    transaction: Transaction, model: str, new_images: int, new_texts: int, dimensions: int
-) -> None:
-    snapshot, free = transaction.snapshot, transaction.folder.free_bytes()
-    pairs, needed = bytes_needed(snapshot, model, new_images, new_texts, dimensions)
-    if needed > free:
-        raise LexiscopeError(
-            f"{model} needs about {needed / 1e6:,.0f} MB for {pairs:,} new similarities and their "
-            f"vectors, and the disk of {snapshot.root} has {free / 1e6:,.0f} MB free"
-        )
 
 
 def _lacking_vectors(snapshot: Snapshot, axis: Axis, model: str, rows: pa.Table) -> pa.Table:

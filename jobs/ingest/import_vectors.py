@@ -12,9 +12,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from lexiscope.jobs.descriptors.sets import distinct_pairs
-from lexiscope.jobs.embed.index import keep_index
-from lexiscope.jobs.embed.plan import check_disk
 from lexiscope.jobs.images.copies.job import find_copies
 from lexiscope.jobs.images.pool import default_workers
 from lexiscope.jobs.ingest.catalogue.reading import locate_source
@@ -34,7 +31,9 @@ from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.names import check_name
 from lexiscope.store.common.options import Dataset, Option, PathLike
 from lexiscope.store.common.reporting import Reporter
+from lexiscope.store.descriptor_sets import distinct_pairs
 from lexiscope.store.folder import StoreFolder
+from lexiscope.store.index import maintain_index
 from lexiscope.store.models import (
     EXTERNAL_PREFIX,
     USUAL_PREPROCESSING,
@@ -45,7 +44,8 @@ from lexiscope.store.models import (
 )
 from lexiscope.store.runs import Run
 from lexiscope.store.tables import TEXT_KEYS
-from lexiscope.store.tiles import MAX_TILE_IMAGES, extend_similarities
+from lexiscope.store.tiles import MAX_TILE_IMAGES, check_disk, extend_similarities
+from lexiscope.store.transaction import Transaction
 from lexiscope.store.upkeep.removals import Removals
 from lexiscope.store.vectors import (
     IMAGE_AXIS,
@@ -57,7 +57,7 @@ from lexiscope.store.vectors import (
     assign_keys,
     vectors_of,
 )
-from lexiscope.store.writer import Transaction, writing
+from lexiscope.store.writer import writing
 
 _COUNTS = ("images", "descriptors", "similarities", "already_stored", "without_image", "checked")
 _NO_KEY = -1
@@ -130,7 +130,7 @@ def import_vectors(
             job.run.counts["similarities"] = extend_similarities(transaction, job.model, reporter)
             job.run.record(transaction)
         find_copies(writer, default_workers(), job.run, reporter)
-        keep_index(writer, job.model, job.run, reporter, rebuild=False)
+        maintain_index(writer, job.model, job.run, reporter, rebuild=False)
     counts = {name: job.run.counts[name] for name in _COUNTS}
     least = pa.array([min(job.cosines, default=None)], pa.float64())
     row = pa.Table.from_pylist([{"dataset": dataset, "model": job.model, **counts}])

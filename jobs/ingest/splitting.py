@@ -11,7 +11,7 @@ from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.names import fold
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.tables import NO_FILE, SPLITS
-from lexiscope.store.writer import Transaction
+from lexiscope.store.transaction import Transaction
 
 TRAIN, TEST = "train", "test"
 

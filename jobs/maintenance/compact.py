@@ -7,18 +7,18 @@ from typing import Annotated
 import numpy as np
 import pyarrow as pa
 
-from lexiscope.jobs.embed.index import keep_index
 from lexiscope.jobs.maintenance import erasure
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.options import DryRun, Option, Options
 from lexiscope.store.common.reporting import Reporter, counted
+from lexiscope.store.data_files import DataFile, damage_to
 from lexiscope.store.folder import StoreFolder
+from lexiscope.store.index import maintain_index
 from lexiscope.store.models import stored_models
 from lexiscope.store.runs import Run
-from lexiscope.store.snapshot import DataFile, Snapshot
+from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import BY_MODEL, IMAGES, Table
 from lexiscope.store.upkeep.history import KEEP_DAYS, MAX_KEEP_DAYS, expired, free, history
-from lexiscope.store.upkeep.integrity import damage_to
 from lexiscope.store.upkeep.merging import FULL_ROWS, merge, to_merge
 from lexiscope.store.upkeep.purging import (
     image_keys_in,
@@ -197,7 +197,7 @@ def _erase(writer: Writer, wanted: Keys, run: Run, reporter: Reporter) -> list[i
         with writer.transaction("erase") as transaction:
             erasure.mark_erased(transaction)
     for model in stored_models(writer.snapshot):
-        keep_index(writer, model, run, reporter, rebuild=False)
+        maintain_index(writer, model, run, reporter, rebuild=False)
     return sorted(ended)
 
 

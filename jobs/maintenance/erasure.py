@@ -9,13 +9,13 @@ import pyarrow.compute as pc
 
 from lexiscope.store import tables
 from lexiscope.store.common.reporting import Reporter
+from lexiscope.store.data_files import DataFile, damage_to
 from lexiscope.store.models import stored_models
-from lexiscope.store.snapshot import DataFile, Snapshot
-from lexiscope.store.upkeep.integrity import damage_to
+from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.transaction import Transaction
 from lexiscope.store.upkeep.purging import drop_index, image_keys_in, keep_image_keys, keep_vectors
 from lexiscope.store.upkeep.removals import Removals, with_frame
 from lexiscope.store.vectors import Keys
-from lexiscope.store.writer import Transaction
 
 _IMAGE_COLUMNS = ["image_id", "group_id", "content_hash", "frame", "image_key"]
 

@@ -12,12 +12,12 @@ from lexiscope.store import tables
 from lexiscope.store.common.errors import LexiscopeError, listing, unknown
 from lexiscope.store.common.image_ids import IdMatcher, file_id, without_ending
 from lexiscope.store.common.reporting import Reporter, counted
+from lexiscope.store.data_files import damage_to
 from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.transaction import Transaction
 from lexiscope.store.upkeep.history import history
-from lexiscope.store.upkeep.integrity import damage_to
 from lexiscope.store.upkeep.removals import Kind, Removals, with_frame
 from lexiscope.store.upkeep.secret_keys import ensure_key
-from lexiscope.store.writer import Transaction
 
 _COLUMNS = ["dataset", "image_id", "path", "group_id", "content_hash", "frame"]
 

@@ -18,9 +18,10 @@ from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.models import stored_models
 from lexiscope.store.runs import Run
+from lexiscope.store.transaction import Transaction
 from lexiscope.store.upkeep.removals import Kind, Removals
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS
-from lexiscope.store.writer import Transaction, writing
+from lexiscope.store.writer import writing
 
 _RESULT = pa.schema({"kind": pa.string(), "name": pa.string(), "removed": pa.bool_()})
 _IN_A_DATASET = ("images", "group")

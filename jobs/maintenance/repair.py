@@ -5,20 +5,21 @@ from collections.abc import Collection
 
 import pyarrow as pa
 
-from lexiscope.jobs.embed.index import keep_index
 from lexiscope.jobs.ingest.catalogue.update import update_source
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.store import tables
 from lexiscope.store.common.reporting import Reporter, counted
+from lexiscope.store.data_files import DataFile
 from lexiscope.store.folder import StoreFolder
+from lexiscope.store.index import maintain_index
 from lexiscope.store.models import stored_models
 from lexiscope.store.runs import Run
-from lexiscope.store.snapshot import DataFile
 from lexiscope.store.tiles import extend_similarities
+from lexiscope.store.transaction import Transaction
 from lexiscope.store.upkeep.purging import drop_index, keep_vectors
 from lexiscope.store.upkeep.remedies import REMEDIES
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS
-from lexiscope.store.writer import Transaction, Writer, writing
+from lexiscope.store.writer import Writer, writing
 
 
 def repair(folder: StoreFolder, damaged: Collection[DataFile], reporter: Reporter) -> None:
@@ -59,7 +60,7 @@ def _repair(writer: Writer, damaged: Collection[DataFile], reporter: Reporter) -
             run.counts["similarities"] += extend_similarities(transaction, model, reporter)
         run.record(transaction)
     for model in stored_models(writer.snapshot):
-        keep_index(writer, model, run, reporter, rebuild=False)
+        maintain_index(writer, model, run, reporter, rebuild=False)
 
 
 def _restore_keys(transaction: Transaction, keys: tables.Table, users: tables.Table) -> None:

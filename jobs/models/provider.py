@@ -6,9 +6,9 @@ from dataclasses import replace
 from lexiscope.jobs.models import names
 from lexiscope.jobs.models.backends import backend_of
 from lexiscope.jobs.models.encoder import Encoder, EncoderOptions
+from lexiscope.store.common.files import hash_file
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.models import ModelIdentity, check_identity
-from lexiscope.store.upkeep.integrity import hash_file
 
 # bigG's image tower in half precision, its text tower in fp32, and room for a batch.
 _PUBLISHED_MODEL_GPU_BYTES = 10 * 1024**3

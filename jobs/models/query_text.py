@@ -2,12 +2,12 @@
 
 import pyarrow.compute as pc
 
-from lexiscope.jobs.descriptors.sets import distinct_pairs
 from lexiscope.jobs.models.encoder import EncoderOptions
 from lexiscope.jobs.models.names import check_can_run
 from lexiscope.jobs.models.provider import ModelProvider
 from lexiscope.store.common.errors import LexiscopeError, UsageError
 from lexiscope.store.common.reporting import Reporter
+from lexiscope.store.descriptor_sets import distinct_pairs
 from lexiscope.store.models import ModelIdentity, check_identity
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import TEXT_KEYS, TEXT_VECTORS

@@ -15,11 +15,11 @@ from lexiscope.queries.data.features import similarity_matrix
 from lexiscope.queries.data.metadata_keys import further_spellings
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.reporting import Reporter, counted
+from lexiscope.store.data_files import damage_message, damage_to
 from lexiscope.store.macros import MACRO_DEFINITIONS
 from lexiscope.store.models import ModelIdentity
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import EXPORT_MARKS, IMAGES, SETS
-from lexiscope.store.upkeep.integrity import damage_message, damage_to
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Axis, Keys, Vectors, vectors_of
 from lexiscope.store.views import view_statements
 

@@ -9,9 +9,10 @@ import pyarrow.compute as pc
 
 from lexiscope.store import tables
 from lexiscope.store.common.reporting import Reporter, counted
-from lexiscope.store.index_state import index_state
+from lexiscope.store.data_files import DataFile
+from lexiscope.store.index import index_state
 from lexiscope.store.models import stored_models
-from lexiscope.store.snapshot import DataFile, Snapshot
+from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tiles import groups_holding, missing_tiles
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Axis, is_unit, vector_parts
 
@@ -99,7 +100,7 @@ def check_index(snapshot: Snapshot, reporter: Reporter) -> Iterator[Fault]:
     for model in stored_models(snapshot):
         if (state := index_state(snapshot, model)) is None:
             continue
-        from lexiscope.store.index import Codebook
+        from lexiscope.store.codebook import Codebook
 
         files = [
             f for t in (tables.INDEXES, tables.INDEX_CODES) for f in snapshot.files_of(t, model)

@@ -1,5 +1,6 @@
-"""Writing a result file whole or not at all."""
+"""Hashing a file, and writing a result file completely or not at all."""
 
+import hashlib
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,3 +33,8 @@ def replacing(path: Path, *, binary: bool) -> Iterator[IO[Any]]:
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def hash_file(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 
 from lexiscope.store.common import clock
+from lexiscope.store.data_files import crc_path
 from lexiscope.store.folder import StoreFolder, flush
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.upkeep.integrity import crc_path
 
 KEEP_DAYS = 7.0
 MAX_KEEP_DAYS = 36_500

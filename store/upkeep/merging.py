@@ -6,11 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.store.snapshot import DataFile, Snapshot
+from lexiscope.store.data_files import DataFile
+from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import IMAGE_VECTORS, INDEX_CODES, SIMILARITIES, TEXT_VECTORS, Table
 from lexiscope.store.tiles import groups_holding, hull, joined, span_of, tiles_of
+from lexiscope.store.transaction import ROW_GROUP_ROWS, Transaction
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS
-from lexiscope.store.writer import ROW_GROUP_ROWS, Transaction
 
 # A file of this many rows is large enough, and is never merged again.
 FULL_ROWS = {SIMILARITIES: 2**25, IMAGE_VECTORS: 2**15, TEXT_VECTORS: 2**15, INDEX_CODES: 2**16}

@@ -2,27 +2,19 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from lexiscope.store.data_files import MIN_BYTES_FOR_CRC_FILE, crc_path, damage_to, running_crcs
 from lexiscope.store.snapshot import FORMAT_VERSION
 from lexiscope.store.tables import HEADERS, REMOVALS
-from lexiscope.store.upkeep.integrity import (
-    MIN_BYTES_FOR_CRC_FILE,
-    crc_path,
-    damage_to,
-    running_crcs,
-)
+from lexiscope.store.transaction import Transaction
 from lexiscope.store.upkeep.removals import keyed
 from lexiscope.store.upkeep.secret_keys import ensure_key, key_name, record_key, save_key
-
-if TYPE_CHECKING:
-    from lexiscope.store.writer import Transaction
 
 # The counter of the keys that were given out before format 3, whose vectors `embed` checks.
 OLD_IMAGE_KEYS = "image_keys_before_format_3"
 
 
-def migrate(transaction: "Transaction") -> None:
+def migrate(transaction: Transaction) -> None:
     _copy_patient_key_out(transaction)
     if transaction.snapshot.format < FORMAT_VERSION:
         _record_lost_patient_key(transaction)
@@ -35,7 +27,7 @@ def migrate(transaction: "Transaction") -> None:
         )
 
 
-def _copy_patient_key_out(transaction: "Transaction") -> None:
+def _copy_patient_key_out(transaction: Transaction) -> None:
     """The writer deletes the one in the store once it has committed."""
     inside = transaction.folder.patient_key_file
     if inside.exists():
@@ -46,7 +38,7 @@ def _copy_patient_key_out(transaction: "Transaction") -> None:
             transaction.reporter.note(f"The store's {inside.name} moves to {path}; back it up")
 
 
-def _record_lost_patient_key(transaction: "Transaction") -> None:
+def _record_lost_patient_key(transaction: Transaction) -> None:
     """A patient's hash begins with the start of its key's name."""
     snapshot = transaction.snapshot
     for file in snapshot.files_of(HEADERS):
@@ -56,7 +48,7 @@ def _record_lost_patient_key(transaction: "Transaction") -> None:
                 record_key(transaction, "patients", hashes[0].as_py().partition("-")[0])
 
 
-def _key_removals(transaction: "Transaction") -> None:
+def _key_removals(transaction: Transaction) -> None:
     rows = transaction.snapshot.read(REMOVALS).to_pylist()
     if hashed := [row for row in rows if row["dataset"]]:
         key = ensure_key(transaction, "removals")
@@ -67,7 +59,7 @@ def _key_removals(transaction: "Transaction") -> None:
         transaction.overwrite(REMOVALS, REMOVALS.from_rows(rows))
 
 
-def _write_crc_files(transaction: "Transaction") -> None:
+def _write_crc_files(transaction: Transaction) -> None:
     root = transaction.snapshot.root
     files = [file for file in transaction.snapshot.files if file.size >= MIN_BYTES_FOR_CRC_FILE]
     # A dry run must write nothing beside the real files.

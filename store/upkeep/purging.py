@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lexiscope.store.common.reporting import Reporter
-from lexiscope.store.snapshot import DataFile, Snapshot
+from lexiscope.store.data_files import DataFile
+from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import (
     COPIES,
     IMAGE_KEYS,
@@ -21,8 +22,8 @@ from lexiscope.store.tables import (
     TEXT_KEYS,
     Table,
 )
+from lexiscope.store.transaction import Transaction
 from lexiscope.store.vectors import IMAGE_AXIS, IMPORTED, TEXT_AXIS, Keys
-from lexiscope.store.writer import Transaction
 
 
 def image_keys_in(snapshot: Snapshot, files: list[DataFile] | None = None) -> Keys:

@@ -11,14 +11,12 @@ import tempfile
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.folder import KEYS_VARIABLE, StoreFolder, flush, key_folder
 from lexiscope.store.snapshot import Snapshot
-
-if TYPE_CHECKING:
-    from lexiscope.store.writer import Transaction
+from lexiscope.store.transaction import Transaction
 
 Purpose = Literal["patients", "removals"]
 _WITHOUT_IT = {
@@ -47,7 +45,7 @@ def stored_key(snapshot: Snapshot, purpose: Purpose) -> bytes | None:
     )
 
 
-def ensure_key(transaction: "Transaction", purpose: Purpose) -> bytes:
+def ensure_key(transaction: Transaction, purpose: Purpose) -> bytes:
     key = stored_key(transaction.snapshot, purpose)
     if key is None:
         key = secrets.token_hex(32).encode()
@@ -57,7 +55,7 @@ def ensure_key(transaction: "Transaction", purpose: Purpose) -> bytes:
     return key
 
 
-def record_key(transaction: "Transaction", purpose: Purpose, name: str) -> None:
+def record_key(transaction: Transaction, purpose: Purpose, name: str) -> None:
     """A store keeps its first key for good."""
     snapshot = transaction.snapshot
     transaction.snapshot = replace(snapshot, keys={purpose: name, **snapshot.keys})

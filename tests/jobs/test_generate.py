@@ -11,7 +11,7 @@ import pytest
 
 from lexiscope import LexiscopeError, UsageError
 from lexiscope.jobs.descriptors.generation import server as server_module
-from lexiscope.store import writer
+from lexiscope.store import transaction, writer
 from lexiscope.store.folder import StoreFolder
 from support.files import rows, value, write, write_descriptors
 from support.llm_server import Answer, LlmServer, fails, phrases, says
@@ -240,7 +240,7 @@ def test_a_reply_that_a_full_disk_refuses_is_shown(cli, llm, monkeypatch):
     def full(*_):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(writer, "_write_parquet", full)
+    monkeypatch.setattr(transaction, "_write_parquet", full)
     outcome = cli(*GENERATE, "--count", 2, "--concurrency", 1)
     assert (outcome.status, len(llm.requests)) == (1, 1)
     assert "sick sign 1.0" in outcome.err

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from lexiscope.jobs.embed import indexing, job
-from lexiscope.store import index_state
+from lexiscope.jobs.embed import job
+from lexiscope.store import index
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.tables import INDEX_CODES
 from support.files import DESCRIPTORS, noise, rows, save, value, write_descriptors
@@ -12,8 +12,8 @@ TEXTS = [text for texts in DESCRIPTORS.values() for text in texts]
 
 @pytest.fixture
 def grow(store, models, tmp_path, monkeypatch):
-    monkeypatch.setattr(index_state, "INDEXED_ABOVE", 400)
-    monkeypatch.setattr(indexing, "_VECTORS_PER_FILE", 300)
+    monkeypatch.setattr(index, "INDEXED_ABOVE", 400)
+    monkeypatch.setattr(index, "_VECTORS_PER_FILE", 300)
     store.import_descriptors(write_descriptors(tmp_path / "signs.json"))
 
     def to(count):
@@ -66,7 +66,7 @@ def test_its_recall_is_measured_and_holds_with_true_similarities(store, grow):
 
 
 def test_an_index_that_is_too_poor_is_not_used(store, grow, monkeypatch, capsys):
-    monkeypatch.setattr(indexing, "_SHORTLISTS", (5,))
+    monkeypatch.setattr(index, "_SHORTLISTS", (5,))
     grow(500)
     assert "too low" in capsys.readouterr().err
     assert value(store, "SELECT greatest(image_recall, text_recall) FROM indexes") <= 0.5
@@ -82,7 +82,9 @@ def test_it_returns_no_stale_image_and_misses_none_that_it_lacks(
     save(tmp_path / "many" / changed, 255 - noise(0, (8, 8)))
     save(tmp_path / "many/twin.png", noise(0, (8, 8)) | 1)
     store.add("many", tmp_path / "many")
-    monkeypatch.setattr(job, "keep_index", lambda *_, **__: None)  # as if stopped just before it
+    monkeypatch.setattr(
+        job, "maintain_index", lambda *_, **__: None
+    )  # as if stopped just before it
     store.embed(workers=1)
     table = store.neighbours("many", "0")
     assert (ids(table)[0], table["exact"][0].as_py()) == ("twin.png", False)

@@ -2,7 +2,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
-from lexiscope.store import index_state, tables
+from lexiscope.store import index, tables
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.writer import writing
 from support.files import noise, save
@@ -104,7 +104,7 @@ def test_wrong_contents_under_a_right_checksum_are_found(embedded, table, edit, 
 
 @pytest.mark.parametrize("edit", [reverse("code"), lambda rows: rows[1:]])
 def test_a_wrong_index_is_found_and_rebuilt(store, models, tmp_path, monkeypatch, edit):
-    monkeypatch.setattr(index_state, "INDEXED_ABOVE", 280)
+    monkeypatch.setattr(index, "INDEXED_ABOVE", 280)
     for number in range(300):
         save(tmp_path / f"many/{number}.png", noise(number, (8, 8)))
     store.add("many", tmp_path / "many")

@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 
 from lexiscope import LexiscopeError
-from lexiscope.store import writer
+from lexiscope.store import data_files, transaction
 from lexiscope.store.folder import StoreFolder
-from lexiscope.store.upkeep import integrity
 from support.files import rows
 
 QUERY = "SELECT image_id, descriptor, similarity FROM similarities ORDER BY ALL"
@@ -18,12 +17,12 @@ QUERY = "SELECT image_id, descriptor, similarity FROM similarities ORDER BY ALL"
 @pytest.fixture(params=["hashed whole", "by blocks"])
 def sound(request, catalogued, models, monkeypatch):
     if request.param == "by blocks":
-        monkeypatch.setattr(writer, "MIN_BYTES_FOR_CRC_FILE", 0)
-        monkeypatch.setattr(integrity, "_BLOCK_BYTES", 64)
-    integrity._remembered_crcs.cache_clear()
+        monkeypatch.setattr(transaction, "MIN_BYTES_FOR_CRC_FILE", 0)
+        monkeypatch.setattr(data_files, "_BLOCK_BYTES", 64)
+    data_files._remembered_crcs.cache_clear()
     catalogued.embed(workers=1)
     yield catalogued
-    integrity._remembered_crcs.cache_clear()
+    data_files._remembered_crcs.cache_clear()
 
 
 def similarities_file(store):
@@ -79,11 +78,11 @@ def test_damaged_or_lost_crcs_change_no_answer(sound):
 
 
 def test_crcs_spare_hashing_and_go_with_their_file(catalogued, models, monkeypatch):
-    monkeypatch.setattr(writer, "MIN_BYTES_FOR_CRC_FILE", 0)
+    monkeypatch.setattr(transaction, "MIN_BYTES_FOR_CRC_FILE", 0)
     catalogued.embed(workers=1)
-    hashed, remembered = [], integrity._remembered_crcs
+    hashed, remembered = [], data_files._remembered_crcs
     monkeypatch.setattr(
-        integrity,
+        data_files,
         "_remembered_crcs",
         lambda path, sha: hashed.append(path) or remembered(path, sha),
     )

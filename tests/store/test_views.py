@@ -7,7 +7,7 @@ import pytest
 import lexiscope
 from lexiscope import LexiscopeError
 from lexiscope.store import tiles
-from lexiscope.store.upkeep.integrity import CheckedFile
+from lexiscope.store.data_files import CheckedFile
 from support.files import DESCRIPTORS, rows, value, write_descriptors
 
 KEYS = {

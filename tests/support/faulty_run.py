@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 import lexiscope
 from lexiscope.jobs.embed import commits, job
-from lexiscope.store import index_state, writer
+from lexiscope.store import index, transaction, writer
 from support.encoder import TinyModels
 
 PHASES = {
@@ -64,7 +64,7 @@ def run(config, fault, fatal_phase, fatal_step, log):
         print(json.dumps({"committed": self.snapshot.number}), file=log, flush=True)
 
     writer.Writer._commit = commit
-    before(writer, "_write_parquet", lambda path, *_: full and on_a_full_disk(path))
+    before(transaction, "_write_parquet", lambda path, *_: full and on_a_full_disk(path))
     before(pq.ParquetWriter, "write_table", lambda *_: step())
     sys.addaudithook(audit)
     rows = lexiscope.open(quiet=True).run(config).to_pylist()
@@ -75,7 +75,7 @@ def run(config, fault, fatal_phase, fatal_step, log):
 def serve():
     job.ModelProvider = TinyModels()
     commits.MAX_TILE_IMAGES = 8
-    index_state.INDEXED_ABOVE = INDEXED_ABOVE
+    index.INDEXED_ABOVE = INDEXED_ABOVE
     for line in sys.stdin:
         reading, writing = os.pipe()
         if not (child := os.fork()):

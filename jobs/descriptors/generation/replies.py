@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Literal, Self
 
-from lexiscope.jobs.descriptors.files import Members, Pair
-from lexiscope.jobs.descriptors.sets import distinct_pairs
+from lexiscope.jobs.descriptors.files import Members
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.names import fold
 from lexiscope.store.common.reporting import counted
+from lexiscope.store.descriptor_sets import Pair, distinct_pairs
 
 MAX_REPLY_CHARACTERS = 1_000_000
 # A reasoning model's drafts are not its answer. Its template may supply the opening tag.

@@ -22,7 +22,8 @@ from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.runs import Run
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import COPIES, IMAGE_VECTORS, IMAGES, KEYPOINTS, NO_FILE
-from lexiscope.store.writer import Transaction, Writer
+from lexiscope.store.transaction import Transaction
+from lexiscope.store.writer import Writer
 
 _COLUMNS = ["content_hash", "image_key", "input_hash", "fingerprint", *INPUT_COLUMNS]
 _KEYPOINTS_PER_COMMIT = 8192

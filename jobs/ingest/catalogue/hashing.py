@@ -13,8 +13,8 @@ from lexiscope.jobs.ingest.catalogue.rows import ROWS_PER_BATCH, iterate
 from lexiscope.jobs.io.paths import S3_PREFIX
 from lexiscope.store.common.reporting import Advance, Reporter
 from lexiscope.store.tables import IMAGE_KEYS, IMAGES, NO_FILE
+from lexiscope.store.transaction import Transaction
 from lexiscope.store.vectors import assign_keys
-from lexiscope.store.writer import Transaction
 
 IDENTITY_COLUMNS = ("fingerprint", "content_hash", "input_hash", "image_key")
 _HASHING_THREADS = 4

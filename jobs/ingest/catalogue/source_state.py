@@ -13,7 +13,7 @@ from lexiscope.jobs.ingest.sources.folder import file_names
 from lexiscope.jobs.io import paths
 from lexiscope.store import VERSION, tables
 from lexiscope.store.runs import digest, save_step_state, step_state
-from lexiscope.store.writer import Transaction
+from lexiscope.store.transaction import Transaction
 
 
 class LastReading:

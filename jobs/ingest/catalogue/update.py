@@ -35,8 +35,8 @@ from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.runs import Run
 from lexiscope.store.tables import CONCEPTS, IMAGE_KEYS, IMAGES, NO_FILE, SOURCES
+from lexiscope.store.transaction import Transaction
 from lexiscope.store.upkeep.removals import Removals
-from lexiscope.store.writer import Transaction
 
 
 def update_source(

@@ -19,8 +19,8 @@ from lexiscope.jobs.io.archives import Reader
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.tables import HEADERS
+from lexiscope.store.transaction import Transaction
 from lexiscope.store.upkeep.secret_keys import ensure_key, key_name
-from lexiscope.store.writer import Transaction
 
 _TO_READ_AGAIN = "?"
 # Part of each stamp. Raise it when an unchanged file may give another header.

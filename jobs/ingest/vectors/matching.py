@@ -20,7 +20,7 @@ from lexiscope.store.common.errors import LexiscopeError, UsageError
 from lexiscope.store.common.image_ids import IdMatcher, file_stem
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.tables import IMAGES, NO_FILE
-from lexiscope.store.writer import Transaction
+from lexiscope.store.transaction import Transaction
 
 _PATHS_TRIED = 100
 _NO_IMAGE = -1

@@ -21,9 +21,9 @@ from torch.overrides import TorchFunctionMode
 from lexiscope.jobs.models.clip import names
 from lexiscope.jobs.models.clip.towers import ClipModel
 from lexiscope.store.common.errors import LexiscopeError, listing, unknown
+from lexiscope.store.common.files import hash_file
 from lexiscope.store.common.reporting import SILENT, Reporter
 from lexiscope.store.models import ModelIdentity, Preprocessing
-from lexiscope.store.upkeep.integrity import hash_file
 
 _STEPS = ("mean", "std", "interpolation", "resize_mode", "fill_color")
 

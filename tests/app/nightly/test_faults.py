@@ -12,7 +12,7 @@ from itertools import chain, zip_longest
 import pytest
 
 import lexiscope
-from lexiscope.store import index_state
+from lexiscope.store import index
 from lexiscope.store.folder import StoreFolder
 from support.faulty_run import INDEXED_ABOVE
 from support.files import noise, rows, save, value, write, write_descriptors
@@ -40,7 +40,7 @@ STORED = """SELECT (SELECT count(*) FROM stored.image_vectors),
 @pytest.fixture
 def faulty_run(store, models, tmp_path, repository, monkeypatch):
     """A night with everything: new, edited, deleted and bad images, new texts, a first index."""
-    monkeypatch.setattr(index_state, "INDEXED_ABOVE", INDEXED_ABOVE)
+    monkeypatch.setattr(index, "INDEXED_ABOVE", INDEXED_ABOVE)
     for number in range(270):
         save(tmp_path / f"many/{number}.png", noise(number, (8, 8)))
     store.add("many", tmp_path / "many")

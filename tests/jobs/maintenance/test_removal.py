@@ -7,7 +7,7 @@ from PIL import Image
 
 import lexiscope
 from lexiscope import LexiscopeError
-from lexiscope.store import index_state
+from lexiscope.store import index
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.tables import IMAGE_KEYS, IMAGES
 from support.files import manifest_of, noise, rows, save, value, write, write_descriptors
@@ -144,7 +144,7 @@ def test_a_copy_that_stays_is_named(embedded, scans, cli):
 
 
 def test_erasing_builds_the_index_anew(store, models, tmp_path, monkeypatch):
-    monkeypatch.setattr(index_state, "INDEXED_ABOVE", 280)
+    monkeypatch.setattr(index, "INDEXED_ABOVE", 280)
     for number in range(300):
         save(tmp_path / f"many/{number}.png", noise(number, (8, 8)))
     store.add("many", tmp_path / "many")

@@ -1,26 +1,31 @@
-"""Asking for the missing sets concurrently, and saving each reply as it arrives."""
+"""RequestPool for the missing sets concurrently, and saving each reply as it arrives."""
 
 import json
 import threading
 import time
 from collections import Counter, deque
 
-from lexiscope.jobs.descriptors.files import Pair
-from lexiscope.jobs.descriptors.generation.ledger import ACCEPTED, Ledger
+from lexiscope.jobs.descriptors.generation.record import ACCEPTED, GenerationRecord
 from lexiscope.jobs.descriptors.generation.replies import Reply, UnusableReply
 from lexiscope.jobs.descriptors.generation.request import Request
 from lexiscope.jobs.descriptors.generation.server import NotSent, Server
 from lexiscope.store.common import clock
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.reporting import Advance, Reporter, counted
+from lexiscope.store.descriptor_sets import Pair
 
 # An LLM that refuses everything should not be paid for every attempt at every set.
 MAX_FAILED_SETS_IN_A_ROW = 4
 
 
-class Asking:
+class RequestPool:
     def __init__(
-        self, server: Server, request: Request, ledger: Ledger, attempts: int, reporter: Reporter
+        self,
+        server: Server,
+        request: Request,
+        ledger: GenerationRecord,
+        attempts: int,
+        reporter: Reporter,
     ) -> None:
         self._server = server
         self._request = request

@@ -1,4 +1,4 @@
-"""Whether a data file still has the bytes that were committed.
+"""A data file of the store, and the check that it still has the bytes that were committed.
 
 The snapshot's SHA-256 decides. So that a query need not hash all of a large file, a second file
 beside it holds the running CRC-32 at every block, which vouches for any range of blocks.
@@ -10,14 +10,14 @@ import os
 import struct
 import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import accumulate
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
-if TYPE_CHECKING:
-    from lexiscope.store.snapshot import DataFile
+from lexiscope.store.common.files import hash_file
 
 _BLOCK_BYTES = 16 * 1024
 # A smaller file is hashed whole in a millisecond.
@@ -25,12 +25,24 @@ MIN_BYTES_FOR_CRC_FILE = 1024**2
 _CRC = struct.Struct("<I")
 
 
-def hash_file(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+@dataclass(frozen=True)
+class DataFile:
+    table: str
+    partition: str | None
+    path: str  # relative to the store, so that the store can be moved
+    rows: int
+    size: int
+    sha256: str
+    # Half-open ranges of vector ordinals that the file holds or covers, by axis.
+    spans: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    # For merged similarities that fill no one rectangle: each tile's image and text ranges.
+    tiles: Sequence[Sequence[int]] = field(default_factory=list)
+
+    def span(self, axis: str) -> range:
+        return range(*self.spans[axis])
 
 
-def damage_to(root: Path, file: "DataFile") -> str | None:
+def damage_to(root: Path, file: DataFile) -> str | None:
     try:
         checksum, size = hash_file(root / file.path), (root / file.path).stat().st_size
     except FileNotFoundError:
@@ -84,7 +96,7 @@ class _Cursor(threading.local):
 class CheckedFile(io.RawIOBase):
     """A data file whose `read` gives the bytes that were committed, or raises an OSError."""
 
-    def __init__(self, root: Path, file: "DataFile") -> None:
+    def __init__(self, root: Path, file: DataFile) -> None:
         self._path, self._file = root / file.path, file
         self._cursor = _Cursor()
         self._stream = self._path.open("rb", buffering=0)

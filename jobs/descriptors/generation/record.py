@@ -8,10 +8,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.jobs.descriptors.files import Pair
 from lexiscope.jobs.descriptors.generation.request import Request
-from lexiscope.jobs.descriptors.sets import store_set
 from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.descriptor_sets import Pair, store_set
 from lexiscope.store.tables import DESCRIPTORS, GENERATIONS, SETS
 from lexiscope.store.upkeep.removals import Removals
 from lexiscope.store.writer import Writer
@@ -27,7 +26,7 @@ _DEFINING = {
 }
 
 
-class Ledger:
+class GenerationRecord:
     """Safe to use from several threads."""
 
     def __init__(self, writer: Writer, name: str, request: Request) -> None:
