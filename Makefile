@@ -20,7 +20,7 @@ test: install
 	$(BIN)/python -m pytest $(ARGS)
 
 test-quick: install
-	$(BIN)/python -m pytest --quick --numprocesses auto $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m "not slow" --numprocesses auto $(ARGS)
 
 docs: install
 	$(BIN)/python -m lexiscope.reference > docs/reference/commands.md

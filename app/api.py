@@ -169,8 +169,8 @@ class Lexiscope(_Verbs):
 
         Examples
         --------
-        >>> store.connect().sql("SELECT DISTINCT dataset FROM images ORDER BY 1").fetchone()
-        ('chest',)
+        >>> store.connect().sql("SELECT DISTINCT dataset FROM images").fetchall()
+        [('chest',)]
         """
         from lexiscope.queries.sql import connect
 

@@ -21,7 +21,7 @@ from lexiscope.render.console import ConsoleReporter, say
 from lexiscope.render.output import Destination, Format
 from lexiscope.store import VERSION
 from lexiscope.store.common.errors import LexiscopeError, UsageError
-from lexiscope.store.common.options import Parameter, unknown_option
+from lexiscope.store.common.options import Parameter, advice, unknown_option
 from lexiscope.verbs import FAILED, VERBS, OpenStore, Verb
 
 _WRONG_USAGE, _INTERRUPTED = 2, 130
@@ -60,9 +60,11 @@ class Group(Command, click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self._summaries())
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         if cmd_name not in self._summaries():
-            return None
+            raise UsageError(
+                f"{cmd_name} is an unknown command; {advice(cmd_name, self._summaries())}"
+            )
         if cmd_name in _GROUPS:
             return Group(cmd_name, help=_GROUPS[cmd_name])
         command = f"{self.name} {cmd_name}" if self.name in _GROUPS else cmd_name

@@ -1,3 +1,5 @@
+import io
+import json
 import logging
 import os
 from datetime import timedelta
@@ -10,6 +12,8 @@ from hypothesis import settings
 import lexiscope
 from lexiscope.cli import main
 from lexiscope.jobs.embed import job
+from lexiscope.jobs.images import pool, worker
+from lexiscope.jobs.images.loader import Loader
 from lexiscope.jobs.ingest import import_vectors as importing
 from lexiscope.jobs.models import query_text
 from lexiscope.store.common import clock
@@ -30,6 +34,24 @@ _OFFLINE_AWS = {
     "AWS_CONFIG_FILE": os.devnull,
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
 }
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        needs_more = {"real_model", "real_data", "cuda"} & {
+            mark.name for mark in item.iter_markers()
+        }
+        if needs_more or "bucket" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_waiting_for_the_disk():
+    """No test cuts the power, and flushing takes a tenth of their time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -89,6 +111,28 @@ def models(monkeypatch):
     return tiny
 
 
+@pytest.fixture(scope="session")
+def embed_quickly():
+    """For fixtures. Starting a decoding process is most of the time of a small `embed`."""
+
+    def answers(decoder, tasks):
+        with Loader() as loader:
+            replies = [
+                worker._answer(task.image_input, task.input_hash, decoder._request, loader)
+                for task in tasks
+            ]
+        return io.BytesIO(
+            b"".join(json.dumps(head).encode() + b"\n" + body for head, body in replies)
+        )
+
+    def embed(store):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(pool._Decoder, "_send", answers)
+            store.embed(workers=1)
+
+    return embed
+
+
 @pytest.fixture
 def store(tmp_path):
     return lexiscope.open(tmp_path / "store")
@@ -108,39 +152,39 @@ def catalogued(store, scans, tmp_path):
 
 
 @pytest.fixture
-def embedded(catalogued, models):
-    catalogued.embed(workers=1)
+def embedded(catalogued, models, embed_quickly):
+    embed_quickly(catalogued)
     models.forget()
     return catalogued
 
 
 @pytest.fixture
-def lesions(store, models, tmp_path):
+def lesions(store, models, embed_quickly, tmp_path):
     """12 masked images as the dataset `lesions`, with the set `signs`."""
     store.add("lesions", make_lesions(tmp_path / "lesions"))
     store.import_descriptors(write_descriptors(tmp_path / "signs.json"))
-    store.embed(workers=1)
+    embed_quickly(store)
     models.forget()
     return store
 
 
 @pytest.fixture
-def three_classes(store, models, tmp_path):
+def three_classes(store, models, embed_quickly, tmp_path):
     """39 images of three classes as the dataset `three`, with the set `trio`."""
     root = make_scans(tmp_path / "three")
     for number in range(12):
         save(root / ("train" if number < 8 else "test") / "ODD" / f"{number:02d}.png")
     store.add("three", root)
     store.import_descriptors(write_descriptors(tmp_path / "trio.json", TRIO))
-    store.embed(workers=1)
+    embed_quickly(store)
     return store
 
 
 @pytest.fixture
-def annotated(store, models, tmp_path):
+def annotated(store, models, embed_quickly, tmp_path):
     """64 images with concepts as the dataset `figures`; its truth is in test.csv."""
     store.add("figures", tmp_path / "figures", concepts=make_figures(tmp_path / "figures"))
-    store.embed(workers=1)
+    embed_quickly(store)
     return store
 
 

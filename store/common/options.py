@@ -201,10 +201,13 @@ def _parameters(model: Any) -> dict[str, Parameter]:
     }
 
 
-def unknown_option(name: str, known: Collection[str]) -> OptionError:
+def advice(name: str, known: Collection[str]) -> str:
     likely = get_close_matches(name, known, n=1)
-    advice = f"did you mean {likely[0]}?" if likely else f"choose from: {', '.join(known)}"
-    return OptionError(name, name, f"is an unknown option; {advice}")
+    return f"did you mean {likely[0]}?" if likely else f"choose from: {', '.join(known)}"
+
+
+def unknown_option(name: str, known: Collection[str]) -> OptionError:
+    return OptionError(name, name, f"is an unknown option; {advice(name, known)}")
 
 
 def listed(value: Any) -> list[Any]:

@@ -24,13 +24,26 @@ def run(*command, **options):
 
 
 @pytest.fixture(scope="module")
-def wheel(repository, tmp_path_factory):
-    source = shutil.copytree(repository, tmp_path_factory.mktemp("wheel") / "s", ignore=NOT_SOURCE)
-    run(sys.executable, "-m", "build", source)  # by way of the source distribution
-    (built,) = (source / "dist").glob("*.whl")
-    return built
+def source(repository, tmp_path_factory):
+    return shutil.copytree(repository, tmp_path_factory.mktemp("source") / "s", ignore=NOT_SOURCE)
 
 
+@pytest.fixture(scope="module")
+def wheel(source, tmp_path_factory):
+    built = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "build", source, "--outdir", built)  # by way of the sdist
+    return next(built.glob("*.whl"))
+
+
+@pytest.fixture
+def git_url(source):
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+    for command in (["init"], ["add", "."], [*author, "commit", "--message", "Everything"]):
+        run("git", *command, cwd=source)
+    return f"git+{source.as_uri()}"
+
+
+@pytest.mark.slow
 def test_the_wheel_holds_one_package_with_all_its_files(wheel, repository):
     names = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
     assert names == {
@@ -42,12 +55,14 @@ def test_the_wheel_holds_one_package_with_all_its_files(wheel, repository):
 
 
 @pytest.mark.real_model
-def test_the_installed_wheel_runs_the_demo_and_the_commands_it_suggests(wheel, tmp_path):
+@pytest.mark.parametrize("package", ["wheel", "git_url"])
+def test_an_install_runs_the_demo_and_the_commands_it_suggests(package, request, tmp_path):
     # The new environment borrows this one's dependencies, but not its editable Lexiscope.
     environment = tmp_path / "environment"
     venv.create(environment, symlinks=True)
     python = environment / "bin/python"
-    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", wheel)
+    install = ["install", "--no-deps", request.getfixturevalue(package)]
+    run(sys.executable, "-m", "pip", "--python", python, *install)
     (site,) = environment.glob("lib/*/site-packages")
     write(site / "borrowed.pth", sysconfig.get_path("purelib"))
     shell = {
