@@ -12,7 +12,8 @@ from lexiscope.reference import docstring, signature
 from lexiscope.render.console import ConsoleReporter
 from lexiscope.store.common.options import Options, PathLike
 from lexiscope.store.common.reporting import Reporter
-from lexiscope.verbs import VERBS, OpenStore, Verb, stored_model_name
+from lexiscope.verbs import VERBS
+from lexiscope.wrapper import OpenStore, Verb, stored_model_name
 
 if TYPE_CHECKING:
     import duckdb

@@ -22,7 +22,8 @@ from lexiscope.render.output import Destination, Format
 from lexiscope.store import VERSION
 from lexiscope.store.common.errors import LexiscopeError, UsageError
 from lexiscope.store.common.options import Parameter, advice, unknown_option
-from lexiscope.verbs import FAILED, VERBS, OpenStore, Verb
+from lexiscope.verbs import FAILED, VERBS
+from lexiscope.wrapper import OpenStore, Verb
 
 _WRONG_USAGE, _INTERRUPTED = 2, 130
 _PATH = click.Path(path_type=Path)

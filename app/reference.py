@@ -9,7 +9,8 @@ import textwrap
 from collections.abc import Iterator
 
 from lexiscope.store.common.options import Parameter
-from lexiscope.verbs import VERBS, Verb
+from lexiscope.verbs import VERBS
+from lexiscope.wrapper import Verb
 
 _PAGE_HEAD = """\
 # Commands and Python verbs

@@ -25,7 +25,8 @@ from lexiscope.store.common.options import (
     parameters,
     unknown_option,
 )
-from lexiscope.verbs import VERBS, Verb
+from lexiscope.verbs import VERBS
+from lexiscope.wrapper import Verb
 
 _Table = dict[str, Any]
 

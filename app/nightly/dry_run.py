@@ -8,7 +8,7 @@ from lexiscope.jobs.embed.job import forecast
 from lexiscope.nightly.config import Config, Entry
 from lexiscope.nightly.steps import DONE, TO_DO, UP_TO_DATE, Result, Steps, by_counts, totals
 from lexiscope.store.writer import Writer
-from lexiscope.verbs import OpenStore
+from lexiscope.wrapper import OpenStore
 
 
 class DryRunSteps(Steps):
@@ -19,11 +19,10 @@ class DryRunSteps(Steps):
         self._would_embed = False
 
     def add(self, entry: Entry) -> Result:
-        before = {file.path for file in self.writer.snapshot.files}
+        before = self.writer.snapshot
         options = replace(entry.options, preview=None, preview_count=None)
         result = _as_forecast(super().add(entry._replace(options=options)))
-        size = sum(file.size for file in self.writer.snapshot.files if file.path not in before)
-        return replace(result, disk_bytes=size)
+        return replace(result, disk_bytes=self.writer.snapshot.size(since=before))
 
     def import_set(self, entry: Entry) -> Result:
         return _as_forecast(super().import_set(entry))

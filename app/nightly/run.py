@@ -18,7 +18,7 @@ from lexiscope.store.common.reporting import SILENT, Reporter
 from lexiscope.store.folder import StoreFolder, scratch_copy
 from lexiscope.store.runs import Run
 from lexiscope.store.writer import writing
-from lexiscope.verbs import STORE_VARIABLE, USUAL_STORE, OpenStore
+from lexiscope.wrapper import STORE_VARIABLE, USUAL_STORE, OpenStore
 
 _SCHEMA = pa.schema(
     {

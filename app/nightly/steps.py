@@ -14,14 +14,13 @@ from lexiscope.jobs.models.names import stored_name
 from lexiscope.nightly.config import Config, Entry
 from lexiscope.nightly.inputs import datasets_of, inputs_of, products_of
 from lexiscope.render.output import Destination
-from lexiscope.store import tables
 from lexiscope.store.common.options import listed, parameters
+from lexiscope.store.descriptor_sets import set_names
 from lexiscope.store.models import EXTERNAL_PREFIX, stored_models
-from lexiscope.store.runs import digest, save_step_state, step_state
-from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.runs import digest, last_run_counts, save_step_state, step_state
 from lexiscope.store.upkeep.removals import Kind, Removals
 from lexiscope.store.writer import Writer
-from lexiscope.verbs import OpenStore
+from lexiscope.wrapper import OpenStore
 
 DONE, UP_TO_DATE, SKIPPED, FAILED, TO_DO = "done", "up to date", "skipped", "failed", "to do"
 
@@ -55,11 +54,6 @@ def _step(kind: str, target: str, carry_out: Callable[[], Result], skip: str | N
     return Step(kind, target, partial(Result, SKIPPED, detail=skip) if skip else carry_out)
 
 
-def _set_names(snapshot: Snapshot) -> list[str]:
-    names: list[str] = snapshot.read(tables.SETS)["set_name"].to_pylist()
-    return names
-
-
 class Steps:
     """Each public method is one kind of step. The store's lock is held throughout."""
 
@@ -91,9 +85,8 @@ class Steps:
                 yield _step(kind, str(entry.output), partial(self.update, entry), skip)
         for entry in sections["commands"]:
             skip = self._why_not(entry) if entry.verb.reads_snapshot else None
-            yield _step(
-                entry.verb.command, str(entry.output or ""), partial(self.call, entry), skip
-            )
+            target = str(entry.output or "")
+            yield _step(entry.verb.command, target, partial(self.call, entry), skip)
         for entry in sections["compact"]:
             yield Step("compact", "", partial(self.compact, entry))
 
@@ -103,7 +96,7 @@ class Steps:
         removed = Removals(snapshot).names(kind)
         if kind == "model":
             name = stored_name(name, removed) or name
-        if kind == "set" and not fnmatch.filter(_set_names(snapshot), name):
+        if kind == "set" and not fnmatch.filter(set_names(snapshot), name):
             name = next(iter(fnmatch.filter(removed, name)), name)
         return Removals.notice(kind, name) if name in removed else None
 
@@ -138,7 +131,7 @@ class Steps:
         except Exception:
             self._failed_datasets.add(options.dataset)
             raise
-        counts = dict(self.writer.snapshot.read(tables.RUNS)["counts"][-1].as_py())
+        counts = last_run_counts(self.writer.snapshot)
         self._remember(step, sorted(named))
         return by_counts(counts)
 

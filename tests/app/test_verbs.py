@@ -18,7 +18,8 @@ import lexiscope
 from lexiscope import UsageError, api, reference
 from lexiscope.nightly.config import read_config
 from lexiscope.store.common.options import listed
-from lexiscope.verbs import VERBS, Verb
+from lexiscope.verbs import VERBS
+from lexiscope.wrapper import Verb
 from support.files import make_figures, make_lesions, make_scans, write
 from support.llm_server import phrases, says
 
