@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from lexiscope.store.common import clock
 from lexiscope.store.common.reporting import Reporter
+from lexiscope.store.data_files import DataFile
 from lexiscope.store.runs import Run
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import INDEX_CODES, INDEXES
@@ -48,6 +49,14 @@ def index_state(snapshot: Snapshot, model: str) -> dict[str, Any] | None:
         name: value.values.to_numpy() if isinstance(value, pa.ListScalar) else value.as_py()
         for name, value in values.items()
     }
+
+
+def index_files(snapshot: Snapshot, model: str) -> list[DataFile]:
+    return snapshot.files_of(INDEXES, model) + snapshot.files_of(INDEX_CODES, model)
+
+
+def drop_index(transaction: Transaction, model: str) -> None:
+    transaction.drop(index_files(transaction.snapshot, model))
 
 
 def is_large(vectors: int) -> bool:

@@ -59,13 +59,19 @@ class Axis:
         """Of the ordinals given out, some of whose vectors may have been dropped since."""
         return snapshot.counters.get(self.sequence(model), 0)
 
-    def embedded_keys(self, snapshot: Snapshot, model: str) -> Keys:
+    def embedded_keys(self, snapshot: Snapshot, model: str | None = None) -> Keys:
+        """The keys that have a vector of this model. With no model, those of every model."""
         keys: Keys = snapshot.read(self.table, model, [self.key])[self.key].to_numpy()
         return keys
 
 
 IMAGE_AXIS = Axis("image", IMAGE_VECTORS, "image_key")
 TEXT_AXIS = Axis("text", TEXT_VECTORS, "text_key")
+
+
+def vector_count(snapshot: Snapshot, model: str) -> int:
+    """The number of image and text vectors that the model has."""
+    return IMAGE_AXIS.held(snapshot, model) + TEXT_AXIS.held(snapshot, model)
 
 
 def is_fully_embedded(snapshot: Snapshot, models: Sequence[str]) -> bool:

@@ -1,4 +1,4 @@
-"""Names that keep snapshots for good."""
+"""Pins: names that keep snapshots permanently."""
 
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Annotated
@@ -56,7 +56,7 @@ def pin(folder: StoreFolder, options: PinOptions) -> pa.Table:
 def _pin(folder: StoreFolder, name: str, snapshot: int | str | None) -> None:
     check_name("pin", name)
     if name.isdecimal():
-        raise UsageError(f"the pin name {name!r} would pass for a snapshot's number; add a letter")
+        raise UsageError(f"the pin name {name!r} looks like a snapshot's number; add a letter")
     folder.latest()
     with writing(folder) as writer, writer.transaction("pin") as transaction:
         pins = transaction.snapshot.pins

@@ -1,26 +1,27 @@
-"""The remove job. What it takes out stays in older snapshots until they end, or are erased."""
+"""The remove job. What it takes out stays in older snapshots until they expire or are erased."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from lexiscope.jobs.maintenance.image_removal import remove_images
 from lexiscope.jobs.models.names import stored_name
-from lexiscope.store import tables
+from lexiscope.store.catalogue import check_dataset
 from lexiscope.store.common import clock
 from lexiscope.store.common.errors import LexiscopeError, UsageError, unknown
 from lexiscope.store.common.options import Names, Option, Options
 from lexiscope.store.common.reporting import Reporter
+from lexiscope.store.descriptor_sets import set_names
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.models import stored_models
 from lexiscope.store.runs import Run
+from lexiscope.store.tables import REMOVALS
 from lexiscope.store.transaction import Transaction
+from lexiscope.store.upkeep.purging import drop_dataset, drop_model, drop_sets
 from lexiscope.store.upkeep.removals import Kind, Removals
-from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS
 from lexiscope.store.writer import writing
 
 _RESULT = pa.schema({"kind": pa.string(), "name": pa.string(), "removed": pa.bool_()})
@@ -68,7 +69,9 @@ def remove(folder: StoreFolder, options: RemoveOptions, reporter: Reporter) -> p
     with writing(folder, reporter) as writer, writer.transaction("remove") as transaction:
         if undo:
             names = _undo(transaction, kind, name, members)
-            reporter.note("The next `add`, import, `embed` or `run` may bring this in again")
+            reporter.note(
+                "The next `add`, import, `embed` or `run` may add this to the store again"
+            )
         else:
             names = _remove(transaction, kind, name, members, reporter)
             reporter.note("Older snapshots still hold this; `lexiscope compact --erase` erases it")
@@ -87,50 +90,33 @@ def _remove(
         records = [{"kind": kind, "name": one} for one in names]
     stamp = {"removed_at": clock.now(), "erased": False}
     stamped = [record | stamp for record in records]
-    transaction.extend(tables.REMOVALS, tables.REMOVALS.from_rows(stamped))
+    transaction.extend(REMOVALS, REMOVALS.from_rows(stamped))
     run.counts[kind] = len(names)
     run.record(transaction)
     return names
 
 
 def _dataset(transaction: Transaction, name: str) -> list[str]:
-    snapshot = transaction.snapshot
-    if name not in snapshot.partitions(tables.IMAGES):
-        raise unknown("dataset", name, snapshot.partitions(tables.IMAGES))
-    for table in tables.BY_DATASET:
-        transaction.drop(snapshot.files_of(table, name))
-    transaction.delete(tables.FAILURES, pc.field("dataset") == name)
+    check_dataset(transaction.snapshot, name)
+    drop_dataset(transaction, name)
     return [name]
 
 
 def _sets(transaction: Transaction, pattern: str) -> list[str]:
-    snapshot = transaction.snapshot
-    stored = snapshot.read(tables.SETS)["set_name"].to_pylist()
+    stored = set_names(transaction.snapshot)
     names = [name for name in stored if fnmatchcase(name, pattern)]
     if not names:
         raise unknown("set", pattern, stored)
-    named = pc.field("set_name").isin(names)
-    members = snapshot.read(tables.DESCRIPTORS)
-    own, others = (members.filter(side)["text_key"].combine_chunks() for side in (named, ~named))
-    for table in (tables.SETS, tables.DESCRIPTORS, tables.GENERATIONS):
-        transaction.delete(table, named)
-    key = pc.field("text_key")
-    transaction.delete(tables.TEXT_KEYS, key.isin(own) & ~key.isin(others))
+    drop_sets(transaction, names)
     return names
 
 
 def _model(transaction: Transaction, written: str) -> list[str]:
-    snapshot = transaction.snapshot
-    name = stored_name(written, stored_models(snapshot))
+    stored = stored_models(transaction.snapshot)
+    name = stored_name(written, stored)
     if name is None:
-        raise unknown("model", written, stored_models(snapshot))
-    for table in tables.BY_MODEL:
-        transaction.drop(snapshot.files_of(table, name))
-    for table in (tables.MODELS, tables.PREDICTIONS):
-        transaction.delete(table, pc.field("model") == name)
-    ordinals = [axis.sequence(name) for axis in (IMAGE_AXIS, TEXT_AXIS)]
-    counters = {key: value for key, value in snapshot.counters.items() if key not in ordinals}
-    transaction.snapshot = replace(transaction.snapshot, counters=counters)
+        raise unknown("model", written, stored)
+    drop_model(transaction, name)
     return [name]
 
 
@@ -138,16 +124,19 @@ def _undo(transaction: Transaction, kind: Kind, name: str, members: Sequence[str
     removals = Removals(transaction.snapshot)
     rows = removals.rows
     dataset = name if kind in _IN_A_DATASET else None
-    own = [row for row in rows if (row["kind"], row["dataset"]) == (kind, dataset)]
-    lifted: set[int] = set()
+    of_kind = [row for row in rows if (row["kind"], row["dataset"]) == (kind, dataset)]
+    undone: set[int] = set()
     for written in members or [name]:
-        found = [id(row) for row in own if _is_named(row, written, removals)]
+        found = [id(row) for row in of_kind if _is_named(row, written, removals)]
         if not found:
-            raise LexiscopeError(f"{written!r} was not removed by `remove {kind}`, under that name")
-        lifted.update(found)
-    kept = [row for row in rows if id(row) not in lifted]
-    transaction.overwrite(tables.REMOVALS, tables.REMOVALS.from_rows(kept))
-    return list(members) or [row["name"] for row in own if id(row) in lifted]
+            raise LexiscopeError(
+                f"{written!r} was not removed by `remove {kind}`; "
+                "write the name as you did when you removed it"
+            )
+        undone.update(found)
+    kept = [row for row in rows if id(row) not in undone]
+    transaction.overwrite(REMOVALS, REMOVALS.from_rows(kept))
+    return list(members) or [row["name"] for row in of_kind if id(row) in undone]
 
 
 def _is_named(row: _Record, written: str, removals: Removals) -> bool:

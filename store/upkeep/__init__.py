@@ -1,1 +1,1 @@
-"""Keeping the files of a store sound: history, checksums, merging, removals and migration."""
+"""Keeping a store in good order: its history, checks, repair, compaction and removals."""

@@ -20,17 +20,27 @@ _TIER_RATIO = 4
 _PAIRS_PER_BATCH = 4_000_000
 
 
+def plan_merges(snapshot: Snapshot) -> list[tuple[Table, list[DataFile]]]:
+    """Each group of files that should become one file, with its table."""
+    return [
+        (table, files)
+        for table, full_rows in FULL_ROWS.items()
+        for model in snapshot.partitions(table)
+        for files in to_merge(snapshot.files_of(table, model), full_rows)
+    ]
+
+
 def to_merge(files: list[DataFile], full_rows: int) -> list[list[DataFile]]:
-    """What is left grows fourfold from file to file, so a year of nights leaves about four."""
+    """Each file that is left is four times the one before, so a year of runs leaves about four."""
     small = sorted((file for file in files if file.rows < full_rows), key=lambda file: file.rows)
     count = smaller = 0
-    for place, file in enumerate(small, start=1):
-        count = place if file.rows < _TIER_RATIO * smaller else count
+    for number, file in enumerate(small, start=1):
+        count = number if file.rows < _TIER_RATIO * smaller else count
         smaller += file.rows
     chosen = {file.path for file in small[:count]}
     groups: list[list[DataFile]] = [[]]
     for file in (file for file in files if file.path in chosen):
-        if sum(own.rows for own in groups[-1]) >= full_rows:
+        if sum(member.rows for member in groups[-1]) >= full_rows:
             groups.append([])
         groups[-1].append(file)
     return [group for group in groups if len(group) > 1]
@@ -57,13 +67,13 @@ def _in_order(snapshot: Snapshot, files: list[DataFile]) -> Iterator[pa.Table]:
             for batch in parquet.iter_batches(_PAIRS_PER_BATCH, columns=["text_key"]):
                 sizes += np.bincount(batch["text_key"].to_numpy(), minlength=len(sizes))
     keys = np.flatnonzero(sizes).astype(np.int32)
-    lots = np.cumsum(sizes[keys]) // _PAIRS_PER_BATCH
-    for some in np.split(keys, np.flatnonzero(np.diff(lots)) + 1):
+    batches = np.cumsum(sizes[keys]) // _PAIRS_PER_BATCH
+    for some in np.split(keys, np.flatnonzero(np.diff(batches)) + 1):
         key = pc.field("text_key")
         rows = pa.concat_tables(groups_holding(snapshot, files, {"text_key": some}))
         rows = rows.filter((key >= some[0]) & (key <= some[-1])).combine_chunks()
-        places = rows["text_key"].to_numpy().astype(np.int64) << 32 | rows["image_key"].to_numpy()
-        rows = rows.take(np.argsort(places))
+        order = rows["text_key"].to_numpy().astype(np.int64) << 32 | rows["image_key"].to_numpy()
+        rows = rows.take(np.argsort(order))
         start = end = 0
         for size in sizes[some].tolist():
             if end > start and end - start + size > ROW_GROUP_ROWS:

@@ -1,36 +1,66 @@
-"""Dropping the vectors of some keys, and all that was computed from them."""
+"""Dropping images, datasets, sets, models and vectors, with all that was computed from them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from lexiscope.store import tables
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.data_files import DataFile
+from lexiscope.store.index import drop_index
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import (
-    COPIES,
-    IMAGE_KEYS,
-    IMAGES,
-    INDEX_CODES,
-    INDEXES,
-    KEYPOINTS,
-    MASK_FEATURES,
-    SIMILARITIES,
-    TEXT_KEYS,
-    Table,
-)
 from lexiscope.store.transaction import Transaction
-from lexiscope.store.vectors import IMAGE_AXIS, IMPORTED, TEXT_AXIS, Keys
+from lexiscope.store.vectors import IMAGE_AXIS, IMPORTED, TEXT_AXIS, Keys, vector_count
+
+
+def drop_images(transaction: Transaction, dataset: str, ids: list[str], paths: list[str]) -> None:
+    """Drop these images, and the headers of those paths that no other image has."""
+    named = pc.field("image_id").isin(pa.array(ids, pa.string()))
+    for table in (tables.IMAGES, tables.CONCEPTS, tables.PREDICTIONS):
+        transaction.delete(table, named, dataset)
+    transaction.delete(tables.FAILURES, named & (pc.field("dataset") == dataset))
+    used = transaction.snapshot.read(tables.IMAGES, dataset, ["path"])[0].combine_chunks()
+    path = pc.field("path")
+    transaction.delete(tables.HEADERS, path.isin(paths) & ~path.isin(used), dataset)
+
+
+def drop_dataset(transaction: Transaction, dataset: str) -> None:
+    for table in tables.BY_DATASET:
+        transaction.drop(transaction.snapshot.files_of(table, dataset))
+    transaction.delete(tables.FAILURES, pc.field("dataset") == dataset)
+
+
+def drop_sets(transaction: Transaction, names: list[str]) -> None:
+    """Drop these sets, and the keys of the texts that no other set has."""
+    named, key = pc.field("set_name").isin(names), pc.field("text_key")
+    members = transaction.snapshot.read(tables.DESCRIPTORS)
+    dropped, kept = (
+        members.filter(which)["text_key"].combine_chunks() for which in (named, ~named)
+    )
+    for table in (tables.SETS, tables.DESCRIPTORS, tables.GENERATIONS):
+        transaction.delete(table, named)
+    transaction.delete(tables.TEXT_KEYS, key.isin(dropped) & ~key.isin(kept))
+
+
+def drop_model(transaction: Transaction, model: str) -> None:
+    snapshot = transaction.snapshot
+    for table in tables.BY_MODEL:
+        transaction.drop(snapshot.files_of(table, model))
+    for table in (tables.MODELS, tables.PREDICTIONS):
+        transaction.delete(table, pc.field("model") == model)
+    ordinals = [axis.sequence(model) for axis in (IMAGE_AXIS, TEXT_AXIS)]
+    counters = {key: value for key, value in snapshot.counters.items() if key not in ordinals}
+    transaction.snapshot = replace(transaction.snapshot, counters=counters)
 
 
 def image_keys_in(snapshot: Snapshot, files: list[DataFile] | None = None) -> Keys:
-    """Those that the catalogue, or some of its files, refer to."""
-    rows = snapshot.read_files(
-        IMAGES, snapshot.files_of(IMAGES) if files is None else files, ["image_key"]
-    )
+    """The keys that the catalogue, or some of its files, refer to."""
+    files = snapshot.files_of(tables.IMAGES) if files is None else files
+    rows = snapshot.read_files(tables.IMAGES, files, ["image_key"])
     keys: Keys = np.unique(rows["image_key"].drop_null().to_numpy())
     return keys
 
@@ -42,42 +72,39 @@ def imported_keys(snapshot: Snapshot) -> Keys:
 
 
 def text_keys_in(snapshot: Snapshot) -> Keys:
-    keys: Keys = snapshot.read(TEXT_KEYS, columns=["text_key"])["text_key"].to_numpy()
+    keys: Keys = snapshot.read(tables.TEXT_KEYS, columns=["text_key"])["text_key"].to_numpy()
     return keys
 
 
 def keep_vectors(transaction: Transaction, model: str, images: Keys, reporter: Reporter) -> int:
-    """Keep those of these images and of the store's texts. Return how many others there were."""
+    """Keep the vectors of these images and of the store's texts. Return how many were dropped."""
     before = transaction.snapshot
     wanted = {
         axis.key: np.intersect1d(keys, axis.embedded_keys(before, model))
         for axis, keys in ((IMAGE_AXIS, images), (TEXT_AXIS, text_keys_in(before)))
     }
-    tables = (IMAGE_AXIS.table, TEXT_AXIS.table, INDEX_CODES, SIMILARITIES)
-    files = [(table, file) for table in tables for file in before.files_of(table, model)]
+    keyed = (IMAGE_AXIS.table, TEXT_AXIS.table, tables.INDEX_CODES, tables.SIMILARITIES)
+    files = [(table, file) for table in keyed for file in before.files_of(table, model)]
     with reporter.progress("Dropping unused vectors", sum(f.rows for _, f in files)) as advance:
         for table, file in files:
             _keep_keys(transaction, table, file, wanted)
             advance(file.rows)
-    if not transaction.snapshot.files_of(INDEX_CODES, model):
+    if not transaction.snapshot.files_of(tables.INDEX_CODES, model):
         drop_index(transaction, model)
-    return sum(axis.held(before, model) - len(wanted[axis.key]) for axis in (IMAGE_AXIS, TEXT_AXIS))
+    return vector_count(before, model) - sum(map(len, wanted.values()))
 
 
 def keep_image_keys(transaction: Transaction, images: Keys) -> None:
-    for table in (IMAGE_KEYS, MASK_FEATURES, KEYPOINTS):
+    for table in (tables.IMAGE_KEYS, tables.MASK_FEATURES, tables.KEYPOINTS):
         transaction.delete(table, ~pc.field("image_key").isin(pa.array(images, pa.int32())))
-    catalogued = transaction.snapshot.read(IMAGES, columns=["content_hash"])[0].combine_chunks()
-    transaction.delete(COPIES, ~pc.field("content_hash").isin(catalogued))
-
-
-def drop_index(transaction: Transaction, model: str) -> None:
-    for table in (INDEXES, INDEX_CODES):
-        transaction.drop(transaction.snapshot.files_of(table, model))
+    catalogued = transaction.snapshot.read(tables.IMAGES, columns=["content_hash"])[
+        0
+    ].combine_chunks()
+    transaction.delete(tables.COPIES, ~pc.field("content_hash").isin(catalogued))
 
 
 def _keep_keys(
-    transaction: Transaction, table: Table, file: DataFile, wanted: dict[str, Keys]
+    transaction: Transaction, table: tables.Table, file: DataFile, wanted: dict[str, Keys]
 ) -> None:
     snapshot = transaction.snapshot
     flags = {}

@@ -22,10 +22,10 @@ def keyed(key: bytes, sha256: str) -> str:
     return hmac.digest(key, sha256.encode(), "sha256").hex()
 
 
-def with_frame(side: _Row) -> dict[str, Any]:
+def with_frame(row: _Row) -> dict[str, Any]:
     """A row of `splits` has its frame only in its id."""
-    _, mark, number = side["image_id"].rpartition("#")
-    return {**side, "frame": int(number) if mark and number.isdecimal() else None}
+    _, mark, number = row["image_id"].rpartition("#")
+    return {**row, "frame": int(number) if mark and number.isdecimal() else None}
 
 
 class Removals:
@@ -39,11 +39,11 @@ class Removals:
 
     @cached_property
     def _key(self) -> bytes | None:
-        """Format 2 had none."""
+        """A store of format 2 has no key."""
         return stored_key(self._snapshot, "removals")
 
     def hidden(self, text: str) -> str:
-        """The record outlives an erasure, so no id can be read or guessed from it."""
+        """Hash a name. The record outlives an erasure, so it must not reveal any id."""
         sha256 = hashlib.sha256(text.encode()).hexdigest()
         return keyed(self._key, sha256) if self._key else sha256
 
@@ -51,7 +51,7 @@ class Removals:
         return row["content_hash"] and self.hidden(f"{row['content_hash']} {row.get('frame')}")
 
     def has(self, kind: Kind, name: str) -> bool:
-        """For a whole dataset, set or model."""
+        """Whether a whole dataset, set or model was removed."""
         return (kind, None, name) in self._names
 
     def names(self, kind: Kind) -> list[str]:
@@ -68,12 +68,12 @@ class Removals:
     @staticmethod
     def notice(kind: Kind, name: str) -> str:
         return (
-            f"the {kind} {name!r} was removed; to let it in again, run "
+            f"the {kind} {name!r} was removed; to allow it again, run "
             f"`lexiscope remove {kind} {shlex.quote(name)} --undo`"
         )
 
     def covers(self, dataset: str, row: _Row) -> bool:
-        """An image is known by its id, by its group or, if renamed, by its bytes."""
+        """Whether an image was removed. It is recognised by its id, its group or its bytes."""
         return dataset in self.datasets and (
             ("images", dataset, self.hidden(row["image_id"])) in self._names
             or ("images", dataset, self.hidden(file_id(row))) in self._names

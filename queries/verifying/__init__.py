@@ -1,1 +1,0 @@
-"""Checking a store: its files' checksums, and then what they say."""

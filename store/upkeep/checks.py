@@ -1,0 +1,182 @@
+"""Checking a store: the checksums of its files, and then what must hold between its tables."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lexiscope.store import tables
+from lexiscope.store.catalogue import next_image_key
+from lexiscope.store.common.errors import LexiscopeError, listing
+from lexiscope.store.common.reporting import Reporter, counted
+from lexiscope.store.data_files import DataFile, damage_to
+from lexiscope.store.folder import StoreFolder
+from lexiscope.store.index import index_files, index_state
+from lexiscope.store.models import stored_models
+from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.tiles import groups_holding, missing_tiles
+from lexiscope.store.upkeep.repair import REMEDIES
+from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Axis, is_unit, vector_parts
+
+_SCHEMA = pa.schema(dict.fromkeys(("check", "outcome", "file", "detail", "remedy"), pa.string()))
+# Files never change, so a backup of any age that has the file will do.
+_FROM_BACKUP = "copy the file from any backup that has it"
+_SAMPLED_CODES = 256
+_MIN_CODE_AGREEMENT = 0.98  # a value on a border may fall either way on another machine
+
+
+_Row = tuple[str, str, str | None, str | None, str | None]
+
+
+class Fault(NamedTuple):
+    problem: str
+    # The files that are at fault, or among which one is.
+    files: list[DataFile]
+    # If no file is at fault, the table that lacks one.
+    lacking: str | None = None
+
+
+def check_store(folder: StoreFolder, reporter: Reporter) -> tuple[pa.Table, list[DataFile]]:
+    """A row for each fault and for each check that found none, and the files that are at fault."""
+    snapshot = folder.latest()
+    rows, damaged = _check_files(folder, snapshot, reporter)
+    can_check = not any(file in snapshot.files for file in damaged)
+    checks = {"keys": _check_keys, "completeness": _check_completeness, "index": _check_index}
+    for name, check in checks.items():
+        faults = list(check(snapshot, reporter)) if can_check else []
+        for problem, files, lacking in faults:
+            damaged += files
+            table = files[0].table if files else lacking
+            remedy = REMEDIES[table] if table else "restore the store from a backup"
+            path = str(folder.root / files[0].path) if len(files) == 1 else None
+            rows.append((name, "failed", path, problem, remedy))
+        if not faults:
+            rows.append((name, "ok" if can_check else "not run", None, None, None))
+        elif name == "keys":  # the later checks rely on the keys
+            can_check = False
+    return pa.table(list(zip(*rows, strict=True)), schema=_SCHEMA), damaged
+
+
+def _check_files(
+    folder: StoreFolder, snapshot: Snapshot, reporter: Reporter
+) -> tuple[list[_Row], list[DataFile]]:
+    """Check the files of the snapshot and of its pins."""
+    rows: list[_Row] = []
+    pinned, damaged = {}, []
+    for name, number in snapshot.pins.items():
+        try:
+            pinned[name] = {file.path: file for file in folder.find(number).files}
+        except LexiscopeError as error:
+            path = str(folder.snapshot_path(number))
+            rows.append(("checksums", "failed", path, f"pin {name!r}: {error}", _FROM_BACKUP))
+    current = {file.path: file for file in snapshot.files}
+    files = {path: file for some in (current, *pinned.values()) for path, file in some.items()}
+    with reporter.progress("Checking files", len(files)) as advance:
+        for path, file in files.items():
+            if damage := damage_to(folder.root, file):
+                damaged.append(file)
+                detail = f"{damage}; it held {counted(file.rows, 'row')} of {file.table}"
+                detail += f" for {file.partition}" if file.partition else ""
+                if pins := [name for name, some in pinned.items() if path in some]:
+                    detail += f"; pinned as {listing(pins)}"
+                rebuild = REMEDIES.get(file.table) if path in current else None
+                remedy = f"{_FROM_BACKUP}; or {rebuild}" if rebuild else _FROM_BACKUP
+                rows.append(("checksums", "failed", str(folder.root / path), detail, remedy))
+            advance(1)
+    size = sum(file.size for file in files.values()) / 1e6
+    summary = f"{counted(len(files), 'file')}, {size:,.1f} MB"
+    return rows or [("checksums", "ok", None, summary, None)], damaged
+
+
+def _check_keys(snapshot: Snapshot, reporter: Reporter) -> Iterator[Fault]:
+    for table, users in tables.KEY_USERS.items():
+        key, content = names = table.schema.names
+        keys, files = snapshot.read(table), snapshot.files_of(table)
+        if _repeats(keys, [key]) or _repeats(keys, [content]):
+            yield Fault(f"{table.name} gives one key two contents, or one content two keys", files)
+        if len(keys) and pc.max(keys[key]).as_py() >= snapshot.counters.get(key, 0):
+            yield Fault(f"{table.name} has keys that would be given out again", [])
+        used = snapshot.read(users, columns=names).drop_null()
+        if missing := len(used.join(keys, names, join_type="left anti")):
+            yield Fault(f"{table.name} lacks the keys of {missing:,} of the {users.name}", files)
+    if _repeats(snapshot.read(tables.IMAGES, columns=["dataset", "image_id"])):
+        yield Fault("a dataset has two images with the same id", snapshot.files_of(tables.IMAGES))
+    for model in stored_models(snapshot):
+        for axis in (IMAGE_AXIS, TEXT_AXIS):
+            yield from _check_vectors(snapshot, model, axis)
+
+
+def _check_vectors(snapshot: Snapshot, model: str, axis: Axis) -> Iterator[Fault]:
+    files = snapshot.files_of(axis.table, model)
+    rows = snapshot.read(axis.table, model, [axis.key, "ordinal"])
+    if _repeats(rows, [axis.key]) or _repeats(rows, ["ordinal"]):
+        yield Fault(f"{model} has two {axis.name} vectors for one key", files)
+    for file in files:
+        rows = snapshot.read_files(axis.table, [file], ["ordinal", "vector"])
+        ordinals, span = rows["ordinal"].to_numpy(), file.span(axis.name)
+        stop = min(span.stop, axis.count(snapshot, model))
+        if ordinals.min() < span.start or ordinals.max() >= stop:
+            yield Fault("its ordinals are not those that the snapshot records", [file])
+        if not is_unit(pc.list_flatten(rows["vector"]).to_numpy().reshape(len(rows), -1)).all():
+            yield Fault("it has vectors that are not finite unit vectors", [file])
+
+
+def _check_completeness(snapshot: Snapshot, reporter: Reporter) -> Iterator[Fault]:
+    """Each text must have one similarity for each image, and their sum must match the vectors."""
+    for model, identity in stored_models(snapshot).items():
+        files = snapshot.files_of(tables.SIMILARITIES, model)
+        if gaps := missing_tiles(snapshot, model):
+            problem = f"{model} lacks {counted(len(gaps), 'tile')} of similarities"
+            yield Fault(problem, [], tables.SIMILARITIES.name)
+            continue
+        # With a random weight for each image, no error can hide behind another.
+        weights = np.random.default_rng(0).uniform(1, 2, next_image_key(snapshot))
+        images, texts = (axis.embedded_keys(snapshot, model) for axis in (IMAGE_AXIS, TEXT_AXIS))
+        found, expected = np.zeros((2, 2, snapshot.counters.get("text_key", 0)))
+        with reporter.progress("Checking similarities", sum(f.rows for f in files)) as advance:
+            for rows in groups_holding(snapshot, files, {}):
+                text, image, similarity = (column.to_numpy() for column in rows.columns)
+                weight = weights[image]
+                for sums, terms in zip(found, (weight, weight * similarity), strict=True):
+                    sums += np.bincount(text, terms, len(sums))
+                advance(len(rows))
+        total = np.zeros(identity.dimensions)
+        for keys, vectors in vector_parts(snapshot, IMAGE_AXIS, model, np.unique(images)):
+            total += np.einsum("i,ij->j", weights[keys], vectors)
+        for keys, vectors in vector_parts(snapshot, TEXT_AXIS, model, np.unique(texts)):
+            expected[0, keys], expected[1, keys] = weights[images].sum(), vectors @ total
+        # The tolerance grows with the images, as rounding errors add up where images are alike.
+        wrong = (~(np.abs(found - expected) <= [[1e-3], [1e-5 + 2e-7 * len(images)]])).any(axis=0)
+        if wrong.any():
+            some = counted(int(wrong.sum()), "descriptor")
+            yield Fault(f"the similarities of {some} do not fit the vectors of {model}", files)
+
+
+def _check_index(snapshot: Snapshot, reporter: Reporter) -> Iterator[Fault]:
+    for model in stored_models(snapshot):
+        if (state := index_state(snapshot, model)) is None:
+            continue
+        from lexiscope.store.codebook import Codebook
+
+        files = index_files(snapshot, model)
+        codes = snapshot.read(tables.INDEX_CODES, model).sort_by("image_key")
+        rows = snapshot.read(tables.IMAGE_VECTORS, model, ["image_key", "ordinal"])
+        covered = rows.filter(pc.field("ordinal") < state["vectors"])["image_key"].to_numpy()
+        if not np.array_equal(codes["image_key"].to_numpy(), np.sort(covered)):
+            yield Fault(f"the index of {model} does not have one code for each vector", files)
+            continue
+        sample = codes.take(np.arange(0, len(codes), max(1, len(codes) // _SAMPLED_CODES)))
+        parts = vector_parts(snapshot, IMAGE_AXIS, model, sample["image_key"].to_numpy())
+        fresh = pa.concat_tables(Codebook.stored(state).code_rows(*part) for part in parts)
+        stored, computed = (
+            np.frombuffer(b"".join(some["code"].to_pylist()), np.uint8)
+            for some in (sample, fresh.sort_by("image_key"))
+        )
+        if len(stored) != len(computed) or (stored == computed).mean() < _MIN_CODE_AGREEMENT:
+            yield Fault(f"the index of {model} has codes that are not those of its vectors", files)
+
+
+def _repeats(rows: pa.Table, columns: list[str] | None = None) -> bool:
+    return len(rows.group_by(columns or rows.column_names).aggregate([])) < len(rows)

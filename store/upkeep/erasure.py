@@ -1,0 +1,117 @@
+"""Erasing what was removed: from the newest snapshot's files, and by ending those that hold it."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lexiscope.store import tables
+from lexiscope.store.common.reporting import Reporter
+from lexiscope.store.data_files import DataFile, damage_to
+from lexiscope.store.index import drop_index
+from lexiscope.store.models import stored_models
+from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.transaction import Transaction
+from lexiscope.store.upkeep.purging import image_keys_in, keep_image_keys, keep_vectors
+from lexiscope.store.upkeep.removals import Removals, with_frame
+from lexiscope.store.vectors import Keys
+
+_IMAGE_COLUMNS = ["image_id", "group_id", "content_hash", "frame", "image_key"]
+
+
+def snapshots_holding(snapshots: list[Snapshot], removals: Removals) -> set[int]:
+    """The snapshots in which anything that was removed can be read. The last is the newest."""
+    newest = snapshots[-1]
+    files = defaultdict(list)
+    for file in {file.path: file for snapshot in snapshots for file in snapshot.files}.values():
+        files[file.table].append(file)
+
+    def is_lost(file: DataFile) -> bool:
+        """An old file that `verify --repair` dropped cannot be read, so it may hold anything."""
+        return file not in newest.files and bool(damage_to(newest.root, file))
+
+    affected, removed_keys = set(), set()
+    for file in files[tables.IMAGES.name]:
+        dataset = file.partition or ""
+        if (whole := removals.has("dataset", dataset)) or dataset in removals.datasets:
+            if is_lost(file):
+                affected.add(file.path)
+                continue
+            rows = newest.read_files(tables.IMAGES, [file], _IMAGE_COLUMNS).to_pylist()
+            if keys := [row["image_key"] for row in rows if whole or removals.covers(dataset, row)]:
+                affected.add(file.path)
+                removed_keys.update(keys)
+    for file in files[tables.SPLITS.name]:
+        if file.partition in removals.datasets and (
+            is_lost(file) or any(_removed_splits(newest, file, removals))
+        ):
+            affected.add(file.path)
+    unused_keys = np.setdiff1d(list(removed_keys - {None}), image_keys_in(newest))
+    for table, column, values in (
+        # An image's vector stays longer than its row in the catalogue.
+        (tables.IMAGE_KEYS, "image_key", unused_keys.astype(np.int32)),
+        (tables.SETS, "set_name", removals.names("set")),
+        (tables.MODELS, "model", removals.names("model")),
+        # Any snapshot since the removal may have kept something else of it.
+        (tables.REMOVALS, "removed_at", {row["removed_at"] for row in removals.rows}),
+    ):
+        removed = pc.field(column).isin(pa.array(values, table.schema.field(column).type))
+        for file in files[table.name] if len(values) else ():
+            if is_lost(file) or len(newest.read_files(table, [file], [column]).filter(removed)):
+                affected.add(file.path)
+    return {one.number for one in snapshots if any(file.path in affected for file in one.files)}
+
+
+def _removed_splits(snapshot: Snapshot, file: DataFile, removals: Removals) -> list[bool]:
+    rows = snapshot.read_files(tables.SPLITS, [file]).to_pylist()
+    return [removals.covers(file.partition or "", with_frame(row)) for row in rows]
+
+
+def purge(
+    transaction: Transaction,
+    removals: Removals,
+    ended: set[int],
+    kept_images: Keys,
+    reporter: Reporter,
+) -> int:
+    """Drop all that was removed, and the pins of `ended`. Return how many vectors were dropped."""
+    before = transaction.snapshot
+    dropped = 0
+    for model in stored_models(before):
+        dropped += keep_vectors(transaction, model, kept_images, reporter)
+        # The index was trained on the removed vectors, and may resemble some of them.
+        if removals.has_images:
+            drop_index(transaction, model)
+    keep_image_keys(transaction, kept_images)
+    for dataset in removals.datasets & set(before.partitions(tables.SPLITS)):
+        (file,) = before.files_of(tables.SPLITS, dataset)
+        is_kept = np.logical_not(_removed_splits(before, file, removals))
+        rows = before.read(tables.SPLITS, dataset).filter(is_kept)
+        transaction.overwrite(tables.SPLITS, rows, dataset)
+    # These may still name an image that `add` dropped before it was removed.
+    for dataset in removals.datasets:
+        ids = before.read(tables.IMAGES, dataset, ["image_id"])["image_id"].combine_chunks()
+        absent = (pc.field("dataset") == dataset) & ~pc.field("image_id").isin(ids)
+        for table in (tables.PREDICTIONS, tables.FAILURES):
+            transaction.delete(table, absent)
+        # The path of a source that has no image left may name the patient.
+        sources = before.read(tables.IMAGES, dataset, ["source"])["source"].unique()
+        for table in (tables.SOURCES, tables.HEADERS):
+            transaction.delete(table, ~pc.field("source").isin(sources), dataset)
+    if removals.has_images:  # these steps are named by an unkeyed hash of a source's path
+        transaction.delete(tables.STEPS, pc.starts_with(pc.field("step"), "read "))
+    runs = before.read(tables.RUNS)
+    if runs["problem"].null_count < len(runs):  # an error may quote an id or a path
+        blank = pa.nulls(len(runs), pa.string())
+        position = runs.column_names.index("problem")
+        transaction.overwrite(tables.RUNS, runs.set_column(position, "problem", blank))
+    pins = {name: number for name, number in before.pins.items() if number not in ended}
+    transaction.snapshot = replace(transaction.snapshot, pins=pins)
+    return dropped
+
+
+def mark_erased(transaction: Transaction) -> None:
+    rows = [row | {"erased": True} for row in Removals(transaction.snapshot).rows]
+    transaction.overwrite(tables.REMOVALS, tables.REMOVALS.from_rows(rows))
