@@ -1,6 +1,6 @@
-"""The approximate index: FAISS product codes of a model's image vectors, an eighth their size.
+"""The codes of the approximate index: FAISS product codes, an eighth the size of the vectors.
 
-It only shortlists. It knows keys, not images, so the catalogue alone decides what can be found.
+The index only makes a shortlist. It holds keys, so the catalogue decides which images are found.
 """
 
 from collections.abc import Mapping
@@ -31,11 +31,11 @@ class Codebook:
     def train(cls, sample: Vectors) -> Self:
         mean = sample.mean(axis=0)
         index = _empty_index(len(mean), faiss.METRIC_L2)
-        # Principal axes, dealt out so that each byte codes a like share of the variance. Without
-        # this the error of a few wide axes swamps the narrow ones, on which a text's ranking turns.
-        dealt = np.linalg.eigh(np.cov(sample, rowvar=False))[1].T.reshape(-1, index.pq.M, len(mean))
-        dealt[1::2] = dealt[1::2, ::-1].copy()
-        rotation = dealt.transpose(1, 0, 2).reshape(len(mean), -1).T.astype(np.float32, order="C")
+        # Principal axes, shared out so that each byte codes a similar share of the variance.
+        # Otherwise the error of a few wide axes hides the narrow ones, which rank a text's results.
+        axes = np.linalg.eigh(np.cov(sample, rowvar=False))[1].T.reshape(-1, index.pq.M, len(mean))
+        axes[1::2] = axes[1::2, ::-1].copy()
+        rotation = axes.transpose(1, 0, 2).reshape(len(mean), -1).T.astype(np.float32, order="C")
         return cls(mean, rotation, _centroids(index, (sample - mean) @ rotation))
 
     @classmethod
@@ -55,13 +55,14 @@ class Codebook:
     def shortlist(
         self, codes: Codes, queries: Vectors, count: int, *, text: bool
     ) -> NDArray[np.int64]:
-        """Places in `codes`, the likeliest first."""
-        # Both rank unit vectors alike. Distance errs less near an image, and a text is near none.
+        """Positions in `codes`, the likeliest first."""
+        # Both metrics rank unit vectors alike. L2 is more exact for a query near the images,
+        # and a text is far from all of them.
         index = self._index(faiss.METRIC_INNER_PRODUCT if text else faiss.METRIC_L2)
         index.add_sa_codes(codes)
         points = (queries if text else queries - self.mean) @ self.rotation
-        _, places = index.search(points, min(count, len(codes)))
-        return np.asarray(places)
+        _, positions = index.search(points, min(count, len(codes)))
+        return np.asarray(positions)
 
     def _index(self, metric: int) -> faiss.IndexPQ:
         index = _empty_index(len(self.mean), metric)

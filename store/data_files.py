@@ -1,7 +1,7 @@
 """A data file of the store, and the check that it still has the bytes that were committed.
 
 The snapshot's SHA-256 decides. So that a query need not hash all of a large file, a second file
-beside it holds the running CRC-32 at every block, which vouches for any range of blocks.
+beside it holds the running CRC-32 at every block, with which any range of blocks can be checked.
 """
 
 import hashlib
@@ -83,7 +83,7 @@ _remembered_crcs = lru_cache(4096)(running_crcs)
 
 
 def _salt(sha256: str) -> int:
-    """So that another file, copied here with its own CRCs, does not pass for this one."""
+    """So that another file, copied here with its own CRCs, is not mistaken for this one."""
     return int(sha256[:8], 16)
 
 
@@ -113,15 +113,15 @@ class CheckedFile(io.RawIOBase):
         first, last = start // _BLOCK_BYTES, -(-stop // _BLOCK_BYTES)
         offset = first * _BLOCK_BYTES
         blocks = os.pread(self._stream.fileno(), last * _BLOCK_BYTES - offset, offset)
-        if not self._is_vouched_for(blocks, first, last):
+        if not self._matches_crcs(blocks, first, last):
             # The CRCs may be what is absent or damaged.
             self._crcs = _remembered_crcs(self._path, self._file.sha256)
-            if not self._is_vouched_for(blocks, first, last):
+            if not self._matches_crcs(blocks, first, last):
                 raise OSError("its checksum is wrong")
         self._cursor.position = stop
         return blocks[start - offset : stop - offset]
 
-    def _is_vouched_for(self, blocks: bytes, first: int, last: int) -> bool:
+    def _matches_crcs(self, blocks: bytes, first: int, last: int) -> bool:
         if len(self._crcs) < (last + 1) * _CRC.size:
             return False
         before, after = (

@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -12,9 +13,9 @@ from lexiscope.store.common import clock
 from lexiscope.store.common.errors import LexiscopeError, UsageError
 from lexiscope.store.common.names import check_name, fold, tidy, tidy_descriptor
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import DESCRIPTORS, SETS, TEXT_KEYS
+from lexiscope.store.tables import DESCRIPTORS, GENERATIONS, SETS, TEXT_KEYS, TEXT_VECTORS
 from lexiscope.store.transaction import Transaction
-from lexiscope.store.vectors import assign_keys
+from lexiscope.store.vectors import TEXT_AXIS, Vectors, assign_keys, stored_keys, vectors_of
 
 # The built-in set that jobs store and the shape analysis looks for.
 SHAPE_SET = "shape"
@@ -52,7 +53,7 @@ class DescriptorSet:
 
     @property
     def classes(self) -> dict[str, str]:
-        """Each class as it is compared, with its first spelling."""
+        """The first spelling of each class, under the form in which classes are compared."""
         classes: dict[str, str] = {}
         for member in self.members:
             if member.class_name:
@@ -97,10 +98,27 @@ def read_sets(snapshot: Snapshot, names: Sequence[str]) -> list[StoredSet]:
 
 def text_keys(snapshot: Snapshot, texts: Iterable[str] | None = None) -> dict[str, int]:
     """The key of each of these texts that the store has, or of all its texts."""
-    rows = snapshot.read(TEXT_KEYS)
-    if texts is not None:
-        rows = rows.filter(pc.is_in(rows["descriptor"], pa.array(list(texts), pa.string())))
-    return dict(zip(rows["descriptor"].to_pylist(), rows["text_key"].to_pylist(), strict=True))
+    return stored_keys(snapshot, TEXT_KEYS, texts)
+
+
+def texts_to_embed(snapshot: Snapshot, model: str) -> pa.Table:
+    """The `text_key` and `descriptor` of each text that has no vector of this model."""
+    embedded = TEXT_AXIS.embedded_keys(snapshot, model)
+    return snapshot.read(TEXT_KEYS).filter(~pc.field("text_key").isin(embedded))
+
+
+def stored_text(snapshot: Snapshot, model: str, text: str) -> tuple[Vectors, list[bool]] | None:
+    """The text's vector as one row, and whether the text was truncated. None if it has none."""
+    keys = np.array(list(text_keys(snapshot, [text]).values()), np.int32)
+    rows = snapshot.read(TEXT_VECTORS, model, ["text_key", "truncated"])
+    truncated = rows.filter(pc.field("text_key").isin(keys))["truncated"].to_pylist()
+    return (vectors_of(snapshot, TEXT_AXIS, model, keys), truncated) if truncated else None
+
+
+def read_replies(snapshot: Snapshot, prefix: str) -> list[dict[str, Any]]:
+    """The outcome and request of each LLM reply for a set whose name starts with `prefix`."""
+    rows = snapshot.read(GENERATIONS, columns=["set_name", "outcome", "llm", "prompt", "settings"])
+    return list(rows.filter(pc.starts_with(pc.field("set_name"), prefix)).to_pylist())
 
 
 def check_set_name(name: str) -> None:
@@ -144,10 +162,5 @@ def store_set(
         for position, (class_name, text) in enumerate(pairs, start=1)
     ]
     transaction.extend(DESCRIPTORS, DESCRIPTORS.from_rows(rows))
-    row = {
-        "set_name": name,
-        "positive": positive,
-        "origin": origin,
-        "created_at": clock.now(),
-    }
+    row = {"set_name": name, "positive": positive, "origin": origin, "created_at": clock.now()}
     transaction.extend(SETS, SETS.from_rows([row]))

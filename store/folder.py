@@ -1,4 +1,4 @@
-"""The folder that is a store, and where things lie in it."""
+"""The folder that is a store, and where things are in it."""
 
 import os
 import re
@@ -14,7 +14,6 @@ from lexiscope.store.common.errors import LexiscopeError, unknown
 from lexiscope.store.snapshot import Snapshot, ended_message, snapshot_name
 
 MARKER_NAME = "lexiscope-store.txt"
-KEYS_VARIABLE = "LEXISCOPE_KEYS"
 _MARKER_TEXT = "This folder is a Lexiscope store. Copy or move it whole; edit nothing in it.\n"
 
 
@@ -24,7 +23,7 @@ class StoreFolder:
     ) -> None:
         """`shown` is the number or pin of a snapshot to show in place of the newest."""
         self.shown = shown
-        self.is_scratch = is_scratch  # a dry run's, which must leave nothing outside itself
+        self.is_scratch = is_scratch  # for a dry run, which must write nothing elsewhere
         # The writer that this thread holds, which jobs inside a longer job share.
         self.held = threading.local()
         self.root = root.expanduser().resolve()
@@ -45,7 +44,7 @@ class StoreFolder:
         return self._newest() if self.shown is None else self.find(self.shown)
 
     def find(self, name: int | str) -> Snapshot:
-        """By its number or pin."""
+        """The snapshot with this number or pin."""
         newest = self._newest()
         if not str(name).isdecimal() and name not in newest.pins:
             raise unknown("pin", str(name), newest.pins, hint="run `lexiscope pin`")
@@ -76,7 +75,7 @@ class StoreFolder:
         return Snapshot(self.root)
 
     def numbers(self) -> list[int]:
-        """Of the snapshots, in order."""
+        """The numbers of the snapshots, in order."""
         # Not glob: it takes an unreadable folder for an empty one.
         names = os.listdir(self.snapshots) if self.snapshots.is_dir() else ()  # noqa: PTH208
         return sorted(int(name[:-5]) for name in names if re.fullmatch(r"\d{10}\.json", name))
@@ -92,18 +91,12 @@ class StoreFolder:
             if taken and not self.latest_or_empty().number:
                 raise LexiscopeError(
                     f"{self.root} is not a Lexiscope store, and already has a {taken[0]!r} "
-                    "folder; name another place for the store"
+                    "folder; choose another folder for the store"
                 )
             self.root.mkdir(parents=True, exist_ok=True)
             self._marker.write_text(_MARKER_TEXT, encoding="utf-8")
         for folder in folders:
             folder.mkdir(exist_ok=True)
-
-
-def key_folder() -> Path:
-    """Where the secret keys of this user's stores lie."""
-    config = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config")
-    return Path(os.environ.get(KEYS_VARIABLE) or config / "lexiscope" / "keys").expanduser()
 
 
 def flush(path: Path) -> None:

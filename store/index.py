@@ -64,7 +64,7 @@ def is_large(vectors: int) -> bool:
 
 
 def read_codes(snapshot: Snapshot, model: str, wanted: Keys) -> tuple[Keys, NDArray[np.uint8]]:
-    """Those of the wanted keys that the index has, with their codes."""
+    """The wanted keys that the index has, with their codes."""
     keys, codes = [], []
     for file in snapshot.files_of(INDEX_CODES, model):
         rows = snapshot.read_files(INDEX_CODES, [file])
@@ -81,6 +81,7 @@ def read_codes(snapshot: Snapshot, model: str, wanted: Keys) -> tuple[Keys, NDAr
 def maintain_index(
     writer: Writer, model: str, run: Run, reporter: Reporter, *, rebuild: bool
 ) -> None:
+    """Update the index, if the model is large enough to need one and it is out of date."""
     total = IMAGE_AXIS.count(writer.snapshot, model)
     if not is_large(IMAGE_AXIS.held(writer.snapshot, model)):
         if rebuild:
@@ -97,14 +98,12 @@ def maintain_index(
 def update_index(
     transaction: Transaction, model: str, reporter: Reporter, *, rebuild: bool
 ) -> None:
-    """Add the new vectors' codes. The codebook is trained anew once their number has doubled."""
+    """Add the new vectors' codes. The codebook is trained again once their number has doubled."""
     from lexiscope.store.codebook import Codebook
 
     snapshot = transaction.snapshot
-    total, state = (
-        IMAGE_AXIS.count(snapshot, model),
-        None if rebuild else index_state(snapshot, model),
-    )
+    total = IMAGE_AXIS.count(snapshot, model)
+    state = None if rebuild else index_state(snapshot, model)
     if state and total < 2 * state["trained_on"]:
         codebook, done, trained_on = Codebook.stored(state), state["vectors"], state["trained_on"]
     else:
@@ -120,23 +119,20 @@ def update_index(
             transaction.append(INDEX_CODES, rows, model, {IMAGE_AXIS.name: span})
             advance(len(span))
 
-    row = {
-        "vectors": total,
-        "trained_on": trained_on,
-        "built_at": clock.now(),
-        **codebook.columns(),
-    }
+    row = {"vectors": total, "trained_on": trained_on, "built_at": clock.now()} | codebook.columns()
     keys, codes = read_codes(transaction.snapshot, model, IMAGE_AXIS.embedded_keys(snapshot, model))
-    for axis, queries, truth in _trials(snapshot, model, keys):
-        places = codebook.shortlist(codes, queries, _SHORTLISTS[-1], text=axis is TEXT_AXIS)
-        shortlist, recall = _measure(truth, keys[places])
+    for axis, queries, truth in _test_queries(snapshot, model, keys):
+        positions = codebook.shortlist(codes, queries, _SHORTLISTS[-1], text=axis is TEXT_AXIS)
+        shortlist, recall = _choose_shortlist(truth, keys[positions])
         row |= {f"{axis.name}_shortlist": shortlist, f"{axis.name}_recall": recall}
-        outcome = "" if recall >= MIN_RECALL else ", too low: such searches stay exact"
+        outcome = "" if recall >= MIN_RECALL else ", too low, so these searches do not use it"
         reporter.note(f"Index recall@{RECALL_AT} for {axis.name} queries: {recall:.3f}{outcome}")
     transaction.overwrite(INDEXES, INDEXES.from_rows([row]), model)
 
 
-def _trials(snapshot: Snapshot, model: str, keys: Keys) -> Iterator[tuple[Axis, Vectors, Keys]]:
+def _test_queries(
+    snapshot: Snapshot, model: str, keys: Keys
+) -> Iterator[tuple[Axis, Vectors, Keys]]:
     """Queries of each kind, and their true neighbours, from one pass over the vectors."""
     from lexiscope.store.knn import best_keys
 
@@ -148,7 +144,7 @@ def _trials(snapshot: Snapshot, model: str, keys: Keys) -> Iterator[tuple[Axis, 
         yield TEXT_AXIS, texts, truth[len(images) :, :-1]
 
 
-def _measure(truth: Keys, listed: Keys) -> tuple[int, float]:
+def _choose_shortlist(truth: Keys, listed: Keys) -> tuple[int, float]:
     """The shortest shortlist that holds nearly all the true neighbours, and its recall."""
     found = truth[:, :, None] == listed[:, None, :]
     recalls = {length: float(found[:, :, :length].any(axis=2).mean()) for length in _SHORTLISTS}
@@ -158,5 +154,5 @@ def _measure(truth: Keys, listed: Keys) -> tuple[int, float]:
 
 def _sample(snapshot: Snapshot, axis: Axis, model: str, count: int, seed: int) -> Vectors:
     keys = axis.embedded_keys(snapshot, model)
-    places = np.random.default_rng(seed).permutation(len(keys))[:count]
-    return vectors_of(snapshot, axis, model, keys[places])
+    positions = np.random.default_rng(seed).permutation(len(keys))[:count]
+    return vectors_of(snapshot, axis, model, keys[positions])

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.vectors import Keys, Vectors
 
-Places = NDArray[np.int64]
+Positions = NDArray[np.int64]
 
-# With fewer queries, copying the vectors to the card takes longer than the search.
-_FEWEST_GPU_QUERIES = 256
+# With fewer queries, copying the vectors to the GPU takes longer than the search.
+_MIN_GPU_QUERIES = 256
 _MAX_GPU_NEIGHBOURS = 2048
 _PROBE_SECONDS = 60
 _PROBE = """
@@ -31,15 +31,15 @@ assert found.ravel().tolist() == list(range(64))
 
 def exact_neighbours(
     queries: Vectors, vectors: Vectors, count: int, device: str | None = None
-) -> tuple[Vectors, Places]:
-    """Similarities and places, best first. With fewer vectors than `count`, there are fewer.
+) -> tuple[Vectors, Positions]:
+    """Similarities and positions, best first. With fewer vectors than `count`, there are fewer.
 
-    `device` is as for --device. The CPU stands in for a card on which FAISS does not work.
+    `device` is as for --device. The CPU is used if FAISS does not work on the GPU.
     """
-    count = min(count, len(vectors))  # FAISS would pad with −1, which numpy takes for the last
+    count = min(count, len(vectors))  # FAISS would pad with −1, a valid index in numpy
     queries, vectors = (np.ascontiguousarray(rows, np.float32) for rows in (queries, vectors))
     metric = faiss.METRIC_INNER_PRODUCT
-    is_worth_it = device is not None or len(queries) >= _FEWEST_GPU_QUERIES
+    is_worth_it = device is not None or len(queries) >= _MIN_GPU_QUERIES
     if device != "cpu" and is_worth_it and count <= _MAX_GPU_NEIGHBOURS:
         card = _card(device)
         if resources := _gpu(card):
@@ -50,7 +50,7 @@ def exact_neighbours(
 def check_device(device: str | None) -> None:
     if device not in (None, "cpu") and not _gpu(_card(device)):
         raise LexiscopeError(
-            f"FAISS cannot search on {device}; install a faiss-gpu that is built for this card and "
+            f"FAISS cannot search on {device}; install a faiss-gpu that is built for this GPU and "
             "its driver, or give --device cpu"
         )
 
@@ -61,9 +61,12 @@ def best_keys(
     """The same for a few queries, on the CPU, over a stream of keyed vectors, and in fp64."""
     similarities, keys = np.empty((len(queries), 0)), np.empty((len(queries), 0), np.int32)
     for part_keys, vectors in parts:
-        _, places = exact_neighbours(queries, vectors, count, "cpu")
-        found = np.einsum("qkd,qd->qk", vectors[places].astype(float), queries.astype(float))
-        similarities, keys = np.hstack([similarities, found]), np.hstack([keys, part_keys[places]])
+        _, positions = exact_neighbours(queries, vectors, count, "cpu")
+        found = np.einsum("qkd,qd->qk", vectors[positions].astype(float), queries.astype(float))
+        similarities, keys = (
+            np.hstack([similarities, found]),
+            np.hstack([keys, part_keys[positions]]),
+        )
         best = np.argsort(-similarities, axis=1, kind="stable")[:, :count]
         similarities = np.take_along_axis(similarities, best, axis=1)
         keys = np.take_along_axis(keys, best, axis=1)

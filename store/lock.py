@@ -50,7 +50,9 @@ def _acquire(folder: StoreFolder, reporter: Reporter) -> filelock.BaseFileLock:
     try:
         lease.acquire(timeout=LEASE_SECONDS / 90)
     except filelock.Timeout:
-        reporter.note(f"Waiting {LEASE_SECONDS:.0f} s to see whether {_holder(folder)} still runs")
+        reporter.note(
+            f"Waiting {LEASE_SECONDS:.0f} s to see whether {_holder(folder)} is still running"
+        )
         lease.acquire(timeout=1.1 * LEASE_SECONDS)
     return lease
 

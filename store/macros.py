@@ -6,7 +6,7 @@ An argument is pasted in as written, so each is read once, where no column is in
 
 MACROS = ("class_scores", "image_scores", "descriptor_scores")
 
-# The sets' descriptors, or an error: a wrong name or half-done work must not pass for a result.
+# The sets' descriptors, or an error: a wrong name or half-done work must not look like a result.
 _CHOSEN = """
     given AS (SELECT dataset_name AS wanted, set_pattern AS pattern),
     matching AS (

@@ -21,7 +21,7 @@ class Preprocessing:
     std: list[float]
 
 
-# How both default models frame a picture. It stands in where no model says otherwise.
+# How both default models frame a picture. It is used when there is no model to ask.
 USUAL_PREPROCESSING = Preprocessing(224, 224, "shortest", "bicubic", 0, mean=[], std=[])
 
 

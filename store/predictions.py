@@ -28,7 +28,7 @@ class CnnSettings:
 def store_predictions(
     transaction: Transaction, predicted: pa.Table, about: dict[str, str | None]
 ) -> None:
-    """In place of that method's and model's earlier ones for these images.
+    """Replace the earlier predictions of the same method and model for these images.
 
     `about` has the `dataset`, `method`, `model` and `inputs`.
     """
@@ -44,6 +44,10 @@ def store_predictions(
 
 
 def stored_predictions(snapshot: Snapshot, dataset: str, inputs: str) -> pa.Table:
-    """Those that were made from exactly these inputs."""
+    """The predictions that were made from exactly these inputs."""
     rows = snapshot.read(PREDICTIONS, dataset).filter(pc.field("inputs") == inputs)
     return rows.select(_PREDICTED).sort_by("image_id")
+
+
+def count_predictions(snapshot: Snapshot, dataset: str, method: str | None) -> int:
+    return int(snapshot.read(PREDICTIONS, dataset, ["method"])[0].to_pylist().count(method))

@@ -10,13 +10,18 @@ from typing import Any
 
 import pyarrow.compute as pc
 
+from lexiscope.store import tables
+from lexiscope.store.catalogue import with_copies
 from lexiscope.store.common import clock
+from lexiscope.store.models import stored_models
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import RUNS, STEPS
 from lexiscope.store.transaction import Transaction
+from lexiscope.store.vectors import TEXT_AXIS
 
 
 class Run:
+    """Counts and times a job, for its row in `runs`."""
+
     def __init__(self, job: str, target: str) -> None:
         self._job = job
         self._target = target
@@ -50,23 +55,46 @@ class Run:
             "outcome": outcome,
             "problem": problem,
         }
-        transaction.extend(RUNS, RUNS.from_rows([row]))
+        transaction.extend(tables.RUNS, tables.RUNS.from_rows([row]))
 
 
 def last_run_counts(snapshot: Snapshot) -> dict[str, int]:
-    return dict(snapshot.read(RUNS, columns=["counts"])[0][-1].as_py())
+    return dict(snapshot.read(tables.RUNS, columns=["counts"])[0][-1].as_py())
 
 
 def step_state(snapshot: Snapshot, step: str) -> Any:
-    rows = snapshot.read(STEPS).filter(pc.field("step") == step)
+    rows = snapshot.read(tables.STEPS).filter(pc.field("step") == step)
     return json.loads(rows["state"][0].as_py()) if len(rows) else None
 
 
 def save_step_state(transaction: Transaction, step: str, state: object) -> None:
     if step_state(transaction.snapshot, step) != state:
-        transaction.delete(STEPS, pc.field("step") == step)
-        transaction.extend(STEPS, STEPS.from_rows([{"step": step, "state": json.dumps(state)}]))
+        transaction.delete(tables.STEPS, pc.field("step") == step)
+        transaction.extend(
+            tables.STEPS, tables.STEPS.from_rows([{"step": step, "state": json.dumps(state)}])
+        )
 
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def analysis_inputs(snapshot: Snapshot, datasets: list[str]) -> list[object]:
+    """All that an analysis of these datasets reads, in brief. Compaction does not change it."""
+    shared = [snapshot.read(table).to_pylist() for table in (tables.MODELS, tables.SETS)]
+    texts = [TEXT_AXIS.count(snapshot, model) for model in stored_models(snapshot)]
+    return [[_dataset_state(snapshot, dataset) for dataset in datasets], shared, texts]
+
+
+def _dataset_state(snapshot: Snapshot, dataset: str) -> list[object]:
+    files = (f for t in (tables.IMAGES, tables.CONCEPTS) for f in snapshot.files_of(t, dataset))
+    images = snapshot.read(tables.IMAGES, dataset, ["image_key", "content_hash", "frame"])
+    used = pc.field("image_key").isin(images["image_key"].combine_chunks())
+    masks = snapshot.read(tables.MASK_FEATURES, columns=["image_key"]).filter(used)
+    clusters = with_copies(snapshot, images)["cluster"].to_pylist()
+    state: list[object] = [[file.sha256 for file in files], len(masks), clusters]
+    for model in stored_models(snapshot):
+        vectors = snapshot.read(tables.IMAGE_VECTORS, model, ["image_key", "ordinal"]).filter(used)
+        failures = snapshot.read(tables.FAILURES, model).filter(pc.field("dataset") == dataset)
+        state += [len(vectors), pc.sum(vectors["ordinal"]).as_py(), failures["reason"].to_pylist()]
+    return state

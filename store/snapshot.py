@@ -24,7 +24,7 @@ def snapshot_name(number: int) -> str:
 
 
 def ended_message(number: int) -> str:
-    return f"snapshot {number} has been ended by `compact`; `lexiscope pin` keeps one for good"
+    return f"snapshot {number} has been ended by `compact`; `lexiscope pin` keeps one permanently"
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ class Snapshot:
         except (ValueError, KeyError, TypeError) as error:
             raise LexiscopeError(
                 f"the snapshot {path} is damaged ({error!r}); copy it from a backup, or delete it "
-                "to give up what it alone holds"
+                "and lose what only it holds"
             ) from error
 
 

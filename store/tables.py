@@ -30,7 +30,7 @@ _KEY = pa.int32()
 _TIME = pa.timestamp("us", tz="UTC")
 _VECTOR = pa.list_(pa.float32())
 
-# `pads_masks` is the framing of the source's masked images, which it keeps until told another.
+# `pads_masks` is the framing of the source's masked images. It stays until `add` changes it.
 SOURCES = Table(
     "sources",
     _schema(dataset=_TEXT, source=_TEXT, options=_TEXT, pads_masks=pa.bool_()),
@@ -80,7 +80,7 @@ HEADERS = Table(
     ),
 )
 
-# Partitioned by dataset. Every side that --test-fraction has chosen, so that none ever changes.
+# Partitioned by dataset. Every split that --test-fraction has chosen, so that none ever changes.
 SPLITS = Table("splits", _schema(image_id=_TEXT, content_hash=_TEXT, group_id=_TEXT, split=_TEXT))
 
 # Partitioned by dataset. An empty list is an image annotated with no concept.
@@ -152,7 +152,7 @@ MASK_FEATURES = Table(
     rising=("image_key",),
 )
 
-# Of the whole picture, whatever its masks, packed as jobs/copies/keypoints.py says.
+# Found in the whole picture, ignoring masks, packed by jobs/images/copies/keypoints.py.
 KEYPOINTS = Table(
     "keypoints", _schema(image_key=_KEY, keypoints=pa.binary()), rising=("image_key",)
 )
@@ -189,7 +189,7 @@ RUNS = Table(
     added=("outcome", "problem"),
 )
 
-# What `run` remembers of each step of its file, as JSON, to know what is new.
+# The state of each step when it last ran, as JSON, from which a job knows what is new.
 STEPS = Table("steps", _schema(step=_TEXT, state=_TEXT))
 
 # For images and groups, `name` is a hash, as are the name as `written` and the `content`.

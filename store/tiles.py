@@ -21,7 +21,7 @@ MAX_TILE_TEXTS = 4_096
 _PAIRS_PER_PRODUCT = 4_000_000
 _BYTES_PER_PAIR = 4.5
 
-# From blocks of texts' vectors, and the images', to each block's texts × images.
+# Takes blocks of text vectors, and the image vectors. Yields texts × images for each block.
 Multiply = Callable[[Iterable[Vectors], Vectors], Iterator[Vectors]]
 
 
@@ -69,7 +69,7 @@ def uncovered(whole: Tile, covered: Iterable[Tile]) -> list[Tile]:
 
 
 def joined(tiles: list[Tile]) -> list[Tile]:
-    """The same pairs of disjoint tiles, in fewer."""
+    """Join disjoint tiles into fewer tiles that hold the same pairs."""
     whole = hull(tiles)
     if whole.pairs == sum(tile.pairs for tile in tiles):
         return [whole]
@@ -128,12 +128,12 @@ def extend_similarities(
     with reporter.progress("Writing similarities", sum(gap.pairs for gap in gaps)) as advance:
         for gap in gaps:
             for images in _pieces(gap.images, MAX_TILE_IMAGES):
-                image_side = read_vectors(transaction.snapshot, IMAGE_AXIS, model, images)
+                image_part = read_vectors(transaction.snapshot, IMAGE_AXIS, model, images)
                 for texts in _pieces(gap.texts, MAX_TILE_TEXTS):
-                    text_side = read_vectors(transaction.snapshot, TEXT_AXIS, model, texts)
+                    text_part = read_vectors(transaction.snapshot, TEXT_AXIS, model, texts)
                     spans = {IMAGE_AXIS.name: images, TEXT_AXIS.name: texts}
-                    if count := len(image_side[0]) * len(text_side[0]):
-                        rows = _rows(*image_side, *text_side, multiply)
+                    if count := len(image_part[0]) * len(text_part[0]):
+                        rows = _rows(*image_part, *text_part, multiply)
                         transaction.append(SIMILARITIES, rows, model, spans)
                     pairs += count
                     advance(len(images) * len(texts))
@@ -143,7 +143,7 @@ def extend_similarities(
 def bytes_needed(
     snapshot: Snapshot, model: str, new_images: int, new_texts: int, dimensions: int
 ) -> tuple[int, int]:
-    """The similarities that so many new vectors would add, and the size of it all."""
+    """How many similarities so many new vectors would add, and the bytes of both."""
     images = IMAGE_AXIS.held(snapshot, model) + new_images
     texts = TEXT_AXIS.held(snapshot, model) + new_texts
     pairs = images * texts - sum(file.rows for file in snapshot.files_of(SIMILARITIES, model))

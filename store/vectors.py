@@ -26,16 +26,21 @@ IMPORTED = "imported"
 _LENGTH_TOLERANCE = 1e-4
 
 
-def assign_keys(transaction: Transaction, table: Table, values: Iterable[str]) -> dict[str, int]:
-    """Return the key of each value in `IMAGE_KEYS` or `TEXT_KEYS`, giving keys to new ones."""
+def stored_keys(snapshot: Snapshot, table: Table, values: Iterable[str] | None) -> dict[str, int]:
+    """The key of each of these values that `IMAGE_KEYS` or `TEXT_KEYS` has, or of them all."""
     key_column, value_column = table.schema.names
-    wanted = list(dict.fromkeys(values))
-    known = transaction.snapshot.read(table)
-    known = known.filter(pc.is_in(known[value_column], pa.array(wanted, pa.string())))
-    keys = dict(zip(known[value_column].to_pylist(), known[key_column].to_pylist(), strict=True))
-    new = [value for value in wanted if value not in keys]
-    if new:
-        new_keys = transaction.take(key_column, len(new))
+    rows = snapshot.read(table)
+    if values is not None:
+        rows = rows.filter(pc.is_in(rows[value_column], pa.array(list(values), pa.string())))
+    return dict(zip(rows[value_column].to_pylist(), rows[key_column].to_pylist(), strict=True))
+
+
+def assign_keys(transaction: Transaction, table: Table, values: Iterable[str]) -> dict[str, int]:
+    """The same, but a value that has no key is given one."""
+    wanted = dict.fromkeys(values)
+    keys = stored_keys(transaction.snapshot, table, wanted)
+    if new := [value for value in wanted if value not in keys]:
+        new_keys = transaction.take(table.schema.names[0], len(new))
         transaction.extend(table, pa.table([list(new_keys), new], schema=table.schema))
         keys.update(zip(new, new_keys, strict=True))
     return keys
@@ -43,7 +48,7 @@ def assign_keys(transaction: Transaction, table: Table, values: Iterable[str]) -
 
 @dataclass(frozen=True)
 class Axis:
-    """One side of the similarity table."""
+    """One axis of the similarity table: the images or the texts."""
 
     name: str
     table: Table
@@ -53,10 +58,11 @@ class Axis:
         return f"{self.name}_ordinal:{model}"
 
     def held(self, snapshot: Snapshot, model: str) -> int:
+        """How many vectors the model has now."""
         return sum(file.rows for file in snapshot.files_of(self.table, model))
 
     def count(self, snapshot: Snapshot, model: str) -> int:
-        """Of the ordinals given out, some of whose vectors may have been dropped since."""
+        """How many ordinals were given out. Some of their vectors may have been dropped since."""
         return snapshot.counters.get(self.sequence(model), 0)
 
     def embedded_keys(self, snapshot: Snapshot, model: str | None = None) -> Keys:
@@ -108,8 +114,8 @@ def append_vectors(
         raise LexiscopeError(f"{model} gave {axis.name} vectors that are not finite unit vectors")
     ordinals = transaction.take(axis.sequence(model), len(keys))
     lists = pa.FixedSizeListArray.from_arrays(pa.array(vectors.reshape(-1)), dimensions)
-    own = {axis.key: keys, "ordinal": ordinals, "vector": lists.cast(pa.list_(pa.float32()))}
-    rows = pa.table(own | columns, schema=axis.table.schema)
+    common = {axis.key: keys, "ordinal": ordinals, "vector": lists.cast(pa.list_(pa.float32()))}
+    rows = pa.table(common | columns, schema=axis.table.schema)
     transaction.append(axis.table, [rows], model, {axis.name: ordinals})
 
 
@@ -155,8 +161,8 @@ def vector_parts(
 
 def vectors_of(snapshot: Snapshot, axis: Axis, model: str, keys: Keys) -> Vectors:
     """The vectors of these keys, in the order asked for."""
-    distinct, places = np.unique(keys, return_inverse=True)
+    distinct, positions = np.unique(keys, return_inverse=True)
     vectors = np.empty((len(distinct), find_model(snapshot, model).dimensions), np.float32)
     for part_keys, part in vector_parts(snapshot, axis, model, distinct):
         vectors[np.searchsorted(distinct, part_keys)] = part
-    return vectors[places]
+    return vectors[positions]

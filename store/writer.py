@@ -37,7 +37,7 @@ class Writer:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise LexiscopeError(
                     f"the disk of {self.folder.root} is full; what was committed is safe, and "
-                    "`lexiscope compact` may free some"
+                    "`lexiscope compact` may free some space"
                 ) from error
             raise
         finally:
@@ -58,7 +58,7 @@ class Writer:
             number=number,
             operation=operation,
             created_at=clock.now().isoformat(),
-            files=tuple(self._settle(file) for file in draft.files),
+            files=tuple(self._move_into_place(file) for file in draft.files),
         )
         flush(self.folder.tables)
         staged = self.folder.staging / target.name
@@ -71,19 +71,19 @@ class Writer:
             self.snapshot = snapshot if target.exists() else self.snapshot
         flush(self.folder.snapshots)
 
-    def _settle(self, file: DataFile) -> DataFile:
-        """Move a staged file to its lasting place."""
+    def _move_into_place(self, file: DataFile) -> DataFile:
+        """Move a staged file to its permanent path."""
         if not file.path.startswith(self.folder.staging.name):
             return file
         staged = self.folder.root / file.path
-        settled = self.folder.tables / file.table / staged.name
-        settled.parent.mkdir(exist_ok=True)
+        target = self.folder.tables / file.table / staged.name
+        target.parent.mkdir(exist_ok=True)
         flush(staged)
-        staged.replace(settled)
+        staged.replace(target)
         if crc_path(staged).exists():
-            crc_path(staged).replace(crc_path(settled))
-        flush(settled.parent)
-        return replace(file, path=settled.relative_to(self.folder.root).as_posix())
+            crc_path(staged).replace(crc_path(target))
+        flush(target.parent)
+        return replace(file, path=target.relative_to(self.folder.root).as_posix())
 
 
 @contextmanager

@@ -26,7 +26,7 @@ _MAPS_ACROSS, _MAP_SIDE, _GAP = 8, 128, 2
 
 
 class Network(nn.Module):
-    """The paper names one pooling, which would leave the dense layer 8 billion weights."""
+    """We pool after each convolution. With only one pooling, there would be 8 billion weights."""
 
     def __init__(self, size: int, concepts: int) -> None:
         super().__init__()
@@ -41,7 +41,7 @@ class Network(nn.Module):
         self.dense = nn.Linear(channels * size * size, concepts)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        """Logits: the sigmoid is applied by the loss, which is the stabler way."""
+        """Return logits. The loss applies the sigmoid, which is numerically more stable."""
         logits: torch.Tensor = self.dense(self.layers(images).flatten(1))
         return logits
 
@@ -59,8 +59,8 @@ def _sheet(maps: torch.Tensor) -> Image.Image:
     step = _MAP_SIDE + _GAP
     down = math.ceil(len(maps) / _MAPS_ACROSS)
     sheet = Image.new("L", (_MAPS_ACROSS * step - _GAP, down * step - _GAP), 255)
-    for at, own in enumerate(maps):
-        picture = Image.fromarray((255 * own / own.max().clamp(min=1e-12)).byte().numpy())
+    for at, values in enumerate(maps):
+        picture = Image.fromarray((255 * values / values.max().clamp(min=1e-12)).byte().numpy())
         picture = picture.resize((_MAP_SIDE, _MAP_SIDE), Image.Resampling.BOX)
         sheet.paste(picture, (at % _MAPS_ACROSS * step, at // _MAPS_ACROSS * step))
     return sheet
@@ -80,14 +80,15 @@ class Cnn:
         test: Sequence[DecodeTask],
     ) -> tuple[pa.Table, dict[str, Image.Image]]:
         """Each test image's concepts and scores, and the first one's feature maps."""
-        concepts = sorted({concept for own in annotations for concept in own})
-        places = {concept: place for place, concept in enumerate(concepts)}
+        concepts = sorted(set().union(*annotations))
+        numbers = {concept: number for number, concept in enumerate(concepts)}
+        labels = [[numbers[concept] for concept in names] for names in annotations]
         with gpu_errors(self._device, if_full="ran out of memory; lower --input-size"):
             with torch.random.fork_rng(devices=[]):  # a caller's own seed is left as it was
                 torch.default_generator.manual_seed(self._settings.seed)
                 network = Network(self._settings.size, len(concepts)).to(self._device)
                 network.layers.to(memory_format=torch.channels_last)
-                self._train(network, name, train, [[places[c] for c in own] for own in annotations])
+                self._train(network, name, train, labels)
             with torch.inference_mode():
                 return self._predict(network.eval(), name, test, concepts)
 
@@ -125,11 +126,10 @@ class Cnn:
                 maps = maps or network.feature_maps(images[0])
                 # By logit, as confident sigmoids all round to 1.
                 best = network(images).topk(min(settings.most_concepts, len(concepts)))
-                for scores, places in zip(
-                    best.values.sigmoid().cpu(), best.indices.cpu(), strict=True
-                ):
+                all_scores, all_numbers = best.values.sigmoid().cpu(), best.indices.cpu()
+                for scores, numbers in zip(all_scores, all_numbers, strict=True):
                     above = scores > settings.threshold
-                    names = [concepts[place] for place in places[above].tolist()]
+                    names = [concepts[number] for number in numbers[above].tolist()]
                     rows.append((names, scores[above].tolist()))
                 advance(len(images))
         columns = {
@@ -145,13 +145,13 @@ class Cnn:
         with closing(decode_all(tasks, framing, default_workers())) as outcomes:
             while batch := list(islice(outcomes, self._settings.batch_size)):
                 pixels = np.empty((len(batch), 3, size, size), np.uint8)
-                for place, (task, outcome) in zip(pixels, batch, strict=True):
+                for slot, (task, outcome) in zip(pixels, batch, strict=True):
                     if isinstance(outcome, ImageFault):
                         raise LexiscopeError(
                             f"the CNN needs the image files as they were embedded, and "
                             f"{task.image_input.path} fails: {outcome.reason}"
                         )
-                    place[:] = outcome
+                    slot[:] = outcome
                 images = torch.from_numpy(pixels).to(
                     self._device, memory_format=torch.channels_last
                 )

@@ -65,7 +65,7 @@ def read_builtin(name: str) -> tuple[list[Pair], str]:
 
 
 def add_shape_set(transaction: Transaction) -> None:
-    """Unless it is there or was removed. A user's own set called `shape` keeps its name."""
+    """Add it unless it exists or was removed. A user's own set called `shape` keeps its name."""
     pairs, origin = read_builtin(SHAPE_SET)
     for name in (SHAPE_SET, PREFIX + SHAPE_SET):
         if Removals(transaction.snapshot).has("set", name):

@@ -1,4 +1,4 @@
-"""The generate job's front: its limits, and what to tell the user."""
+"""The verb `descriptors generate`: its options, and what it tells the user."""
 
 from collections import Counter
 from dataclasses import KW_ONLY, dataclass
@@ -35,7 +35,7 @@ class GenerateOptions(RequestOptions):
     ] = None
     concurrency: Annotated[int, Option("The requests to send at once.", minimum=1, maximum=64)] = 4
     attempts: Annotated[
-        int, Option("The replies to ask for before giving up a set.", minimum=1, maximum=100)
+        int, Option("How many replies to try for each set.", minimum=1, maximum=100)
     ] = 3
     timeout: Annotated[
         float, Option("The seconds to wait for a reply.", above=0, maximum=86_400)
@@ -66,37 +66,37 @@ def generate_descriptors(
     name, request = options.name, make_request(options)
     check_set_name(name)
     if "/" in name:  # or `--set 'NAME/*'` could match the sets of another generation
-        raise UsageError(f"the name {name!r} must not hold a /; its sets are named NAME/001…")
+        raise UsageError(f"the name {name!r} must not contain a /; its sets are named NAME/001…")
     server = Server(options.base_url, options.api_key_env, options.timeout, reporter)
     run = Run("generate", name)
-    # The lock comes first: a reply that could not be saved would be paid for in vain.
+    # The lock comes first, so that nobody pays for a reply that cannot be saved.
     with writing(folder, reporter) as writer:
-        ledger = GenerationRecord(writer, name, request)
-        asking = RequestPool(server, request, ledger, options.attempts, reporter)
-        wanted = ledger.missing(options.sets)
-        expected = len(wanted) + len(ledger.stored_sets(options.sets))
+        record = GenerationRecord(writer, name, request)
+        pool = RequestPool(server, request, record, options.attempts, reporter)
+        wanted = record.missing(options.sets)
+        expected = len(wanted) + len(record.stored_sets(options.sets))
         if expected < options.sets:
             removed = counted(options.sets - expected, "set")
-            reporter.note(f"Not asked for again, unless `remove set --undo` allows: {removed}")
+            reporter.note(f"Skipping {removed} that you removed; `remove set --undo` allows them")
         if wanted:
             with server:
                 reporter.note(f"RequestPool {server.address} for {counted(len(wanted), 'set')}")
-                asking.run(wanted, options.concurrency)
-        if asking.counts:
-            run.counts.update(asking.counts)
+                pool.run(wanted, options.concurrency)
+        if pool.counts:
+            run.counts.update(pool.counts)
             with writer.transaction("descriptors generate") as transaction:
                 run.record(transaction)
-        sets = ledger.stored_sets(options.sets)
+        sets = record.stored_sets(options.sets)
 
-    _report_cost(asking, reporter)
+    _report_cost(pool, reporter)
     if len(sets) < expected:
-        raise _shortfall(asking, name, len(sets), expected)
-    llms = sorted(set(map(ledger.llm_of, sets)))
+        raise _missing_sets_error(pool, name, len(sets), expected)
+    llms = sorted(set(map(record.llm_of, sets)))
     follow_up = "; `lexiscope embed` embeds them" if wanted else ""
     reporter.note(
         f"{name}: {counted(len(sets), 'set')} by {listing(llms)}, {len(wanted):,} new{follow_up}"
     )
-    _report_oddities(sets, request.count, reporter)
+    _report_unusual_sets(sets, request.count, reporter)
     return pa.Table.from_pylist(
         [
             {
@@ -104,7 +104,7 @@ def generate_descriptors(
                 "class": class_name,
                 "descriptors": size,
                 "is_positive": class_name == request.positive,
-                "llm": ledger.llm_of(set_name),
+                "llm": record.llm_of(set_name),
                 "new": set_name in wanted,
             }
             for set_name, pairs in sets.items()
@@ -117,26 +117,26 @@ def _sizes(pairs: list[Pair]) -> Counter[str | None]:
     return Counter(class_name for class_name, _ in pairs)
 
 
-def _shortfall(asking: RequestPool, name: str, stored: int, sets: int) -> Exception:
-    if asking.error and not isinstance(asking.error, LexiscopeError):
-        return asking.error
-    cause = asking.error or _commonest_problem(asking)
+def _missing_sets_error(pool: RequestPool, name: str, stored: int, sets: int) -> Exception:
+    if pool.error and not isinstance(pool.error, LexiscopeError):
+        return pool.error
+    cause = pool.error or _commonest_problem(pool)
     return LexiscopeError(
         f"{cause}. {stored:,} of the {sets:,} sets of {name!r} are stored; "
         "running this again asks only for the rest"
     )
 
 
-def _commonest_problem(asking: RequestPool) -> str:
-    ((outcome, _),) = Counter(fault.outcome for fault in asking.unusable).most_common(1)
-    return str(next(fault for fault in asking.unusable if fault.outcome == outcome))
+def _commonest_problem(pool: RequestPool) -> str:
+    ((outcome, _),) = Counter(fault.outcome for fault in pool.unusable).most_common(1)
+    return str(next(fault for fault in pool.unusable if fault.outcome == outcome))
 
 
-def _report_cost(asking: RequestPool, reporter: Reporter) -> None:
-    counts = asking.counts
+def _report_cost(pool: RequestPool, reporter: Reporter) -> None:
+    counts = pool.counts
     if not counts:
         return
-    faults = Counter(fault.outcome for fault in asking.unusable)
+    faults = Counter(fault.outcome for fault in pool.unusable)
     unusable = listing(f"{count:,} {outcome}" for outcome, count in faults.items())
     reporter.note(
         f"Replies saved in `generations`: {counts['replies']:,}{f' ({unusable})' if faults else ''}"
@@ -144,12 +144,14 @@ def _report_cost(asking: RequestPool, reporter: Reporter) -> None:
     )
 
 
-def _report_oddities(sets: dict[str, list[Pair]], count: int | None, reporter: Reporter) -> None:
+def _report_unusual_sets(
+    sets: dict[str, list[Pair]], count: int | None, reporter: Reporter
+) -> None:
     miscounted = [n for n, pairs in sets.items() if count and {*_sizes(pairs).values()} != {count}]
     if miscounted:
         reporter.note(f"Not exactly {count} descriptors in each class: {listing(miscounted)}")
     repeats = len(sets) - len({frozenset(pairs) for pairs in sets.values()})
     if repeats:
         reporter.note(
-            f"Sets that repeat an earlier one: {repeats:,}; a --temperature near 1 varies them"
+            f"Sets that repeat an earlier one: {repeats:,}; for variety, set --temperature near 1"
         )

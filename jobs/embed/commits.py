@@ -1,4 +1,4 @@
-"""The last stage of the pipeline: committing image vectors while the model works on."""
+"""The last stage of the pipeline: committing image vectors while the model keeps working."""
 
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from lexiscope.jobs.embed.engine import Done
-from lexiscope.jobs.embed.failures import FailureLedger
+from lexiscope.jobs.embed.failures import ModelFailures
+from lexiscope.store.catalogue import keys_with_keypoints
 from lexiscope.store.runs import Run
 from lexiscope.store.tables import FAILURES, KEYPOINTS
 from lexiscope.store.tiles import MAX_TILE_IMAGES, Multiply, extend_similarities
@@ -24,15 +25,15 @@ class ImageCommitter:
     """Leaving the `with` block commits what is left, after an error or Ctrl-C too."""
 
     def __init__(
-        self, writer: Writer, model: str, ledger: FailureLedger, run: Run, multiply: Multiply
+        self, writer: Writer, model: str, failures: ModelFailures, run: Run, multiply: Multiply
     ) -> None:
         self._multiply = multiply
         self._writer = writer
         self._model = model
-        self._ledger = ledger
+        self._failures = failures
         self._run = run
         self._batches: list[Done] = []
-        self._described = writer.snapshot.read(KEYPOINTS, columns=["image_key"])[0].to_numpy()
+        self._with_keypoints = keys_with_keypoints(writer.snapshot).to_numpy()
         self._waiting = 0
         self._interval = FIRST_COMMIT_SECONDS
         self._due: float | None = None
@@ -61,7 +62,7 @@ class ImageCommitter:
     def _start_commit(self) -> None:
         self._finish_commit()  # one at a time, which also bounds the vectors in memory
         batches, self._batches, self._waiting = self._batches, [], 0
-        self._committing = self._thread.submit(self._commit, batches, self._ledger.unsaved())
+        self._committing = self._thread.submit(self._commit, batches, self._failures.unsaved())
         self._interval = min(2 * self._interval, LONGEST_COMMIT_SECONDS)
         self._due = time.monotonic() + self._interval
 
@@ -69,20 +70,20 @@ class ImageCommitter:
         if self._committing:
             self._committing.result()
 
-    def _commit(self, batches: list[Done], failures: pa.Table | None) -> None:
+    def _commit(self, batches: list[Done], failed: pa.Table | None) -> None:
         with self._run.stage("write"), self._writer.transaction("embed") as transaction:
-            if failures is not None:
-                transaction.overwrite(FAILURES, failures, self._model)
+            if failed is not None:
+                transaction.overwrite(FAILURES, failed, self._model)
             if batches:
                 keys = [key for batch in batches for key in batch.keys]
                 vectors = np.concatenate([batch.embedded.vectors for batch in batches])
-                places = [batch.embedded.computed_on for batch in batches for _ in batch.keys]
+                devices = [batch.embedded.computed_on for batch in batches for _ in batch.keys]
                 append_vectors(
-                    transaction, IMAGE_AXIS, self._model, keys, vectors, computed_on=places
+                    transaction, IMAGE_AXIS, self._model, keys, vectors, computed_on=devices
                 )
-                keypoints = [own for batch in batches for own in batch.keypoints]
-                described = pa.table([keys, keypoints], schema=KEYPOINTS.schema)
-                if len(new := described.filter(~np.isin(keys, self._described))):
+                keypoints = [packed for batch in batches for packed in batch.keypoints]
+                rows = pa.table([keys, keypoints], schema=KEYPOINTS.schema)
+                if len(new := rows.filter(~np.isin(keys, self._with_keypoints))):
                     transaction.extend(KEYPOINTS, new)
                 self._run.counts["images"] += len(keys)
             pairs = extend_similarities(transaction, self._model, multiply=self._multiply)

@@ -53,7 +53,7 @@ def embed_here(
     workers: int,
     stage_seconds: defaultdict[str, float],
 ) -> Outcomes:
-    """The encoder is asked for only once an image has been decoded."""
+    """`encoder` is called only after the first image has been decoded, as it loads the model."""
     failed: list[Failed] = []
     keypoints: dict[int, bytes] = {}
 
@@ -73,11 +73,11 @@ def embed_here(
         first = list(islice(images, 1))
         batches = encoder().embed_images(chain(first, images), len(tasks)) if first else iter(())
         for keys, embedded in batches:
-            sound = is_unit(embedded.vectors)
-            failed += (Failed(key, _NOT_FINITE) for key in compress(keys, ~sound))
+            is_valid = is_unit(embedded.vectors)
+            failed += (Failed(key, _NOT_FINITE) for key in compress(keys, ~is_valid))
             yield from failed
             failed.clear()
-            kept = list(compress(keys, sound))
-            vectors = Embedded(embedded.vectors[sound], embedded.computed_on)
+            kept = list(compress(keys, is_valid))
+            vectors = Embedded(embedded.vectors[is_valid], embedded.computed_on)
             yield Done(kept, vectors, list(map(keypoints.pop, kept)))
     yield from failed

@@ -8,16 +8,17 @@ import pyarrow as pa
 
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.store import VERSION
+from lexiscope.store.catalogue import read_failures
 from lexiscope.store.common import clock
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import FAILURES
 
-# A bad file is tried again when this changes, for a later release may be able to read it.
+# A bad file is tried again when this changes, because a later release may be able to read it.
 _DECODER = f"lexiscope {VERSION}, pillow {version('pillow')}, pydicom {version('pydicom')}"
 
 
 class ImageRow(NamedTuple):
-    """A catalogue row at one content. A failure belongs to all four fields."""
+    """An image of the catalogue. Its failure counts only while all four fields stay the same."""
 
     dataset: str
     image_id: str
@@ -25,11 +26,11 @@ class ImageRow(NamedTuple):
     image_key: int | None
 
 
-class FailureLedger:
+class ModelFailures:
     def __init__(self, snapshot: Snapshot, model: str) -> None:
         self._earlier: dict[ImageRow, dict[str, Any]] = {
             ImageRow(*(row[name] for name in ImageRow._fields)): row
-            for row in snapshot.read(FAILURES, model).to_pylist()
+            for row in read_failures(snapshot, model).to_pylist()
         }
         self._current: dict[ImageRow, dict[str, Any]] = {}
         self._carried: dict[int | None, list[ImageRow]] = {}
@@ -40,13 +41,14 @@ class FailureLedger:
         return len(self._current)
 
     def carry_over(self, row: ImageRow) -> bool:
-        """Keep the failure of a row that still has no vector; say whether it had one."""
+        """Keep the failure of a row that still has no vector. Return whether it had one."""
         if row in self._earlier:
             self._current[row] = self._earlier[row]
             self._carried.setdefault(row.image_key, []).append(row)
         return row in self._earlier
 
     def is_final(self, row: ImageRow) -> bool:
+        """Whether the image would fail again, so that it need not be tried."""
         failure = self._earlier.get(row)
         return failure is not None and not failure["passing"] and failure["decoder"] == _DECODER
 
@@ -63,7 +65,7 @@ class FailureLedger:
             self.new.append(failure)
 
     def clear(self, keys: Iterable[int]) -> None:
-        """Of content that has been embedded after all."""
+        """Forget the earlier failures of images that have now been embedded."""
         for key in keys:
             for row in self._carried.pop(key, ()):
                 self._current.pop(row, None)

@@ -1,10 +1,10 @@
-"""The embed job's front: which models, in what order, and what to tell the user."""
+"""The verb `embed`: which models to update, its steps in order, and what it tells the user."""
 
 from typing import Any
 
 import pyarrow as pa
 
-from lexiscope.jobs.embed.failures import FailureLedger
+from lexiscope.jobs.embed.failures import ModelFailures
 from lexiscope.jobs.embed.masks import ensure_shape_set, measure_masks
 from lexiscope.jobs.embed.options import EmbedOptions
 from lexiscope.jobs.embed.outdated import drop_outdated
@@ -61,25 +61,25 @@ def embed(folder: StoreFolder, options: EmbedOptions, reporter: Reporter) -> pa.
         ensure_shape_set(writer)
         for name in names:
             run = Run("embed", name)
-            ledger = FailureLedger(writer.snapshot, name)
-            plan = make_plan(writer.snapshot, name, unreadable, ledger)
+            failures = ModelFailures(writer.snapshot, name)
+            plan = make_plan(writer.snapshot, name, unreadable, failures)
             pipeline = Pipeline(writer, name, provider, run, reporter)
-            pipeline.carry_out(plan, ledger, options)
+            pipeline.execute(plan, failures, options)
             measure_masks(writer, name, unreadable, workers, run, reporter)
             find_copies(writer, workers, run, reporter)
             maintain_index(writer, name, run, reporter, rebuild=options.reindex)
             run.counts.update(dict.fromkeys(_COUNTS, 0))
-            run.counts.update(failed=len(ledger), new_failures=len(ledger.new))
+            run.counts.update(failed=len(failures), new_failures=len(failures.new))
             with writer.transaction("embed") as transaction:
                 run.record(transaction)
-            _report(run, ledger, reporter)
+            _report(run, failures, reporter)
             counts = {count: run.counts[count] for count in _COUNTS}
             rows.append({"model": name, **counts, "seconds": round(run.seconds, 2)})
             unreachable |= plan.unreachable
     if unreachable:
         raise LexiscopeError(
             f"no file of {listing(sorted(unreachable))} can be read, so its images still await "
-            "`embed`; everything else is done"
+            "`embed`; everything else is done, so make the files available and run it again"
         )
     return pa.Table.from_pylist(rows)
 
@@ -87,14 +87,17 @@ def embed(folder: StoreFolder, options: EmbedOptions, reporter: Reporter) -> pa.
 def forecast(
     folder: StoreFolder, options: EmbedOptions, texts_to_come: int, reporter: Reporter
 ) -> list[dict[str, Any]]:
-    """It brings the catalogue up to date, so give it a scratch copy of the store."""
+    """What `embed` would add, and the disk space that it would take. No model is loaded.
+
+    This brings the catalogue up to date, so give it a scratch copy of the store.
+    """
     provider, rows = ModelProvider(options.encoder, reporter), []
     with writing(folder) as writer:
         names = _models_to_update(writer.snapshot, options.model, provider)
         unreadable = refresh_catalogue(writer, reporter)
         snapshot = writer.snapshot
         for name in names:
-            plan = make_plan(snapshot, name, unreadable, FailureLedger(snapshot, name))
+            plan = make_plan(snapshot, name, unreadable, ModelFailures(snapshot, name))
             stored = stored_models(snapshot).get(name)
             dimensions = stored.dimensions if stored else provider.dimensions(name)
             images, texts = len(plan.tasks), len(plan.texts) + texts_to_come
@@ -107,8 +110,8 @@ def forecast(
 def _models_to_update(snapshot: Snapshot, model: str | None, provider: ModelProvider) -> list[str]:
     stored = stored_models(snapshot)
     if model is None:
-        if own := [name for name in stored if not name.startswith(EXTERNAL_PREFIX)]:
-            return own
+        if runnable := [name for name in stored if not name.startswith(EXTERNAL_PREFIX)]:
+            return runnable
         for name in stored:
             check_can_run(name)
     check_can_run(model or "")
@@ -119,15 +122,15 @@ def _models_to_update(snapshot: Snapshot, model: str | None, provider: ModelProv
     return [name]
 
 
-def _report(run: Run, ledger: FailureLedger, reporter: Reporter) -> None:
-    if run.counts["truncated"]:
+def _report(run: Run, failures: ModelFailures, reporter: Reporter) -> None:
+    if truncated := run.counts["truncated"]:
         reporter.note(
-            f"Truncated to the model's context: {counted(run.counts['truncated'], 'descriptor')}; "
+            f"Truncated to fit the model: {counted(truncated, 'descriptor')}; "
             "see `SELECT * FROM descriptors WHERE truncated`"
         )
-    for failure in ledger.new[:_FAILURES_SHOWN]:
+    for failure in failures.new[:_FAILURES_SHOWN]:
         reporter.note(f"Failed: {failure['path']}: {failure['reason']}")
-    if ledger.new:
+    if failures.new:
         reporter.note(
-            f"{counted(len(ledger.new), 'new failure')}; see `SELECT * FROM failures` for them all"
+            f"{counted(len(failures.new), 'new failure')}; `SELECT * FROM failures` lists them all"
         )

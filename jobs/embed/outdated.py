@@ -1,6 +1,6 @@
 """Dropping the vectors that a store of format 1 or 2 may hold of misread pictures.
 
-Raising the decoder's version would embed every image again, though most were read rightly.
+Raising the decoder's version would embed every image again, although most were read correctly.
 """
 
 from contextlib import closing
@@ -15,11 +15,12 @@ from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.pool import measure_all
 from lexiscope.jobs.ingest.catalogue.rows import iterate
 from lexiscope.store import tables
+from lexiscope.store.catalogue import read_headers, read_images, read_mask_features
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.models import stored_models
 from lexiscope.store.runs import save_step_state, step_state
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.upkeep.migration import OLD_IMAGE_KEYS
+from lexiscope.store.upkeep.migration import old_image_keys
 from lexiscope.store.upkeep.purging import imported_keys, keep_vectors
 from lexiscope.store.vectors import IMAGE_AXIS
 from lexiscope.store.writer import Writer
@@ -33,14 +34,11 @@ def drop_outdated(writer: Writer, unreadable: Unreadable, workers: int, reporter
     snapshot = writer.snapshot
     waiting = step_state(snapshot, _STEP)
     if waiting is None:
-        waiting = range(snapshot.counters.get(OLD_IMAGE_KEYS, 0))
+        waiting = old_image_keys(snapshot)
     if not waiting:
         return
-    embedded = snapshot.read(tables.IMAGE_VECTORS, columns=["image_key"])[0].to_numpy()
-    waiting = np.intersect1d(waiting, embedded)
-    rows = snapshot.read(
-        tables.IMAGES, columns=["dataset", "image_id", "fingerprint", *TASK_COLUMNS]
-    )
+    waiting = np.intersect1d(waiting, IMAGE_AXIS.embedded_keys(snapshot))
+    rows = read_images(snapshot, columns=["dataset", "image_id", "fingerprint", *TASK_COLUMNS])
     rows = rows.filter(
         [image not in unreadable.images for image in iterate(rows, ["dataset", "image_id"])]
     )
@@ -48,9 +46,8 @@ def drop_outdated(writer: Writer, unreadable: Unreadable, workers: int, reporter
     rows = rows.filter(key.isin(waiting) & (pc.field("fingerprint") != tables.NO_FILE))
     outdated = _outdated(snapshot, rows, workers, reporter)
     with writer.transaction("embed") as transaction:
-        save_step_state(
-            transaction, _STEP, np.setdiff1d(waiting, rows["image_key"].to_numpy()).tolist()
-        )
+        unchecked = np.setdiff1d(waiting, rows["image_key"].to_numpy())
+        save_step_state(transaction, _STEP, unchecked.tolist())
         if not outdated:
             return
         transaction.delete(tables.MASK_FEATURES, key.isin(outdated))
@@ -65,14 +62,14 @@ def drop_outdated(writer: Writer, unreadable: Unreadable, workers: int, reporter
 
 
 def _outdated(snapshot: Snapshot, rows: pa.Table, workers: int, reporter: Reporter) -> list[int]:
-    """The kinds of file that are now read otherwise, and masks that now measure otherwise."""
-    dicom = snapshot.read(tables.HEADERS).filter(pc.field("is_dicom"))["path"].combine_chunks()
+    """The keys of files of a kind that is now read differently, or whose mask features differ."""
+    dicom = read_headers(snapshot).filter(pc.field("is_dicom"))["path"].combine_chunks()
     path = pc.field("path")
     is_suspect = path.isin(dicom) | pc.match_substring_regex(path, _MAY_BE_MISREAD)
     outdated = set(rows.filter(is_suspect)["image_key"].to_pylist())
     masked = rows.filter(~is_suspect & (pc.list_value_length(pc.field("masks")) > 0))
-    features = snapshot.read(tables.MASK_FEATURES)
-    stored = {key: tuple(own) for key, *own in iterate(features, features.column_names)}
+    features = read_mask_features(snapshot)
+    stored = {key: tuple(values) for key, *values in iterate(features, features.column_names)}
     with (
         reporter.progress("Checking masks", len(masked)) as advance,
         closing(measure_all(keyed_tasks(masked), workers)) as outcomes,

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from lexiscope.jobs.embed.commits import ImageCommitter
 from lexiscope.jobs.embed.engine import Failed, Outcomes, embed_here
-from lexiscope.jobs.embed.failures import FailureLedger
+from lexiscope.jobs.embed.failures import ModelFailures
 from lexiscope.jobs.embed.options import EmbedOptions
 from lexiscope.jobs.embed.plan import Plan
 from lexiscope.jobs.images.framing import Framing
@@ -24,7 +24,7 @@ from lexiscope.store.tiles import MAX_TILE_TEXTS, check_disk, extend_similaritie
 from lexiscope.store.vectors import TEXT_AXIS, Vectors, append_vectors
 from lexiscope.store.writer import Writer
 
-_TEXTS_PER_STEP = 512
+_TEXT_BATCH_SIZE = 512
 
 
 class Pipeline:
@@ -40,7 +40,7 @@ class Pipeline:
 
     @cached_property
     def _encoder(self) -> Encoder:
-        """Loaded only when there is really something for it to read."""
+        """The model is loaded only when there is something to embed."""
         with self._run.stage("load model"):
             encoder = self._provider.load(self._model)
         if self._stored:
@@ -52,7 +52,7 @@ class Pipeline:
         encoder: Encoder | None = vars(self).get("_encoder")
         return (encoder.multiply if encoder else multiply_on_cpu)(texts, images)
 
-    def carry_out(self, plan: Plan, ledger: FailureLedger, options: EmbedOptions) -> None:
+    def execute(self, plan: Plan, failures: ModelFailures, options: EmbedOptions) -> None:
         identity = self._stored or self._encoder.identity
         with self._writer.transaction("embed") as transaction:
             counts = (len(plan.tasks), len(plan.texts))
@@ -60,7 +60,7 @@ class Pipeline:
             bind_model(transaction, identity)
         # Texts go first, so that each commit of images makes one tile with all of them.
         self._embed_texts(plan.texts)
-        self._embed_images(plan, identity, options, ledger)
+        self._embed_images(plan, identity, options, failures)
 
     def _embed_texts(self, texts: pa.Table) -> None:
         for start in range(0, len(texts), MAX_TILE_TEXTS):
@@ -71,11 +71,13 @@ class Pipeline:
                 self._run.stage("encode texts"),
                 self._reporter.progress("Embedding descriptors", len(phrases)) as advance,
             ):
-                for first in range(0, len(phrases), _TEXTS_PER_STEP):
-                    embedded, cut = encoder.embed_texts(phrases[first : first + _TEXTS_PER_STEP])
+                for first in range(0, len(phrases), _TEXT_BATCH_SIZE):
+                    embedded, too_long = encoder.embed_texts(
+                        phrases[first : first + _TEXT_BATCH_SIZE]
+                    )
                     parts.append(embedded.vectors)
-                    truncated += cut
-                    advance(len(cut))
+                    truncated += too_long
+                    advance(len(too_long))
             with self._run.stage("write"), self._writer.transaction("embed") as transaction:
                 append_vectors(
                     transaction,
@@ -94,23 +96,23 @@ class Pipeline:
             )
 
     def _embed_images(
-        self, plan: Plan, identity: ModelIdentity, options: EmbedOptions, ledger: FailureLedger
+        self, plan: Plan, identity: ModelIdentity, options: EmbedOptions, failures: ModelFailures
     ) -> None:
         with (
             ImageCommitter(
-                self._writer, self._model, ledger, self._run, self._multiply
+                self._writer, self._model, failures, self._run, self._multiply
             ) as committer,
             closing(self._outcomes(plan.tasks, identity, options)) as outcomes,
         ):
-            # The first comes once the model is loaded, which would spoil the estimate of time.
+            # The first waits for the model to load, which would spoil the estimate of time.
             first = list(islice(outcomes, 1))
             with self._reporter.progress("Embedding images", len(plan.tasks)) as advance:
                 for outcome in chain(first, outcomes):
                     if isinstance(outcome, Failed):
                         for row in plan.rows_of(outcome.key):
-                            ledger.record(row, outcome.fault)
+                            failures.record(row, outcome.fault)
                     else:
-                        ledger.clear(outcome.keys)
+                        failures.clear(outcome.keys)
                         committer.add(outcome)
                     advance(1 if isinstance(outcome, Failed) else len(outcome.keys))
 

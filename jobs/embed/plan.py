@@ -8,15 +8,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lexiscope.jobs.embed.engine import TASK_COLUMNS
-from lexiscope.jobs.embed.failures import FailureLedger, ImageRow
+from lexiscope.jobs.embed.failures import ImageRow, ModelFailures
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.ingest.catalogue.hashing import identify, without_identities
 from lexiscope.jobs.ingest.catalogue.rows import iterate
 from lexiscope.jobs.io.archives import Reader
+from lexiscope.store.catalogue import dataset_names, read_failures, read_images
 from lexiscope.store.common.reporting import Reporter
+from lexiscope.store.descriptor_sets import texts_to_embed
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import FAILURES, IMAGES, NO_FILE, TEXT_KEYS
-from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Axis
+from lexiscope.store.tables import IMAGES, NO_FILE
+from lexiscope.store.vectors import IMAGE_AXIS
 from lexiscope.store.writer import Writer
 
 _WITHOUT_FILE = ImageFault("has no image file, only another model's imported vector")
@@ -33,7 +35,7 @@ class Unreadable:
 @dataclass(frozen=True)
 class Plan:
     texts: pa.Table
-    # The catalogue's rows that lack a vector, and one task for each content; both in key order.
+    # The catalogue's rows that lack a vector, and one task for each key, both in key order.
     images: pa.Table
     tasks: pa.Table
     # Sources whose images have to wait, because none of their files can be read.
@@ -47,11 +49,11 @@ class Plan:
 def refresh_catalogue(writer: Writer, reporter: Reporter) -> Unreadable:
     """Give new keys to files that have changed. Images that have gone keep their vectors."""
     unreadable = Unreadable({}, set())
-    failures = writer.snapshot.read(FAILURES, columns=["path", "passing"])
-    suspect = set(failures.filter(failures["passing"])["path"].to_pylist())
+    failed = read_failures(writer.snapshot, columns=["path", "passing"])
+    suspect = set(failed.filter(failed["passing"])["path"].to_pylist())
     with writer.transaction("embed") as transaction, Reader() as reader:
-        for dataset in transaction.snapshot.partitions(IMAGES):
-            images = transaction.snapshot.read(IMAGES, dataset)
+        for dataset in dataset_names(transaction.snapshot):
+            images = read_images(transaction.snapshot, dataset)
             current, faults = identify(transaction, images, reporter, suspect)
             readable: Counter[str] = Counter()
             outdated = []
@@ -60,7 +62,7 @@ def refresh_catalogue(writer: Writer, reporter: Reporter) -> Unreadable:
                 readable[source] += position not in faults
                 if position in faults:
                     unreadable.images[dataset, image_id] = faults[position]
-                    # It is still there but cannot be hashed, so its vector may be of other pixels.
+                    # The file exists but cannot be hashed, so its vector may be out of date.
                     if reader.exists(path):
                         outdated.append(position)
             current = without_identities(current, outdated)
@@ -71,36 +73,31 @@ def refresh_catalogue(writer: Writer, reporter: Reporter) -> Unreadable:
 
 
 def make_plan(
-    snapshot: Snapshot, model: str, unreadable: Unreadable, ledger: FailureLedger
+    snapshot: Snapshot, model: str, unreadable: Unreadable, failures: ModelFailures
 ) -> Plan:
-    """Also enters in the ledger the images that are known to fail without decoding."""
-    images = snapshot.read(
-        IMAGES, columns=["dataset", "image_id", "source", "fingerprint", *TASK_COLUMNS]
+    """Also add to `failures` the images that are known to fail, without decoding them."""
+    images = read_images(
+        snapshot, columns=["dataset", "image_id", "source", "fingerprint", *TASK_COLUMNS]
     )
-    images = _lacking_vectors(snapshot, IMAGE_AXIS, model, images)
+    images = images.filter(~pc.field("image_key").isin(IMAGE_AXIS.embedded_keys(snapshot, model)))
     to_decode, unreachable = [], set()
     for *fields, source, fingerprint in iterate(
         images, [*ImageRow._fields, "source", "fingerprint"]
     ):
         row = ImageRow(*fields)
-        failed_before = ledger.carry_over(row)
+        failed_before = failures.carry_over(row)
         fault = unreadable.images.get((row.dataset, row.image_id))
         fault = _WITHOUT_FILE if fingerprint == NO_FILE else fault
         if fault and not failed_before and (row.dataset, source) in unreadable.sources:
             unreachable.add(source)
-        elif fault and not ledger.is_final(row):
-            ledger.record(row, fault)
-        to_decode.append(not fault and not ledger.is_final(row))
+        elif fault and not failures.is_final(row):
+            failures.record(row, fault)
+        to_decode.append(not fault and not failures.is_final(row))
     images = images.filter(pa.array(to_decode, pa.bool_())).sort_by("image_key").combine_chunks()
     _, firsts = np.unique(images["image_key"].to_numpy(), return_index=True)
     return Plan(
-        texts=_lacking_vectors(snapshot, TEXT_AXIS, model, snapshot.read(TEXT_KEYS)),
+        texts=texts_to_embed(snapshot, model),
         images=images,
         tasks=images.select(TASK_COLUMNS).take(firsts),
         unreachable=unreachable,
     )
-
-
-def _lacking_vectors(snapshot: Snapshot, axis: Axis, model: str, rows: pa.Table) -> pa.Table:
-    embedded = pc.is_in(rows[axis.key], pa.array(axis.embedded_keys(snapshot, model)))
-    return rows.filter(pc.invert(embedded))

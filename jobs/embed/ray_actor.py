@@ -24,7 +24,7 @@ _SCHEMA = pa.schema(
         "computed_on": pa.string(),
         "keypoints": pa.list_(pa.binary()),
         "reason": pa.string(),
-        "passing": pa.bool_(),
+        "transient": pa.bool_(),
         "error": pa.string(),
         "node": pa.string(),
     }
@@ -50,12 +50,15 @@ class Embedder:
         framing = Framing.for_model(self._identity.preprocessing)
         try:
             if self._release != VERSION:
-                raise LexiscopeError(f"it has Lexiscope {VERSION}, and the job {self._release}")
+                raise LexiscopeError(
+                    f"it has Lexiscope {VERSION}, and the job {self._release}; "
+                    "install the same release on every node"
+                )
             outcomes = embed_here(
                 tasks, framing, lambda: self._encoder, self._workers, defaultdict(float)
             )
             rows = list(map(_as_row, outcomes))
-        except LexiscopeError as error:  # as a row, so that Ray neither retries nor buries it
+        except LexiscopeError as error:  # as a row, so that Ray neither retries nor hides it
             rows = [{"error": str(error)}]
         return pa.Table.from_pylist([row | {"node": platform.node()} for row in rows], _SCHEMA)
 
@@ -63,7 +66,7 @@ class Embedder:
 def _as_row(outcome: Done | Failed) -> dict[str, object]:
     if isinstance(outcome, Failed):
         fault = outcome.fault
-        return {"keys": [outcome.key], "reason": fault.reason, "passing": fault.transient}
+        return {"keys": [outcome.key], "reason": fault.reason, "transient": fault.transient}
     vectors, computed_on = outcome.embedded.vectors, outcome.embedded.computed_on
     return {
         "keys": outcome.keys,
@@ -78,7 +81,7 @@ def outcomes_of(rows: pa.Table, dimensions: int) -> Outcomes:
         if row["error"]:
             raise LexiscopeError(f"on the node {row['node']}: {row['error']}")
         if row["reason"]:
-            yield Failed(row["keys"][0], ImageFault(row["reason"], transient=row["passing"]))
+            yield Failed(row["keys"][0], ImageFault(row["reason"], transient=row["transient"]))
         else:
             vectors = np.frombuffer(row["vectors"], np.float32).reshape(-1, dimensions)
             yield Done(row["keys"], Embedded(vectors, row["computed_on"]), row["keypoints"])

@@ -22,10 +22,10 @@ from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.models import ModelIdentity
 
-# About what an actor does in a few seconds: that much is lost with a node.
+# An actor does a block in a few seconds, so little work is lost with a node.
 BLOCK_IMAGES = {"cpu": 128, "gpu": 4096}
 _MAX_CPUS = {"cpu": 8, "gpu": 16}
-_FRUITLESS_ATTEMPTS = 3
+_MAX_FAILED_ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Actors:
 
 
 def plan_actors(nodes: list[dict[str, float]], device: str | None) -> Actors:
-    """One for each GPU, with its share of the cores; or with none, one for every few cores."""
+    """One actor for each GPU, with its share of the cores. With no GPU, one for every few cores."""
     with_gpus = [node for node in nodes if node.get("GPU", 0) >= 1 and device != "cpu"]
     if with_gpus:
         cpus = min(int(node.get("CPU", 0) // node["GPU"]) for node in with_gpus)
@@ -45,7 +45,7 @@ def plan_actors(nodes: list[dict[str, float]], device: str | None) -> Actors:
     if not cores or device == "cuda":
         raise LexiscopeError(f"no node of the Ray cluster has a {'GPU' if cores else 'CPU'}")
     cpus = min(*cores, _MAX_CPUS["cpu"])
-    return Actors("cpu", sum(own // cpus for own in cores), cpus)
+    return Actors("cpu", sum(count // cpus for count in cores), cpus)
 
 
 def embed_on_ray(
@@ -55,15 +55,15 @@ def embed_on_ray(
     options: EmbedOptions,
     reporter: Reporter,
 ) -> Outcomes:
-    """If a node is lost, what is left is dealt out again among those that there then are."""
-    left, fruitless = tasks, 0
+    """If a node is lost, the remaining images are shared among the nodes that are still alive."""
+    left, failed_attempts = tasks, 0
     with _connected(options.ray_address) as ray:
         while len(left):
             nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
             actors = plan_actors(nodes, options.encoder.device)
             reporter.note(f"Ray: {counted(actors.count, f'{actors.kind.upper()} actor')}")
             arguments = (provider, identity, options.workers or max(1, actors.cpus), VERSION)
-            waiting, cause = set(left["image_key"].to_pylist()), "some images were not answered"
+            waiting, cause = set(left["image_key"].to_pylist()), "some images got no result"
             try:
                 for rows in _stream(ray, left, actors, arguments):
                     for outcome in outcomes_of(rows, identity.dimensions):
@@ -71,9 +71,11 @@ def embed_on_ray(
                         yield outcome
             except (ray.exceptions.RayError, ray.data.exceptions.SystemException) as error:
                 cause = str(error).strip().splitlines()[-1][:300] if str(error) else repr(error)
-            fruitless = fruitless + 1 if len(waiting) == len(left) else 0
-            if fruitless == _FRUITLESS_ATTEMPTS:
-                raise LexiscopeError(f"Ray failed {fruitless} times with nothing done: {cause}")
+            failed_attempts = failed_attempts + 1 if len(waiting) == len(left) else 0
+            if failed_attempts == _MAX_FAILED_ATTEMPTS:
+                raise LexiscopeError(
+                    f"Ray failed {failed_attempts} times with nothing done: {cause}"
+                )
             left = left.filter(np.isin(left["image_key"].to_numpy(), list(waiting)))
             if len(left):
                 reporter.note(f"Ray lost an actor; going on with {counted(len(left), 'image')}")
@@ -82,12 +84,12 @@ def embed_on_ray(
 def _check_outcome(outcome: Done | Failed, waiting: set[int], tasks: pa.Table) -> None:
     keys = outcome.keys if isinstance(outcome, Done) else [outcome.key]
     if not waiting.issuperset(keys):
-        raise LexiscopeError("Ray answered one image twice")
+        raise LexiscopeError("Ray returned two results for one image; run `embed` again")
     waiting.difference_update(keys)
     if isinstance(outcome, Failed) and outcome.fault.is_unreadable:
-        # A node that lacks a mount would else turn its share of the images into failures.
-        place = int(np.searchsorted(tasks["image_key"].to_numpy(), outcome.key))
-        (task,) = keyed_tasks(tasks.slice(place, 1))
+        # Otherwise a node that lacks a mount would turn its share of the images into failures.
+        position = int(np.searchsorted(tasks["image_key"].to_numpy(), outcome.key))
+        (task,) = keyed_tasks(tasks.slice(position, 1))
         with Loader() as loader:
             if loader.can_load(task.image_input):
                 raise LexiscopeError(

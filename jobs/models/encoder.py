@@ -1,12 +1,10 @@
 """What the embed job needs of a model."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from lexiscope.jobs.images.framing import Pixels
-from lexiscope.store.common.errors import UsageError
 from lexiscope.store.models import ModelIdentity
 from lexiscope.store.tiles import Multiply
 from lexiscope.store.vectors import Vectors
@@ -19,10 +17,6 @@ class EncoderOptions:
     device: str | None = None
     batch_size: int | None = None
     fp32: bool = False
-
-    def __post_init__(self) -> None:
-        if self.device is not None and not re.fullmatch(r"cpu|cuda(:\d+)?", self.device):
-            raise UsageError(f"unknown device {self.device!r}; choose from: cpu, cuda, cuda:N")
 
 
 @dataclass(frozen=True)

@@ -1,30 +1,23 @@
 """The vector of a text to search by. Nothing is written to the store."""
 
-import pyarrow.compute as pc
-
 from lexiscope.jobs.models.encoder import EncoderOptions
 from lexiscope.jobs.models.names import check_can_run
 from lexiscope.jobs.models.provider import ModelProvider
 from lexiscope.store.common.errors import LexiscopeError, UsageError
 from lexiscope.store.common.reporting import Reporter
-from lexiscope.store.descriptor_sets import distinct_pairs
+from lexiscope.store.descriptor_sets import distinct_pairs, stored_text
 from lexiscope.store.models import ModelIdentity, check_identity
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import TEXT_KEYS, TEXT_VECTORS
-from lexiscope.store.vectors import TEXT_AXIS, Vectors, is_unit, vectors_of
+from lexiscope.store.vectors import Vectors, is_unit
 
 
 def text_vector(snapshot: Snapshot, model: ModelIdentity, text: str, reporter: Reporter) -> Vectors:
-    """One row. The model is loaded only for a text that the store lacks."""
+    """The vector, as one row. The model is loaded only for a text that the store lacks."""
     if not text.strip():
         raise UsageError("the text to search by is empty")
     ((_, text),) = distinct_pairs("the text to search by", [(None, text)])
-    keys = snapshot.read(TEXT_KEYS).filter(pc.field("descriptor") == text)["text_key"]
-    stored = snapshot.read(TEXT_VECTORS, model.model, ["text_key", "truncated"])
-    stored = stored.filter(pc.field("text_key").isin(keys.combine_chunks()))
-    if len(stored):
-        vectors = vectors_of(snapshot, TEXT_AXIS, model.model, keys.to_numpy())
-        truncated = stored["truncated"].to_pylist()
+    if stored := stored_text(snapshot, model.model, text):
+        vectors, truncated = stored
     else:
         check_can_run(model.model)
         # For one text, the CPU is done before the weights would reach a GPU.

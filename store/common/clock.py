@@ -1,4 +1,4 @@
-"""The time, from one place, so that a year of nights can be simulated."""
+"""The time, from one place, so that a year of nightly runs can be simulated."""
 
 from datetime import UTC, datetime
 

@@ -18,7 +18,7 @@ def check_target(path: Path) -> None:
 
 @contextmanager
 def replacing(path: Path, *, binary: bool) -> Iterator[IO[Any]]:
-    """Work that fails part-way must leave neither half a file nor the old one spoilt."""
+    """Work that fails part-way must leave neither half a file nor the old one damaged."""
     options: dict[str, Any] = {} if binary else {"encoding": "utf-8", "newline": ""}
     mode = "wb" if binary else "w"
     if path.exists() and not path.is_file():  # a pipe or a device

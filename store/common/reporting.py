@@ -7,7 +7,7 @@ Advance = Callable[[int], None]
 
 
 class Reporter:
-    """Says nothing. The application passes a subclass that writes to standard error."""
+    """Prints nothing. The application passes a subclass that writes to standard error."""
 
     def note(self, message: str) -> None:
         """Something that the user should know."""

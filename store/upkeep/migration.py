@@ -4,14 +4,18 @@ from contextlib import suppress
 from dataclasses import replace
 
 from lexiscope.store.data_files import MIN_BYTES_FOR_CRC_FILE, crc_path, damage_to, running_crcs
-from lexiscope.store.snapshot import FORMAT_VERSION
+from lexiscope.store.snapshot import FORMAT_VERSION, Snapshot
 from lexiscope.store.tables import HEADERS, REMOVALS
 from lexiscope.store.transaction import Transaction
 from lexiscope.store.upkeep.removals import keyed
 from lexiscope.store.upkeep.secret_keys import ensure_key, key_name, record_key, save_key
 
-# The counter of the keys that were given out before format 3, whose vectors `embed` checks.
-OLD_IMAGE_KEYS = "image_keys_before_format_3"
+_OLD_IMAGE_KEYS = "image_keys_before_format_3"
+
+
+def old_image_keys(snapshot: Snapshot) -> range:
+    """The keys that were given out before format 3, whose vectors `embed` checks."""
+    return range(snapshot.counters.get(_OLD_IMAGE_KEYS, 0))
 
 
 def migrate(transaction: Transaction) -> None:
@@ -21,7 +25,7 @@ def migrate(transaction: Transaction) -> None:
         _key_removals(transaction)
         _write_crc_files(transaction)
         counters = transaction.snapshot.counters
-        counters = {**counters, OLD_IMAGE_KEYS: counters.get("image_key", 0)}
+        counters = {**counters, _OLD_IMAGE_KEYS: counters.get("image_key", 0)}
         transaction.snapshot = replace(
             transaction.snapshot, format=FORMAT_VERSION, counters=counters
         )

@@ -1,6 +1,6 @@
 """The secrets that key a store's hashes of patient ids and of removed ids.
 
-They lie outside the store, so that a copy of it does not let anyone guess those ids. The snapshot
+They are kept outside the store, so that a copy of it lets nobody guess those ids. The snapshot
 has only their names. A name is made from the key itself, so a key's file may have any name.
 """
 
@@ -14,15 +14,22 @@ from pathlib import Path
 from typing import Literal
 
 from lexiscope.store.common.errors import LexiscopeError
-from lexiscope.store.folder import KEYS_VARIABLE, StoreFolder, flush, key_folder
+from lexiscope.store.folder import StoreFolder, flush
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.transaction import Transaction
 
+KEYS_VARIABLE = "LEXISCOPE_KEYS"
 Purpose = Literal["patients", "removals"]
 _WITHOUT_IT = {
-    "patients": "one patient would become two",
-    "removals": "removed images would be let in again",
+    "patients": "one patient would be counted as two",
+    "removals": "removed images could be added again",
 }
+
+
+def key_folder() -> Path:
+    """The folder that holds the secret keys of this user's stores."""
+    config = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config")
+    return Path(os.environ.get(KEYS_VARIABLE) or config / "lexiscope" / "keys").expanduser()
 
 
 def key_name(key: bytes) -> str:
@@ -30,7 +37,7 @@ def key_name(key: bytes) -> str:
 
 
 def stored_key(snapshot: Snapshot, purpose: Purpose) -> bytes | None:
-    """None if the store has never had one."""
+    """Return None if the store has never had this key."""
     name = snapshot.keys.get(purpose)
     if name is None:
         return None
@@ -56,7 +63,7 @@ def ensure_key(transaction: Transaction, purpose: Purpose) -> bytes:
 
 
 def record_key(transaction: Transaction, purpose: Purpose, name: str) -> None:
-    """A store keeps its first key for good."""
+    """A store keeps its first key permanently."""
     snapshot = transaction.snapshot
     transaction.snapshot = replace(snapshot, keys={purpose: name, **snapshot.keys})
 
@@ -75,6 +82,6 @@ def save_key(store: StoreFolder, key: bytes) -> Path:
     except OSError as error:
         raise LexiscopeError(
             f"cannot keep the store's secret key in {folder}: {error.strerror}; set "
-            f"{KEYS_VARIABLE} to a lasting folder outside the store"
+            f"{KEYS_VARIABLE} to a permanent folder outside the store"
         ) from error
     return path

@@ -46,7 +46,7 @@ def test_a_gpu_that_aborts_or_hangs_is_left_alone(cards, monkeypatch, probe):
 
 @pytest.mark.parametrize(("device", "used"), [("cpu", set()), ("cuda", {0}), ("cuda:2", {2})])
 def test_concepts_are_searched_on_the_device_named(annotated, cards, monkeypatch, device, used):
-    monkeypatch.setattr(knn, "_FEWEST_GPU_QUERIES", 1)
+    monkeypatch.setattr(knn, "_MIN_GPU_QUERIES", 1)
     annotated.concepts.evaluate("figures", method="knn", device=device, bootstrap=0)
     assert set(cards) == used
 

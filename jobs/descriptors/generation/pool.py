@@ -1,9 +1,9 @@
 """RequestPool for the missing sets concurrently, and saving each reply as it arrives."""
 
 import json
-import threading
 import time
 from collections import Counter, deque
+from threading import Condition, Thread
 
 from lexiscope.jobs.descriptors.generation.record import ACCEPTED, GenerationRecord
 from lexiscope.jobs.descriptors.generation.replies import Reply, UnusableReply
@@ -23,17 +23,17 @@ class RequestPool:
         self,
         server: Server,
         request: Request,
-        ledger: GenerationRecord,
+        record: GenerationRecord,
         attempts: int,
         reporter: Reporter,
     ) -> None:
         self._server = server
         self._request = request
-        self._ledger = ledger
+        self._record = record
         self._attempts = attempts
         self._reporter = reporter
         self._stopping = server.stopping
-        self._changed = threading.Condition()
+        self._changed = Condition()
         self._working = 0
         self._failed_in_a_row = 0
         self.counts: Counter[str] = Counter()
@@ -41,27 +41,25 @@ class RequestPool:
         self.error: Exception | None = None
 
     def run(self, set_names: list[str], concurrency: int) -> None:
-        """The threads do the saving, as Ctrl-C never lands in them."""
+        """The threads save the replies, because Ctrl-C never interrupts them."""
         waiting = deque(set_names)
         with self._reporter.progress("Generating sets", len(set_names)) as advance:
             try:
                 for _ in range(min(concurrency, len(set_names))):
                     # Daemons, so that a second Ctrl-C ends the process.
-                    threading.Thread(
-                        target=self._work, args=(waiting, advance), daemon=True
-                    ).start()
+                    Thread(target=self._work, args=(waiting, advance), daemon=True).start()
                 self._wait(waiting)
             except KeyboardInterrupt:
                 self._stopping.set()
                 self._reporter.note(
                     f"Waiting for {counted(self._working, 'request')} already sent, to save the "
-                    "replies; Ctrl-C abandons them"
+                    "replies; press Ctrl-C again to abandon them"
                 )
                 self._wait(waiting)
                 raise
             finally:
                 self._stopping.set()
-                self._ledger.close()
+                self._record.close()
 
     def _wait(self, waiting: deque[str]) -> None:
         with self._changed:
@@ -124,7 +122,7 @@ class RequestPool:
             "seconds": time.perf_counter() - started,
         }
         try:
-            self._ledger.save(row, pairs)
+            self._record.save(row, pairs)
         except OSError as error:
             self._reporter.note(f"This reply for {name} could not be saved: {reply.text!r}")
             raise LexiscopeError(f"cannot write to the store: {error}") from error

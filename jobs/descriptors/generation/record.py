@@ -5,19 +5,16 @@ import threading
 from collections import Counter
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from lexiscope.jobs.descriptors.generation.request import Request
 from lexiscope.store.common.errors import LexiscopeError
-from lexiscope.store.descriptor_sets import Pair, store_set
-from lexiscope.store.tables import DESCRIPTORS, GENERATIONS, SETS
+from lexiscope.store.descriptor_sets import Pair, read_replies, read_sets, set_names, store_set
+from lexiscope.store.tables import GENERATIONS
 from lexiscope.store.upkeep.removals import Removals
 from lexiscope.store.writer import Writer
 
 ACCEPTED = "accepted"
-# Sets that differ in one of these are not samples of one thing. The rest only get a reply through.
-_DEFINING = {
+# Sets that differ in one of these settings cannot be pooled. Other settings may change.
+_FIXED_SETTINGS = {
     "classes": "--classes",
     "positive": "--positive",
     "count": "--count",
@@ -36,7 +33,7 @@ class GenerationRecord:
         self._lock = threading.Lock()
         self._closed = False
         self._removals = Removals(writer.snapshot)
-        earlier = self._replies()
+        earlier = read_replies(writer.snapshot, f"{name}/")
         self._attempts = Counter(row["set_name"] for row in earlier)
         self._done = {row["set_name"]: row for row in earlier if row["outcome"] == ACCEPTED}
         self._check_same_request()
@@ -62,37 +59,25 @@ class GenerationRecord:
                 self._done[name] = row
 
     def close(self) -> None:
-        """An abandoned request must not write once the store's lock has been given up."""
+        """An abandoned request must not write once the store's lock has been released."""
         with self._lock:
             self._closed = True
 
     def stored_sets(self, sets: int) -> dict[str, list[Pair]]:
-        members: dict[str, list[Pair]] = {n: [] for n in self._set_names(sets) if n in self._done}
-        rows = self._writer.snapshot.read(DESCRIPTORS)
-        for row in rows.filter(self._is_ours).to_pylist():
-            members.get(row["set_name"], []).append((row["class_name"], row["descriptor"]))
-        return members
+        names = [name for name in self._set_names(sets) if name in self._done]
+        return {one.name: one.pairs for one in read_sets(self._writer.snapshot, names)}
 
     def llm_of(self, set_name: str) -> str:
         return str(self._done[set_name]["llm"])
-
-    @property
-    def _is_ours(self) -> pc.Expression:
-        return pc.starts_with(pc.field("set_name"), f"{self._name}/")
 
     def _set_names(self, sets: int) -> list[str]:
         names = (f"{self._name}/{number:03d}" for number in range(1, sets + 1))
         return [name for name in names if not self._removals.has("set", name)]
 
-    def _replies(self) -> list[dict[str, Any]]:
-        columns = ["set_name", "outcome", "llm", "prompt", "settings"]
-        rows: pa.Table = self._writer.snapshot.read(GENERATIONS, columns=columns)
-        return list(rows.filter(self._is_ours).to_pylist())
-
     def _check_same_request(self) -> None:
         """Everything that `--set 'NAME/*'` matches has to come from one request."""
-        for name in self._writer.snapshot.read(SETS).filter(self._is_ours)["set_name"].to_pylist():
-            if name not in self._done:
+        for name in set_names(self._writer.snapshot):
+            if name.startswith(f"{self._name}/") and name not in self._done:
                 raise LexiscopeError(
                     f"the set {name!r} was not generated under {self._name!r}; choose another name"
                 )
@@ -100,14 +85,14 @@ class GenerationRecord:
             before, now = json.loads(row["settings"]), vars(self._request)
             changes = [
                 f"{option} {_shown(key, before[key])}, not {_shown(key, now[key])}"
-                for key, option in _DEFINING.items()
+                for key, option in _FIXED_SETTINGS.items()
                 if before[key] != now[key]
             ]
             if changes or row["prompt"] != self._request.prompt:
                 raise LexiscopeError(
                     f"the sets of {self._name!r} were generated with "
                     f"{'; '.join(changes) or 'another --subject or --prompt'}; repeat the earlier "
-                    "options, which the view `generations` has, or choose another name"
+                    "options, which are in the view `generations`, or choose another name"
                 )
 
 
@@ -118,5 +103,5 @@ def _shown(key: str, setting: object) -> str:
 
 
 def _storable(value: object) -> object:
-    """JSON can spell half a character, which Parquet cannot hold."""
+    """JSON can hold a lone surrogate, which Parquet cannot hold."""
     return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value

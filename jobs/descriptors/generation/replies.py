@@ -156,11 +156,11 @@ def _checked(members: Members, classes: list[str], count: int | None) -> list[Pa
     firsts: dict[Pair, Pair] = {}
     for class_name, text in pairs:
         firsts.setdefault((class_name, fold(text)), (class_name, text))
-    phrases = {name: frozenset(text for own, text in firsts if own == name) for name in classes}
-    for name, own in phrases.items():
-        if 2 * len(own) < (count or 1):
+    phrases = {name: frozenset(pair[1] for pair in firsts if pair[0] == name) for name in classes}
+    for name, distinct in phrases.items():
+        if 2 * len(distinct) < (count or 1):
             asked = f", of the {count} asked for" if count else ""
-            raise _malformed(f"has {counted(len(own), 'distinct phrase')} for {name!r}{asked}")
+            raise _malformed(f"has {counted(len(distinct), 'distinct phrase')} for {name!r}{asked}")
     if len(set(phrases.values())) < len(classes):
         raise _malformed("gives two classes the same descriptors")
     return list(firsts.values())

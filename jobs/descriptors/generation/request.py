@@ -66,7 +66,7 @@ class RequestOptions(Options):
         str | None,
         Option(
             'What the images are, such as "chest X-rays". It is required, unless your own prompt '
-            "has no place for it.",
+            "does not use {subject}.",
             "TEXT",
         ),
     ] = None
@@ -100,7 +100,7 @@ def make_request(options: RequestOptions) -> Request:
     if positive is not None and fold(positive) not in by_fold:
         raise UsageError(f"unknown class {positive!r}; choose --positive from: {listing(names)}")
     template = PROMPT if options.prompt is None else _read_prompt(Path(options.prompt))
-    # A prompt with no place for the count may state its own, which ours would contradict.
+    # A prompt without {count} may state its own, which ours would contradict.
     usual_count = DEFAULT_COUNT if "{count}" in template else None
     number = usual_count if count is None else _parse_count(count)
     return Request(
@@ -157,10 +157,10 @@ def _fill(template: str, subject: str, classes: list[str], count: int | None) ->
     *others, last = (json.dumps(name, ensure_ascii=False) for name in classes)
     names = f"{', '.join(others)} and {last}"
     values = {"subject": subject, "classes": names, "count": str(count or "")}
-    # With no count, the space after its place goes too.
+    # With no count, the space after {count} goes too.
     task = re.sub(
         r"\{(subject|classes|count)\}( ?)",
-        lambda place: values[place[1]] and values[place[1]] + place[2],
+        lambda found: values[found[1]] and values[found[1]] + found[2],
         template.strip(),
     )
     size = f"{count} " if count else ""

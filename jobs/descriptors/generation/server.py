@@ -19,7 +19,7 @@ _OPENAI_URL = "https://api.openai.com/v1"
 _USUAL_KEY_VARIABLE = "OPENAI_API_KEY"
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _CONNECT_SECONDS = 10.0
-# Local servers take stand-ins such as "ollama" or "anything", which may be words of a reply.
+# Local servers take dummy keys such as "ollama" or "anything", which may be words of a reply.
 _SHORTEST_SECRET, _SHORTEST_SECRET_IN_REPLY = 8, 16
 _ABOUT_THE_SCHEMA = re.compile("response_format|schema|structured", re.IGNORECASE)
 _PLAIN_HEADER = re.compile(
@@ -41,21 +41,21 @@ class Server:
         self._url = base_url or usual_url
         self.address, host = _address(self._url)
         self._is_openai = host == urlsplit(_OPENAI_URL).hostname or host.endswith(".api.openai.com")
-        # What is set for one server must not go to another unasked.
+        # The key for one server must not be sent to another, unless the user asks for that.
         self._trusted = host in _LOOPBACK or host == _address(usual_url)[1]
-        self._names_key = key_variable is not None
+        self._has_key_option = key_variable is not None
         self._key_variable = key_variable or (_USUAL_KEY_VARIABLE if self._trusted else None)
         self._key = os.environ.get(self._key_variable or "", "").strip()
         self._timeout = timeout
         self._reporter = reporter
         self._takes_schema = True
         self._paused_until = 0.0
-        self._told: set[str] = set()
+        self._noted: set[str] = set()
         self.stopping = threading.Event()  # once set, nothing more is sent, not even a retry
 
     def __enter__(self) -> "Server":
-        if self._names_key and not self._key:
-            # Not repeated, in case it is the key itself.
+        if self._has_key_option and not self._key:
+            # The name is not quoted, in case the user gave the key itself.
             raise LexiscopeError("--api-key-env takes the name of a variable that holds the key")
         if self._is_openai and not self._key:
             raise LexiscopeError(
@@ -88,15 +88,19 @@ class Server:
                 **self._arguments(request, with_schema=with_schema)
             )
         except openai.APIStatusError as error:
-            if with_schema and error.status_code != 429 and _ABOUT_THE_SCHEMA.search(_said(error)):
+            if (
+                with_schema
+                and error.status_code != 429
+                and _ABOUT_THE_SCHEMA.search(_error_text(error))
+            ):
                 self._takes_schema = False
-                self._tell_once(f"{self.address} takes no JSON schema; asking without one")
+                self._note_once(f"{self.address} does not accept a JSON schema; asking without one")
                 return self.ask(request)
             raise LexiscopeError(self._status_message(error, request)) from None
         except openai.APITimeoutError:
             raise LexiscopeError(
                 f"{self.address} gave no reply within {self._timeout:g} s, {RETRIES + 1} times; "
-                "check that it is up, or raise --timeout or lower --concurrency"
+                "check that it is running, or raise --timeout or lower --concurrency"
             ) from None
         except openai.APIError as error:
             raise LexiscopeError(
@@ -124,14 +128,15 @@ class Server:
         status = error.status_code
         if status in (401, 403):
             advice = f"check ${self._key_variable}" if self._key else self._key_advice()
-            # Its words are left out, since they may quote part of the key.
+            # The server's message is left out, since it may quote part of the key.
             return f"{self.address} denied access to {request.model!r} ({status}); {advice}"
         advice = {
             404: f"; check --llm, which is {request.model!r}, and that --base-url ends as the "
             "server expects, usually in /v1",
             429: "; the rate limit or the quota is used up, so wait, or lower --concurrency",
         }.get(status, "")
-        return f"{self.address} answered {status}: {excerpt(self._redacted(_said(error)))}{advice}"
+        message = excerpt(self._redacted(_error_text(error)))
+        return f"{self.address} answered {status}: {message}{advice}"
 
     def _key_advice(self) -> str:
         if self._key_variable:
@@ -152,11 +157,11 @@ class Server:
         if retry.status_code == 429:
             self._paused_until = max(self._paused_until, time.monotonic() + retry.planned_delay)
         trouble = f"answered {retry.status_code}" if retry.status_code else "gave no answer"
-        self._tell_once(f"{self.address} {trouble}; waiting and trying again")
+        self._note_once(f"{self.address} {trouble}; waiting and trying again")
 
-    def _tell_once(self, message: str) -> None:
-        if message not in self._told:
-            self._told.add(message)
+    def _note_once(self, message: str) -> None:
+        if message not in self._noted:
+            self._noted.add(message)
             self._reporter.note(message)
 
     def _redacted(self, text: str, shortest: int = _SHORTEST_SECRET) -> str:
@@ -166,7 +171,7 @@ class Server:
         return text
 
 
-def _said(error: openai.APIStatusError) -> str:
+def _error_text(error: openai.APIStatusError) -> str:
     message = error.body.get("message") if isinstance(error.body, dict) else None
     return str(message or error.response.text)
 
@@ -177,8 +182,8 @@ def _address(url: str) -> tuple[str, str]:
         parts = urlsplit(url)
         is_web = parts.scheme in ("http", "https") and parts.port != 0
         if is_web and parts.hostname and not parts.query:
-            place = parts.netloc.rpartition("@")[2]
-            return f"{parts.scheme}://{place}{parts.path.rstrip('/')}", parts.hostname
+            host_and_port = parts.netloc.rpartition("@")[2]
+            return f"{parts.scheme}://{host_and_port}{parts.path.rstrip('/')}", parts.hostname
     except ValueError:
         pass
     raise UsageError(

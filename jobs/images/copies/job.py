@@ -1,7 +1,6 @@
 """Finding copies among a store's pictures: keypoints, then a shortlist, then alignment."""
 
 from contextlib import closing
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -16,17 +15,18 @@ from lexiscope.jobs.images.copies.shortlist import Positions, shortlist
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.loader import INPUT_COLUMNS
 from lexiscope.jobs.images.pool import describe_all, grey_all
+from lexiscope.jobs.images.saving import save_outcomes
 from lexiscope.jobs.ingest.catalogue.rows import tasks_of
-from lexiscope.store.catalogue import with_copies
+from lexiscope.store.catalogue import keys_with_keypoints, read_images, read_keypoints, with_copies
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.runs import Run
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import COPIES, IMAGE_VECTORS, IMAGES, KEYPOINTS, NO_FILE
+from lexiscope.store.tables import COPIES, KEYPOINTS, NO_FILE
 from lexiscope.store.transaction import Transaction
+from lexiscope.store.vectors import IMAGE_AXIS
 from lexiscope.store.writer import Writer
 
 _COLUMNS = ["content_hash", "image_key", "input_hash", "fingerprint", *INPUT_COLUMNS]
-_KEYPOINTS_PER_COMMIT = 8192
 # Each slice of a series aligns with several others, and comparing pixels takes far longer.
 _MAX_COMPARED = 3
 _BATCH_PAIRS = 256
@@ -61,7 +61,7 @@ class Clusters:
             self._correlations[position] = max(self._correlations[position] or 0, correlation or 0)
 
     def save(self, transaction: Transaction) -> None:
-        """A picture that has left the catalogue loses its row, and is new again if it returns."""
+        """A picture that left the catalogue loses its row, and is compared again if it returns."""
         numbers: dict[str | int, int] = {}
         for members in self._sets.subsets():
             stored = [member for member in members if isinstance(member, int)]
@@ -85,17 +85,17 @@ class _Pair(NamedTuple):
 
 
 def find_copies(writer: Writer, workers: int, run: Run, reporter: Reporter) -> None:
-    """It needs no model, and is done once for all of them."""
-    images = writer.snapshot.read(IMAGES, columns=_COLUMNS)
-    embedded = writer.snapshot.read(IMAGE_VECTORS, columns=["image_key"])[0].combine_chunks()
+    """Compare each new picture with the others. This needs no model, and serves every model."""
+    images = read_images(writer.snapshot, columns=_COLUMNS)
+    embedded = IMAGE_AXIS.embedded_keys(writer.snapshot)
     images = images.filter(pc.field("fingerprint") != NO_FILE)
     images = with_copies(writer.snapshot, images)
     images = images.filter(pc.field("is_compared") | pc.field("image_key").isin(embedded))
     if pc.all(images["is_compared"], min_count=0).as_py():
         return
     with run.stage("copies"):
-        _describe_the_rest(writer, images, workers, reporter)
-        pictures, keypoints, starts = _described(writer.snapshot, images)
+        _find_missing_keypoints(writer, images, workers, reporter)
+        pictures, keypoints, starts = _with_keypoints(writer.snapshot, images)
         first_new = pc.sum(pictures["is_compared"], min_count=0).as_py()
         if first_new == len(pictures):  # none of the new ones could be read
             return
@@ -113,27 +113,22 @@ def find_copies(writer: Writer, workers: int, run: Run, reporter: Reporter) -> N
         )
 
 
-def _describe_the_rest(writer: Writer, images: pa.Table, workers: int, reporter: Reporter) -> None:
-    """Find the keypoints that are missing after an upgrade, an import or a repair."""
-    described = writer.snapshot.read(KEYPOINTS, columns=["image_key"])[0].combine_chunks()
-    rows = images.filter(~pc.field("image_key").isin(described))
-    rows = rows.take(np.unique(rows["image_key"].to_numpy(), return_index=True)[1])
-    faults = []
-    with (
-        reporter.progress("Finding keypoints", len(rows)) as advance,
-        closing(describe_all(tasks_of(rows), workers)) as outcomes,
-    ):
-        keyed = zip(rows["image_key"].to_pylist(), outcomes, strict=True)
-        for _ in range(0, len(rows), _KEYPOINTS_PER_COMMIT):
-            found = []
-            for key, (task, outcome) in islice(keyed, _KEYPOINTS_PER_COMMIT):
-                if isinstance(outcome, ImageFault):
-                    faults.append(f"{task.image_input.path} ({outcome.reason})")
-                else:
-                    found.append({"image_key": key, "keypoints": outcome})
-                advance(1)
-            with writer.transaction("embed") as transaction:
-                transaction.extend(KEYPOINTS, KEYPOINTS.from_rows(found))
+def _find_missing_keypoints(
+    writer: Writer, images: pa.Table, workers: int, reporter: Reporter
+) -> None:
+    """Keypoints are missing after an upgrade, an import or a repair."""
+    rows = images.filter(~pc.field("image_key").isin(keys_with_keypoints(writer.snapshot)))
+    keys, firsts = np.unique(rows["image_key"].to_numpy(), return_index=True)
+    with reporter.progress("Finding keypoints", len(keys)) as advance:
+        outcomes = describe_all(tasks_of(rows.take(firsts)), workers)
+        faults = save_outcomes(
+            writer,
+            KEYPOINTS,
+            keys.tolist(),
+            outcomes,
+            lambda _, found: {"keypoints": found},
+            advance,
+        )
     if faults:
         reporter.note(
             f"Not searched for copies: {counted(len(faults), 'image')}, such as {faults[0]}; "
@@ -141,15 +136,13 @@ def _describe_the_rest(writer: Writer, images: pa.Table, workers: int, reporter:
         )
 
 
-def _described(snapshot: Snapshot, images: pa.Table) -> tuple[pa.Table, Keypoints, Positions]:
-    """The pictures, new ones last; their keypoints; and the offsets."""
-    stored = snapshot.read(KEYPOINTS)
+def _with_keypoints(snapshot: Snapshot, images: pa.Table) -> tuple[pa.Table, Keypoints, Positions]:
+    """The distinct pictures with new ones last, all their keypoints, and where each one's start."""
+    stored = read_keypoints(snapshot)
     positions = pc.index_in(images["image_key"], stored["image_key"].combine_chunks())
-    # One whose keypoints were lost and whose file has gone still keeps its cluster.
-    rows = images.append_column("position", positions)
-    rows = rows.filter(pc.field("position").is_valid() | pc.field("is_compared")).sort_by(
-        "position"
-    )
+    # A picture whose keypoints were lost and whose file has gone still keeps its cluster.
+    is_kept = pc.field("position").is_valid() | pc.field("is_compared")
+    rows = images.append_column("position", positions).filter(is_kept).sort_by("position")
     rows = rows.append_column("row", [np.arange(len(rows))])
     firsts = rows.group_by(["content_hash", "frame"]).aggregate([("row", "min")])["row_min"]
     rows = rows.take(firsts).sort_by([("is_compared", "descending"), ("image_key", "ascending")])
