@@ -37,7 +37,7 @@ def test_the_lock_of_a_killed_job_lapses(store, scans, capsys):
     killed = subprocess.run([sys.executable, "-c", KILLED_ON_ANOTHER_NODE, store.path], check=False)
     assert killed.returncode == -9
     assert sum(store.add("scans", scans)["images"].to_pylist()) == 27
-    assert "still runs" in capsys.readouterr().err
+    assert "is still running" in capsys.readouterr().err
 
 
 def test_that_of_a_living_job_holds(store, scans, monkeypatch):

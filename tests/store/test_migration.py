@@ -49,7 +49,7 @@ def test_the_first_commit_moves_the_key_out_and_patients_still_match(old, files,
 def test_a_key_that_was_lost_before_is_refused_until_it_is_put_back(old, files, tmp_path):
     backup = (old.path / "patient.key").rename(tmp_path / "backup")
     old.pin("migrated")
-    with pytest.raises(LexiscopeError, match="one patient would become two"):
+    with pytest.raises(LexiscopeError, match="one patient would be counted as two"):
         old.add("again", files / "clinic")
     backup.rename(old.path / "patient.key")
     old.add("again", files / "clinic")

@@ -35,7 +35,7 @@ def test_the_key_lies_outside_the_store_and_a_moved_store_finds_it(store, keys, 
 def test_with_the_key_lost_no_dataset_gets_a_new_one(store, keys, scans, tmp_path):
     store.add("first", clinic(tmp_path / "first"))
     kept = next(keys.iterdir()).rename(tmp_path / "backup")
-    with pytest.raises(LexiscopeError, match="one patient would become two"):
+    with pytest.raises(LexiscopeError, match="one patient would be counted as two"):
         store.add("second", clinic(tmp_path / "second"))
     assert list(keys.iterdir()) == []
     store.add("needs-no-key", scans)
@@ -53,7 +53,7 @@ def test_an_erased_id_cannot_be_guessed_and_stays_out(catalogued, keys, scans):
     catalogued.add("scans", scans)
     assert gone not in image_ids(catalogued)
     shutil.rmtree(keys)
-    with pytest.raises(LexiscopeError, match="removed images would be let in again"):
+    with pytest.raises(LexiscopeError, match="removed images could be added again"):
         catalogued.add("scans", scans)
 
 

@@ -105,7 +105,7 @@ def test_pins_and_old_snapshots_refuse_what_would_mislead(embedded, scans):
     embedded.pin("paper")
     with pytest.raises(LexiscopeError, match="already keeps snapshot"):
         embedded.pin("paper")
-    with pytest.raises(UsageError, match="would pass for"):
+    with pytest.raises(UsageError, match="looks like a snapshot's number"):
         embedded.pin("2026")
     with pytest.raises(UsageError, match="can only be read"):
         lexiscope.open(embedded.path, snapshot="paper").add("scans", scans)
