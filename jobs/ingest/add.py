@@ -9,9 +9,9 @@ from typing import Annotated
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.jobs.ingest.catalogue.reading import locate_source
 from lexiscope.jobs.ingest.catalogue.update import update_source
 from lexiscope.jobs.ingest.options import ImageOptions, Prune, SourceOptions
+from lexiscope.jobs.ingest.sources import locate_source
 from lexiscope.store.common.errors import UsageError
 from lexiscope.store.common.files import check_target
 from lexiscope.store.common.names import check_name

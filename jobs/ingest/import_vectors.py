@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from lexiscope.jobs.images.copies.job import find_copies
 from lexiscope.jobs.images.pool import default_workers
-from lexiscope.jobs.ingest.catalogue.reading import locate_source
 from lexiscope.jobs.ingest.options import Prune, RowOptions, SourceOptions
+from lexiscope.jobs.ingest.sources import locate_source
 from lexiscope.jobs.ingest.tables.cells import column_key
 from lexiscope.jobs.ingest.vectors.checks import (
     check_agreement,

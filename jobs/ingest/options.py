@@ -5,6 +5,7 @@ column or a pattern.
 """
 
 import os
+import posixpath
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -127,9 +128,9 @@ class SourceOptions(ImageOptions):
         str | None, Option("The column of vectors, in a source whose images are not at hand.")
     ] = None
 
-    @property
-    def root_folder(self) -> str:
-        return os.fspath(self.root or "")
+    def root_for(self, table: str) -> str:
+        """The folder from which the paths in a table start."""
+        return os.fspath(self.root or posixpath.dirname(table))
 
     @property
     def concept_files(self) -> list[str]:

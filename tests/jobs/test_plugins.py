@@ -1,4 +1,4 @@
-"""A new image format or model back end is one new file, and nothing else is edited."""
+"""A new image format, source or model back end is one new file, and nothing else is edited."""
 
 import os
 import shutil
@@ -8,10 +8,12 @@ import sys
 import numpy as np
 import pytest
 
+from lexiscope import LexiscopeError
 from lexiscope.jobs.images.formats import image_endings
+from lexiscope.jobs.ingest import sources
 from lexiscope.jobs.models import backends
 from lexiscope.store.common.image_ids import without_ending
-from support.files import noise, rows, save, value
+from support.files import noise, rows, save, value, write
 from support.nights import assert_sound
 
 TOY_FORMAT = '''
@@ -68,6 +70,27 @@ class ToyModel:
 
 BACKEND = Backend(prefix="toy:", load=lambda name, reporter: ToyModel(name))
 '''
+TOY_SOURCE = '''
+"""A folder with `toys.txt`, which has a file name and a label on each line."""
+
+from pathlib import Path
+
+from lexiscope.jobs.ingest.sources import Entry, Listing, SourceKind
+
+
+def _list_toys(source, options, headers):
+    lines = map(str.split, Path(source, "toys.txt").read_text().splitlines())
+    return Listing([Entry(name, f"{source}/{name}", label=label) for name, label in lines])
+
+
+SOURCE = SourceKind(
+    name="a toy box",
+    list_images=_list_toys,
+    recognises=lambda source, options: Path(source, "toys.txt").is_file(),
+    priority=2,
+    options=["sheet"],
+)
+'''
 ADD_AND_EMBED = """
 import sys
 import lexiscope
@@ -113,11 +136,47 @@ def test_a_new_image_format_is_one_new_file(store, repository, tmp_path):
     ]
 
 
+def add_plugin(package, text, tmp_path, monkeypatch, request):
+    write(tmp_path / "plugins/toy.py", text)
+    monkeypatch.setattr(package, "__path__", [*package.__path__, str(tmp_path / "plugins")])
+    request.addfinalizer(lambda: sys.modules.pop(f"{package.__name__}.toy"))
+
+
+def test_a_new_source_is_one_new_file(store, tmp_path, monkeypatch, request):
+    add_plugin(sources, TOY_SOURCE, tmp_path, monkeypatch, request)
+    box, labels = tmp_path / "box", "SELECT image_id, label, group_id FROM images ORDER BY ALL"
+    for name in ("a1.png", "b2.png"):
+        save(box / name)
+    store.add("toys", box)
+    assert rows(store, labels) == [("a1.png", None, None), ("b2.png", None, None)]
+    with pytest.raises(LexiscopeError, match=r"--sheet is for .* a toy box, but .* is a folder"):
+        store.add("toys", box, sheet="first")
+
+    write(box / "toys.txt", "a1.png doll\nb2.png ball")
+    store.add("toys", box, sheet="first", group_pattern=r"\d")
+    assert rows(store, labels) == [("a1.png", "doll", "1"), ("b2.png", "ball", "2")]
+    with pytest.raises(LexiscopeError, match=r"--layout is for a folder .* is a toy box"):
+        store.add("toys", box, layout="class")
+
+
+@pytest.mark.parametrize("name", ["scans.csv", "scans.tar", "scans.npz"])
+def test_a_folder_is_a_folder_whatever_its_ending(store, tmp_path, name):
+    save(tmp_path / name / "a.png")
+    assert store.add("scans", tmp_path / name)["images"].to_pylist() == [1]
+
+
+def test_adding_a_folder_imports_no_library_of_another_source(store, scans):
+    script = """
+import sys
+import lexiscope
+lexiscope.open(sys.argv[1]).add("scans", sys.argv[2])
+assert not {"openpyxl", "pydicom", "tifffile", "matplotlib", "torch"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-P", "-c", script, store.path, scans], check=True)
+
+
 def test_a_new_model_back_end_is_one_new_file(catalogued, tmp_path, monkeypatch, request):
-    (folder := tmp_path / "backends").mkdir()
-    (folder / "toy.py").write_text(TOY_BACKEND)
-    monkeypatch.setattr(backends, "__path__", [*backends.__path__, str(folder)])
-    request.addfinalizer(lambda: sys.modules.pop(f"{backends.__name__}.toy"))
+    add_plugin(backends, TOY_BACKEND, tmp_path, monkeypatch, request)
     (done,) = catalogued.embed("toy:5", device="cpu", workers=1).to_pylist()
     assert (done["model"], done["images"], done["similarities"]) == ("toy:5", 27, 27 * 7)
     assert value(catalogued, "SELECT dimensions FROM models") == 5

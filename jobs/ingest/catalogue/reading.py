@@ -1,113 +1,114 @@
-"""Reading a source of any kind into checked catalogue rows."""
+"""Turning what a source lists into checked rows of the catalogue."""
 
-import posixpath
 from collections import Counter
 from dataclasses import replace
 
 from lexiscope.jobs.ingest.catalogue.rows import Row
-from lexiscope.jobs.ingest.frames import with_frames
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.joining.groups import fill_groups, group_by_pattern
 from lexiscope.jobs.ingest.joining.metadata import attach_metadata, read_metadata
-from lexiscope.jobs.ingest.listing import Entry, Listing
-from lexiscope.jobs.ingest.options import DEFAULT_MARGIN, SourceOptions
-from lexiscope.jobs.ingest.sources.folder import list_folder
-from lexiscope.jobs.ingest.sources.manifest import list_manifest
-from lexiscope.jobs.ingest.sources.tar import list_shards
+from lexiscope.jobs.ingest.options import DEFAULT_MARGIN, SourceOptions, renamings
+from lexiscope.jobs.ingest.sources import Entry, list_source
 from lexiscope.jobs.ingest.tables.cells import UNSTORABLE
-from lexiscope.jobs.ingest.tables.sheet import SHEET_ENDINGS, check_readable_workbook
-from lexiscope.jobs.ingest.vectors.files import is_clip_retrieval_folder, list_vector_file
-from lexiscope.jobs.io import paths
-from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
-from lexiscope.store.common.names import split_name, tidy
+from lexiscope.store.common.errors import LexiscopeError, UsageError, listing, unknown
+from lexiscope.store.common.names import fold, split_name, tidy
+from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.tables import NO_FILE
 
 MAX_NAME_CHARACTERS = 4096
-_FOR_MANIFESTS = {"root", "sheet", "path_column", "mask_column", "frame_column"}
-_FOR_FIELDS = {"id_column", "label_column", "split_column", "group_column"}
-
-
-def locate_source(source: str) -> str:
-    """The absolute path that identifies a source."""
-    if "://" in source and not paths.is_remote(source):
-        raise UsageError(f"a source is on disk or at s3://, unlike {source}")
-    located = paths.absolute(source)
-    if not paths.exists(located):
-        raise LexiscopeError(f"the source {source} does not exist or cannot be reached")
-    return located
+ORIGINAL_LABEL = "original_label"
 
 
 def read_source(
     source: str, options: SourceOptions, headers: Headers, *, pads_masks: bool
 ) -> list[Row]:
-    margin = DEFAULT_MARGIN if options.margin is None else options.margin
     if options.group_pattern and options.group_column:
-        raise UsageError('groups come from --group-pattern or --group-column; give the other as ""')
-    # A --metadata file may be what has the column of groups.
+        raise UsageError(
+            'give --group-pattern or --group-column, not both; to clear a stored one, give ""'
+        )
     tables = read_metadata(options)
-    elsewhere = options.group_column and any(table.group is not None for table in tables)
-    own = replace(options, group_column="") if elsewhere else options
-    found, base = _list(source, own, headers)
+    # The column of groups may be in a --metadata file, and then the source need not have it.
+    in_metadata = options.group_column and any(table.group is not None for table in tables)
+    found = list_source(
+        source, replace(options, group_column="") if in_metadata else options, headers
+    )
     _check_texts(source, found.entries)
-    found = with_frames(found, headers)
     for note in found.notes:
         headers.reporter.note(note)
-    if not found.entries:
+    entries = _expand_frames(found.entries, headers)
+    if not entries:
         raise LexiscopeError(f"the source {source} holds no images; nothing was changed")
-    _check_ids(source, found.entries)
+    _check_ids(source, entries)
 
-    rows = _rows(source, found.entries, options, margin, pads_masks)
+    rows = _rows(source, entries, options, pads_masks)
     if options.group_pattern:
-        group_by_pattern(rows, options.group_pattern, base)
+        group_by_pattern(rows, options.group_pattern, found.root or source)
     attach_metadata(rows, tables, headers.reporter)
     fill_groups(rows, options, headers)
     return rows
 
 
-def _list(source: str, options: SourceOptions, headers: Headers) -> tuple[Listing, str]:
-    """The source's images, and the folder from which their paths start."""
+def choose_labels(
+    rows: list[Row], options: SourceOptions, previous: SourceOptions, reporter: Reporter
+) -> tuple[list[Row], set[str]]:
+    """Apply --relabel and --ignore-label. Return the rows that stay, and the ids of the others."""
+    if not options.relabel and not options.ignore_labels:
+        return rows, set()
+    renamed = {fold(old): tidy(new) for old, new in renamings(options.relabel or {}).items()}
+    ignored = set(map(fold, options.ignore_labels or ()))
+    labels = {row["label"] for row in rows} - {None}
+    # A class may vanish from a source in time, but a new option that names no class is a mistake.
+    known = set(map(fold, [*labels, *(previous.relabel or ()), *(previous.ignore_labels or ())]))
+    for name in [*renamed.keys() - known, *ignored - known - set(map(fold, renamed.values()))]:
+        raise unknown("label", name, labels)
 
-    def refuse(names: set[str], kind: str) -> None:
-        for name in sorted(name for name in names if options.given().get(name)):
-            meant_for = "a folder" if name == "layout" else "a manifest"
-            option = name.replace("_", "-")
-            raise UsageError(f"--{option} is for {meant_for}, and {source} is {kind}")
-
-    ending, (folder, name) = paths.ending(source), posixpath.split(source)
-    if options.vectors_only is not None or is_clip_retrieval_folder(source):
-        refuse({"layout"}, "a table of vectors")
-        return list_vector_file(source, options, headers.reader), options.root_folder or folder
-    if paths.is_folder(source):
-        refuse(_FOR_MANIFESTS, "a folder")
-        found = list_folder(source, options, headers)
-        if not any(headers.reader.split(entry.path)[1] for entry in found.entries[:1]):
-            refuse(_FOR_FIELDS, "a folder")
-        return found, source
-    if ending == ".tar":
-        refuse(_FOR_MANIFESTS, "a tar file")
-        found = list_shards(folder, [name], options, headers)
-        entries = [replace(e, image_id=e.image_id.removeprefix(f"{name}/")) for e in found.entries]
-        return Listing(entries, found.notes), source
-    if ending == ".npz":
-        from lexiscope.jobs.ingest.sources.npz import list_arrays
-
-        refuse(_FOR_MANIFESTS | _FOR_FIELDS | {"layout"}, "an .npz file")
-        return list_arrays(source, headers), source
-    check_readable_workbook(source)
-    if ending not in SHEET_ENDINGS:
-        packed = ending in (".gz", ".tgz", ".bz2", ".xz", ".zst", ".zip", ".7z")
-        raise LexiscopeError(
-            f"{source} is not a folder, a manifest ({listing(SHEET_ENDINGS)}), a .tar or an .npz"
-            + ("; unpack it first" if packed else "")
-        )
-    refuse({"layout"}, "a manifest")
-    return list_manifest(source, options, headers.reader), options.root_folder or folder
+    kept, left_out = [], set()
+    for row in rows:
+        old = row["label"] or ""
+        new = renamed.get(fold(old), old)
+        if ignored & {fold(old), fold(new)}:
+            left_out.add(row["image_id"])
+            continue
+        if renamed:
+            row["metadata"] = list((dict(row["metadata"]) | {ORIGINAL_LABEL: old or None}).items())
+            row["label"] = new or None
+        kept.append(row)
+    if left_out:
+        reporter.note(f"Left out by label: {counted(len(left_out), 'image')}")
+    return kept, left_out
 
 
-def _rows(
-    source: str, entries: list[Entry], options: SourceOptions, margin: int, pads_masks: bool
-) -> list[Row]:
-    # These also hold for a source whose folders or file names stand in for columns.
+def _expand_frames(entries: list[Entry], headers: Headers) -> list[Entry]:
+    """A file of several frames is several images, and a DICOM segmentation is none."""
+    headers.inspect(entry.path for entry in entries if not entry.vector_hash)
+    stacks = [e for e in entries if e.frame is None and headers[e.path].frames > 1]
+    for (path, _), rows in Counter((entry.path, entry.masks) for entry in stacks).items():
+        if rows > 1:
+            raise LexiscopeError(
+                f"{path} has {headers[path].frames:,} frames and {rows:,} rows, but the rows do "
+                "not say which frame they mean; name the column of frames with --frame-column"
+            )
+    if stacks:
+        frames = sum(headers[entry.path].frames for entry in stacks)
+        headers.reporter.note(f"Frames: {frames:,} images from {counted(len(stacks), 'file')}")
+    if segmentations := [entry for entry in entries if not headers[entry.path].frames]:
+        headers.do_not_store(entry.path for entry in segmentations)
+        names = listing(entry.image_id for entry in segmentations)
+        headers.reporter.note(f"Skipped segmentations, which are masks and not images: {names}")
+    return [frame for entry in entries for frame in _frames(entry, headers[entry.path].frames)]
+
+
+def _frames(entry: Entry, count: int) -> list[Entry]:
+    if count == 1:
+        # The only frame of a file is that file, and must share its vector.
+        return [replace(entry, frame=None) if entry.frame == 1 else entry]
+    if entry.frame and count:
+        return [entry]
+    return [replace(entry, image_id=f"{entry.image_id}#{n}", frame=n) for n in range(1, count + 1)]
+
+
+def _rows(source: str, entries: list[Entry], options: SourceOptions, pads_masks: bool) -> list[Row]:
+    # An empty name also drops the splits, labels or masks that come from folder and file names.
     if options.split_column == "":
         entries = [replace(entry, split=None) for entry in entries]
     if options.label_column == "":
@@ -116,12 +117,13 @@ def _rows(
         entries = [replace(entry, masks=()) for entry in entries]
     splits = {written: split_name(written or "") or None for written in {e.split for e in entries}}
     labels = {written: tidy(written or "") or None for written in {e.label for e in entries}}
-    split, own_splits = split_name(options.split or ""), set(filter(None, splits.values()))
-    if split and own_splits - {split}:
+    split, listed_splits = split_name(options.split or ""), set(filter(None, splits.values()))
+    if split and listed_splits - {split}:
         raise LexiscopeError(
-            f"{source} has splits of its own ({listing(sorted(own_splits))}), which --split "
+            f"{source} has splits of its own ({listing(sorted(listed_splits))}), which --split "
             f'{split} would overwrite; leave the option out, or add --split-column ""'
         )
+    margin = DEFAULT_MARGIN if options.margin is None else options.margin
     return [
         {
             "image_id": entry.image_id,

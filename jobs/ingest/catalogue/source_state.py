@@ -8,8 +8,8 @@ from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.formats import image_endings
 from lexiscope.jobs.images.loader import INPUT_COLUMNS, ImageInput, Loader
 from lexiscope.jobs.ingest.catalogue.hashing import is_current
+from lexiscope.jobs.ingest.image_files.trees import file_names
 from lexiscope.jobs.ingest.options import SourceOptions
-from lexiscope.jobs.ingest.sources.folder import file_names
 from lexiscope.jobs.io import paths
 from lexiscope.store import VERSION, tables
 from lexiscope.store.runs import digest, save_step_state, step_state

@@ -1,6 +1,7 @@
 """Bringing one source of a dataset up to date in the catalogue."""
 
 import json
+import os
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
@@ -17,7 +18,7 @@ from lexiscope.jobs.ingest.catalogue.hashing import (
     with_keys,
     without_identities,
 )
-from lexiscope.jobs.ingest.catalogue.reading import read_source
+from lexiscope.jobs.ingest.catalogue.reading import choose_labels, read_source
 from lexiscope.jobs.ingest.catalogue.rows import Row
 from lexiscope.jobs.ingest.catalogue.source_state import LastReading
 from lexiscope.jobs.ingest.image_files.headers import Headers
@@ -26,7 +27,6 @@ from lexiscope.jobs.ingest.joining.metadata import (
     concept_rows,
     spell_concepts_alike,
 )
-from lexiscope.jobs.ingest.labels import choose_labels
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.splitting import check_split_options, split_and_remember
 from lexiscope.jobs.io import paths
@@ -53,7 +53,7 @@ def update_source(
     run = Run("add", dataset)
     Removals(transaction.snapshot).refuse("dataset", dataset)
     if options.root:
-        options = replace(options, root=paths.absolute(options.root_folder))
+        options = replace(options, root=paths.absolute(os.fspath(options.root)))
     had = stored_options(transaction, dataset, source)
     options = SourceOptions(**replace(had, **dict.fromkeys(forget)).given() | options.given())
     last_reading = LastReading(transaction, dataset, source, options)

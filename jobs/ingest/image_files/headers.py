@@ -89,7 +89,7 @@ class Headers:
         for path in files:
             self._current.pop(path, None)
 
-    def do_not_keep(self, files: Iterable[str]) -> None:
+    def do_not_store(self, files: Iterable[str]) -> None:
         """For files that are no images, whose rows would outlive the erasure of their patient."""
         for path in self._current.keys() & files:
             self._current[path] = self._current[path]._replace(stamp="")

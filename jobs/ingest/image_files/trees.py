@@ -1,19 +1,22 @@
 """What the names in a tree of files say: `split/class/*`, `class/*` or flat, and masks."""
 
+import os
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
 
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.formats import image_endings
 from lexiscope.jobs.images.loader import ImageInput
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.image_files.mask_pairing import Folders, pair_masks
-from lexiscope.jobs.ingest.listing import Entry, Listing
 from lexiscope.jobs.ingest.options import Layout
+from lexiscope.jobs.ingest.sources import Entry, Listing
 from lexiscope.jobs.io import paths
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.names import USUAL_SPLITS, split_name
 from lexiscope.store.common.reporting import counted
+from lexiscope.store.folder import MARKER_NAME
 
 _SYSTEM_NAMES = frozenset(
     {"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini", "dicomdir"}
@@ -25,12 +28,35 @@ _NOT_DICOM = frozenset(
 )
 
 
-def is_clutter(name: str) -> bool:
+def file_names(root: str) -> list[str]:
+    """Of the files at any depth, in order, less hidden and system files."""
+    if paths.is_remote(root):
+        from lexiscope.jobs.io.s3 import list_objects
+
+        return sorted(without_clutter(list_objects(root)))
+    return sorted(_walk(Path(root), "", frozenset()))
+
+
+def _walk(root: Path, inside: str, above: frozenset[Path]) -> Iterator[str]:
+    """Follow linked folders, but not round a loop or into a store. An unreadable folder raises."""
+    folder = (root / inside).resolve()
+    if folder in above or (inside and (folder / MARKER_NAME).exists()):
+        return
+    for entry in list(os.scandir(folder)):
+        if _is_clutter(entry.name):
+            continue
+        if entry.is_dir():
+            yield from _walk(root, f"{inside}{entry.name}/", above | {folder})
+        else:
+            yield inside + entry.name
+
+
+def _is_clutter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _SYSTEM_NAMES
 
 
 def without_clutter(names: Iterable[str]) -> list[str]:
-    return [name for name in names if not any(map(is_clutter, name.split("/")))]
+    return [name for name in names if not any(map(_is_clutter, name.split("/")))]
 
 
 def find_pictures(root: str, names: list[str], headers: Headers) -> list[str]:
@@ -41,7 +67,7 @@ def find_pictures(root: str, names: list[str], headers: Headers) -> list[str]:
     return [name for name in names if name in dicom or paths.ending(name) in image_endings()]
 
 
-def passed_over(root: str, names: Collection[str]) -> list[str]:
+def skipped_files(root: str, names: Collection[str]) -> list[str]:
     kinds = Counter(
         paths.ending(name)
         or (f"broken link {name}" if paths.is_broken_link(f"{root}/{name}") else "no ending")
@@ -64,7 +90,7 @@ def list_tree(
     others = [name for name in pictures if headers[f"{root}/{name}"].frames]
     pairing = pair_masks(others, lambda name: _shows_mask(f"{root}/{name}", headers))
     images = {name: _describing(name, pairing.image_folders, packing) for name in pairing.masks}
-    headers.do_not_keep(f"{root}/{name}" for name in pictures if name not in images)
+    headers.do_not_store(f"{root}/{name}" for name in pictures if name not in images)
     notes = []
     if images and not layout:
         is_dicom = sum(headers[f"{root}/{name}"].is_dicom for name in images) > len(images) / 2

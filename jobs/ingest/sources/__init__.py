@@ -1,1 +1,91 @@
-"""Readers that list the images of a folder tree or a manifest."""
+"""Kinds of source. Each file here defines `SOURCE`.
+
+`add` imports them all to choose one, so each imports a heavy library only inside its functions.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from lexiscope.jobs.ingest.image_files.headers import Headers
+from lexiscope.jobs.ingest.options import SourceOptions
+from lexiscope.jobs.ingest.tables.sheet import check_readable_workbook
+from lexiscope.jobs.io import paths
+from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.options import parameters
+from lexiscope.store.common.plugins import Plugins
+
+_COMPRESSED_ENDINGS = (".gz", ".tgz", ".bz2", ".xz", ".zst", ".zip", ".7z")
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One image, as its source describes it."""
+
+    image_id: str
+    path: str
+    masks: tuple[str, ...] = ()
+    label: str | None = None
+    split: str | None = None
+    group_id: str | None = None
+    metadata: dict[str, str | None] = field(default_factory=dict)
+    frame: int | None = None
+    # For an image that is known only by its vector.
+    vector_hash: str | None = None
+    content_hash: str | None = None
+
+
+@dataclass(frozen=True)
+class Listing:
+    entries: list[Entry]
+    notes: Sequence[str] = ()  # tell the user how the source was understood
+    root: str | None = None  # where the images' paths start, if not at the source itself
+
+
+@dataclass(frozen=True)
+class SourceKind:
+    """Each function is given the source's absolute path first."""
+
+    name: str  # for messages, such as "a manifest"
+    list_images: Callable[[str, SourceOptions, Headers], Listing]
+    # A source is of this kind if it has one of the endings, or if the function says so.
+    endings: Sequence[str] = ()
+    recognises: Callable[[str, SourceOptions], bool] = lambda *_: False
+    priority: int = 0  # where several kinds fit a source, the highest wins
+    # Every kind that does not list one of these refuses it. An option that no kind lists is common.
+    options: Sequence[str] = ()
+
+    def refuse(self, names: Iterable[str], source: str, options: SourceOptions) -> None:
+        for name in sorted(names):
+            if getattr(options, name) not in (None, ""):
+                others = (k.name for k in _kinds() if name in k.options and k is not self)
+                raise UsageError(
+                    f"{parameters(SourceOptions)[name].spelling} is for "
+                    f"{' or '.join(sorted(others))}, but {source} is {self.name}"
+                )
+
+
+def locate_source(source: str) -> str:
+    """The absolute path that identifies a source."""
+    if "://" in source and not paths.is_remote(source):
+        raise UsageError(f"cannot read {source}; a source must be on disk or at s3://")
+    located = paths.absolute(source)
+    if not paths.exists(located):
+        raise LexiscopeError(f"the source {source} does not exist or cannot be reached")
+    return located
+
+
+def list_source(source: str, options: SourceOptions, headers: Headers) -> Listing:
+    kinds, ending = _kinds(), paths.ending(source)
+    for kind in kinds:
+        if ending in kind.endings or kind.recognises(source, options):
+            special = {name for other in kinds for name in other.options}
+            kind.refuse(special.difference(kind.options), source, options)
+            return kind.list_images(source, options, headers)
+    check_readable_workbook(source)
+    names = (f"{k.name} ({listing(k.endings)})" if k.endings else k.name for k in kinds)
+    advice = "unpack it first" if ending in _COMPRESSED_ENDINGS else f"give {', or '.join(names)}"
+    raise LexiscopeError(f"{source} is not a kind of source that can be read; {advice}")
+
+
+def _kinds() -> list[SourceKind]:
+    return sorted(Plugins[SourceKind](__name__, "SOURCE").values(), key=lambda k: -k.priority)

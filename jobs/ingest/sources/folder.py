@@ -1,25 +1,19 @@
-"""A folder as a source, on disk or on S3."""
-
-import os
-from collections.abc import Iterator
-from pathlib import Path
+"""A folder of images or of tar shards, on disk or on S3."""
 
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.image_files.trees import (
+    file_names,
     find_pictures,
-    is_clutter,
     list_tree,
-    passed_over,
-    without_clutter,
+    skipped_files,
 )
-from lexiscope.jobs.ingest.listing import Listing
 from lexiscope.jobs.ingest.options import SourceOptions
-from lexiscope.jobs.ingest.sources.tar import list_shards
+from lexiscope.jobs.ingest.sources import Listing, SourceKind
+from lexiscope.jobs.ingest.sources.tar import FIELD_OPTIONS, list_shards
 from lexiscope.jobs.io import paths
-from lexiscope.store.folder import MARKER_NAME
 
 
-def list_folder(root: str, options: SourceOptions, headers: Headers) -> Listing:
+def _list_folder(root: str, options: SourceOptions, headers: Headers) -> Listing:
     names = file_names(root)
     pictures = find_pictures(root, names, headers)
     shards = [name for name in names if paths.ending(name) == ".tar"]
@@ -28,27 +22,15 @@ def list_folder(root: str, options: SourceOptions, headers: Headers) -> Listing:
         found, used = list_shards(root, shards, options, headers), shards
     else:
         found, used = list_tree(root, pictures, options.layout, headers, ()), pictures
-    return Listing(found.entries, found.notes + passed_over(root, sorted(set(names) - set(used))))
+        SOURCE.refuse(FIELD_OPTIONS, root, options)
+    unused = sorted(set(names) - set(used))
+    return Listing(found.entries, [*found.notes, *skipped_files(root, unused)])
 
 
-def file_names(root: str) -> list[str]:
-    """Of the files at any depth, in order, less hidden and system files."""
-    if paths.is_remote(root):
-        from lexiscope.jobs.io.s3 import list_objects
-
-        return sorted(without_clutter(list_objects(root)))
-    return sorted(_walk(Path(root), "", frozenset()))
-
-
-def _walk(root: Path, inside: str, above: frozenset[Path]) -> Iterator[str]:
-    """Follow linked folders, but not round a loop or into a store. An unreadable folder raises."""
-    folder = (root / inside).resolve()
-    if folder in above or (inside and (folder / MARKER_NAME).exists()):
-        return
-    for entry in list(os.scandir(folder)):
-        if is_clutter(entry.name):
-            continue
-        if entry.is_dir():
-            yield from _walk(root, f"{inside}{entry.name}/", above | {folder})
-        else:
-            yield inside + entry.name
+SOURCE = SourceKind(
+    name="a folder",
+    list_images=_list_folder,
+    recognises=lambda source, _: paths.is_folder(source),
+    priority=1,  # a folder may have a file's ending; a special kind of folder needs more than this
+    options=("layout", *FIELD_OPTIONS),
+)

@@ -1,16 +1,15 @@
 """Manifests: a table with a row for each image."""
 
 import json
-import posixpath
 import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
 
-from lexiscope.jobs.ingest.listing import Entry, Listing
 from lexiscope.jobs.ingest.options import SourceOptions
+from lexiscope.jobs.ingest.sources import Entry, Listing, SourceKind
 from lexiscope.jobs.ingest.tables.cells import Grid, column_key
 from lexiscope.jobs.ingest.tables.columns import USUAL_COLUMNS, assign_columns, other_columns
-from lexiscope.jobs.ingest.tables.sheet import Sheet, find_sheet, read_grids
+from lexiscope.jobs.ingest.tables.sheet import SHEET_ENDINGS, Sheet, find_sheet, read_grids
 from lexiscope.jobs.io import paths
 from lexiscope.jobs.io.archives import Reader
 from lexiscope.store.common.errors import LexiscopeError
@@ -36,12 +35,13 @@ def list_manifest(
         raise LexiscopeError(
             f"{manifest} needs a column of image files; name it with --path-column"
         )
-    files = _Files(options.root_folder or posixpath.dirname(manifest), reader)
+    root = options.root_for(manifest)
+    files = _Files(root, reader)
     entries = [
         make_entry(where, value, metadata, files.locate(value["path"]), files.masks(value))
         for where, value, metadata in records(manifest, sheet, columns)
     ]
-    return Listing(entries, [understood(sheet, columns)])
+    return Listing(entries, [understood(sheet, columns)], root)
 
 
 def records(
@@ -118,3 +118,11 @@ class _Files:
             with suppress(ValueError):
                 names = [str(name) for name in json.loads(written)]
         return tuple(self.locate(name.strip()) for name in names if name.strip())
+
+
+SOURCE = SourceKind(
+    name="a manifest",
+    list_images=lambda source, options, headers: list_manifest(source, options, headers.reader),
+    endings=SHEET_ENDINGS,
+    options=("root", "sheet", *(f"{role}_column" for role in USUAL_COLUMNS)),
+)

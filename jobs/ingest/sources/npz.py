@@ -8,22 +8,23 @@ import numpy as np
 from lexiscope.jobs.images.faults import MAX_FRAMES, ImageFault
 from lexiscope.jobs.images.formats.npy import count_frames
 from lexiscope.jobs.ingest.image_files.headers import Headers
-from lexiscope.jobs.ingest.listing import Entry, Listing
+from lexiscope.jobs.ingest.options import SourceOptions
+from lexiscope.jobs.ingest.sources import Entry, Listing, SourceKind
 from lexiscope.jobs.ingest.tables.cells import cell_text
 from lexiscope.jobs.io import paths
 from lexiscope.jobs.io.archives import MAX_FILE_BYTES, MAX_MEMBERS, ArrayStream, array_names
 from lexiscope.store.common.errors import LexiscopeError, listing
 
 
-def list_arrays(source: str, headers: Headers) -> Listing:
+def _list_npz(source: str, _: SourceOptions, headers: Headers) -> Listing:
     try:
         with paths.open_file(source) as stream:
-            return _list(source, stream, headers)
+            return _list_arrays(source, stream, headers)
     except (OSError, ImageFault) as error:
         raise LexiscopeError(f"cannot read {source}: {error}") from error
 
 
-def _list(source: str, stream: IO[bytes], headers: Headers) -> Listing:
+def _list_arrays(source: str, stream: IO[bytes], headers: Headers) -> Listing:
     names = array_names(stream)
     prefixes = sorted(name.removesuffix("images") for name in names if name.endswith("images"))
     if not prefixes:
@@ -71,3 +72,6 @@ def _labels(stream: IO[bytes], name: str, count: int) -> list[list[str]]:
     values = np.load(io.BytesIO(array.whole()), allow_pickle=False)
     values = np.char.decode(values, errors="replace") if values.dtype.kind == "S" else values
     return [list(map(cell_text, row)) for row in np.atleast_2d(values.T).T.tolist()]
+
+
+SOURCE = SourceKind(name="a NumPy archive", list_images=_list_npz, endings=[".npz"])

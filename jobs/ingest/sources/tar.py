@@ -1,5 +1,6 @@
 """Tar files as a source: WebDataset shards, or a tree of images that was packed up."""
 
+import posixpath
 import re
 from dataclasses import replace
 
@@ -7,11 +8,11 @@ from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.image_files.trees import (
     find_pictures,
     list_tree,
-    passed_over,
+    skipped_files,
     without_clutter,
 )
-from lexiscope.jobs.ingest.listing import Entry, Listing
 from lexiscope.jobs.ingest.options import SourceOptions
+from lexiscope.jobs.ingest.sources import Entry, Listing, SourceKind
 from lexiscope.jobs.ingest.tables.cells import cell_text, column_key
 from lexiscope.jobs.ingest.tables.columns import USUAL_COLUMNS, named_columns
 from lexiscope.jobs.io.archives import Reader
@@ -20,9 +21,18 @@ from lexiscope.store.common.names import USUAL_SPLITS, split_name
 from lexiscope.store.common.reporting import counted
 
 _SIDECARS = (".cls", ".json", ".txt")
-_ROLES = {"id": "image_id", "label": "label", "split": "split", "group": "group_id"}
+_ROLES = ("id", "label", "split", "group")
+# These options name a field of the samples' sidecar files.
+FIELD_OPTIONS = tuple(f"{role}_column" for role in _ROLES)
 
 _Fields = dict[str, str]
+
+
+def _list_tar(source: str, options: SourceOptions, headers: Headers) -> Listing:
+    folder, name = posixpath.split(source)
+    found = list_shards(folder, [name], options, headers)
+    entries = [replace(e, image_id=e.image_id.removeprefix(f"{name}/")) for e in found.entries]
+    return Listing(entries, found.notes)
 
 
 def list_shards(root: str, shards: list[str], options: SourceOptions, headers: Headers) -> Listing:
@@ -58,7 +68,7 @@ def list_shards(root: str, shards: list[str], options: SourceOptions, headers: H
     entries = [_described(e, samples.get(e.image_id, {}), columns) for e in tree.entries]
     understood = ", ".join(f"{role} = {name}" for role, name in columns.items())
     notes = [counted(len(shards), "shard") + (f"; fields: {understood}" if understood else "")]
-    return Listing(entries, notes + tree.notes + passed_over(root, others))
+    return Listing(entries, [*notes, *tree.notes, *skipped_files(root, others)])
 
 
 def _packing(shards: list[str], pictures: list[str]) -> set[str]:
@@ -129,3 +139,8 @@ def _described(entry: Entry, fields: _Fields, columns: dict[str, str]) -> Entry:
         group_id=value("group"),
         metadata={k: text or None for k, text in fields.items() if k not in columns.values()},
     )
+
+
+SOURCE = SourceKind(
+    name="a tar file", list_images=_list_tar, endings=[".tar"], options=("layout", *FIELD_OPTIONS)
+)

@@ -1,6 +1,5 @@
 """Vectors made elsewhere: a Parquet file, or the output folder of clip-retrieval."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -9,20 +8,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow.compute as pc
 
-from lexiscope.jobs.ingest.listing import Listing
 from lexiscope.jobs.ingest.options import SourceOptions
-from lexiscope.jobs.ingest.sources.manifest import (
-    list_manifest,
-    make_entry,
-    records,
-    understood,
-    written_id,
-)
 from lexiscope.jobs.ingest.tables.cells import Grid, column_key
 from lexiscope.jobs.ingest.tables.columns import assign_columns
 from lexiscope.jobs.ingest.tables.records import is_vector, opened_parquet, parquet_grid
 from lexiscope.jobs.ingest.tables.sheet import Sheet
-from lexiscope.jobs.io.archives import Reader
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.tables import EXPORT_MARKS
 from lexiscope.store.vectors import Vectors
@@ -107,26 +97,6 @@ class VectorFile:
         return LexiscopeError(
             f"{self.source} needs vectors that all have one length, from 2 to {MAX_DIMENSIONS:,}"
         )
-
-
-def list_vector_file(source: str, options: SourceOptions, reader: Reader) -> Listing:
-    """As a manifest of the files that it names or, with none at hand, of the vectors themselves."""
-    vectors = VectorFile(source, options.vectors_only)
-    if options.vectors_only is None:
-        return list_manifest(source, options, reader, [vectors.grid])
-    sheet = vectors.sheet()
-    columns = id_columns(source, sheet, options)
-    hashes = (hashlib.sha256(row).hexdigest() for block in vectors.blocks() for row in block)
-    entries = []
-    for (where, value, other), digest in zip(records(source, sheet, columns), hashes, strict=True):
-        # An export tells which images were copies, or frames of one file.
-        own = {name: other.pop(name) for name in EXPORT_MARKS} if vectors.is_export else {}
-        entry = make_entry(where, value, other, value.get("path") or written_id(value), ())
-        frame = int(written) if (written := own.get("frame") or "").isdecimal() else entry.frame
-        entries.append(
-            replace(entry, frame=frame, vector_hash=digest, content_hash=own.get("content_hash"))
-        )
-    return Listing(entries, [understood(sheet, columns)])
 
 
 def id_columns(source: str, sheet: Sheet, options: SourceOptions) -> dict[str, int]:

@@ -1,6 +1,5 @@
 """Which catalogued image each row of a file of vectors belongs to."""
 
-import posixpath
 from dataclasses import replace
 
 import numpy as np
@@ -45,7 +44,7 @@ def images_of_rows(
     images = transaction.snapshot.read(IMAGES, dataset)
     is_source = source in pc.unique(images["source"]).to_pylist()
     if is_source or not len(images) or _is_further_part(images, ids, files):
-        base = options.root_folder or posixpath.dirname(source)
+        base = options.root_for(source)
         if is_source:
             has_files = earlier.vectors_only is None
         else:
