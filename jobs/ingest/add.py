@@ -1,4 +1,4 @@
-"""The add job: bring one source of a dataset up to date in the catalogue."""
+"""`add`: put the images of a source in the catalogue."""
 
 import os
 from collections.abc import Collection
@@ -12,13 +12,13 @@ import pyarrow.compute as pc
 from lexiscope.jobs.ingest.catalogue.update import update_source
 from lexiscope.jobs.ingest.options import ImageOptions, Prune, SourceOptions
 from lexiscope.jobs.ingest.sources import locate_source
+from lexiscope.store.catalogue import read_images
 from lexiscope.store.common.errors import UsageError
 from lexiscope.store.common.files import check_target
 from lexiscope.store.common.names import check_name
 from lexiscope.store.common.options import Dataset, Option, PathLike
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.folder import StoreFolder
-from lexiscope.store.tables import IMAGES
 from lexiscope.store.writer import writing
 
 _PREVIEW_COUNT = 64
@@ -37,7 +37,9 @@ class AddOptions(ImageOptions):
     ] = None
     preview_count: Annotated[
         int | None,
-        Option(f"The images in the preview; by default {_PREVIEW_COUNT}.", minimum=1, maximum=1000),
+        Option(
+            f"How many images to draw. By default it is {_PREVIEW_COUNT}.", minimum=1, maximum=1000
+        ),
     ] = None
     prune: Prune = False
 
@@ -50,7 +52,8 @@ class AddOptions(ImageOptions):
             raise UsageError(f"--preview takes a .png file, not {self.preview}")
         elif Path(self.preview).resolve().is_relative_to(Path(self.source).resolve()):
             raise UsageError(
-                f"{self.preview} is inside the source, and the next `add` would take it for a scan"
+                f"{self.preview} is inside the source, so the next `add` would read it as a scan; "
+                "write the preview to another folder"
             )
 
 
@@ -60,8 +63,8 @@ def add(
     """Put the images of a source in the catalogue, or bring a source up to date.
 
     A source keeps the options that it was added with, and options given again replace those. The
-    empty text "" clears a column, a pattern or a list of labels. As the label, split or mask
-    column, it leaves that role out, for a folder too.
+    empty text "" clears a column, a pattern or a list of labels. Given as the label, split or mask
+    column, it adds the images without labels, splits or masks, also from a folder.
 
     Returns
     -------
@@ -89,12 +92,11 @@ def add(
             forget=forget,
         )
     if options.preview is not None:
-        from lexiscope.jobs.ingest.preview import make_preview, write_sheet  # needs matplotlib
+        from lexiscope.jobs.ingest.preview import write_preview  # needs matplotlib
 
         count = options.preview_count or _PREVIEW_COUNT
-        preview = make_preview(writer.snapshot, dataset, source, count, reporter)
-        write_sheet(preview, Path(options.preview))
-    return _summary(writer.snapshot.read(IMAGES, dataset, ["dataset", "split", "label", "masks"]))
+        write_preview(writer.snapshot, dataset, source, count, Path(options.preview), reporter)
+    return _summary(read_images(writer.snapshot, dataset, ["dataset", "split", "label", "masks"]))
 
 
 def _summary(images: pa.Table) -> pa.Table:

@@ -1,6 +1,6 @@
 """How a source is to be read. The store remembers these options for each source.
 
-None means not given, so that a later `add` keeps what the source had. The empty text clears a
+None means not given, so that a later `add` keeps the stored value. The empty text clears a
 column or a pattern.
 """
 
@@ -21,8 +21,8 @@ DEFAULT_MARGIN = 20
 Prune = Annotated[
     bool,
     Option(
-        "Accept that the source has moved, or that over a tenth of its images or annotations "
-        "have gone."
+        "Accept that the source has moved, or that it has lost over a tenth of its images or "
+        "annotations."
     ),
 ]
 _Paths = PathLike | Sequence[PathLike]
@@ -43,7 +43,7 @@ def renamings(given: Mapping[str, str] | Names) -> dict[str, str]:
     for text in map(str, filter(None, listed(given))):
         old, equals, new = text.rpartition("=")
         if not equals or not old.strip() or fold(old) in map(fold, renamed):
-            raise UsageError(f"--relabel takes OLD=NEW, each old label once, not {text!r}")
+            raise UsageError(f"--relabel takes OLD=NEW, once for each old label, not {text!r}")
         renamed[old] = new
     return renamed
 
@@ -65,7 +65,8 @@ class RowOptions(Options):
         str | None, Option("A regular expression that finds the group in a file's name.", "REGEX")
     ] = None
     split: Annotated[
-        str | None, Option("Put every image in this split. The source may name no other.", "NAME")
+        str | None,
+        Option("Put every image in this split. The source must name no other split.", "NAME"),
     ] = None
     test_fraction: Annotated[
         float | None, Option("Make a split with this share of test images.", above=0, below=1)
@@ -75,7 +76,7 @@ class RowOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class ImageOptions(RowOptions):
-    """Also what only a source of images has."""
+    """The options that only a source of images has."""
 
     layout: Annotated[Layout | None, Option("What the names of the subfolders mean.")] = None
     sheet: Annotated[str | None, Option("The sheet to read from a workbook.", "NAME")] = None
@@ -122,11 +123,14 @@ class ImageOptions(RowOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class SourceOptions(ImageOptions):
-    """What the store remembers."""
+    """The options that the store remembers for each source."""
 
     vectors_only: Annotated[
-        str | None, Option("The column of vectors, in a source whose images are not at hand.")
+        str | None, Option("The column of vectors, in a source whose images are not available.")
     ] = None
+
+    def with_defaults(self, defaults: "SourceOptions") -> "SourceOptions":
+        return SourceOptions(**defaults.given() | self.given())
 
     def root_for(self, table: str) -> str:
         """The folder from which the paths in a table start."""

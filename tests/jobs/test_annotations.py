@@ -52,7 +52,7 @@ def test_every_layout_gives_the_same_annotations(tmp_path, text):
         ("ID,concept,present\nx,a,0", "needs one column"),
         ('ID,CUIs\nx,"mass, edema"', "a comma may join two concepts"),
         ("ID,CUIs\nx,[a b]", "cannot read the list"),
-        ("ID,CUIs,modality\nx,a,b,ct", "line 2: more cells"),
+        ("ID,CUIs,modality\nx,a,b,ct", "line 2: the row has more cells"),
         ('ID,CUIs\nx,"a\ny,b', "check its quotes"),
     ],
 )
@@ -143,7 +143,10 @@ def test_annotations_are_not_lost_or_mixed_unasked(store, images, tmp_path):
         ({"concepts": [first, write(tmp_path / "3.csv", f"x1.png,{B}")]}, "has other concepts"),
         ({"concepts": write(tmp_path / "4.csv", f"y,{A}")}, "no id in .* matches an image"),
         ({"concepts": tmp_path / "absent.csv"}, "does not exist"),
-        ({"metadata": write(tmp_path / "m.csv", "ID,age\nx1,5\nx1,6")}, "age is '5', not '6'"),
+        (
+            {"metadata": write(tmp_path / "m.csv", "ID,age\nx1,5\nx1,6")},
+            "age is '5' elsewhere and '6' here",
+        ),
     ]:
         with pytest.raises(LexiscopeError, match=message):
             store.add("d", images, **options)
@@ -158,7 +161,9 @@ def test_metadata_gives_groups_and_no_column_goes_unasked(store, images, tmp_pat
     store.add("d", manifest, metadata=first, concepts=write(tmp_path / "c.csv", "a,z"))
     assert rows(store, "SELECT group_id FROM images ORDER BY image_id") == [("P4",), (None,)]
     assert rows(store, VIEW) == [("a", "z", "us")]
-    with pytest.raises(LexiscopeError, match="would lose their Modality, Patient ID"):
+    with pytest.raises(
+        LexiscopeError, match="would lose their metadata in the columns Modality, Patient ID"
+    ):
         store.add("d", manifest, metadata=write(tmp_path / "2.csv", "id,age\na,5"))
 
 

@@ -78,7 +78,7 @@ def test_shards_take_their_splits_from_folders(store, tmp_path):
 def test_a_tar_beside_loose_images_is_passed_over(store, scans, capsys):
     write_tar(scans / "download.tar", {"a.png": picture(0)})
     assert sum(store.add("d", scans)["images"].to_pylist()) == 27
-    assert "Passed over 1 other file: .tar" in capsys.readouterr().err
+    assert "Skipped 1 other file: .tar" in capsys.readouterr().err
 
 
 def test_a_rewritten_shard_is_never_read_at_its_old_places(store, models, tmp_path):
@@ -167,7 +167,7 @@ def test_volumes_are_frames_and_several_labels_are_metadata(store, models, tmp_p
 @pytest.mark.parametrize(
     ("arrays", "cause"),
     [
-        ({"x": noise(0)}, "needs arrays such as train_images, and has: x"),
+        ({"x": noise(0)}, "needs arrays such as train_images, but has only: x"),
         ({"images": np.array([{}], object)}, "pickled objects, which are never loaded"),
         ({"images": noise(0, (2, 3, 16, 16))}, r"shape \(3, 16, 16\) is not"),
         ({"images": noise(0, (2, 9, 9)), "labels": [0, 1, 1]}, "there are 2 images"),

@@ -84,7 +84,7 @@ def test_a_gap_in_the_group_column_does_not_make_one_patient_two(store, clinic):
 
 
 def test_one_patient_id_for_all_cannot_be_split(store, clinic):
-    with pytest.raises(LexiscopeError, match="would leave a side empty"):
+    with pytest.raises(LexiscopeError, match="would leave the train or test split empty"):
         store.add("d", clinic / "p1", test_fraction=0.5)
 
 

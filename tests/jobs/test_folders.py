@@ -44,14 +44,14 @@ def test_an_unclear_tree_needs_a_layout(add_tree, names):
 
 
 def test_split_does_not_overwrite_a_trees_own(add_tree):
-    with pytest.raises(LexiscopeError, match=r"splits of its own \(test, train\)"):
+    with pytest.raises(LexiscopeError, match=r"already has splits \(test, train\)"):
         add_tree(["train/x/a.png", "test/x/b.png"], split="test")
 
 
 def test_clutter_is_passed_over(add_tree, capsys):
     clutter = [".DS_Store", "x/Thumbs.db", "x/._a.jpg", "__MACOSX/x/a.jpg", "README", "x/notes.txt"]
     assert add_tree(["x/a.jpg", *clutter]) == [("x/a.jpg", None, "x")]
-    assert "Passed over 2 other files" in capsys.readouterr().err
+    assert "Skipped 2 other files" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -105,5 +105,5 @@ def test_rows_for_single_frames_need_their_column_named(store, films):
         store.add("d", manifest)
     store.add("d", manifest, frame_column="slice")
     assert rows(store, "SELECT frame, label FROM images ORDER BY 1") == [(1, "sick"), (3, "well")]
-    with pytest.raises(LexiscopeError, match="line 2: frames are counted from 1"):
+    with pytest.raises(LexiscopeError, match="line 2: the frame must be a whole number from 1"):
         store.add("d", write(manifest, "path,slice\na.tif,0\n"))

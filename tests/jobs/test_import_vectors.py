@@ -7,8 +7,8 @@ import pytest
 
 import lexiscope
 from lexiscope import LexiscopeError
-from lexiscope.jobs.ingest import import_vectors as job
 from lexiscope.jobs.ingest.vectors import files as vector_files
+from lexiscope.jobs.ingest.vectors import importer
 from support.files import noise, rows, save, value, vectors, write, write_descriptors
 from support.pictures import stack
 
@@ -23,7 +23,7 @@ def known(embedded):
 @pytest.fixture
 def fresh(tmp_path, monkeypatch):
     monkeypatch.setattr(vector_files, "_ROWS_PER_BATCH", 4)
-    monkeypatch.setattr(job, "MAX_TILE_IMAGES", 8)
+    monkeypatch.setattr(importer, "MAX_TILE_IMAGES", 8)
     return lexiscope.open(tmp_path / "fresh")
 
 
@@ -74,7 +74,7 @@ def test_clip_retrievals_folder(known, fresh, scans, tmp_path, added_first):
         (lambda v: np.roll(v, 1, axis=0), "has a cosine of .* another row"),
         (lambda v: np.vstack([v[:20], v[21:], v[:1]]), "has a cosine of"),
         (lambda v: v + 0.05, "another model"),
-        (lambda v: v[:, :5], "vectors of 5 numbers, and tiny/a gives 12"),
+        (lambda v: v[:, :5], "vectors of 5 numbers, but tiny/a gives 12"),
         (lambda v: np.vstack([v[:-1], v[-1] * np.nan]), "row 27: the vector is zero or not finite"),
         (lambda v: [*v[:-1], v[-1][:3]], "all have one length"),
         (lambda v: [*v[:-1], None], "all have one length"),
@@ -110,7 +110,7 @@ def test_stored_vectors_are_never_replaced(embedded, known, tmp_path):
 
 def test_a_folder_whose_parts_do_not_pair_is_refused(known, fresh, tmp_path):
     folder = clip_retrieval(tmp_path / "out", list(known)[:-1], list(known.values()))
-    with pytest.raises(LexiscopeError, match="has 16 vectors and its metadata 15 rows"):
+    with pytest.raises(LexiscopeError, match="has 16 vectors, but its metadata has 15 rows"):
         fresh.import_vectors("d", folder, model="tiny/a")
     (folder / "img_emb/img_emb_1.npy").unlink()
     with pytest.raises(LexiscopeError, match=r"needs both img_emb_1\.npy"):

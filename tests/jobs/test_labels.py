@@ -42,8 +42,11 @@ def test_classes_are_merged_and_keep_what_they_were(store, cli, tree):
         ({"ignore_labels": "nromal"}, "unknown label 'nromal'"),
         ({"relabel": "nromal=benign"}, "unknown label 'nromal'"),
         ({"relabel": "normal"}, "OLD=NEW"),
-        ({"relabel": ["normal=a", "Normal=b"]}, "each old label once"),
-        ({"ignore_labels": ["benign", "malignant", "normal"]}, "every image .* is left out"),
+        ({"relabel": ["normal=a", "Normal=b"]}, "once for each old label"),
+        (
+            {"ignore_labels": ["benign", "malignant", "normal"]},
+            "--ignore-label leaves out every image",
+        ),
     ],
 )
 def test_a_slip_is_refused(store, tree, options, cause):

@@ -7,7 +7,7 @@ import pytest
 import lexiscope
 from lexiscope.jobs.images.loader import ImageInput, Loader, is_plainly_unchanged
 from lexiscope.jobs.ingest.catalogue import update
-from lexiscope.jobs.ingest.catalogue.source_state import LastReading
+from lexiscope.jobs.ingest.catalogue.source_state import SourceState
 from support.files import manifest_of, noise, rows, save, write, write_tar
 
 
@@ -58,7 +58,7 @@ def test_a_source_is_read_again_exactly_when_something_changed(
         assert store.add("scans", source, **options) == store.add("scans", source)
         assert len(readings) == 1
         with monkeypatch.context() as patch:
-            patch.setattr(LastReading, "unchanged_images", lambda _: 0)
+            patch.setattr(SourceState, "unchanged_images", lambda _: 0)
             thorough.add("scans", source, **options)
         for view in ("FROM images ORDER BY ALL", "FROM concepts"):
             assert rows(store, view) == rows(thorough, view)

@@ -127,7 +127,7 @@ def test_a_reference_tells_two_series_apart_where_positions_cannot(store, tmp_pa
     store.add("x", tmp_path / "x")
     assert rows(store, "SELECT image_id FROM images WHERE masks != []") == [("venous/1.dcm",)]
     notes = capsys.readouterr().err
-    assert "could not be placed on a slice: drawn/2.dcm" in notes
+    assert "that match no slice: drawn/2.dcm" in notes
     assert "match no slice: drawn/1.dcm" in notes
 
 

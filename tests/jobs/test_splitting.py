@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lexiscope import LexiscopeError, UsageError
-from lexiscope.jobs.ingest.splitting import assign_sides
+from lexiscope.jobs.ingest.splitting import assign_splits
 from support.files import rows, save, value
 
 SIDES = "SELECT image_id, split FROM images WHERE dataset = 'd'"
@@ -87,7 +87,7 @@ def test_a_pattern_with_a_slash_sees_the_folders(store, tree):
     store.add("d", tree, group_pattern=r"^(\w+)/person(\d)_")
     assert value(store, "SELECT min(group_id) FROM images") == "sick/0"
     assert value(store, "SELECT count(group_id) FROM images") == 20
-    with pytest.raises(LexiscopeError, match=r"matches no image, such as person0_view0\.png"):
+    with pytest.raises(LexiscopeError, match=r"matches no image; .* such as person0_view0\.png"):
         store.add("d", tree, group_pattern="patient")
     with pytest.raises(UsageError, match="not a regular expression"):
         store.add("d", tree, group_pattern="(")
@@ -108,9 +108,9 @@ fractions = st.floats(0.05, 0.95)
 @given(records, fractions, st.randoms())
 def test_no_group_or_file_is_on_both_sides_whatever_the_order(records, fraction, random):
     first, second = images(records), images(records)
-    assign_sides(first, first, [], fraction, 0)
+    assign_splits(first, first, [], fraction, 0)
     shuffled = random.sample(second, len(second))
-    assign_sides(shuffled, shuffled, [], fraction, 0)
+    assign_splits(shuffled, shuffled, [], fraction, 0)
     assert first == second
     sides = defaultdict(set)
     for row in first:
@@ -123,8 +123,8 @@ def test_no_group_or_file_is_on_both_sides_whatever_the_order(records, fraction,
 def test_each_class_keeps_its_share_as_images_are_added(labels, cut, fraction):
     every = [(label, None, number) for number, label in enumerate(labels)]
     past, now = images(every[:cut]), images(every)
-    assign_sides(past, past, [], fraction, 0)
-    assign_sides(now, now, past, fraction, 0)
+    assign_splits(past, past, [], fraction, 0)
+    assign_splits(now, now, past, fraction, 0)
     assert now[:cut] == past
     for label in "abc":
         tested = sum(row["split"] == "test" for row in now if row["label"] == label)
@@ -135,5 +135,5 @@ def test_large_groups_are_tested_as_often_as_small_ones():
     sizes = [30] * 10 + [1] * 300
     patients = [f"p{number}" for number, size in enumerate(sizes) for _ in range(size)]
     every = images(("a", patient, number) for number, patient in enumerate(patients))
-    assign_sides(every, every, [], 0.2, 0)
+    assign_splits(every, every, [], 0.2, 0)
     assert sum(row["split"] == "test" for row in every[:300]) == 60

@@ -1,4 +1,4 @@
-"""Checks that stop `add` from losing images, or counting them twice, without being told to."""
+"""Checks that stop `add` from silently losing images, or counting them twice."""
 
 from collections import defaultdict
 
@@ -14,7 +14,7 @@ from lexiscope.store.common.reporting import Reporter
 _MAX_GONE_WITHOUT_PRUNE = 0.1
 
 
-def files_of(row: Row) -> tuple[object, ...]:
+def input_files(row: Row) -> tuple[object, ...]:
     return (row["path"], row["frame"], *row["masks"])
 
 
@@ -39,73 +39,73 @@ def moved_sources(others: list[Row], rows: list[Row]) -> list[str]:
 
 
 def check_no_clash(others: list[Row], rows: list[Row]) -> None:
-    ids, files = {row["image_id"] for row in rows}, set(map(files_of, rows))
+    ids, files = {row["image_id"] for row in rows}, set(map(input_files, rows))
     for row in others:
-        if row["image_id"] in ids or files_of(row) in files:
+        if row["image_id"] in ids or input_files(row) in files:
             clash = f"the id {row['image_id']!r}" if row["image_id"] in ids else row["path"]
             raise LexiscopeError(
                 f"{clash} is already in dataset {row['dataset']!r}, from {row['source']}; "
-                "use another dataset, or one source that holds both"
+                "add this source to another dataset, or put all the images in one source"
             )
 
 
-def check_few_gone(source: str, earlier: list[Row], rows: list[Row]) -> None:
+def check_few_gone(source: str, old_rows: list[Row], rows: list[Row]) -> None:
     """An image has gone if neither its id nor, under another name, its content is still there."""
     readable = [row for row in rows if row["content_hash"]]
-    had = [row for row in earlier if row["content_hash"]]
+    was_readable = [row for row in old_rows if row["content_hash"]]
     for kind, before, after in (
-        ("images", had, readable),
+        ("images", was_readable, readable),
         # Without its mask a crop would quietly become the whole image.
-        ("masks", [row for row in had if row["masks"]], [row for row in readable if row["masks"]]),
+        ("masks", [r for r in was_readable if r["masks"]], [r for r in readable if r["masks"]]),
     ):
         ids, contents = ({row[name] for row in after} for name in ("image_id", "content_hash"))
         gone = [r for r in before if r["image_id"] not in ids and r["content_hash"] not in contents]
-        if len(gone) > _MAX_GONE_WITHOUT_PRUNE * len(had):
+        if len(gone) > _MAX_GONE_WITHOUT_PRUNE * len(was_readable):
             raise LexiscopeError(
-                f"{len(gone):,} of the {len(before):,} {kind} of {source} have gone, as for "
+                f"{len(gone):,} of the {len(before):,} {kind} of {source} are missing, such as for "
                 f"{gone[0]['image_id']}; nothing was changed; if that is intended, add --prune"
             )
 
 
 def check_annotations_stay(
-    earlier: list[Row], annotated: list[Row], images: list[Row], reporter: Reporter, *, prune: bool
+    old_rows: list[Row], annotated: list[Row], images: list[Row], reporter: Reporter, *, prune: bool
 ) -> None:
-    """A second `--concepts` takes the first one's place, which may not be what was meant."""
+    """A second `--concepts` replaces the first, which the user may not expect."""
     present = {row["image_id"] for row in images}
     now = {row["image_id"]: row["concepts"] for row in annotated}
-    before = {row["image_id"]: row["concepts"] for row in earlier if row["image_id"] in present}
+    before = {row["image_id"]: row["concepts"] for row in old_rows if row["image_id"] in present}
     gone = [image_id for image_id in before if image_id not in now]
     if not prune and len(gone) > _MAX_GONE_WITHOUT_PRUNE * len(before):
         raise LexiscopeError(
             f"{len(gone):,} of {len(before):,} images would lose their concepts, such as "
             f"{gone[0]}; nothing was changed; repeat --concepts for every file, or add --prune"
         )
-    changed = sum(not same_concepts(own, now.get(name, own)) for name, own in before.items())
+    changed = sum(not same_concepts(old, now.get(name, old)) for name, old in before.items())
     if gone or changed:
         reporter.note(f"Annotations: {changed:,} changed, {len(gone):,} removed")
 
 
-def check_columns_stay(earlier: list[Row], rows: list[Row]) -> None:
-    """The same for `--metadata`."""
+def check_columns_stay(old_rows: list[Row], rows: list[Row]) -> None:
+    """A second `--metadata` replaces the first too."""
     before, now = (
-        {column_key(name): name for row in side for name, value in row["metadata"] if value}
-        for side in (earlier, rows)
+        {column_key(name): name for row in some for name, value in row["metadata"] if value}
+        for some in (old_rows, rows)
     )
     if gone := [name for key, name in before.items() if key not in now]:
         raise LexiscopeError(
-            f"the images would lose their {listing(gone)}; nothing was changed; repeat --metadata "
-            "for every file, or add --prune"
+            f"the images would lose their metadata in the columns {listing(gone)}; nothing was "
+            "changed; repeat --metadata for every file, or add --prune"
         )
 
 
-def check_roles_stay(earlier: list[Row], rows: list[Row]) -> None:
+def check_roles_stay(old_rows: list[Row], rows: list[Row]) -> None:
     """A new folder can change which layout is guessed, and a renamed column is not recognised."""
     now = {row["image_id"]: row for row in rows}
     for column, role in (("label", "label"), ("split", "split"), ("group_id", "group")):
-        had = [row["image_id"] for row in earlier if row[column] and row["image_id"] in now]
-        lost = [image_id for image_id in had if not now[image_id][column]]
-        if len(lost) > max(1, _MAX_GONE_WITHOUT_PRUNE * len(had)):
+        before = [row["image_id"] for row in old_rows if row[column] and row["image_id"] in now]
+        lost = [image_id for image_id in before if not now[image_id][column]]
+        if len(lost) > max(1, _MAX_GONE_WITHOUT_PRUNE * len(before)):
             raise LexiscopeError(
-                f"{len(lost):,} of {len(had):,} images would lose their {role}, such as {lost[0]}; "
-                "nothing was changed; name the --layout or the column, or add --prune"
+                f"{len(lost):,} of {len(before):,} images would lose their {role}, such as "
+                f"{lost[0]}; nothing was changed; give --layout or --{role}-column, or add --prune"
             )

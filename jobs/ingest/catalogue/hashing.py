@@ -1,4 +1,4 @@
-"""Keeping the catalogue's content keys true to the files."""
+"""Hashing the files that have changed, so that each row's content key matches its files."""
 
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -30,20 +30,15 @@ def identify(
     """Hash and key the files whose fingerprint has changed, or whose path is `suspect`.
 
     Returns the rows brought up to date, and the faults of unreadable ones by position.
-    Those keep the key that they had.
+    Unreadable rows keep their old key.
     """
-    faults: dict[int, ImageFault] = {}
-    stale: list[tuple[int, ImageInput]] = []
     identities: dict[int, Identity] = {}
     with Loader() as loader:
         loader.ask_ahead(_remote_files(images))
         with reporter.progress("Checking files", len(images)) as advance:
-            for position, fingerprint, image in _doubtful(images, suspect, advance):
-                try:
-                    if loader.fingerprint(image) != fingerprint or image.path in suspect:
-                        stale.append((position, image))
-                except ImageFault as fault:
-                    faults[position] = fault.bare()
+            changed = dict(_changed(images, suspect, loader, advance))
+        faults = {at: fault for at, fault in changed.items() if isinstance(fault, ImageFault)}
+        stale = [(at, image) for at, image in changed.items() if isinstance(image, ImageInput)]
         for position, outcome in _hash_all(stale, loader, reporter):
             if isinstance(outcome, ImageFault):
                 faults[position] = outcome
@@ -56,34 +51,34 @@ def is_current(images: pa.Table) -> bool:
     """Whether every row's files still have its fingerprint."""
     with Loader() as loader:
         loader.ask_ahead(_remote_files(images))
-        try:
-            return all(
-                fingerprint == loader.fingerprint(image)
-                for _, fingerprint, image in _doubtful(images, (), lambda _: None)
-            )
-        except ImageFault:
-            return False
+        return next(_changed(images, (), loader, lambda _: None), None) is None
 
 
-def _doubtful(
-    images: pa.Table, suspect: Collection[str], advance: Advance
-) -> Iterator[tuple[int, str | None, ImageInput]]:
-    """The rows that a glance cannot clear, each with its position and fingerprint."""
+def _changed(
+    images: pa.Table, suspect: Collection[str], loader: Loader, advance: Advance
+) -> Iterator[tuple[int, ImageInput | ImageFault]]:
+    """The position of each row whose files have changed, with its input or else its fault."""
     for first in range(0, len(images), ROWS_PER_BATCH):
         rows = images.slice(first, ROWS_PER_BATCH)
+        # One `stat` is enough for an unchanged file that has no mask or padding.
         is_plain = pc.equal(pc.list_value_length(rows["masks"]), 0)
         is_plain = pc.and_not(is_plain, rows["pad"].fill_null(False)).to_pylist()
         fingerprints = rows["fingerprint"].to_pylist()
-        glances = enumerate(zip(rows["path"].to_pylist(), fingerprints, is_plain, strict=True))
-        places = [
+        candidates = enumerate(zip(rows["path"].to_pylist(), fingerprints, is_plain, strict=True))
+        positions = [
             at
-            for at, (path, fingerprint, plain) in glances
+            for at, (path, fingerprint, plain) in candidates
             if fingerprint != NO_FILE
             and not (plain and path not in suspect and is_plainly_unchanged(path, fingerprint))
         ]
-        doubtful = rows.select(INPUT_COLUMNS).take(pa.array(places, pa.int64()))
-        for at, fields in zip(places, iterate(doubtful, INPUT_COLUMNS), strict=True):
-            yield first + at, fingerprints[at], ImageInput(*fields)
+        chosen = rows.select(INPUT_COLUMNS).take(pa.array(positions, pa.int64()))
+        for at, fields in zip(positions, iterate(chosen, INPUT_COLUMNS), strict=True):
+            image = ImageInput(*fields)
+            try:
+                if loader.fingerprint(image) != fingerprints[at] or image.path in suspect:
+                    yield first + at, image
+            except ImageFault as fault:
+                yield first + at, fault.bare()
         advance(len(rows))
 
 
@@ -94,9 +89,7 @@ def with_keys(
     if not identities:
         return images
     keys = assign_keys(transaction, IMAGE_KEYS, (identity[2] for identity in identities.values()))
-    updates = {
-        position: (*identity, keys[identity[2]]) for position, identity in identities.items()
-    }
+    updates = {at: (*identity, keys[identity[2]]) for at, identity in identities.items()}
     return _with_identities(images, updates)
 
 
@@ -112,9 +105,8 @@ def _with_identities(images: pa.Table, updates: dict[int, tuple[Any, ...]]) -> p
         for position, identity in updates.items():
             values[position] = identity[index]
         field = IMAGES.schema.field(name)
-        images = images.set_column(
-            images.column_names.index(name), field, pa.array(values, field.type)
-        )
+        column = pa.array(values, field.type)
+        images = images.set_column(images.column_names.index(name), field, column)
     return images
 
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from lexiscope.jobs.ingest.catalogue.rows import Row
 from lexiscope.jobs.ingest.image_files.headers import Headers
+from lexiscope.jobs.ingest.joining.annotations import attach_metadata, read_metadata
 from lexiscope.jobs.ingest.joining.groups import fill_groups, group_by_pattern
-from lexiscope.jobs.ingest.joining.metadata import attach_metadata, read_metadata
 from lexiscope.jobs.ingest.options import DEFAULT_MARGIN, SourceOptions, renamings
 from lexiscope.jobs.ingest.sources import Entry, list_source
 from lexiscope.jobs.ingest.tables.cells import UNSTORABLE
@@ -109,19 +109,16 @@ def _frames(entry: Entry, count: int) -> list[Entry]:
 
 def _rows(source: str, entries: list[Entry], options: SourceOptions, pads_masks: bool) -> list[Row]:
     # An empty name also drops the splits, labels or masks that come from folder and file names.
-    if options.split_column == "":
-        entries = [replace(entry, split=None) for entry in entries]
-    if options.label_column == "":
-        entries = [replace(entry, label=None) for entry in entries]
-    if options.mask_column == "":
+    used = {role: vars(options)[f"{role}_column"] != "" for role in ("split", "label", "mask")}
+    splits = {s: split_name(s or "") or None for s in {e.split for e in entries} if used["split"]}
+    labels = {s: tidy(s or "") or None for s in {e.label for e in entries} if used["label"]}
+    if not used["mask"]:
         entries = [replace(entry, masks=()) for entry in entries]
-    splits = {written: split_name(written or "") or None for written in {e.split for e in entries}}
-    labels = {written: tidy(written or "") or None for written in {e.label for e in entries}}
     split, listed_splits = split_name(options.split or ""), set(filter(None, splits.values()))
     if split and listed_splits - {split}:
         raise LexiscopeError(
-            f"{source} has splits of its own ({listing(sorted(listed_splits))}), which --split "
-            f'{split} would overwrite; leave the option out, or add --split-column ""'
+            f"{source} already has splits ({listing(sorted(listed_splits))}), which --split "
+            f'{split} would overwrite; leave out --split, or add --split-column "" to ignore them'
         )
     margin = DEFAULT_MARGIN if options.margin is None else options.margin
     return [
@@ -133,8 +130,8 @@ def _rows(source: str, entries: list[Entry], options: SourceOptions, pads_masks:
             "margin": margin if entry.masks else 0,
             "frame": entry.frame,
             "pad": (pads_masks if entry.masks else options.pad) or None,
-            "label": labels[entry.label],
-            "split": split or splits[entry.split],
+            "label": labels.get(entry.label),
+            "split": split or splits.get(entry.split),
             "group_id": entry.group_id,
             "metadata": list(entry.metadata.items()),
             "fingerprint": entry.vector_hash and NO_FILE,
@@ -159,10 +156,10 @@ def _check_texts(source: str, entries: list[Entry]) -> None:
         names = (entry.image_id, entry.path, entry.label, entry.split, entry.group_id, *entry.masks)
         joined = "".join(filter(None, names))
         if not joined.isprintable() and UNSTORABLE.search(joined):
-            raise LexiscopeError(f"the name {entry.path!a} is not UTF-8; rename it")
+            raise LexiscopeError(f"the name {entry.path!a} is not UTF-8; rename the file")
         for name in names if len(joined) > MAX_NAME_CHARACTERS else ():
             if name and len(name) > MAX_NAME_CHARACTERS:
                 raise LexiscopeError(
-                    f"{source}: {name[:40]!r}… is past the limit of {MAX_NAME_CHARACTERS:,} "
+                    f"{source}: {name[:40]!r}… is longer than the limit of {MAX_NAME_CHARACTERS:,} "
                     "characters for an id, path, label, split or group"
                 )

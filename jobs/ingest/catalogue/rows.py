@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 
 from lexiscope.jobs.images.loader import INPUT_COLUMNS, ImageInput
 from lexiscope.jobs.images.pool import DecodeTask
+from lexiscope.store.catalogue import read_images
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import IMAGES
 
 Row = dict[str, Any]
 
@@ -28,8 +28,8 @@ def tasks_of(rows: pa.Table) -> Iterator[DecodeTask]:
 
 
 def decode_tasks(snapshot: Snapshot, dataset: str, image_ids: Sequence[str]) -> list[DecodeTask]:
-    """For the very bytes that were catalogued, in the order asked for."""
+    """In the order of the ids. A task fails if its files have changed since `add`."""
     columns = ["image_id", "input_hash", *INPUT_COLUMNS]
-    rows = snapshot.read(IMAGES, dataset, columns).filter(pc.field("image_id").isin(image_ids))
+    rows = read_images(snapshot, dataset, columns).filter(pc.field("image_id").isin(image_ids))
     tasks = dict(zip(rows["image_id"].to_pylist(), tasks_of(rows), strict=True))
     return [tasks[image_id] for image_id in image_ids]

@@ -1,4 +1,4 @@
-"""Telling, with a `stat` for each file, that reading a source again would change nothing."""
+"""Skipping a source that has not changed since the last `add`, with one `stat` for each file."""
 
 from contextlib import suppress
 
@@ -11,12 +11,13 @@ from lexiscope.jobs.ingest.catalogue.hashing import is_current
 from lexiscope.jobs.ingest.image_files.trees import file_names
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.io import paths
-from lexiscope.store import VERSION, tables
+from lexiscope.store import VERSION
+from lexiscope.store.catalogue import catalogue_checksums, read_images, read_sources
 from lexiscope.store.runs import digest, save_step_state, step_state
 from lexiscope.store.transaction import Transaction
 
 
-class LastReading:
+class SourceState:
     """Make it before the source is read, so that a change during the reading shows next time."""
 
     def __init__(
@@ -26,39 +27,34 @@ class LastReading:
         self._dataset = dataset
         self._source = source
         self._step = f"read {digest(dataset, source)}"
-        self._outside = None
-        with suppress(ImageFault, OSError):  # the reading meets the same fault, and reports it
-            self._outside = None if paths.is_remote(source) else _all_but_images(source, options)
+        self._files_digest = None
+        with suppress(ImageFault, OSError):  # reading the source reports the same fault
+            if not paths.is_remote(source):
+                self._files_digest = _digest_files(source, options)
 
     def unchanged_images(self) -> int:
         """How many the source has, or 0 if anything may have changed."""
         snapshot = self._transaction.snapshot
-        if not self._outside or step_state(snapshot, self._step) != self._state():
+        if not self._files_digest or step_state(snapshot, self._step) != self._state():
             return 0
-        rows = snapshot.read(
-            tables.IMAGES, self._dataset, ["source", "fingerprint", *INPUT_COLUMNS]
-        )
+        rows = read_images(snapshot, self._dataset, ["source", "fingerprint", *INPUT_COLUMNS])
         rows = rows.filter(pc.field("source") == self._source)
         return len(rows) if is_current(rows) else 0
 
     def save(self) -> None:
-        """Only if every listed image is in the catalogue, whose fingerprints then watch them."""
+        """Call it only if every image is in the catalogue, so that each has a fingerprint."""
         save_step_state(self._transaction, self._step, self._state())
 
     def _state(self) -> str:
         snapshot = self._transaction.snapshot
-        own = (table for table in tables.BY_DATASET if table is not tables.PREDICTIONS)
-        files = [file for table in own for file in snapshot.files_of(table, self._dataset)]
-        files += snapshot.files_of(tables.REMOVALS)
-        # This source may have to take the place of another that has gone.
-        sources = snapshot.read(tables.SOURCES, self._dataset)["source"].to_pylist()
-        gone = [
-            other for other in sources if not paths.is_remote(other) and not paths.exists(other)
-        ]
-        return digest(self._outside, [file.sha256 for file in files], gone)
+        sources = (row["source"] for row in read_sources(snapshot, self._dataset))
+        # This source may have to replace another that no longer exists.
+        gone = [path for path in sources if not paths.is_remote(path) and not paths.exists(path)]
+        return digest(self._files_digest, catalogue_checksums(snapshot, self._dataset), gone)
 
 
-def _all_but_images(source: str, options: SourceOptions) -> str:
+def _digest_files(source: str, options: SourceOptions) -> str:
+    """Covers the options, the names of all files, and the stamps of those that are not images."""
     names, others = [], [source]
     if paths.is_folder(source):
         names, endings = file_names(source), tuple(image_endings())

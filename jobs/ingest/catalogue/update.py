@@ -3,15 +3,16 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from operator import itemgetter
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lexiscope.jobs.descriptors.builtin_sets import add_shape_set
 from lexiscope.jobs.ingest.catalogue import guards
-from lexiscope.jobs.ingest.catalogue.guards import files_of
+from lexiscope.jobs.ingest.catalogue.guards import input_files
 from lexiscope.jobs.ingest.catalogue.hashing import (
     IDENTITY_COLUMNS,
     identify,
@@ -20,20 +21,19 @@ from lexiscope.jobs.ingest.catalogue.hashing import (
 )
 from lexiscope.jobs.ingest.catalogue.reading import choose_labels, read_source
 from lexiscope.jobs.ingest.catalogue.rows import Row
-from lexiscope.jobs.ingest.catalogue.source_state import LastReading
+from lexiscope.jobs.ingest.catalogue.source_state import SourceState
 from lexiscope.jobs.ingest.image_files.headers import Headers
-from lexiscope.jobs.ingest.joining.metadata import (
-    commonest_spellings,
-    concept_rows,
-    spell_concepts_alike,
-)
+from lexiscope.jobs.ingest.joining.annotations import concept_rows
 from lexiscope.jobs.ingest.options import SourceOptions
-from lexiscope.jobs.ingest.splitting import check_split_options, split_and_remember
+from lexiscope.jobs.ingest.splitting import check_split_options, make_split
 from lexiscope.jobs.io import paths
 from lexiscope.jobs.io.archives import Reader
+from lexiscope.store.catalogue import next_image_key, read_concepts, read_images, read_sources
 from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.names import fold
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.runs import Run
+from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import CONCEPTS, IMAGE_KEYS, IMAGES, NO_FILE, SOURCES
 from lexiscope.store.transaction import Transaction
 from lexiscope.store.upkeep.removals import Removals
@@ -49,192 +49,204 @@ def update_source(
     reporter: Reporter,
     forget: Collection[str] = (),
 ) -> None:
-    """The source keeps the options that it had, but for those given anew or in `forget`."""
+    """The source keeps its stored options, except those that are given again or are in `forget`."""
     run = Run("add", dataset)
     Removals(transaction.snapshot).refuse("dataset", dataset)
     if options.root:
         options = replace(options, root=paths.absolute(os.fspath(options.root)))
-    had = stored_options(transaction, dataset, source)
-    options = SourceOptions(**replace(had, **dict.fromkeys(forget)).given() | options.given())
-    last_reading = LastReading(transaction, dataset, source, options)
-    if unchanged := last_reading.unchanged_images():
-        _finish(transaction, dataset, run, _changes([], []) | {"unchanged": unchanged}, reporter)
-        return
-    catalogue = transaction.snapshot.read(IMAGES, dataset)
-    stored = catalogue.to_pylist()
-    replaced = [source]
-    with Reader() as reader:
-        headers = Headers(transaction, dataset, reader, reporter)
-        rows, left_out = _read(transaction, dataset, source, options, had, stored, headers)
-        if not rows:
-            if any(row["source"] == source for row in stored):
-                raise LexiscopeError(f"{source} now has only removed images; nothing was changed")
-            _finish(transaction, dataset, run, _changes([], []), reporter)
-            return
-        for moved in guards.moved_sources([r for r in stored if r["source"] != source], rows):
-            if not prune:
-                raise LexiscopeError(
-                    f"these images are already in dataset {dataset!r}, from {moved}, which is "
-                    "gone; if it has moved here, add --prune to replace it"
-                )
-            # A forgotten --group-column would switch the leak check off. Only --root is outdated.
-            had = stored_options(transaction, dataset, moved)
-            options = SourceOptions(**replace(had, root=None).given() | options.given())
-            reporter.note(f"Taking the place of {moved}, with its options")
-            rows, left_out = _read(transaction, dataset, source, options, had, rows, headers)
-            replaced.append(moved)
-        headers.save(source, replaced)
-
-    earlier = [row for row in stored if row["source"] in replaced]
-    others = [row for row in stored if row["source"] not in replaced]
-    guards.check_no_clash(others, rows)
-    if not prune:
-        guards.check_few_gone(source, [r for r in earlier if r["image_id"] not in left_out], rows)
-        if options.metadata:
-            guards.check_columns_stay(earlier, rows)
-    _spell_labels_alike(rows + others)
-    split_and_remember(transaction, dataset, rows, others, options, reporter)
-    if not prune and options == had:
-        guards.check_roles_stay(earlier, rows)
-    changes = _changes(earlier, rows)
-    updated = IMAGES.from_rows(others + rows).sort_by("image_id")
-    if not updated.equals(catalogue):
-        transaction.overwrite(IMAGES, updated, dataset)
-    annotated = concept_rows(rows, options.concept_files, reporter)
-    concepts = transaction.snapshot.read(CONCEPTS, dataset)
-    annotations = concepts.filter(pc.field("source").isin(replaced)).to_pylist()
-    guards.check_annotations_stay(annotations, annotated, rows, reporter, prune=prune)
-    _save_concepts(transaction, dataset, concepts, annotated, replaced)
-    _save_options(transaction, dataset, source, options, replaced)
-    if any(row["masks"] for row in rows):
-        add_shape_set(transaction)
-    if not left_out and headers.are_current():
-        last_reading.save()
-    _finish(transaction, dataset, run, changes, reporter)
-
-
-def _finish(
-    transaction: Transaction, dataset: str, run: Run, changes: dict[str, int], reporter: Reporter
-) -> None:
+    previous = stored_options(transaction.snapshot, dataset, source)
+    options = options.with_defaults(replace(previous, **dict.fromkeys(forget)))
+    state = SourceState(transaction, dataset, source, options)
+    if unchanged := state.unchanged_images():
+        changes = _changes([], []) | {"unchanged": unchanged}
+    else:
+        with Reader() as reader:
+            headers = Headers(transaction, dataset, reader, reporter)
+            update = _Update(
+                transaction, dataset, source, options, previous, prune, headers, reporter
+            )
+            changes = update.apply(state)
     run.counts.update(changes)
     run.record(transaction)
     reporter.note(f"{dataset}: " + ", ".join(f"{n:,} {kind}" for kind, n in changes.items()))
 
 
-def _read(
-    transaction: Transaction,
-    dataset: str,
-    source: str,
-    options: SourceOptions,
-    earlier_options: SourceOptions,
-    hashed_before: list[Row],
-    headers: Headers,
-) -> tuple[list[Row], set[str]]:
-    """The source's rows with their content keys, and the ids that were left out on purpose."""
-    reporter = headers.reporter
-    check_split_options(options, earlier_options)
-    pads_masks = _pads_masks(transaction, dataset, source, options)
-    listed = read_source(source, options, headers, pads_masks=pads_masks)
-    listed, left_out = choose_labels(listed, options, earlier_options, reporter)
-    if not listed:
-        raise LexiscopeError(f"every image of {source} is left out; nothing was changed")
-    removals, unused_key = (
-        Removals(transaction.snapshot),
-        transaction.snapshot.counters.get("image_key", 0),
-    )
-    listed = _without_removed(dataset, listed, removals, headers)
-    if not listed:
-        return [], left_out
-    known = {files_of(row): row for row in hashed_before if row["fingerprint"] != NO_FILE}
-    vectors_only = {}
-    for position, row in enumerate(listed):
-        row["dataset"] = dataset
-        if row["fingerprint"] == NO_FILE:
-            vectors_only[position] = (NO_FILE, row["content_hash"], row["input_hash"])
-        elif before := known.get(files_of(row)):
-            row.update((name, before[name]) for name in IDENTITY_COLUMNS)
-    images = with_keys(transaction, IMAGES.from_rows(listed), vectors_only)
-    images, faults = identify(transaction, images, reporter)
-    # A row whose file has gone fails, just as it would in a new store.
-    rows = without_identities(images, faults).to_pylist()
-    guards.check_reachable(source, rows, faults)
-    if faults:
-        first = min(faults)
-        reporter.note(
-            f"{counted(len(faults), 'image')} cannot be read, such as {rows[first]['path']} "
-            f"({faults[first].reason}); `embed` will list each in `failures`"
-        )
-    kept = _without_removed(dataset, rows, removals, headers)
-    if len(kept) < len(rows):  # their hashes must not come back either
-        key, used = pc.field("image_key"), pa.array([row["image_key"] for row in kept], pa.int32())
-        transaction.delete(IMAGE_KEYS, (key >= unused_key) & ~key.isin(used))
-    return kept, left_out
-
-
-def _without_removed(
-    dataset: str, rows: list[Row], removals: Removals, headers: Headers
-) -> list[Row]:
-    """Done before the hashing, for ids and groups, and after it, for renamed files."""
-    kept = [row for row in rows if not removals.covers(dataset, row)]
-    if len(kept) < len(rows):
-        headers.reporter.note(f"Left out as removed: {counted(len(rows) - len(kept), 'image')}")
-        headers.forget({row["path"] for row in rows} - {row["path"] for row in kept})
-    return kept
-
-
-def stored_options(transaction: Transaction, dataset: str, source: str) -> SourceOptions:
-    for row in transaction.snapshot.read(SOURCES, dataset).to_pylist():
+def stored_options(snapshot: Snapshot, dataset: str, source: str) -> SourceOptions:
+    for row in read_sources(snapshot, dataset):
         if row["source"] == source:
             return SourceOptions(**json.loads(row["options"]))
     return SourceOptions()
 
 
-def _pads_masks(
-    transaction: Transaction, dataset: str, source: str, options: SourceOptions
-) -> bool:
-    """As asked for; else as the source or its dataset was stored; and for a new dataset, yes."""
-    stored = transaction.snapshot.read(SOURCES, dataset).to_pylist()
-    if options.pad is not None or not stored:
-        return options.pad is not False
-    row = next((row for row in stored if row["source"] == source), stored[0])
-    return bool(row["pads_masks"] or json.loads(row["options"]).get("pad"))
+@dataclass
+class _Update:
+    transaction: Transaction
+    dataset: str
+    source: str
+    options: SourceOptions
+    previous: SourceOptions  # as they were stored
+    prune: bool
+    headers: Headers
+    reporter: Reporter
+
+    def apply(self, state: SourceState) -> dict[str, int]:
+        """Read the source, replace its rows in each table, and count what changed."""
+        transaction, dataset, source = self.transaction, self.dataset, self.source
+        catalogue = read_images(transaction.snapshot, dataset)
+        stored = catalogue.to_pylist()
+        rows, ignored = self._read(stored)
+        if not rows:
+            if any(row["source"] == source for row in stored):
+                raise LexiscopeError(
+                    f"every image that is still in {source} was taken out of the store with "
+                    "`remove`; nothing was changed"
+                )
+            return _changes([], [])
+        replaced = [source]
+        for moved in guards.moved_sources([r for r in stored if r["source"] != source], rows):
+            self._inherit_options(moved)
+            rows, ignored = self._read(rows)
+            replaced.append(moved)
+        self.headers.save(source, replaced)
+
+        old_rows = [row for row in stored if row["source"] in replaced]
+        others = [row for row in stored if row["source"] not in replaced]
+        guards.check_no_clash(others, rows)
+        if not self.prune:
+            guards.check_few_gone(
+                source, [r for r in old_rows if r["image_id"] not in ignored], rows
+            )
+            if self.options.metadata:
+                guards.check_columns_stay(old_rows, rows)
+        _unify_label_spellings(rows + others)
+        make_split(transaction, dataset, rows, others, self.options, self.reporter)
+        if not self.prune and self.options == self.previous:
+            guards.check_roles_stay(old_rows, rows)
+
+        updated = IMAGES.from_rows(others + rows).sort_by("image_id")
+        if not updated.equals(catalogue):
+            transaction.overwrite(IMAGES, updated, dataset)
+        self._save_concepts(rows, replaced)
+        self._save_options(replaced)
+        if any(row["masks"] for row in rows):
+            add_shape_set(transaction)
+        if not ignored and self.headers.are_current():
+            state.save()
+        return _changes(old_rows, rows)
+
+    def _read(self, hashed_before: list[Row]) -> tuple[list[Row], set[str]]:
+        """The source's rows with their content keys, and the ids that --ignore-label left out."""
+        check_split_options(self.options, self.previous)
+        rows = read_source(self.source, self.options, self.headers, pads_masks=self._pads_masks())
+        rows, ignored = choose_labels(rows, self.options, self.previous, self.reporter)
+        if not rows:
+            raise LexiscopeError(
+                f"--ignore-label leaves out every image of {self.source}; nothing was changed"
+            )
+        removals = Removals(self.transaction.snapshot)
+        first_new_key = next_image_key(self.transaction.snapshot)
+        # A removed image is known by its id or group before hashing, and by its bytes after it.
+        rows = self._without_removed(rows, removals)
+        rows = self._with_hashes(rows, hashed_before) if rows else []
+        kept = self._without_removed(rows, removals)
+        if len(kept) < len(rows):  # their hashes must not come back either
+            used = pa.array([row["image_key"] for row in kept], pa.int32())
+            key = pc.field("image_key")
+            self.transaction.delete(IMAGE_KEYS, (key >= first_new_key) & ~key.isin(used))
+        return kept, ignored
+
+    def _with_hashes(self, rows: list[Row], hashed_before: list[Row]) -> list[Row]:
+        known = {input_files(row): row for row in hashed_before if row["fingerprint"] != NO_FILE}
+        vectors_only = {}
+        for position, row in enumerate(rows):
+            row["dataset"] = self.dataset
+            if row["fingerprint"] == NO_FILE:
+                vectors_only[position] = (NO_FILE, row["content_hash"], row["input_hash"])
+            elif before := known.get(input_files(row)):
+                row.update((name, before[name]) for name in IDENTITY_COLUMNS)
+        images = with_keys(self.transaction, IMAGES.from_rows(rows), vectors_only)
+        images, faults = identify(self.transaction, images, self.reporter)
+        # A row whose file has gone fails, just as it would in a new store.
+        rows = without_identities(images, faults).to_pylist()
+        guards.check_reachable(self.source, rows, faults)
+        if faults:
+            first = min(faults)
+            self.reporter.note(
+                f"{counted(len(faults), 'image')} cannot be read, such as {rows[first]['path']} "
+                f"({faults[first].reason}); `embed` will list each in `failures`"
+            )
+        return rows
+
+    def _without_removed(self, rows: list[Row], removals: Removals) -> list[Row]:
+        kept = [row for row in rows if not removals.covers(self.dataset, row)]
+        if count := len(rows) - len(kept):
+            self.reporter.note(f"Left out {counted(count, 'image')} that `remove` took out earlier")
+            self.headers.forget({row["path"] for row in rows} - {row["path"] for row in kept})
+        return kept
+
+    def _inherit_options(self, moved: str) -> None:
+        if not self.prune:
+            raise LexiscopeError(
+                f"these images are already in dataset {self.dataset!r}, from {moved}, which no "
+                "longer exists; if it has moved here, add --prune to replace it"
+            )
+        # A forgotten --group-column would switch the leak check off. Only --root is outdated.
+        self.previous = stored_options(self.transaction.snapshot, self.dataset, moved)
+        self.options = self.options.with_defaults(replace(self.previous, root=None))
+        self.reporter.note(f"This source replaces {moved}, and keeps its options")
+
+    def _pads_masks(self) -> bool:
+        """As --pad says, or else as the source or its dataset was stored. A new dataset pads."""
+        stored = read_sources(self.transaction.snapshot, self.dataset)
+        if self.options.pad is not None or not stored:
+            return self.options.pad is not False
+        row = next((row for row in stored if row["source"] == self.source), stored[0])
+        return bool(row["pads_masks"] or json.loads(row["options"]).get("pad"))
+
+    def _save_concepts(self, images: list[Row], replaced: list[str]) -> None:
+        annotated = concept_rows(images, self.options.concept_files, self.reporter)
+        stored = read_concepts(self.transaction.snapshot, self.dataset)
+        is_replaced = pc.field("source").isin(replaced)
+        old_rows = stored.filter(is_replaced).to_pylist()
+        guards.check_annotations_stay(old_rows, annotated, images, self.reporter, prune=self.prune)
+        rows = stored.filter(~is_replaced).to_pylist() + annotated
+        spelling = _commonest_spellings(concept for row in rows for concept in row["concepts"])
+        for row in rows:
+            row["concepts"] = [spelling[concept] for concept in row["concepts"]]
+        updated = CONCEPTS.from_rows(sorted(rows, key=itemgetter("source")))
+        if not updated.equals(stored):
+            self.transaction.overwrite(CONCEPTS, updated, self.dataset)
+
+    def _save_options(self, replaced: list[str]) -> None:
+        stored = read_sources(self.transaction.snapshot, self.dataset)
+        new_row = {
+            "dataset": self.dataset,
+            "source": self.source,
+            "options": json.dumps(self.options.given()),
+            "pads_masks": self._pads_masks(),
+        }
+        others = (row for row in stored if row["source"] not in replaced)
+        rows = sorted([*others, new_row], key=itemgetter("source"))
+        if rows != stored:
+            self.transaction.overwrite(SOURCES, SOURCES.from_rows(rows), self.dataset)
 
 
-def _save_options(
-    transaction: Transaction, dataset: str, source: str, options: SourceOptions, replaced: list[str]
-) -> None:
-    stored = transaction.snapshot.read(SOURCES, dataset).to_pylist()
-    rows = [row for row in stored if row["source"] not in replaced]
-    own = {"dataset": dataset, "source": source, "options": json.dumps(options.given())}
-    rows.append(own | {"pads_masks": _pads_masks(transaction, dataset, source, options)})
-    rows.sort(key=lambda row: row["source"])
-    if rows != stored:
-        transaction.overwrite(SOURCES, SOURCES.from_rows(rows), dataset)
-
-
-def _save_concepts(
-    transaction: Transaction,
-    dataset: str,
-    stored: pa.Table,
-    annotated: list[Row],
-    replaced: list[str],
-) -> None:
-    rows = stored.filter(~pc.field("source").isin(replaced)).to_pylist() + annotated
-    spell_concepts_alike(rows)
-    updated = CONCEPTS.from_rows(sorted(rows, key=lambda row: row["source"]))
-    if not updated.equals(stored):
-        transaction.overwrite(CONCEPTS, updated, dataset)
-
-
-def _spell_labels_alike(rows: list[Row]) -> None:
-    spelling = commonest_spellings(Counter(row["label"] for row in rows if row["label"]))
+def _unify_label_spellings(rows: list[Row]) -> None:
+    spelling = _commonest_spellings(row["label"] for row in rows if row["label"])
     for row in rows:
         row["label"] = spelling.get(row["label"])
 
 
-def _changes(earlier: list[Row], rows: list[Row]) -> dict[str, int]:
+def _commonest_spellings(names: Iterable[str]) -> dict[str, str]:
+    """`Benign` and `benign` are one name, written as it most often is."""
+    uses = Counter(names)
+    commonest = {fold(name): name for name in sorted(uses, key=lambda name: (uses[name], name))}
+    return {name: commonest[fold(name)] for name in uses}
+
+
+def _changes(old_rows: list[Row], rows: list[Row]) -> dict[str, int]:
     before, after = (
-        {row["image_id"]: row | {"fingerprint": None} for row in side} for side in (earlier, rows)
+        {row["image_id"]: row | {"fingerprint": None} for row in some} for some in (old_rows, rows)
     )
     both = before.keys() & after.keys()
     changed = sum(before[image_id] != after[image_id] for image_id in both)

@@ -16,6 +16,7 @@ from lexiscope.jobs.images.formats import (
 )
 from lexiscope.jobs.io import paths
 from lexiscope.jobs.io.archives import Reader
+from lexiscope.store.catalogue import read_headers
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.tables import HEADERS
@@ -32,7 +33,7 @@ _FILES_PER_BATCH = 1024
 class FileHeader(NamedTuple):
     stamp: str = ""
     is_dicom: bool = False
-    frames: int = 1  # none for a segmentation
+    frames: int = 1  # 0 for a segmentation
     patient_hash: str | None = None
 
 
@@ -40,18 +41,16 @@ _ORDINARY = FileHeader()
 
 
 class Headers:
+    """The headers that one `add` has read, by path, with the reader and reporter that it uses."""
+
     def __init__(
-        self,
-        transaction: Transaction,
-        dataset: str,
-        reader: Reader,
-        reporter: Reporter,
+        self, transaction: Transaction, dataset: str, reader: Reader, reporter: Reporter
     ) -> None:
         self.reader = reader
         self.reporter = reporter
         self._transaction = transaction
         self._dataset = dataset
-        self._table = transaction.snapshot.read(HEADERS, dataset)
+        self._table = read_headers(transaction.snapshot, dataset)
         self._stored = {
             row["path"]: FileHeader(*(row[name] for name in FileHeader._fields))
             for row in self._table.to_pylist()
@@ -63,7 +62,7 @@ class Headers:
         return self._current.get(path, _ORDINARY)
 
     def assume(self, path: str, frames: int) -> None:
-        """For an item of an array, whose shape says it all."""
+        """For an item of an array, whose shape gives the frames."""
         self._current[path] = _ORDINARY if frames == 1 else FileHeader(frames=frames)
 
     def inspect(self, files: Iterable[str]) -> None:
@@ -80,7 +79,7 @@ class Headers:
                 if (stamp := self._stamp(path)) != known.stamp:
                     stale[path] = stamp
             except OSError:
-                self._has_gaps = True  # hashing meets the same fault, and reports it
+                self._has_gaps = True  # hashing reports the same fault
         if stale:
             self._read(stale)
 
@@ -90,7 +89,7 @@ class Headers:
             self._current.pop(path, None)
 
     def do_not_store(self, files: Iterable[str]) -> None:
-        """For files that are no images, whose rows would outlive the erasure of their patient."""
+        """For files that are not images: erasing their patient would not find their rows."""
         for path in self._current.keys() & files:
             self._current[path] = self._current[path]._replace(stamp="")
 
@@ -115,7 +114,8 @@ class Headers:
         if len(keys) > 1:
             raise LexiscopeError(
                 f"the groups of dataset {self._dataset!r} were made with another secret key than "
-                "the store's, so one patient would become two; use a new dataset"
+                "the store has now, so one patient would count as two; add the source to a new "
+                "dataset"
             )
         table = HEADERS.from_rows(rows).sort_by([("source", "ascending"), ("path", "ascending")])
         if not table.equals(self._table):

@@ -48,14 +48,14 @@ class Pairing(NamedTuple):
     masks: dict[str, list[str]]  # of every image
     unpaired: list[str]
     maps: list[str]
-    # Folders such as `images/` beside `masks/`, which are no class or split.
+    # Folders such as `images/` beside `masks/`, which are not a class or split.
     image_folders: set[Folders]
 
 
 class _Folder(NamedTuple):
     names: Folders
-    place: Folders  # the same for `train_images/` and `train_masks/`
-    mask_depths: list[int]  # of the names that speak of masks
+    key: Folders  # the same for `train_images/` and `train_masks/`
+    mask_depths: list[int]  # of the names that have a word for masks
 
 
 def pair_masks(pictures: list[str], looks_like_mask: Callable[[str], bool]) -> Pairing:
@@ -71,7 +71,7 @@ def pair_masks(pictures: list[str], looks_like_mask: Callable[[str], bool]) -> P
         if word.endswith("/"):
             found = alike if sum(verdicts) > len(verdicts) / 2 else []
         else:
-            # One class may have scans with the very word that another's masks have.
+            # A word may mark the masks in one class, and ordinary scans in another.
             found = [
                 picture
                 for picture in (alike if any(verdicts) else ())
@@ -79,8 +79,8 @@ def pair_masks(pictures: list[str], looks_like_mask: Callable[[str], bool]) -> P
             ]
         (maps if word == _LIKELY_MAP else masks).update(found)
     images = [picture for picture in rest if picture not in masks and picture not in maps]
-    own, unpaired = _paired(images, sorted(masks))
-    return Pairing(own, unpaired, sorted(maps), _image_folders(images, masks))
+    paired, unpaired = _paired(images, sorted(masks))
+    return Pairing(paired, unpaired, sorted(maps), _image_folders(images, masks))
 
 
 def named_after(masks: list[str], images: Iterable[str]) -> dict[str, list[str]]:
@@ -113,11 +113,11 @@ def _sure_masks(pictures: list[str]) -> set[str]:
 
 
 def _likely_masks(pictures: list[str]) -> dict[str, list[str]]:
-    """By the word in their name, or else by the folders that speak of masks."""
+    """By the word in their name, or else by the folders that have a word for masks."""
     by_word, by_folder = defaultdict(list), defaultdict(list)
     for picture in pictures:
         stem, folder = _stem(picture), _folder(picture)
-        if found := next(filter(None, (own.search(stem) for own in _LIKELY)), None):
+        if found := next(filter(None, (affix.search(stem) for affix in _LIKELY)), None):
             by_word[found[1].lower()].append(picture)
         elif folder.mask_depths:
             # With the folders below, as `segmentation/` may hold both scans and masks.
@@ -133,7 +133,7 @@ def _likely_masks(pictures: list[str]) -> dict[str, list[str]]:
 
 
 def _paired(images: list[str], masks: list[str]) -> tuple[dict[str, list[str]], list[str]]:
-    own: dict[str, list[str]] = {image: [] for image in images}
+    paired: dict[str, list[str]] = {image: [] for image in images}
     partners = named_after(masks, images)
     # A folder of masks may be named quite unlike that of its images. Then a name must be unique.
     settled = {_folder(mask).names for mask in masks if partners[mask]}
@@ -150,25 +150,25 @@ def _paired(images: list[str], masks: list[str]) -> tuple[dict[str, list[str]], 
         partners[mask] = found if len(found) == 1 and found[0] not in served else []
     for mask, found in partners.items():
         for image in found:
-            own[image].append(mask)
-    return own, [mask for mask, found in partners.items() if not found]
+            paired[image].append(mask)
+    return paired, [mask for mask, found in partners.items() if not found]
 
 
 def _by_key(images: Iterable[str]) -> _Index:
     index = defaultdict(list)
     for image in images:
         for stem in {_stem(image), _IMAGE_AFFIX.sub("", _stem(image))}:
-            index[_folder(image).place, stem].append(image)
+            index[_folder(image).key, stem].append(image)
     return index
 
 
 def _partners(mask: str, images: _Index) -> list[str]:
-    found = _first(images, _folder(mask).place, mask)
+    found = _first(images, _folder(mask).key, mask)
     return [image for image in found if _folder(image).names == _folder(mask).names] or found
 
 
-def _first(images: _Index, place: Folders, mask: str) -> list[str]:
-    """The images named as the mask is, less as few of its words as it takes."""
+def _first(images: _Index, folder_key: Folders, mask: str) -> list[str]:
+    """The images that have the mask's name, after removing as few of its words as possible."""
     whole = _stem(mask)
     bare = _SURE_SUFFIX.sub("", whole)
     stems = (
@@ -178,7 +178,7 @@ def _first(images: _Index, place: Folders, mask: str) -> list[str]:
         _LIKELY_PREFIX.sub("", whole),
     )
     candidates = (
-        [image for image in images.get((place, stem), ()) if image != mask] for stem in stems
+        [image for image in images.get((folder_key, stem), ()) if image != mask] for stem in stems
     )
     return next(filter(None, candidates), [])
 

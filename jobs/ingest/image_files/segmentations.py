@@ -22,38 +22,36 @@ _Read = TypeVar("_Read", bound=Slices)
 def attach_segmentations(
     root: str, segmentations: list[str], masks: dict[str, list[str]], headers: Headers
 ) -> list[str]:
-    """Add each to the `masks` of its images, and return notes on those that found none or few.
+    """Add each to the `masks` of its images, and return notes on any that do not fully match.
 
-    No tag may be stored, so the headers of these patients are read anew, one patient at a time.
+    No tag may be stored, so the headers of these patients are read again, one patient at a time.
     """
     images = _by_patient(root, masks, headers)
     found: dict[str, list[str]] = {}
     partly = []
     with (
         without_warnings(),
-        headers.reporter.progress("Placing segmentations", len(segmentations)) as advance,
+        headers.reporter.progress("Matching segmentations", len(segmentations)) as advance,
     ):
-        for patient, own in _by_patient(root, segmentations, headers).items():
+        for patient, files in _by_patient(root, segmentations, headers).items():
             # A program that draws segmentations may not copy the Patient ID, or may make one up.
             names = images.get(patient or "") or (
                 images.get(None, []) if patient else list(chain(*images.values()))
             )
             slices = _read(root, names, Slices, headers)
-            for name, segmentation in _read(root, own, Segmentation, headers).items():
+            for name, segmentation in _read(root, files, Segmentation, headers).items():
                 frames = _drawn_on(name, segmentation, slices)
                 found[name] = list(frames)
                 if frames and len(set().union(*frames.values())) < len(segmentation.planes):
                     partly.append(name)
-            advance(len(own))
+            advance(len(files))
     found |= named_after([name for name in found if not found[name]], masks)
-    for name, own in found.items():
-        for image in own:
+    for name, matched in found.items():
+        for image in matched:
             masks[image].append(name)
     notes = []
     if unpaired := [name for name in segmentations if not found.get(name)]:
-        notes.append(
-            f"Passed over segmentations that could not be placed on a slice: {listing(unpaired)}"
-        )
+        notes.append(f"Skipped segmentations that match no slice: {listing(unpaired)}")
     if partly:
         notes.append(f"Some frames of these segmentations match no slice: {listing(partly)}")
     return notes
@@ -70,7 +68,7 @@ def _by_patient(root: str, names: Iterable[str], headers: Headers) -> dict[str |
 def _read(
     root: str, names: list[str], kind: Callable[[Dataset], _Read], headers: Headers
 ) -> dict[str, _Read]:
-    """Of the files that have pixels. The outlines of radiotherapy have none."""
+    """Read the files that have pixels. A radiotherapy structure set has none."""
     found = {}
     for name in names:
         try:
@@ -91,12 +89,12 @@ def _read(
 def _drawn_on(
     name: str, segmentation: Segmentation, slices: dict[str, Slices]
 ) -> dict[str, set[int]]:
-    """Its images, each with the segmentation's frames that lie on it."""
-    named = {image: own for image, own in slices.items() if segmentation.names(own)}
+    """The images that a segmentation was drawn on, each with the frames that lie on it."""
+    named = {image: header for image, header in slices.items() if segmentation.names(header)}
     found = {
         image: {index for indexes in frames.values() for index in indexes}
-        for image, own in (named or slices).items()
-        if (frames := segmentation.frames_on(own))
+        for image, header in (named or slices).items()
+        if (frames := segmentation.frames_on(header))
     }
     if named or not found:
         return found

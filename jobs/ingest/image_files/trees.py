@@ -29,7 +29,7 @@ _NOT_DICOM = frozenset(
 
 
 def file_names(root: str) -> list[str]:
-    """Of the files at any depth, in order, less hidden and system files."""
+    """The sorted names of the files at any depth, without hidden and system files."""
     if paths.is_remote(root):
         from lexiscope.jobs.io.s3 import list_objects
 
@@ -74,7 +74,7 @@ def skipped_files(root: str, names: Collection[str]) -> list[str]:
         for name in names
     )
     endings = listing(f"{ending} ({count:,})" for ending, count in kinds.most_common())
-    return [f"Passed over {counted(len(names), 'other file')}: {endings}"] if names else []
+    return [f"Skipped {counted(len(names), 'other file')}: {endings}"] if names else []
 
 
 def list_tree(
@@ -82,38 +82,38 @@ def list_tree(
     pictures: list[str],
     layout: Layout | None,
     headers: Headers,
-    packing: Collection[str],
+    containers: Collection[str],
 ) -> Listing:
-    """`packing` are paths, such as those of tar files, that say nothing of what is in them."""
+    """`containers` are paths, such as those of tar files, that are neither a split nor a class."""
     headers.inspect(f"{root}/{name}" for name in pictures)
     segmentations = [name for name in pictures if not headers[f"{root}/{name}"].frames]
     others = [name for name in pictures if headers[f"{root}/{name}"].frames]
     pairing = pair_masks(others, lambda name: _shows_mask(f"{root}/{name}", headers))
-    images = {name: _describing(name, pairing.image_folders, packing) for name in pairing.masks}
+    images = {name: _folders_of(name, pairing.image_folders, containers) for name in pairing.masks}
     headers.do_not_store(f"{root}/{name}" for name in pictures if name not in images)
     notes = []
     if images and not layout:
         is_dicom = sum(headers[f"{root}/{name}"].is_dicom for name in images) > len(images) / 2
         folders = set(images.values())
         layout = _dicom_layout(folders) if is_dicom else _guess_layout(root, folders)
-        why = "; DICOM folders are classes only with --layout" if is_dicom and any(folders) else ""
-        notes.append(f"Layout: {layout}{why}")
+        hint = "; if the folders are classes, give --layout" if is_dicom and any(folders) else ""
+        notes.append(f"Layout: {layout}{hint}")
     if pairing.unpaired:
-        notes.append(f"Passed over masks that match no image: {listing(pairing.unpaired)}")
+        notes.append(f"Skipped masks that match no image: {listing(pairing.unpaired)}")
     if pairing.maps:
-        notes.append(f"Passed over maps of superpixels or other findings: {listing(pairing.maps)}")
+        notes.append(f"Skipped maps of superpixels or other findings: {listing(pairing.maps)}")
     if segmentations:
         from lexiscope.jobs.ingest.image_files.segmentations import attach_segmentations
 
         notes += attach_segmentations(root, segmentations, pairing.masks, headers)
 
     entries = []
-    for image, describing in images.items():
-        names = iter(describing)
+    for image, folder_names in images.items():
+        names = iter(folder_names)
         split = next(names, None) if layout in ("split", "split-class") else None
         label = next(names, None) if layout in ("class", "split-class") else None
-        own_masks = tuple(f"{root}/{mask}" for mask in pairing.masks[image])
-        entries.append(Entry(image, f"{root}/{image}", own_masks, label, split))
+        masks = tuple(f"{root}/{mask}" for mask in pairing.masks[image])
+        entries.append(Entry(image, f"{root}/{image}", masks, label, split))
     return Listing(entries, notes)
 
 
@@ -128,18 +128,18 @@ def _shows_mask(path: str, headers: Headers) -> bool:
         return False  # as an image it gets a failure, with the cause
 
 
-def _describing(image: str, image_folders: set[Folders], packing: Collection[str]) -> Folders:
-    """The folders that may be its split and class."""
+def _folders_of(image: str, image_folders: set[Folders], containers: Collection[str]) -> Folders:
+    """The folders that may be the image's split and class."""
     names = tuple(image.split("/")[:-1])
     return tuple(
         name
         for depth, name in enumerate(names, start=1)
-        if names[:depth] not in image_folders and "/".join(names[:depth]) not in packing
+        if names[:depth] not in image_folders and "/".join(names[:depth]) not in containers
     )
 
 
 def _dicom_layout(folders: set[Folders]) -> Layout:
-    """Such folders are patients and studies."""
+    """The folders of DICOM files are usually patients and studies, not classes."""
     only_splits = all(names and split_name(names[0]) in USUAL_SPLITS for names in folders)
     return "split" if only_splits else "unlabelled"
 

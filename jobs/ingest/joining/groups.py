@@ -1,4 +1,4 @@
-"""Groups, usually patients: from file names, DICOM's patient tag, and columns that identify."""
+"""Groups, usually patients: from file names, DICOM's patient tag, and metadata columns."""
 
 import re
 import shlex
@@ -49,12 +49,13 @@ def group_by_pattern(rows: list[Row], pattern: str, base: str) -> None:
             row["group_id"] = "/".join(filter(None, found.groups())) or found[0] or None
     if not any(row["group_id"] for row in rows):
         raise LexiscopeError(
-            f"--group-pattern {pattern} matches no image, such as {searched(rows[0]['path'])}"
+            f"--group-pattern {pattern} matches no image; the images have names such as "
+            f"{searched(rows[0]['path'])}"
         )
 
 
 def fill_groups(rows: list[Row], options: SourceOptions, headers: Headers) -> None:
-    """For the rows that neither the group column nor a pattern has given one."""
+    """Find a group for the rows that got none from the group column or the pattern."""
     uses_columns = options.group_column is None and not options.group_pattern
     _group_by_columns(rows, _PATIENT_COLUMNS if uses_columns else (), headers.reporter)
     from_tags = _group_by_patient_tag(rows, options, headers)
@@ -76,8 +77,8 @@ def _group_by_patient_tag(rows: list[Row], options: SourceOptions, headers: Head
         patient = headers[row["path"]].patient_hash
         if len(written[patient]) > 1:
             raise LexiscopeError(
-                f"{row['image_id']} has no group, and other images of its DICOM patient have "
-                f"several ({listing(sorted(written[patient]))}); give it one"
+                f"{row['image_id']} has no group, and other images with its DICOM Patient ID are "
+                f"in several groups ({listing(sorted(written[patient]))}); give it a group"
             )
         row["group_id"] = min(written[patient], default=patient)
     return len(tagged)
@@ -96,11 +97,11 @@ def _group_by_columns(rows: list[Row], usual_names: Sequence[str], reporter: Rep
 
 
 def check_no_unused_identifier(images: list[Row], options: SourceOptions) -> None:
-    """For all images of a dataset in which a split is about to be made."""
+    """Before a split is made, refuse a column that looks like a patient id and is not the group."""
     if options.group_column is not None or options.group_pattern:
         return
     cases = set(map(column_key, _CASE_COLUMNS))
-    # By column and value, the groups or files that have it. A patient's own group settles it.
+    # By column and value, the groups or files that have it. A patient's group needs no check.
     units: defaultdict[str, defaultdict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for row in images:
         group = row["group_id"]
@@ -108,13 +109,13 @@ def check_no_unused_identifier(images: list[Row], options: SourceOptions) -> Non
             for name, value in (pair for pair in row["metadata"] if pair[1]):
                 units[name][value].add(group or row["path"])
     for name, by_value in units.items():
-        uses = Counter({value: len(own) for value, own in by_value.items()})
+        uses = Counter({value: len(found) for value, found in by_value.items()})
         if _is_repeated_identifier(name, uses):
             raise LexiscopeError(
-                f"the column {name!r} may identify a patient or case, as several images have "
-                f"{uses.most_common(1)[0][0]!r}, and the split could put those on both sides; give "
-                f'--group-column {shlex.quote(name)}, or --group-column "" if the images have no '
-                "groups"
+                f"the column {name!r} may identify a patient or case, because several images have "
+                f"the value {uses.most_common(1)[0][0]!r}; to keep such images in the same split, "
+                f"add --group-column {shlex.quote(name)}; if the images have no groups, add "
+                '--group-column ""'
             )
 
 

@@ -1,4 +1,4 @@
-"""Finding a dataset's images by another file's ids or file names."""
+"""Finding a dataset's images by the ids or file names that another file uses."""
 
 import re
 from collections import defaultdict
@@ -12,7 +12,7 @@ from lexiscope.store.common.names import USUAL_SPLITS, split_name
 from lexiscope.store.common.reporting import Reporter, counted
 
 
-class Finder:
+class ImageFinder:
     def __init__(self, rows: list[Row], reporter: Reporter) -> None:
         # A file's id stands for each of its frames.
         self._rows: defaultdict[str, list[Row]] = defaultdict(list)
@@ -41,18 +41,18 @@ class Finder:
         # A source that is one split's folder has ids without it, and names may recur in another.
         named = set(map(split_name, re.split(r"[/\\]", written)[:-1])) & set(USUAL_SPLITS)
         row = self._rows[image_id][0]
-        own = {row["split"], *map(split_name, row["path"].split("/"))}
-        return image_id if not named or named & own or not own & set(USUAL_SPLITS) else None
+        splits = {row["split"], *map(split_name, row["path"].split("/"))}
+        return image_id if not named or named & splits or not splits & set(USUAL_SPLITS) else None
 
     def match(self, path: Path | str, written_ids: list[str], kind: str) -> dict[str, list[Row]]:
-        """Those that match nothing are reported."""
+        """The rows for each written id. An id that matches no image is reported."""
         found = {written: self._find(written, str(path)) for written in written_ids}
         unmatched = [written for written, image_id in found.items() if image_id is None]
         if len(unmatched) == len(found):
             example = min(self._rows)
             raise LexiscopeError(
-                f"no id in {path} matches an image: it has {listing(unmatched[:3])}, and the "
-                f"source has ids such as {example!r}"
+                f"no id in {path} matches an image; it has ids such as {listing(unmatched[:3])}, "
+                f"but the source has ids such as {example!r}"
             )
         if unmatched:
             some = f"{counted(len(unmatched), kind)}: {listing(unmatched)}"

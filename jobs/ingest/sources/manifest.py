@@ -9,7 +9,7 @@ from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Entry, Listing, SourceKind
 from lexiscope.jobs.ingest.tables.cells import Grid, column_key
 from lexiscope.jobs.ingest.tables.columns import USUAL_COLUMNS, assign_columns, other_columns
-from lexiscope.jobs.ingest.tables.sheet import SHEET_ENDINGS, Sheet, find_sheet, read_grids
+from lexiscope.jobs.ingest.tables.sheet import SHEET_ENDINGS, Sheet, read_grids, read_sheet
 from lexiscope.jobs.io import paths
 from lexiscope.jobs.io.archives import Reader
 from lexiscope.store.common.errors import LexiscopeError
@@ -24,12 +24,9 @@ def list_manifest(
 ) -> Listing:
     names = (options.path_column,) if options.path_column else USUAL_COLUMNS["path"]
     keys = set(map(column_key, names))
-    sheet = find_sheet(
-        manifest,
-        grids or read_grids(manifest, options.sheet),
-        lambda cell: column_key(cell) in keys,
-        f"column {names[0]!r} (--path-column names the column of image files)",
-    )
+    needed = f"column {names[0]!r} (--path-column names the column of image files)"
+    grids = grids or read_grids(manifest, options.sheet)
+    sheet = read_sheet(manifest, lambda cell: column_key(cell) in keys, needed, grids)
     columns = assign_columns(manifest, sheet.header, options)
     if "path" not in columns:
         raise LexiscopeError(
@@ -41,18 +38,18 @@ def list_manifest(
         make_entry(where, value, metadata, files.locate(value["path"]), files.masks(value))
         for where, value, metadata in records(manifest, sheet, columns)
     ]
-    return Listing(entries, [understood(sheet, columns)], root)
+    return Listing(entries, [describe_columns(sheet, columns)], root)
 
 
 def records(
     manifest: str, sheet: Sheet, columns: dict[str, int]
 ) -> Iterator[tuple[str, dict[str, str], dict[str, str | None]]]:
-    """Each row's place for a message, its values by role, and its other values by column."""
+    """Each row's line for messages, its values by role, and its other values by column name."""
     others = other_columns(sheet.header, set(columns.values()))
     for line, cells in sheet.rows:
         where, value = f"{manifest}, line {line}", {r: cells[at] for r, at in columns.items()}
         for role in (role for role, text in value.items() if text in _SPREADSHEET_ERRORS):
-            raise LexiscopeError(f"{where}: the {role} is {value[role]}; mend or clear the cell")
+            raise LexiscopeError(f"{where}: the {role} is {value[role]}; correct or clear the cell")
         for role in ("path", "id"):
             if role in value and not value[role]:
                 raise LexiscopeError(
@@ -61,7 +58,7 @@ def records(
         yield where, value, {name: cells[at] or None for name, at in others.items()}
 
 
-def understood(sheet: Sheet, columns: dict[str, int]) -> str:
+def describe_columns(sheet: Sheet, columns: dict[str, int]) -> str:
     roles = ", ".join(f"{role} = {sheet.header[at]}" for role, at in columns.items())
     return f"Columns{f' of sheet {sheet.name!r}' if sheet.name else ''}: {roles}"
 
@@ -93,7 +90,7 @@ def make_entry(
 def _frame(where: str, written: str) -> int | None:
     number = written.removesuffix(".0")
     if written and not (number.isdecimal() and len(number) < 10 and int(number)):
-        raise LexiscopeError(f"{where}: frames are counted from 1, and this one is {written!r}")
+        raise LexiscopeError(f"{where}: the frame must be a whole number from 1, not {written!r}")
     return int(number) if written else None
 
 
@@ -106,8 +103,8 @@ class _Files:
         """A sheet made on Windows has backslashes, and macOS may spell accents otherwise."""
         path = written.replace("\\", "/")
         forms = (unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path))
-        places = [paths.join(self._base, name) for name in dict.fromkeys((path, written, *forms))]
-        return next(filter(self._reader.exists, places), places[0]) if places[1:] else places[0]
+        tried = [paths.join(self._base, name) for name in dict.fromkeys((path, written, *forms))]
+        return next(filter(self._reader.exists, tried), tried[0]) if len(tried) > 1 else tried[0]
 
     def masks(self, value: dict[str, str]) -> tuple[str, ...]:
         """A cell may hold a list, or join several with `&` unless that is in a file's name."""

@@ -28,14 +28,14 @@ def _list_arrays(source: str, stream: IO[bytes], headers: Headers) -> Listing:
     names = array_names(stream)
     prefixes = sorted(name.removesuffix("images") for name in names if name.endswith("images"))
     if not prefixes:
-        raise OSError(f"it needs arrays such as train_images, and has: {listing(names)}")
+        raise OSError(f"it needs arrays such as train_images, but has only: {listing(names)}")
     entries, notes = [], set()
     for prefix in prefixes:
         images = ArrayStream(stream, f"{prefix}images")
         frames, count = count_frames(images.shape[1:]), images.shape[0]
         if count * frames > MAX_MEMBERS or frames > MAX_FRAMES:
             raise OSError(
-                f"{prefix}images is past the limit of {MAX_MEMBERS:,} images, or of "
+                f"{prefix}images is over the limit of {MAX_MEMBERS:,} images, or of "
                 f"{MAX_FRAMES:,} frames in each"
             )
         labels = _labels(stream, f"{prefix}labels", count) if f"{prefix}labels" in names else None
@@ -43,30 +43,30 @@ def _list_arrays(source: str, stream: IO[bytes], headers: Headers) -> Listing:
         for index in range(count):
             # Padded, so that the order of the ids is the order in which the file reads fastest.
             image_id = f"{prefix}images/{index:07d}"
-            own = labels[index] if labels else []
-            if len(own) > 1:
-                notes.add("Each image has several labels; they are kept as metadata['labels']")
+            classes = labels[index] if labels else []
+            if len(classes) > 1:
+                notes.add("Each image has several labels, so they are stored in metadata['labels']")
             entries.append(
                 Entry(
                     image_id,
                     f"{source}/{image_id}",
                     masks=(f"{source}/{masks}/{index:07d}",) if masks else (),
-                    label=own[0] if len(own) == 1 else None,
+                    label=classes[0] if len(classes) == 1 else None,
                     split=prefix.rstrip("_-") or None,
-                    metadata={"labels": ",".join(own)} if len(own) > 1 else {},
+                    metadata={"labels": ",".join(classes)} if len(classes) > 1 else {},
                 )
             )
             headers.assume(entries[-1].path, frames)
     used = {prefix + kind for prefix in prefixes for kind in ("images", "labels", "masks")}
     if unused := [name for name in names if name not in used]:
-        notes.add(f"Passed over the arrays: {listing(unused)}")
+        notes.add(f"Skipped these arrays: {listing(unused)}")
     return Listing(entries, sorted(notes))
 
 
 def _labels(stream: IO[bytes], name: str, count: int) -> list[list[str]]:
     array = ArrayStream(stream, name)
     if array.shape[:1] != (count,) or len(array.shape) > 2:
-        raise OSError(f"{name} has the shape {array.shape}, and there are {count:,} images")
+        raise OSError(f"{name} has the shape {array.shape}, but there are {count:,} images")
     if count * array.item_bytes > MAX_FILE_BYTES:
         raise OSError(f"{name} is larger than the limit of {MAX_FILE_BYTES:,} bytes")
     values = np.load(io.BytesIO(array.whole()), allow_pickle=False)

@@ -1,4 +1,4 @@
-"""Tar files as a source: WebDataset shards, or a tree of images that was packed up."""
+"""Tar files as a source: WebDataset shards, or a tree of images that was packed into one."""
 
 import posixpath
 import re
@@ -47,15 +47,15 @@ def list_shards(root: str, shards: list[str], options: SourceOptions, headers: H
             except OSError as error:
                 raise LexiscopeError(f"cannot read {root}/{shard}: {error}") from error
             names = [f"{shard}/{name}" for name in without_clutter(index)]
-            own = find_pictures(root, names, headers)
-            headers.inspect(f"{root}/{name}" for name in own)  # while this shard's index is kept
-            rest = set(names).difference(own)
-            for picture in own:
+            found = find_pictures(root, names, headers)
+            headers.inspect(f"{root}/{name}" for name in found)  # while this shard's index is kept
+            rest = set(names).difference(found)
+            for picture in found:
                 sidecars = [n for end in _SIDECARS if (n := _sample_key(picture) + end) in rest]
                 if sidecars:
                     samples[picture] = _read_fields(root, sidecars, headers.reader)
-            used = {_sample_key(picture) + end for picture in own for end in _SIDECARS}
-            pictures += own
+            used = {_sample_key(picture) + end for picture in found for end in _SIDECARS}
+            pictures += found
             others += rest - used
             advance(1)
 
@@ -64,22 +64,22 @@ def list_shards(root: str, shards: list[str], options: SourceOptions, headers: H
     if not layout and "label" in columns:
         in_splits = any(split_name(shard.partition("/")[0]) in USUAL_SPLITS for shard in shards)
         layout = "split" if in_splits else "unlabelled"
-    tree = list_tree(root, pictures, layout, headers, _packing(shards, pictures))
-    entries = [_described(e, samples.get(e.image_id, {}), columns) for e in tree.entries]
-    understood = ", ".join(f"{role} = {name}" for role, name in columns.items())
-    notes = [counted(len(shards), "shard") + (f"; fields: {understood}" if understood else "")]
+    tree = list_tree(root, pictures, layout, headers, _containers(shards, pictures))
+    entries = [_with_fields(e, samples.get(e.image_id, {}), columns) for e in tree.entries]
+    roles = ", ".join(f"{role} = {name}" for role, name in columns.items())
+    notes = [counted(len(shards), "shard") + (f"; fields: {roles}" if roles else "")]
     return Listing(entries, [*notes, *tree.notes, *skipped_files(root, others)])
 
 
-def _packing(shards: list[str], pictures: list[str]) -> set[str]:
+def _containers(shards: list[str], pictures: list[str]) -> set[str]:
     """The shards, and a folder that holds all of one, as `tar cf scans.tar scans` makes."""
-    packing = set(shards)
+    containers = set(shards)
     if len(shards) == 1:
         inside = [name.removeprefix(f"{shards[0]}/").split("/") for name in pictures]
         (top, *others) = {parts[0] for parts in inside} or [""]
         if not others and split_name(top) not in USUAL_SPLITS:
-            packing.add(f"{shards[0]}/{top}")
-    return packing
+            containers.add(f"{shards[0]}/{top}")
+    return containers
 
 
 def _sample_key(name: str) -> str:
@@ -111,7 +111,7 @@ def _assign_fields(names: list[str], options: SourceOptions) -> dict[str, str]:
         if role not in _ROLES or given == "":
             continue
         if given and column_key(given) not in by_key:
-            raise LexiscopeError(f"no sample has a field {given!r}; they have: {listing(names)}")
+            raise LexiscopeError(f"no sample has a field {given!r}; choose from: {listing(names)}")
         # A sample's `id` is often that of the study or report that it came from.
         usual = () if role == "id" else USUAL_COLUMNS[role] + (("cls",) if role == "label" else ())
         for key in map(column_key, [given] if given else usual):
@@ -121,12 +121,12 @@ def _assign_fields(names: list[str], options: SourceOptions) -> dict[str, str]:
 
 
 def _split_of(name: str) -> str | None:
-    """Of a name such as `train-000.tar` or `chest_val_3.tar`."""
+    """The split in a name such as `train-000.tar` or `chest_val_3.tar`."""
     found = {split_name(word) for word in re.findall("[a-z]+", name.lower())} & set(USUAL_SPLITS)
     return found.pop() if len(found) == 1 else None
 
 
-def _described(entry: Entry, fields: _Fields, columns: dict[str, str]) -> Entry:
+def _with_fields(entry: Entry, fields: _Fields, columns: dict[str, str]) -> Entry:
     def value(role: str) -> str | None:
         return fields.get(columns.get(role, "")) or None
 

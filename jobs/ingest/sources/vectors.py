@@ -29,7 +29,7 @@ def _list_vectors(source: str, options: SourceOptions, headers: Headers) -> List
         entries.append(
             replace(entry, frame=frame, vector_hash=digest, content_hash=marks.get("content_hash"))
         )
-    return Listing(entries, [manifest.understood(sheet, columns)], options.root_for(source))
+    return Listing(entries, [manifest.describe_columns(sheet, columns)], options.root_for(source))
 
 
 def _has_vectors(source: str, options: SourceOptions) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, time
 
-Row = tuple[int, list[str]]
+Line = tuple[int, list[str]]  # a row's number and its cells
 
 MAX_CELL_CHARACTERS = 131_072  # the csv module's limit, and four times Excel's
 HEADER_WITHIN_ROWS = 30
@@ -19,15 +19,15 @@ class Grid:
     """One way to read a file: with one delimiter, or as one sheet of a workbook."""
 
     # The first rows, read leniently, among which is the header if there is one.
-    first_rows: list[Row]
-    rows_after: Callable[[int], Iterator[Row]]
+    first_rows: list[Line]
+    rows_after: Callable[[int], Iterator[Line]]
     delimiter: str | None = None
     sheet: str | None = None
     # The first row is a header whatever it holds, as in Parquet.
     is_named: bool = False
 
 
-def filled_rows(rows: Iterable[Row]) -> Iterator[Row]:
+def filled_rows(rows: Iterable[Line]) -> Iterator[Line]:
     return ((line, cells) for line, cells in rows if any(cells))
 
 

@@ -12,7 +12,7 @@ USUAL_COLUMNS = {
     "split": ("split", "subset", "partition"),
     "mask": ("mask", "mask_path", "mask_filename", "mask_file"),
     "group": ("group_id", "patient_id", "patient", "subject_id", "group"),
-    # A column of this name may count from 0 or 1, or tell where a PNG file was cut from.
+    # Never guessed: a column `frame` may count from 0, or tell where a PNG file was cut from.
     "frame": (),
 }
 
@@ -40,7 +40,9 @@ def assign_columns(manifest: str, header: list[str], options: SourceOptions) -> 
                 f"{listing(filter(None, header))}"
             )
         if keys.count(key) > 1:
-            raise LexiscopeError(f"{manifest} has two columns named {header[keys.index(key)]!r}")
+            raise LexiscopeError(
+                f"{manifest} has two columns named {header[keys.index(key)]!r}; rename one"
+            )
         columns[role] = keys.index(key)
     return columns
 

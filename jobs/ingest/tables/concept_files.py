@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from lexiscope.jobs.ingest.tables.cells import Grid, Row, column_key
+from lexiscope.jobs.ingest.tables.cells import Grid, Line, column_key
 from lexiscope.jobs.ingest.tables.sheet import (
     SHEET_ENDINGS,
     Heading,
@@ -109,19 +109,22 @@ def read_concepts(path: Path, reporter: Reporter = SILENT) -> Annotations:
         if one_a_row:
             annotations[written] = _distinct([*earlier, *concepts])
         elif not same_concepts(earlier, concepts):
-            raise LexiscopeError(f"{path}, line {line}: {written!r} has other concepts further up")
+            raise LexiscopeError(
+                f"{path}, line {line}: {written!r} has other concepts on an earlier line; "
+                "list each image only once"
+            )
     if one_a_row and len(annotations) == len(rows):
         for line, _, cells in records:
             if any("," in cell and ";" not in cell for cell in cells):
                 raise LexiscopeError(
-                    f"{path}, line {line}: a comma may join two concepts, or be part of one; "
-                    "separate concepts with ';', or end a whole name with it"
+                    f"{path}, line {line}: a comma may join two concepts, or be part of one name; "
+                    "separate concepts with ';', or put ';' after a name that has a comma"
                 )
     return annotations
 
 
 def read_ids(path: Path) -> list[str]:
-    """Whatever else the file holds."""
+    """The ids alone. The file need not have concepts."""
     header, rows = _sheet(path)
     at = id_column(header) if header else 0
     return [_id(path, line, cells, at) for line, cells in rows]
@@ -142,7 +145,7 @@ def _records(path: Path, reporter: Reporter) -> Iterator[tuple[int, str, list[st
         ragged = cells[len(header) or 1 :]
         if header and any(ragged) and len(header) - 1 not in columns:
             raise LexiscopeError(
-                f"{path}, line {line}: more cells than the header; check its quotes"
+                f"{path}, line {line}: the row has more cells than the header; check its quotes"
             )
         yield line, _id(path, line, cells, at), [*(cells[column] for column in columns), *ragged]
 
@@ -153,7 +156,7 @@ def _id(path: Path, line: int, cells: list[str], at: int) -> str:
     return cells[at]
 
 
-def _sheet(path: Path) -> tuple[list[str], list[Row]]:
+def _sheet(path: Path) -> tuple[list[str], list[Line]]:
     """The header, which may be empty, and rows that are at least as long."""
     if not path.is_file():
         raise LexiscopeError(f"the concept file {path} does not exist")
@@ -174,7 +177,7 @@ def _sheet(path: Path) -> tuple[list[str], list[Row]]:
 
 
 def _heading(path: Path, grids: list[Grid]) -> Heading:
-    """With no header, its cells are empty."""
+    """The header row. If the file has no header, its cells are empty."""
     if found := of_one_sheet(path, headings(grids, is_header)):
         # A lone cell may be a title.
         return min(found, key=lambda one: (not any(one.cells[1:]), one.line, -len(one.cells)))
@@ -187,8 +190,8 @@ def _heading(path: Path, grids: list[Grid]) -> Heading:
     return filled[0] if filled else Heading(grids[0], 0, [])
 
 
-def _opens_with_other_names(rows: list[Row]) -> bool:
-    """A header of names that we do not know: every id has a digit but the first row's."""
+def _opens_with_other_names(rows: list[Line]) -> bool:
+    """Whether there is a header of unknown names: every id has a digit, except the first."""
     has_digit = [bool(re.search(r"\d", cells[0])) for _, cells in rows]
     return len(rows) > 1 and any(rows[0][1][1:]) and not has_digit[0] and all(has_digit[1:])
 
@@ -225,5 +228,7 @@ def _listed(where: str, cell: str) -> list[str]:
         try:
             cell = ";".join(map(str, ast.literal_eval(cell.replace("' '", "', '"))))
         except (ValueError, SyntaxError, MemoryError, RecursionError):
-            raise LexiscopeError(f"{where}: cannot read the list; separate with ';'") from None
+            raise LexiscopeError(
+                f"{where}: cannot read the list; separate the concepts with ';'"
+            ) from None
     return re.split(r"[;|]", cell)

@@ -1,4 +1,4 @@
-"""Tables whose columns have names of their own: Parquet and JSON Lines."""
+"""Tables whose format names the columns: Parquet and JSON Lines."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ from lexiscope.jobs.ingest.tables.cells import (
     MAX_CELL_CHARACTERS,
     UNSTORABLE,
     Grid,
-    Row,
+    Line,
     cell_text,
     filled_rows,
 )
@@ -38,7 +38,7 @@ def is_vector(kind: pa.DataType) -> bool:
 
 
 def parquet_grid(files: Sequence[str]) -> Grid:
-    """Several files as one table, less any vectors and embedded files. Rows count from 1."""
+    """Several files as one table, without vectors and embedded files. Rows count from 1."""
     schemas = []
     for path in files:
         with opened_parquet(path) as parquet:
@@ -47,12 +47,12 @@ def parquet_grid(files: Sequence[str]) -> Grid:
     if not header:
         raise LexiscopeError(f"{files[0]} has no column of text or numbers, such as an id")
 
-    def rows(_: int) -> Iterator[Row]:
+    def rows(_: int) -> Iterator[Line]:
         line = 0
         for path, schema in zip(files, schemas, strict=True):
             with opened_parquet(path) as parquet:
-                held = [name for name in header if name in schema.names]
-                for batch in parquet.iter_batches(_BATCH_ROWS, columns=held):
+                present = [name for name in header if name in schema.names]
+                for batch in parquet.iter_batches(_BATCH_ROWS, columns=present):
                     for record in batch.to_pylist():
                         line += 1
                         yield _row(path, line, header, record)
@@ -86,13 +86,15 @@ def json_record(where: str, text: str | bytes) -> dict[str, Any]:
 def check_cell(where: str, text: str) -> None:
     if len(text) > MAX_CELL_CHARACTERS:
         raise LexiscopeError(
-            f"{where}: a value is past the limit of {MAX_CELL_CHARACTERS:,} characters"
+            f"{where}: a value is over the limit of {MAX_CELL_CHARACTERS:,} characters"
         )
     if UNSTORABLE.search(text):
-        raise LexiscopeError(f"{where}: {text[:60]!a} holds a NUL, or is not valid Unicode")
+        raise LexiscopeError(
+            f"{where}: {text[:60]!a} holds a NUL character, or is not valid Unicode"
+        )
 
 
-def _row(path: str, line: int, header: list[str], record: dict[str, Any]) -> Row:
+def _row(path: str, line: int, header: list[str], record: dict[str, Any]) -> Line:
     cells = [cell_text(record.get(name)) for name in header]
     for cell in cells:
         if len(cell) > MAX_CELL_CHARACTERS or not cell.isprintable():

@@ -1,25 +1,37 @@
-"""Finding the header of a table in any format, and the rows under it."""
+"""Reading a table in any format: finding its header, and the rows under it."""
 
+import csv
+import io
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from lexiscope.jobs.ingest.tables.cells import HEADER_WITHIN_ROWS, Grid, Row, column_key
-from lexiscope.jobs.ingest.tables.delimited import delimited_grids
+from lexiscope.jobs.ingest.tables.cells import (
+    HEADER_WITHIN_ROWS,
+    MAX_CELL_CHARACTERS,
+    Grid,
+    Line,
+    column_key,
+)
 from lexiscope.jobs.io import paths
+from lexiscope.jobs.io.text_files import read_text
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.formulas import unguarded
 
 WORKBOOK_ENDINGS = (".xlsx", ".xlsm")
 SHEET_ENDINGS = (".csv", ".tsv", ".txt", *WORKBOOK_ENDINGS, ".parquet", ".jsonl", ".ndjson")
 _OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
 
+_DELIMITERS = ",\t;|"
+
 
 @dataclass(frozen=True)
 class Sheet:
     header: list[str]
-    # Each row's line number and cells; there are as many cells as the header has.
-    rows: list[Row]
+    rows: list[Line]  # each has as many cells as the header
     name: str | None = None  # in its workbook
 
 
@@ -39,29 +51,29 @@ def read_grids(path: Path | str, sheet: str | None = None) -> list[Grid]:
 
         return workbook_grids(path, sheet)
     if sheet:
-        raise UsageError(f"--sheet is for a workbook, unlike {path}")
+        raise UsageError(f"--sheet is for an Excel workbook, but {path} is not one")
     check_readable_workbook(path)
     if ending in (".parquet", ".jsonl", ".ndjson"):
         from lexiscope.jobs.ingest.tables.records import json_lines_grid, parquet_grid
 
         return [parquet_grid([path]) if ending == ".parquet" else json_lines_grid(path)]
-    return delimited_grids(path)
+    return _delimited_grids(path)
 
 
 def check_readable_workbook(path: str) -> None:
     if paths.ending(path) in _OTHER_WORKBOOKS:
-        raise LexiscopeError(f"{path} is a kind of workbook that is not read; save it as .xlsx")
+        raise LexiscopeError(f"{path} is a kind of workbook that cannot be read; save it as .xlsx")
 
 
 def headings(grids: list[Grid], is_header: Callable[[list[str]], bool]) -> list[Heading]:
     found = [Heading(grid, *row) for grid in grids for row in grid.first_rows if is_header(row[1])]
-    # A dictionary's entry for the key column passes for a header, whether or not the real one does.
+    # A data dictionary's entry for the key column looks like a header, and must not count as one.
     rows = [Heading(grid, *row) for grid in grids for row in grid.first_rows]
     return [
         heading
         for heading in found
         if heading.line == heading.grid.first_rows[0][0]
-        or not any(len(set(own)) == len(own) for own in _dictionary_columns(heading.grid, rows))
+        or not any(len(set(c)) == len(c) for c in _dictionary_columns(heading.grid, rows))
     ]
 
 
@@ -83,29 +95,29 @@ def _dictionary_columns(grid: Grid, headers: list[Heading]) -> list[list[str]]:
 
 
 def of_one_sheet(path: Path | str, found: list[Heading]) -> list[Heading]:
-    """To read only one of `train` and `test` would lose the other unnoticed."""
+    """Refuse to choose: reading only the sheet `train` would silently lose the sheet `test`."""
     found = [heading for heading in found if not _dictionary_columns(heading.grid, found)] or found
     sheets = list(dict.fromkeys(heading.grid.sheet or "" for heading in found))
     if len(sheets) > 1:
         raise LexiscopeError(
-            f"{path} has several sheets that could be meant ({listing(sheets)}); put the rows "
-            "in one sheet, hide the others, or name a manifest's with --sheet"
+            f"{path} has several sheets that could hold the table ({listing(sheets)}); put the "
+            "rows in one sheet, hide the other sheets, or, for a manifest, name one with --sheet"
         )
     return found
 
 
-def read_sheet(path: Path | str, is_key_column: Callable[[str], bool], needed: str) -> Sheet:
-    return find_sheet(path, read_grids(path), is_key_column, needed)
-
-
-def find_sheet(
-    path: Path | str, grids: list[Grid], is_key_column: Callable[[str], bool], needed: str
+def read_sheet(
+    path: Path | str,
+    is_key_column: Callable[[str], bool],
+    needed: str,
+    grids: list[Grid] | None = None,
 ) -> Sheet:
     """The header is the first row that has the key column.
 
     That one test finds the delimiter or sheet, and skips a title.
     `needed` describes the key column for the error that says it is absent.
     """
+    grids = grids or read_grids(path)
     found = of_one_sheet(path, headings(grids, lambda cells: any(map(is_key_column, cells))))
     if not found:
         rows = (list(filter(None, cells)) for grid in grids for _, cells in grid.first_rows)
@@ -115,14 +127,51 @@ def find_sheet(
     return Sheet(heading.cells, list(_rows_under(path, heading)), heading.grid.sheet)
 
 
-def _rows_under(path: Path | str, heading: Heading) -> Iterator[Row]:
+def _rows_under(path: Path | str, heading: Heading) -> Iterator[Line]:
     grid, header_line, header = heading
     for line, cells in grid.rows_after(header_line):
         if any(cells[len(header) :]):
             raise LexiscopeError(
-                f"{path}, line {line}: {len(cells)} cells under a header of {len(header)}; "
-                f"put quotes around a value that holds {grid.delimiter!r}"
+                f"{path}, line {line}: the row has {len(cells)} cells, but the header has "
+                f"{len(header)}; put quotes around a value that holds {grid.delimiter!r}"
             )
         cells = (cells + [""] * len(header))[: len(header)]
         if grid.is_named or cells != header:  # files that were joined repeat their header
             yield line, cells
+
+
+def _delimited_grids(path: str) -> list[Grid]:
+    """CSV and its like. Every delimiter is tried, whatever the file's ending says."""
+    text = read_text(path)
+    return [
+        Grid(
+            list(
+                islice(_delimited_rows(path, text, delimiter, 0, strict=False), HEADER_WITHIN_ROWS)
+            ),
+            partial(_delimited_rows, path, text, delimiter, strict=True),
+            delimiter=delimiter,
+        )
+        for delimiter in _DELIMITERS
+    ]
+
+
+def _delimited_rows(
+    path: str, text: str, delimiter: str, after_line: int, *, strict: bool
+) -> Iterator[Line]:
+    """The rows that are not blank. With `strict`, a stray quote cannot swallow later rows."""
+    lines = islice(io.StringIO(text), after_line, None)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    line = after_line
+    try:
+        for cells in reader:
+            line = after_line + reader.line_num
+            cells = [unguarded(cell).strip() for cell in cells]
+            if any(cells):
+                yield line, cells
+    except csv.Error as error:
+        if strict:
+            long = f"a cell is over the limit of {MAX_CELL_CHARACTERS:,} characters"
+            cause = long if "limit" in str(error) else error
+            raise LexiscopeError(
+                f"{path}, line {line + 1}: cannot read the row ({cause}); check its quotes"
+            ) from error

@@ -9,7 +9,7 @@ from typing import Any
 
 import openpyxl
 
-from lexiscope.jobs.ingest.tables.cells import HEADER_WITHIN_ROWS, Grid, Row, cell_text
+from lexiscope.jobs.ingest.tables.cells import HEADER_WITHIN_ROWS, Grid, Line, cell_text
 from lexiscope.jobs.io.text_files import read_bytes
 from lexiscope.store.common.errors import LexiscopeError, unknown
 
@@ -52,7 +52,7 @@ def _load(path: str, content: bytes, *, values: bool) -> Any:
 
 
 def _check_calculated(path: str, content: bytes, sheets: list[Any]) -> None:
-    """A program that writes a formula leaves its value out, and the cell would pass for empty."""
+    """A program that writes a formula leaves its value out, and the cell would look empty."""
     blanks = [
         (sheet.title, cell.coordinate)
         for sheet in sheets
@@ -60,10 +60,10 @@ def _check_calculated(path: str, content: bytes, sheets: list[Any]) -> None:
         if isinstance(cell, openpyxl.cell.Cell) and cell.value is None and cell.data_type == "n"
     ]
     formulas = _load(path, content, values=False) if blanks else {}
-    for title, place in blanks:
-        if formulas[title][place].data_type == "f":
+    for title, address in blanks:
+        if formulas[title][address].data_type == "f":
             raise LexiscopeError(
-                f"{path}, sheet {title!r}: the formula in {place} has never been calculated; "
+                f"{path}, sheet {title!r}: the formula in {address} has never been calculated; "
                 "open the workbook in a spreadsheet program and save it"
             )
 
@@ -73,7 +73,7 @@ def _cells(sheet: Any) -> list[Any]:
     return list(sheet._cells.values())
 
 
-def _rows(sheet: Any) -> list[Row]:
+def _rows(sheet: Any) -> list[Line]:
     texts: defaultdict[int, dict[int, str]] = defaultdict(dict)
     for cell in _cells(sheet):
         if text := _shown(cell):
@@ -100,7 +100,7 @@ def _shown(cell: Any) -> str:
     return text.zfill(len(cell.number_format)) if padded else text
 
 
-def _grid(title: str, rows: list[Row]) -> Grid:
+def _grid(title: str, rows: list[Line]) -> Grid:
     return Grid(
         rows[:HEADER_WITHIN_ROWS], lambda line: (row for row in rows if row[0] > line), sheet=title
     )

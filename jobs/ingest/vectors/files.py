@@ -47,6 +47,10 @@ class VectorFile:
     def grid(self) -> Grid:
         return parquet_grid(self._tables)
 
+    @cached_property
+    def dimensions(self) -> int:
+        return int(next(self.blocks()).shape[1])
+
     @property
     def is_export(self) -> bool:
         return set(EXPORT_MARKS) <= set(self.grid.first_rows[0][1])
@@ -56,7 +60,7 @@ class VectorFile:
         ((_, header),) = self.grid.first_rows
         rows, count = list(self.grid.rows_after(0)), sum(map(_count_rows, self._tables))
         if not count or len(rows) != count:
-            raise LexiscopeError(f"{self.source} needs rows that each have an id or a path")
+            raise LexiscopeError(f"{self.source} has no rows, or has a row with no id or path")
         return Sheet(header, rows)
 
     def blocks(self) -> Iterator[Vectors]:
@@ -68,10 +72,10 @@ class VectorFile:
                 raise self._uneven()
             vectors = block.astype(np.float32)
             lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-            unsound = np.flatnonzero(~np.isfinite(lengths) | (lengths == 0))
-            if len(unsound):
+            invalid = np.flatnonzero(~np.isfinite(lengths) | (lengths == 0))
+            if len(invalid):
                 raise LexiscopeError(
-                    f"{self.source}, row {done + unsound[0] + 1}: the vector is zero or not finite"
+                    f"{self.source}, row {done + invalid[0] + 1}: the vector is zero or not finite"
                 )
             # Vectors that Lexiscope exported come back to the last bit.
             vectors /= np.where(np.abs(lengths - 1) < 1e-6, 1, lengths)
@@ -112,7 +116,7 @@ def id_columns(source: str, sheet: Sheet, options: SourceOptions) -> dict[str, i
 def _vector_column(path: str, name: str | None) -> str:
     with opened_parquet(path) as parquet:
         found = [field.name for field in parquet.schema_arrow if is_vector(field.type)]
-    chosen: list[str] = [own for own in found if not name or column_key(own) == column_key(name)]
+    chosen: list[str] = [c for c in found if not name or column_key(c) == column_key(name)]
     if len(chosen) != 1:
         raise LexiscopeError(
             f"{path} needs one column of vectors (lists of floats), or --vector-column to name "
@@ -122,7 +126,7 @@ def _vector_column(path: str, name: str | None) -> str:
 
 
 def _paired_files(folder: Path) -> tuple[list[str], list[Path]]:
-    """clip-retrieval joins ids to vectors by position alone, so all that can be checked is."""
+    """clip-retrieval joins ids to vectors by position alone, so the lengths must agree."""
     arrays = {p.stem.removeprefix("img_emb_"): p for p in folder.glob("img_emb/img_emb_*.npy")}
     tables = {
         p.stem.removeprefix("metadata_"): str(p) for p in folder.glob("metadata/metadata_*.parquet")
@@ -136,7 +140,9 @@ def _paired_files(folder: Path) -> tuple[list[str], list[Path]]:
     for number, path in arrays.items():
         vectors, rows = len(_mapped(path)), _count_rows(tables[number])
         if vectors != rows:
-            raise LexiscopeError(f"{path} has {vectors:,} vectors and its metadata {rows:,} rows")
+            raise LexiscopeError(
+                f"{path} has {vectors:,} vectors, but its metadata has {rows:,} rows"
+            )
     return [tables[n] for n in sorted(arrays)], [arrays[n] for n in sorted(arrays)]
 
 

@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 
 from lexiscope.jobs.ingest.catalogue.hashing import identify, without_identities
 from lexiscope.jobs.ingest.catalogue.update import stored_options, update_source
-from lexiscope.jobs.ingest.joining.matching import Finder
+from lexiscope.jobs.ingest.joining.matching import ImageFinder
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources.manifest import records, written_id
 from lexiscope.jobs.ingest.vectors.files import VectorFile, id_columns
 from lexiscope.jobs.io import paths
 from lexiscope.jobs.io.archives import Reader
+from lexiscope.store.catalogue import read_images
 from lexiscope.store.common.errors import LexiscopeError, UsageError
 from lexiscope.store.common.image_ids import IdMatcher, file_stem
 from lexiscope.store.common.reporting import Reporter, counted
@@ -39,36 +40,37 @@ def images_of_rows(
     A file whose images are not in the dataset becomes a source of it.
     """
     source = vectors.source
-    earlier = stored_options(transaction, dataset, source)
-    ids, files, input_hashes = _written(vectors, SourceOptions(**earlier.given() | options.given()))
-    images = transaction.snapshot.read(IMAGES, dataset)
+    previous = stored_options(transaction.snapshot, dataset, source)
+    ids, files, input_hashes = _written(vectors, options.with_defaults(previous))
+    images = read_images(transaction.snapshot, dataset)
     is_source = source in pc.unique(images["source"]).to_pylist()
     if is_source or not len(images) or _is_further_part(images, ids, files):
         base = options.root_for(source)
         if is_source:
-            has_files = earlier.vectors_only is None
+            has_files = previous.vectors_only is None
         else:
             # An export's vectors may be of crops or frames, which its paths alone do not tell.
             is_manifest = not len(images) and not vectors.is_export
-            has_files = is_manifest and _are_at_hand(files, paths.absolute(base))
+            has_files = is_manifest and _files_exist(files, paths.absolute(base))
         if not has_files:
             options = replace(options, vectors_only=vectors.column)
         update_source(transaction, dataset, source, options, prune=prune, reporter=reporter)
-        images = transaction.snapshot.read(IMAGES, dataset)
+        images = read_images(transaction.snapshot, dataset)
     else:
         for name in sorted(options.given().keys() - {"id_column", "path_column"}):
             raise UsageError(
-                f"--{name.replace('_', '-')} is for a file that starts a dataset, and {dataset!r} "
-                "already has its images"
+                f"--{name.replace('_', '-')} is for a file that starts a dataset, but {dataset!r} "
+                "already has its images; leave the option out"
             )
     current, faults = identify(transaction, images, reporter)
     if not current.equals(images):
         transaction.overwrite(IMAGES, current, dataset)
-    places = _places(source, images, ids, files, reporter)
+    positions = _positions(source, images, ids, files, reporter)
     # A file that is there and cannot be hashed may no longer be what its key stands for.
     with Reader() as reader:
         doubtful = [at for at in faults if reader.exists(images["path"][at].as_py())]
-    rows = without_identities(current, doubtful).take(pa.array(places, mask=places == _NO_IMAGE))
+    current = without_identities(current, doubtful)
+    rows = current.take(pa.array(positions, mask=positions == _NO_IMAGE))
     if input_hashes:
         _check_same_inputs(source, rows, input_hashes)
     return rows
@@ -76,12 +78,12 @@ def images_of_rows(
 
 def _check_same_inputs(source: str, rows: pa.Table, input_hashes: list[str]) -> None:
     differs = pc.not_equal(rows["input_hash"], pa.array(input_hashes))
-    for image_id in rows.filter(pc.and_(differs, pc.not_equal(rows["fingerprint"], NO_FILE)))[
-        "image_id"
-    ]:
+    has_file = pc.not_equal(rows["fingerprint"], NO_FILE)
+    for image_id in rows["image_id"].filter(pc.and_(differs, has_file)):
         raise LexiscopeError(
-            f"{source}: the vector of {image_id.as_py()!r} was made from other bytes, or with "
-            "another mask, margin or padding, than the dataset's image; nothing was changed"
+            f"{source}: the vector of {image_id.as_py()!r} does not fit the dataset's image; it "
+            "was made from another file, or with another mask, margin or padding; "
+            "nothing was changed"
         )
 
 
@@ -101,7 +103,7 @@ def _written(vectors: VectorFile, options: SourceOptions) -> tuple[list[str], ..
 
 
 def _is_further_part(images: pa.Table, ids: list[str], files: list[str]) -> bool:
-    """As `test.parquet` is after `train.parquet`, in a dataset known only by its vectors."""
+    """Whether the file adds new ids to a dataset that has only vectors, as `test.parquet` may."""
     without_files = pc.all(pc.equal(images["fingerprint"].fill_null(""), NO_FILE)).as_py()
     if not without_files:
         return False
@@ -109,52 +111,54 @@ def _is_further_part(images: pa.Table, ids: list[str], files: list[str]) -> bool
     return not any(known.find(name, "the file of vectors") for name in (*ids, *files))
 
 
-def _are_at_hand(files: list[str], base: str) -> bool:
+def _files_exist(files: list[str], base: str) -> bool:
     tried = files[:: max(1, len(files) // _PATHS_TRIED)]
     with Reader() as reader:
         return any(reader.exists(paths.join(base, path.replace("\\", "/"))) for path in tried)
 
 
-def _places(
+def _positions(
     source: str, images: pa.Table, ids: list[str], files: list[str], reporter: Reporter
 ) -> NDArray[np.int64]:
     exact = pc.index_in(pa.array(ids), images["image_id"])
-    places: NDArray[np.int64] = exact.fill_null(_NO_IMAGE).to_numpy().astype(np.int64)
+    positions: NDArray[np.int64] = exact.fill_null(_NO_IMAGE).to_numpy().astype(np.int64)
     if exact.null_count:
         # Beside paths, ids that match nothing are those of another program.
         written = files if files and exact.null_count == len(ids) else ids
         rows = images.select(["image_id", "path", "frame", "split"]).to_pylist()
-        for place, row in enumerate(rows):
-            row["place"] = place
-        matched = Finder(rows, reporter).match(source, written, "vector")
+        position_of = {row["image_id"]: at for at, row in enumerate(rows)}
+        matched = ImageFinder(rows, reporter).match(source, written, "vector")
         for at, name in enumerate(written):
-            if len(own := matched.get(name, [])) > 1:
+            if len(found := matched.get(name, [])) > 1:
                 raise LexiscopeError(
-                    f"{source}: {name!r} has {counted(len(own), 'frame')}; name one, as in "
-                    f"{own[0]['image_id']!r}"
+                    f"{source}: {name!r} has {counted(len(found), 'frame')}; name one, as in "
+                    f"{found[0]['image_id']!r}"
                 )
-            places[at] = own[0]["place"] if own else _NO_IMAGE
-    _check_paths_agree(source, images, places, files)
-    taken, counts = np.unique(places[places != _NO_IMAGE], return_counts=True)
-    for place in taken[counts > 1]:
-        raise LexiscopeError(f"{source} has several rows for {images['image_id'][place].as_py()!r}")
-    return places
+            positions[at] = position_of[found[0]["image_id"]] if found else _NO_IMAGE
+    _check_paths_agree(source, images, positions, files)
+    taken, counts = np.unique(positions[positions != _NO_IMAGE], return_counts=True)
+    for position in taken[counts > 1]:
+        raise LexiscopeError(
+            f"{source} has several rows for {images['image_id'][position].as_py()!r}; keep only one"
+        )
+    return positions
 
 
 def _check_paths_agree(
-    source: str, images: pa.Table, places: NDArray[np.int64], files: list[str]
+    source: str, images: pa.Table, positions: NDArray[np.int64], files: list[str]
 ) -> None:
     """Row numbers under the name `id` may happen to be the dataset's ids too."""
-    own = images["path"].to_pylist() if files else []
+    stored = images["path"].to_pylist() if files else []
     differing = [
-        (place, file)
-        for place, file in zip(places.tolist(), files, strict=False)
-        if place != _NO_IMAGE and file != own[place] and file_stem(file) != file_stem(own[place])
+        (at, file)
+        for at, file in zip(positions.tolist(), files, strict=False)
+        if at != _NO_IMAGE and file != stored[at] and file_stem(file) != file_stem(stored[at])
     ]
-    stems = set(map(file_stem, own)) if differing else set()
-    for place, file in differing:
+    stems = set(map(file_stem, stored)) if differing else set()
+    for position, file in differing:
         if file_stem(file) in stems:
             raise LexiscopeError(
-                f"{source} gives the id {images['image_id'][place].as_py()!r} to {file}, and the "
-                f'dataset to {own[place]}; to go by the paths, add --id-column ""'
+                f"{source} gives the id {images['image_id'][position].as_py()!r} to {file}, but "
+                f"the dataset gives it to {stored[position]}; to match the rows by their paths, "
+                'add --id-column ""'
             )

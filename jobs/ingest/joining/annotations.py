@@ -1,11 +1,10 @@
-"""Attaching what other files say about a source's images: concepts and metadata."""
+"""Joining the files of --metadata and --concepts to a source's images."""
 
-from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
 from lexiscope.jobs.ingest.catalogue.rows import Row
-from lexiscope.jobs.ingest.joining.matching import Finder
+from lexiscope.jobs.ingest.joining.matching import ImageFinder
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.tables.cells import column_key
 from lexiscope.jobs.ingest.tables.columns import USUAL_COLUMNS, other_columns
@@ -26,7 +25,7 @@ from lexiscope.store.common.reporting import Reporter, counted
 class MetadataTable(NamedTuple):
     path: Path
     sheet: Sheet
-    group: int | None  # the place of its column of groups
+    group: int | None  # the position of its column of groups
 
 
 def read_metadata(options: SourceOptions) -> list[MetadataTable]:
@@ -47,7 +46,7 @@ def read_metadata(options: SourceOptions) -> list[MetadataTable]:
 def attach_metadata(rows: list[Row], tables: list[MetadataTable], reporter: Reporter) -> None:
     if not tables:
         return
-    finder = Finder(rows, reporter)
+    finder = ImageFinder(rows, reporter)
     for path, sheet, group in tables:
         ids = id_column(sheet.header)
         columns = other_columns(sheet.header, {ids})
@@ -58,38 +57,43 @@ def attach_metadata(rows: list[Row], tables: list[MetadataTable], reporter: Repo
         matched = finder.match(path, [cells[ids] for _, cells in sheet.rows], "row")
         for line, cells in sheet.rows:
             for row in matched.get(cells[ids], ()):
-                held, where = dict(row["metadata"]), f"{path}, line {line}"
-                spellings = {column_key(name): name for name in held}
+                values, where = dict(row["metadata"]), f"{path}, line {line}"
+                spellings = {column_key(name): name for name in values}
                 for name, at in columns.items():
-                    _fill(held, spellings.get(column_key(name), name), cells[at], where)
-                row["metadata"] = list(held.items())
+                    _fill(values, spellings.get(column_key(name), name), cells[at], where)
+                row["metadata"] = list(values.items())
                 if group is not None:
                     _fill(row, "group_id", cells[group], where)
 
 
-def _fill(held: Row, name: str, value: str, where: str) -> None:
-    if held.get(name) and value and held[name] != value:
-        raise LexiscopeError(f"{where}: the image's {name} is {held[name]!r}, not {value!r}")
-    held[name] = held.get(name) or value or None
+def _fill(values: Row, name: str, value: str, where: str) -> None:
+    if values.get(name) and value and values[name] != value:
+        raise LexiscopeError(
+            f"{where}: the image's {name} is {values[name]!r} elsewhere and {value!r} here; "
+            "correct one of them"
+        )
+    values[name] = values.get(name) or value or None
 
 
 def concept_rows(rows: list[Row], paths: list[str], reporter: Reporter) -> list[Row]:
-    """For the table `concepts`, in the files' order."""
+    """The rows for the table `concepts`, in the files' order."""
     if not paths:
         return []
-    finder = Finder(rows, reporter)
+    finder = ImageFinder(rows, reporter)
     annotated: dict[str, Row] = {}
     for path in (file for given in paths for file in concept_files(Path(given))):
         annotations = read_concepts(path, reporter)
         matched = finder.match(path, list(annotations), "annotation")
         for written, row in ((name, one) for name, found in matched.items() for one in found):
-            own = {name: row[name] for name in ("dataset", "image_id", "source")}
+            new = {name: row[name] for name in ("dataset", "image_id", "source")}
             frame = f"#{row['frame']}" if row["frame"] else ""
             name = without_ending(written.removesuffix(frame)) + frame
-            own |= {"written_id": name, "concepts": annotations[written]}
-            earlier = annotated.setdefault(row["image_id"], own)
-            if not same_concepts(earlier["concepts"], own["concepts"]):
-                raise LexiscopeError(f"{path}: {written!r} already has other concepts")
+            new |= {"written_id": name, "concepts": annotations[written]}
+            earlier = annotated.setdefault(row["image_id"], new)
+            if not same_concepts(earlier["concepts"], new["concepts"]):
+                raise LexiscopeError(
+                    f"{path}: {written!r} already has other concepts; list each image only once"
+                )
     distinct = {fold(concept) for row in annotated.values() for concept in row["concepts"]}
     empty = sum(not row["concepts"] for row in annotated.values())
     reporter.note(
@@ -97,16 +101,3 @@ def concept_rows(rows: list[Row], paths: list[str], reporter: Reporter) -> list[
         f"{counted(len(rows), 'image')}" + (f", of which {empty:,} have none" if empty else "")
     )
     return list(annotated.values())
-
-
-def spell_concepts_alike(rows: list[Row]) -> None:
-    uses = Counter(concept for row in rows for concept in row["concepts"])
-    spelling = commonest_spellings(uses)
-    for row in rows:
-        row["concepts"] = [spelling[concept] for concept in row["concepts"]]
-
-
-def commonest_spellings(uses: Counter[str]) -> dict[str, str]:
-    """`Benign` and `benign` are one name, written as it most often is."""
-    commonest = {fold(name): name for name in sorted(uses, key=lambda name: (uses[name], name))}
-    return {name: commonest[fold(name)] for name in uses}
