@@ -1,4 +1,4 @@
-"""A made split never puts one patient on both sides in silence."""
+"""--test-fraction never silently puts one patient in both splits."""
 
 import openpyxl
 import pytest
