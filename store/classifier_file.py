@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.files import check_input
 from lexiscope.store.common.names import fold, tidy_descriptor
 from lexiscope.store.models import ModelIdentity
 
@@ -77,10 +78,7 @@ class SavedClassifier(_Part):
 
 
 def read_classifier(path: Path) -> SavedClassifier:
-    if not path.is_file():
-        raise LexiscopeError(f"the classifier {path} does not exist; `select --save` writes one")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise LexiscopeError(f"{path} is larger than the limit of {MAX_FILE_BYTES:,} bytes")
+    check_input(path, "classifier", MAX_FILE_BYTES, hint="`select --save` writes one")
     try:
         document = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:

@@ -79,7 +79,7 @@ def _card(device: str | None) -> int:
 
 @cache
 def _gpu(card: int) -> Any:
-    """Tried in a process of its own: with a wrong card or driver, FAISS can abort or hang."""
+    """Tried in a process of its own: with a wrong GPU or driver, FAISS can abort or hang."""
     if not hasattr(faiss, "StandardGpuResources"):
         return None
     command = [sys.executable, "-c", _PROBE, str(card)]

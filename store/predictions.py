@@ -15,7 +15,7 @@ _PREDICTED = ["image_id", "image_key", "concepts", "scores", "settings"]
 
 @dataclass(frozen=True)
 class CnnSettings:
-    """The defaults are the paper's. The repr is hashed, so a renamed field would train again."""
+    """The defaults are the paper's. The field names are stored and hashed, so do not rename one."""
 
     size: int = 600
     epochs: int = 3

@@ -70,9 +70,8 @@ def step_state(snapshot: Snapshot, step: str) -> Any:
 def save_step_state(transaction: Transaction, step: str, state: object) -> None:
     if step_state(transaction.snapshot, step) != state:
         transaction.delete(tables.STEPS, pc.field("step") == step)
-        transaction.extend(
-            tables.STEPS, tables.STEPS.from_rows([{"step": step, "state": json.dumps(state)}])
-        )
+        row = {"step": step, "state": json.dumps(state)}
+        transaction.extend(tables.STEPS, tables.STEPS.from_rows([row]))
 
 
 def digest(*parts: object) -> str:

@@ -10,6 +10,7 @@ from lexiscope.jobs.ingest.tables.sheet import SHEET_ENDINGS, check_readable_wor
 from lexiscope.jobs.io.text_files import read_text
 from lexiscope.store import classifier_file
 from lexiscope.store.common.errors import LexiscopeError, listing
+from lexiscope.store.common.files import check_input
 from lexiscope.store.descriptor_sets import Pair
 
 MAX_FILE_BYTES = 64 * 1024**2
@@ -31,10 +32,7 @@ class _TextLoader(yaml.BaseLoader):
 
 
 def read_descriptors(path: Path) -> list[Pair]:
-    if not path.is_file():
-        raise LexiscopeError(f"the descriptor file {path} does not exist")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise LexiscopeError(f"{path} is larger than the limit of {MAX_FILE_BYTES:,} bytes")
+    check_input(path, "descriptor file", MAX_FILE_BYTES)
     ending = path.suffix.lower()
     check_readable_workbook(str(path))
     if ending in SHEET_ENDINGS:

@@ -15,15 +15,7 @@ from lexiscope.store.models import stored_models
 from lexiscope.store.runs import Run
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.upkeep import compaction, erasure
-from lexiscope.store.upkeep.history import (
-    KEEP_DAYS,
-    MAX_KEEP_DAYS,
-    bytes_to_free,
-    expired,
-    free,
-    history,
-)
-from lexiscope.store.upkeep.merging import plan_merges
+from lexiscope.store.upkeep.history import bytes_to_free, expired, free, history
 from lexiscope.store.upkeep.removals import Removals
 from lexiscope.store.vectors import Keys
 from lexiscope.store.writer import Writer, writing
@@ -35,12 +27,8 @@ _COUNTS = ("merged_files", "dropped_vectors", "expired_snapshots", "freed_bytes"
 class CompactOptions(Options):
     keep_days: Annotated[
         float,
-        Option(
-            "How long a snapshot stays readable after it is replaced.",
-            minimum=0,
-            maximum=MAX_KEEP_DAYS,
-        ),
-    ] = KEEP_DAYS
+        Option("How long a replaced snapshot stays readable.", minimum=0, maximum=36_500),
+    ] = 7.0
     erase: Annotated[bool, Option("Erase what was removed, even from pinned snapshots.")] = False
     dry_run: DryRun = False
 
@@ -114,14 +102,13 @@ def _dry_run(folder: StoreFolder, options: CompactOptions, reporter: Reporter) -
     plan = compaction.make_plan(snapshots, options.keep_days, erase=options.erase)
     newest = snapshots[-1]
     removals = Removals(newest, unerased=True)
-    ended = (
-        erasure.snapshots_holding(snapshots, removals) if options.erase and removals.rows else set()
-    )
-    ended -= plan.expired
+    ended = set()
+    if options.erase and removals.rows:
+        ended = erasure.snapshots_holding(snapshots, removals) - plan.expired
     if ended:
         _report_ended(newest, ended, "would end", reporter)
     counts = (
-        sum(len(files) for _, files in plan_merges(newest)),
+        sum(len(files) for _, files in compaction.plan_merges(newest)),
         sum(plan.unused.values()),
         len(plan.expired),
         bytes_to_free(snapshots, plan.expired),

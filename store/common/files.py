@@ -38,3 +38,11 @@ def replacing(path: Path, *, binary: bool) -> Iterator[IO[Any]]:
 def hash_file(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def check_input(path: Path, kind: str, max_bytes: int, hint: str = "") -> None:
+    """Refuse a user's file that is missing or too large."""
+    if not path.is_file():
+        raise LexiscopeError(f"the {kind} {path} does not exist{hint and '; ' + hint}")
+    if path.stat().st_size > max_bytes:
+        raise LexiscopeError(f"{path} is larger than the limit of {max_bytes:,} bytes")

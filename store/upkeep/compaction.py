@@ -1,20 +1,31 @@
 """The steps of compaction: choosing what to keep, dropping unused vectors, and merging files."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.reporting import Reporter
-from lexiscope.store.data_files import damage_to
+from lexiscope.store.data_files import DataFile, damage_to
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.models import stored_models
 from lexiscope.store.runs import Run
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import BY_MODEL
+from lexiscope.store.tables import (
+    BY_MODEL,
+    IMAGE_VECTORS,
+    INDEX_CODES,
+    SIMILARITIES,
+    TEXT_VECTORS,
+    Table,
+)
+from lexiscope.store.tiles import groups_holding, hull, joined, span_of, tiles_of
+from lexiscope.store.transaction import ROW_GROUP_ROWS, Transaction
 from lexiscope.store.upkeep import purging
 from lexiscope.store.upkeep.history import catalogue_files, expired
-from lexiscope.store.upkeep.merging import merge, plan_merges
 from lexiscope.store.upkeep.removals import Removals
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Keys
 from lexiscope.store.writer import Writer
@@ -23,6 +34,11 @@ from lexiscope.store.writer import Writer
 MAX_UNUSED_SHARE = 0.1
 # An image that a recent catalogue had may be back tomorrow, and should not need the model again.
 _RECENT_CATALOGUES = 7
+# A file of this many rows is large enough, and is never merged again.
+_FULL_ROWS = {SIMILARITIES: 2**25, IMAGE_VECTORS: 2**15, TEXT_VECTORS: 2**15, INDEX_CODES: 2**16}
+# A file is rewritten once the smaller ones have a quarter of its rows.
+_TIER_RATIO = 4
+_PAIRS_PER_BATCH = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -80,9 +96,73 @@ def merge_small_files(writer: Writer, run: Run, reporter: Reporter) -> None:
         for table, files in merges:
             with writer.transaction("compact") as transaction:
                 check_room(writer.folder, sum(file.size for file in files))
-                merge(transaction, table, files)
+                _merge(transaction, table, files)
             run.counts["merged_files"] += len(files)
             advance(len(files))
+
+
+def plan_merges(snapshot: Snapshot) -> list[tuple[Table, list[DataFile]]]:
+    """Each group of files that should become one file, with its table."""
+    return [
+        (table, files)
+        for table, full_rows in _FULL_ROWS.items()
+        for model in snapshot.partitions(table)
+        for files in to_merge(snapshot.files_of(table, model), full_rows)
+    ]
+
+
+def to_merge(files: list[DataFile], full_rows: int) -> list[list[DataFile]]:
+    """Each file that is left is four times the one before, so a year of runs leaves about four."""
+    small = sorted((file for file in files if file.rows < full_rows), key=lambda file: file.rows)
+    count = smaller = 0
+    for number, file in enumerate(small, start=1):
+        count = number if file.rows < _TIER_RATIO * smaller else count
+        smaller += file.rows
+    chosen = {file.path for file in small[:count]}
+    groups: list[list[DataFile]] = [[]]
+    for file in (file for file in files if file.path in chosen):
+        if sum(member.rows for member in groups[-1]) >= full_rows:
+            groups.append([])
+        groups[-1].append(file)
+    return [group for group in groups if len(group) > 1]
+
+
+def _merge(transaction: Transaction, table: Table, files: list[DataFile]) -> None:
+    """Write the files as one. No value changes."""
+    snapshot, model = transaction.snapshot, files[0].partition
+    if table is SIMILARITIES:
+        tiles = joined(tiles_of(files))
+        spans = {IMAGE_AXIS.name: hull(tiles).images, TEXT_AXIS.name: hull(tiles).texts}
+        corners = [tile.corners for tile in tiles] if len(tiles) > 1 else []
+        transaction.append(table, _in_order(snapshot, files), model, spans, corners)
+    else:
+        spans = {axis: span_of(file.span(axis) for file in files) for axis in files[0].spans}
+        transaction.append(table, [snapshot.read_files(table, files)], model, spans)
+    transaction.drop(files)
+
+
+def _in_order(snapshot: Snapshot, files: list[DataFile]) -> Iterator[pa.Table]:
+    """The files' similarities by text and then image, in row groups that hold whole texts."""
+    sizes = np.zeros(snapshot.counters["text_key"], np.int64)
+    for file in files:
+        with snapshot.opened(file) as parquet:
+            for batch in parquet.iter_batches(_PAIRS_PER_BATCH, columns=["text_key"]):
+                sizes += np.bincount(batch["text_key"].to_numpy(), minlength=len(sizes))
+    keys = np.flatnonzero(sizes).astype(np.int32)
+    batches = np.cumsum(sizes[keys]) // _PAIRS_PER_BATCH
+    for some in np.split(keys, np.flatnonzero(np.diff(batches)) + 1):
+        key = pc.field("text_key")
+        rows = pa.concat_tables(groups_holding(snapshot, files, {"text_key": some}))
+        rows = rows.filter((key >= some[0]) & (key <= some[-1])).combine_chunks()
+        order = rows["text_key"].to_numpy().astype(np.int64) << 32 | rows["image_key"].to_numpy()
+        rows = rows.take(np.argsort(order))
+        start = end = 0
+        for size in sizes[some].tolist():
+            if end > start and end - start + size > ROW_GROUP_ROWS:
+                yield rows[start:end]
+                start = end
+            end += size
+        yield rows[start:end]
 
 
 def check_room(folder: StoreFolder, needed: int) -> None:

@@ -14,8 +14,6 @@ from lexiscope.store.folder import StoreFolder, flush
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import IMAGES
 
-KEEP_DAYS = 7.0
-MAX_KEEP_DAYS = 36_500
 _DATA_FILE_NAME = re.compile(r"[0-9a-f]{32}\.parquet")
 
 

@@ -67,9 +67,8 @@ def repair_store(
             if keys_lost or model in partitions(tables.IMAGE_VECTORS, tables.TEXT_VECTORS):
                 known = transaction.snapshot.read(tables.IMAGE_KEYS)["image_key"].to_numpy()
                 keep_vectors(transaction, model, known, reporter)
-            if lost := vector_count(writer.snapshot, model) - vector_count(
-                transaction.snapshot, model
-            ):
+            lost = vector_count(writer.snapshot, model) - vector_count(transaction.snapshot, model)
+            if lost:
                 reporter.note(
                     f"{model} has lost {counted(lost, 'vector')}; `embed` makes them again, and "
                     "those that were imported need `import-vectors`"

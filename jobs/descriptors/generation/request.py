@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from lexiscope.jobs.io.text_files import read_text
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.files import check_input
 from lexiscope.store.common.names import check_name, fold, tidy
 from lexiscope.store.common.options import Option, Options, PathLike, listed
 
@@ -136,10 +137,7 @@ def _parse_count(count: int | str) -> int | None:
 
 
 def _read_prompt(path: Path) -> str:
-    if not path.is_file():
-        raise LexiscopeError(f"the prompt file {path} does not exist")
-    if path.stat().st_size > MAX_PROMPT_BYTES:
-        raise LexiscopeError(f"{path} is larger than the limit of {MAX_PROMPT_BYTES:,} bytes")
+    check_input(path, "prompt file", MAX_PROMPT_BYTES)
     template = read_text(path)
     if not template.strip():
         raise LexiscopeError(f"the prompt file {path} is empty")

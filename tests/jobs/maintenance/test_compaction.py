@@ -9,7 +9,7 @@ import lexiscope
 from lexiscope import LexiscopeError, UsageError
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.tables import SIMILARITIES
-from lexiscope.store.upkeep import merging
+from lexiscope.store.upkeep import compaction
 from support.files import noise, rows, save, value, write_descriptors, write_table
 from support.nights import assert_sound, contents, image_ids, outcomes, write_config
 
@@ -23,7 +23,7 @@ def grow(store, scans, night):
 def test_seeded_nights_with_compaction_equal_a_store_built_at_once(
     embedded, scans, tmp_path, days_pass, monkeypatch
 ):
-    monkeypatch.setattr(merging, "_PAIRS_PER_BATCH", 50)
+    monkeypatch.setattr(compaction, "_PAIRS_PER_BATCH", 50)
     generator, sets, totals = random.Random(1), ["signs"], []
     for night in range(12):
         old = generator.sample(sorted(scans.rglob("*.png")), 2)
@@ -66,7 +66,7 @@ def test_a_year_of_nights_leaves_few_files_and_rewrites_a_row_few_times(seed, fi
     for _ in range(365):
         sizes.append(generator.randint(1, 100))
         files = [SimpleNamespace(path=place, rows=size) for place, size in enumerate(sizes)]
-        for group in merging.to_merge(files, 10**9):
+        for group in compaction.to_merge(files, 10**9):
             merged = sum(file.rows for file in group)
             sizes = [*(file.rows for file in files if file not in group), merged]
             rewritten += merged
