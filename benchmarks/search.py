@@ -17,8 +17,8 @@ from pathlib import Path
 import numpy as np
 
 import lexiscope
-from lexiscope.queries.data.cohorts import DatasetImages
-from lexiscope.queries.neighbours import ImageSearch, Scope
+from lexiscope.queries.data.datasets import DatasetImages
+from lexiscope.queries.neighbours import ImageSearch, ImageSearchOptions
 from lexiscope.store import index
 from lexiscope.store.common.reporting import SILENT
 from lexiscope.store.folder import StoreFolder
@@ -80,7 +80,7 @@ def main():
             *store.sql("FROM indexes").to_pylist(),
         )
         dataset = DatasetImages(snapshot, MODEL, DATASET)
-        search, exact = (ImageSearch(dataset, Scope(exact=e)) for e in (False, True))
+        search, exact = (ImageSearch(dataset, ImageSearchOptions(exact=e)) for e in (False, True))
         by_image = []
         for number in generator.integers(len(images), size=QUERIES):
             similarities = images @ images[number]

@@ -9,15 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from lexiscope.queries.ablation.designs import Block, Design, make_design
-from lexiscope.queries.ablation.digest import digests, effects
 from lexiscope.queries.ablation.options import AblationOptions
 from lexiscope.queries.ablation.scoring import Scorer, scorers
+from lexiscope.queries.ablation.summary import effects_table, summarise
 from lexiscope.queries.classify.options import Sets, SplitOptions, StudyOptions
 from lexiscope.queries.classify.study import Study
 from lexiscope.queries.classify.study_loading import load_studies, open_datasets
-from lexiscope.queries.data.result_rows import with_constants
-from lexiscope.queries.stats.metrics import NO_CLASS, Floats, Indices
-from lexiscope.store.common.errors import UsageError
+from lexiscope.queries.data.result_rows import list_column, with_constants
+from lexiscope.queries.stats.metrics import NO_CLASS
 from lexiscope.store.common.options import Model, Pool
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.common.threads import in_parallel
@@ -57,12 +56,11 @@ def ablate(snapshot: Snapshot, options: AblateOptions, reporter: Reporter) -> pa
     study_options = StudyOptions.taken_from(options)
     datasets = open_datasets(snapshot, study_options)
     # At zero shots nothing is fitted, so the training split only adds a column of AUCs.
-    train = options.shots != 0 or options.design == "forward"
-    if not (options.tests_on_training_split or datasets.lack_usual_training_split(options)):
-        train = True
+    unusable = options.tests_on_training_split or datasets.lack_default_training_split(options)
+    train = not unusable or options.shots != 0 or options.design == "forward"
     studies = load_studies(datasets, study_options, train=train, test=True, reporter=reporter)
     rows = ablate_studies(studies, options, reporter)
-    return effects(digests(rows)).to_reader() if options.effects else rows
+    return effects_table(summarise(rows)).to_reader() if options.effects else rows
 
 
 def ablate_studies(
@@ -71,8 +69,6 @@ def ablate_studies(
     plans = []
     for study in studies:
         study.check_shots(options.shots, options.runs)
-        if options.shots == 0 and not study.has_zero_shot:
-            raise UsageError(f"set {study.task.name!r} has no classes, so it needs --shots")
         plans.append((study, make_design(study, options)))
     batches = (
         batch
@@ -92,8 +88,8 @@ def _rows(
     for name in ("phrases", "background_images", "cutoff_rule"):
         del provenance[name]
     about = {"set_name": study.task.name, "design": options.design, "shots": str(shots)}
-    about["classes_from"] = "set" if study.task.has_sides else "draw"
-    whole_set = np.arange(len(study.task.sides))[None]
+    about["classes_from"] = "set" if study.task.descriptors_have_classes else "draw"
+    whole_set = np.arange(study.task.size)[None]
     others = None if design.task is study.task else scorers(study, design.task, shots, runs)
     activity = f"Ablating {study.task.name} ({options.design})"
     with reporter.progress(activity, design.count * runs) as advance:
@@ -118,29 +114,18 @@ def _scored(scorer: Scorer, texts: pa.Array, make: Callable[[], Block]) -> pa.Ta
     block = make()
     count, size = block.members.shape
     train, test = scorer.aucs(block.members, scorer.train, scorer.test)
-    sides = scorer.sides
-    classes = pa.array(scorer.task.classes).take(pa.array(sides, mask=sides == NO_CLASS))
-    offsets = pa.array(np.arange(count + 1) * size, pa.int32())
-
-    def of_subject(values: pa.Array) -> pa.Array:
-        return (
-            pa.nulls(count, pa.string()) if block.subjects is None else values.take(block.subjects)
-        )
-
-    def of_members(values: pa.Array, members: Indices) -> pa.Array:
-        return pa.ListArray.from_arrays(offsets, values.take(members.ravel()))
-
-    def figures(aucs: Floats | None) -> pa.Array:
-        return pa.nulls(count, pa.float64()) if aucs is None else pa.array(aucs)
-
+    labels = scorer.descriptor_labels
+    classes = pa.array(scorer.task.classes).take(pa.array(labels, mask=labels == NO_CLASS))
+    members, sizes = block.members.ravel(), np.full(count, size)
+    no_text, no_auc = pa.nulls(count, pa.string()), pa.nulls(count, pa.float64())
     return pa.table(
         {
-            "size": np.full(count, size),
-            "class": of_subject(classes),
-            "descriptor": of_subject(texts),
-            "members": of_members(texts, block.members),
-            "member_classes": of_members(classes, block.members),
-            "train_auc": figures(train),
-            "test_auc": figures(test),
+            "size": sizes,
+            "class": no_text if block.varied is None else classes.take(block.varied),
+            "descriptor": no_text if block.varied is None else texts.take(block.varied),
+            "members": list_column(texts.take(members), sizes),
+            "member_classes": list_column(classes.take(members), sizes),
+            "train_auc": no_auc if train is None else train,
+            "test_auc": no_auc if test is None else test,
         }
     )

@@ -9,16 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.queries.data.cohorts import DatasetImages
+from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.data.result_rows import Row, with_constants
 from lexiscope.queries.stats.metrics import Floats, Indices
 from lexiscope.store.common.options import Dataset, Model, Option, Options
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.vectors import IMAGE_AXIS, Vectors, vectors_of
+from lexiscope.store.vectors import Vectors
 
 _CANDIDATES = 10
-_BATCH_QUERIES = 2048
+_QUERIES_PER_BATCH = 2048
 _SCHEMA = pa.schema(
     {
         "finding": pa.string(),
@@ -43,7 +43,7 @@ class AuditOptions(Options):
     similarity: Annotated[
         float | None,
         Option(
-            "Link images whose vectors have this cosine or more. By default, their pixels decide.",
+            "Count images as copies from this cosine similarity. By default their pixels decide.",
             above=0,
             maximum=1,
         ),
@@ -72,8 +72,7 @@ def audit(snapshot: Snapshot, options: AuditOptions, reporter: Reporter) -> pa.T
     """
     images = DatasetImages(snapshot, options.model, options.dataset)
     embedded = images.embedded()
-    if embedded.failed:
-        reporter.note(f"Not compared: {counted(embedded.failed, 'image')} in `failures`")
+    embedded.note_failures(reporter)
     rows = embedded.rows
     files = rows.group_by("content_hash").aggregate([([], "count_all")])
     repeated = files.filter(pc.field("count_all") > 1)["content_hash"].combine_chunks()
@@ -104,36 +103,34 @@ def _alike_in_pixels(images: DatasetImages, rows: pa.Table, reporter: Reporter) 
     images.check_copies_are_known(reporter)
     if fileless := len(rows.filter(~pc.field("has_file"))):
         reporter.note(
-            f"Not searched for copies: {counted(fileless, 'image')} with no file; --similarity "
-            "compares their vectors"
+            f"Could not search {counted(fileless, 'image')} with no file for copies; give "
+            "--similarity to compare their vectors"
         )
     copies = rows.filter(pc.field("cluster").is_valid())
-    vectors = vectors_of(
-        images.snapshot, IMAGE_AXIS, images.model.model, copies["image_key"].to_numpy()
-    )
-    listed = [row | {"vector": own} for row, own in zip(copies.to_pylist(), vectors, strict=True)]
+    vectors = images.vectors(copies["image_key"].to_numpy())
+    listed = [row | {"vector": v} for row, v in zip(copies.to_pylist(), vectors, strict=True)]
     for members in _clusters(listed, "cluster", differing="content_hash"):
-        own = np.array([row["vector"] for row in members], np.float64)
+        cluster = np.array([row["vector"] for row in members], np.float64)
         _, files = np.unique([row["content_hash"] for row in members], return_inverse=True)
-        for row, vector, file in zip(members, own, files, strict=True):
-            row["similarity"] = min((own @ vector)[files != file].max(), 1.0)
+        for row, vector, file in zip(members, cluster, files, strict=True):
+            row["similarity"] = min((cluster @ vector)[files != file].max(), 1.0)
     return listed
 
 
 def _alike_in_vectors(
-    images: DatasetImages, rows: pa.Table, least_cosine: float, reporter: Reporter
+    images: DatasetImages, rows: pa.Table, min_cosine: float, reporter: Reporter
 ) -> list[Row]:
-    keys, places = np.unique(rows["image_key"].to_numpy(), return_inverse=True)
-    vectors = vectors_of(images.snapshot, IMAGE_AXIS, images.model.model, keys)
-    components, nearest = _linked(vectors, least_cosine, reporter)
-    linked = nearest[places] > 0
+    keys, positions = np.unique(rows["image_key"].to_numpy(), return_inverse=True)
+    vectors = images.vectors(keys)
+    components, nearest = _linked(vectors, min_cosine, reporter)
+    linked = nearest[positions] > 0
     return [
         row | {"cluster": components[at], "similarity": nearest[at], "correlation": None}
-        for row, at in zip(rows.filter(linked).to_pylist(), places[linked], strict=True)
+        for row, at in zip(rows.filter(linked).to_pylist(), positions[linked], strict=True)
     ]
 
 
-def _linked(vectors: Vectors, least_cosine: float, reporter: Reporter) -> tuple[Indices, Floats]:
+def _linked(vectors: Vectors, min_cosine: float, reporter: Reporter) -> tuple[Indices, Floats]:
     """Each vector's connected component, and its highest cosine along a link; 0 with none."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
@@ -145,14 +142,14 @@ def _linked(vectors: Vectors, least_cosine: float, reporter: Reporter) -> tuple[
         return np.arange(count), np.zeros(count)
     links = []
     with reporter.progress("Comparing images", count) as advance:
-        for first in range(0, count, _BATCH_QUERIES):
-            own = np.arange(first, min(count, first + _BATCH_QUERIES))
-            _, others = exact_neighbours(vectors[own], vectors, _CANDIDATES + 1)
-            cosines = np.einsum("qd,qkd->qk", vectors[own], vectors[others], dtype=np.float64)
-            linked = cosines >= least_cosine - 1e-6  # fp32's rounding
-            at, rank = np.nonzero(linked & (others != own[:, None]))
-            links.append((own[at], others[at, rank], cosines[at, rank].clip(1e-6, 1)))
-            advance(len(own))
+        for first in range(0, count, _QUERIES_PER_BATCH):
+            batch = np.arange(first, min(count, first + _QUERIES_PER_BATCH))
+            _, others = exact_neighbours(vectors[batch], vectors, _CANDIDATES + 1)
+            cosines = np.einsum("qd,qkd->qk", vectors[batch], vectors[others], dtype=np.float64)
+            linked = cosines >= min_cosine - 1e-6  # fp32's rounding
+            at, rank = np.nonzero(linked & (others != batch[:, None]))
+            links.append((batch[at], others[at, rank], cosines[at, rank].clip(1e-6, 1)))
+            advance(len(batch))
     starts, ends, cosines = map(np.concatenate, zip(*links, strict=True))
     graph = coo_array((cosines, (starts, ends)), (count, count)).tocsr()
     graph = graph.maximum(graph.T)

@@ -19,9 +19,8 @@ from lexiscope.queries.classify.study import Study
 from lexiscope.queries.classify.trials import Trial, run_trials, studies_for
 from lexiscope.queries.data.cohorts import Cohort
 from lexiscope.queries.data.result_rows import Row, result_table
-from lexiscope.queries.evaluate import spread
 from lexiscope.queries.stats.bootstrap import interval, p_value
-from lexiscope.queries.stats.metrics import METRICS, NO_CLASS
+from lexiscope.queries.stats.metrics import METRICS, NO_CLASS, standard_deviation
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.names import fold
 from lexiscope.store.common.options import Names, Option, Pool
@@ -79,8 +78,8 @@ def paired(studies: Iterable[Study]) -> Iterator[Study]:
         _check_pairing(first, study)
         if study.method.descriptors == "none":
             study = replace(study, task=replace(study.task, name=None))
-        if (arm := (study.model.model, study.method_name, study.task.name)) not in seen:
-            seen.add(arm)
+        if (key := (study.model, study.method_name, study.task.name)) not in seen:
+            seen.add(key)
             yield study
 
 
@@ -110,7 +109,7 @@ def _difference(trial: Trial, baseline: Trial, metric: str) -> Row:
         "value": float(trial.by_run[metric].mean()),
         "baseline_value": float(baseline.by_run[metric].mean()),
         "difference": float(by_run.mean()),
-        "difference_sd": spread(by_run),
+        "difference_sd": standard_deviation(by_run),
         "difference_low": low,
         "difference_high": high,
         "p_value": None if resampled is None else p_value(resampled),
@@ -135,7 +134,7 @@ def _check_pairing(first: Study, other: Study) -> None:
         )
     if not (_same_images(first.train, other.train) and _same_images(first.test, other.test)):
         raise LexiscopeError(
-            f"{first.model.model} and {other.model.model} failed on different images, so their "
+            f"{first.model} and {other.model} failed on different images, so their "
             "figures cannot be paired; the view `failures` lists them"
         )
 

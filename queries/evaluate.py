@@ -8,14 +8,14 @@ from lexiscope.queries.classify.options import StudyOptions, TrialOptions
 from lexiscope.queries.classify.trials import Trial, run_trials, studies_for
 from lexiscope.queries.data.result_rows import Row, result_table
 from lexiscope.queries.stats.bootstrap import interval
-from lexiscope.queries.stats.metrics import METRICS, Floats
+from lexiscope.queries.stats.metrics import METRICS, standard_deviation
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
 class EvaluateOptions(TrialOptions, StudyOptions):
-    pass
+    """It has no options beyond those of a study and its trials."""
 
 
 def evaluate(snapshot: Snapshot, options: EvaluateOptions, reporter: Reporter) -> pa.Table:
@@ -41,15 +41,11 @@ def evaluate(snapshot: Snapshot, options: EvaluateOptions, reporter: Reporter) -
     ['0', '5']
     """
     studies = studies_for(snapshot, options, options.shot_counts, reporter)
-    return evaluation(run_trials(studies, options, reporter))
+    return evaluation_table(run_trials(studies, options, reporter))
 
 
-def evaluation(trials: list[Trial]) -> pa.Table:
+def evaluation_table(trials: list[Trial]) -> pa.Table:
     return result_table([_row(trial) for trial in trials])
-
-
-def spread(values: Floats | None) -> float | None:
-    return None if values is None or len(values) < 2 else float(values.std(ddof=1))
 
 
 def _row(trial: Trial) -> Row:
@@ -57,7 +53,7 @@ def _row(trial: Trial) -> Row:
     for name in (*METRICS, "kept_positive", "kept_negative"):
         values = trial.by_run.get(name)
         row[name] = None if values is None else float(values.mean())
-        row[f"{name}_sd"] = spread(values)
+        row[f"{name}_sd"] = standard_deviation(values)
         if name in METRICS:
             row[f"{name}_low"], row[f"{name}_high"] = interval(trial.resampled.get(name))
     row["fallback_runs"] = int(sum(trial.by_run.get("fallback", ())))

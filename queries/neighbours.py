@@ -1,6 +1,5 @@
 """Images like an image or a text, and descriptors like an image or a descriptor."""
 
-import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
@@ -8,34 +7,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.queries.data.cohorts import DatasetImages
-from lexiscope.queries.data.descriptor_sets import embedded_sets
+from lexiscope.queries.data.datasets import DatasetImages
+from lexiscope.queries.data.descriptor_sets import descriptor_vector, embedded_sets
+from lexiscope.queries.data.nearest import index_shortlist, nearest_rows
 from lexiscope.queries.data.result_rows import with_constants
-from lexiscope.store.codebook import Codebook
-from lexiscope.store.common.errors import UsageError, unknown
+from lexiscope.store.common.errors import UsageError
 from lexiscope.store.common.names import tidy_descriptor
 from lexiscope.store.common.options import Model, Names, Option, Options, Splits
-from lexiscope.store.index import MIN_RECALL, RECALL_AT, index_state, is_large, read_codes
-from lexiscope.store.knn import best_keys
 from lexiscope.store.models import find_model
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import TEXT_KEYS
-from lexiscope.store.vectors import (
-    IMAGE_AXIS,
-    TEXT_AXIS,
-    Axis,
-    Keys,
-    Vectors,
-    vector_parts,
-    vectors_of,
-)
-
-# FAISS ranks in fp32, so a few more are taken for the final ranking to choose from.
-_SPARE = 32
+from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Axis, Vectors
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scope(Options):
+class ImageSearchOptions(Options):
     """Which of a dataset's images may be returned."""
 
     top: Annotated[int, Option("How many to return.", minimum=1)] = 10
@@ -46,7 +31,7 @@ class Scope(Options):
 
 
 @dataclass(frozen=True)
-class NeighboursOptions(Scope):
+class NeighboursOptions(ImageSearchOptions):
     dataset: Annotated[str | None, Option("The image's dataset.", is_argument=True)] = None
     image_id: Annotated[str | None, Option("The image to start from.", is_argument=True)] = None
     _: KW_ONLY
@@ -61,7 +46,9 @@ class NeighboursOptions(Scope):
         if "" in (self.set, self.among):
             raise UsageError("--set and --among need a name")
         if (self.descriptor is not None or self.set) and (self.among or self.splits or self.labels):
-            raise UsageError("--among, --split and --label are for images, not descriptors")
+            raise UsageError(
+                "--among, --split and --label are for images, not descriptors; leave them out"
+            )
 
 
 def neighbours(snapshot: Snapshot, options: NeighboursOptions) -> pa.Table:
@@ -85,7 +72,7 @@ def neighbours(snapshot: Snapshot, options: NeighboursOptions) -> pa.Table:
         model = find_model(snapshot, options.model).model
         return _similar_descriptors(snapshot, model, options.set or "*", descriptor, options.top)
     if dataset is None or image_id is None or descriptor is not None:
-        raise UsageError("give a dataset and an image id, or else only --descriptor")
+        raise UsageError("give either a dataset and an image id, or --descriptor")
     source = DatasetImages(snapshot, options.model, dataset)
     if options.set:
         _, query = _image_vector(source, image_id)
@@ -95,11 +82,11 @@ def neighbours(snapshot: Snapshot, options: NeighboursOptions) -> pa.Table:
 
 
 class ImageSearch:
-    """It is made before the query's vector, so that a mistake does not wait for a model."""
+    """It checks the options when it is made, before a model is loaded to embed a query."""
 
-    def __init__(self, images: DatasetImages, scope: Scope) -> None:
-        self._images, self._scope = images, scope
-        self._found = images.embedded(scope.splits, scope.labels)
+    def __init__(self, images: DatasetImages, options: ImageSearchOptions) -> None:
+        self._images, self._options = images, options
+        self._found = images.embedded(options.splits, options.labels)
 
     def like_text(self, query: Vectors) -> pa.Table:
         return self._nearest(self._found.rows, query, TEXT_AXIS)
@@ -113,26 +100,24 @@ class ImageSearch:
         return self._nearest(rows, query, IMAGE_AXIS)
 
     def _nearest(self, rows: pa.Table, query: Vectors, kind: Axis) -> pa.Table:
-        snapshot, model, top = self._images.snapshot, self._images.model.model, self._scope.top
-        keys = pc.unique(rows["image_key"]).to_numpy()
-        shortlist = (
-            None if self._scope.exact else _shortlist(snapshot, model, keys, query, kind, top)
-        )
+        snapshot, model, top = self._images.snapshot, self._images.model.model, self._options.top
+        keys, exact = pc.unique(rows["image_key"]).to_numpy(), self._options.exact
+        shortlist = None if exact else index_shortlist(snapshot, model, keys, query, kind, top)
         rows = rows.select(["image_id", "label", "split", "image_key"])
-        table = _ranked(snapshot, IMAGE_AXIS, model, rows, query, top, shortlist)
+        table = nearest_rows(snapshot, IMAGE_AXIS, model, rows, query, top, shortlist)
         constants = {"exact": shortlist is None, "failed_images": self._found.failed}
         return with_constants(table, constants | self._images.provenance())
 
 
 def _image_vector(images: DatasetImages, written_id: str) -> tuple[str, Vectors]:
     image_id, key = images.find(written_id)
-    return image_id, vectors_of(images.snapshot, IMAGE_AXIS, images.model.model, np.array([key]))
+    return image_id, images.vectors(np.array([key]))
 
 
 def _similar_descriptors(
     snapshot: Snapshot, model: str, pattern: str, query: Vectors | str, top: int
 ) -> pa.Table:
-    """Those of the matching sets nearest a vector, or a stored descriptor other than itself."""
+    """The sets' descriptors nearest a vector or a stored descriptor, which is left out."""
     sets: dict[tuple[str, int], list[str]] = {}
     for one in embedded_sets(snapshot, model, pattern):
         for member in one.keys_by_text.items():
@@ -140,7 +125,7 @@ def _similar_descriptors(
     if isinstance(query, str):
         text = tidy_descriptor(query)
         sets = {member: names for member, names in sets.items() if member[0] != text}
-        query = _descriptor_vector(snapshot, model, text)
+        query = descriptor_vector(snapshot, model, text)
     rows = pa.table(
         {
             "descriptor": pa.array([text for text, _ in sets], pa.string()),
@@ -148,53 +133,5 @@ def _similar_descriptors(
             "text_key": pa.array([key for _, key in sets], pa.int32()),
         }
     ).sort_by("descriptor")
-    table = _ranked(snapshot, TEXT_AXIS, model, rows, query, top, None)
+    table = nearest_rows(snapshot, TEXT_AXIS, model, rows, query, top, None)
     return with_constants(table, {"model": model, "snapshot": snapshot.number})
-
-
-def _descriptor_vector(snapshot: Snapshot, model: str, text: str) -> Vectors:
-    rows = snapshot.read(TEXT_KEYS)
-    keys = rows.filter(pc.field("descriptor") == text)["text_key"].to_numpy()
-    if not len(keys):
-        raise unknown("descriptor", text, rows["descriptor"].to_pylist())
-    return vectors_of(snapshot, TEXT_AXIS, model, keys)
-
-
-def _ranked(
-    snapshot: Snapshot,
-    axis: Axis,
-    model: str,
-    rows: pa.Table,
-    query: Vectors,
-    top: int,
-    shortlist: Keys | None,
-) -> pa.Table:
-    """The best rows by their true vectors; of equals, the earlier."""
-    keys = rows[axis.key].to_numpy()
-    candidates = pc.unique(rows[axis.key]).to_numpy() if shortlist is None else shortlist
-    parts = vector_parts(snapshot, axis, model, candidates)
-    (similarities,), (found,) = best_keys(query, parts, top + _SPARE)
-    places = np.flatnonzero(np.isin(keys, found))
-    by_key = np.argsort(found)
-    own = similarities[by_key[np.searchsorted(found, keys[places], sorter=by_key)]]
-    best = np.argsort(-own, kind="stable")[:top]
-    table = rows.take(places[best]).drop_columns(axis.key)
-    return table.add_column(0, "rank", [np.arange(1, len(best) + 1)]).add_column(
-        2, "similarity", [own[best]]
-    )
-
-
-def _shortlist(
-    snapshot: Snapshot, model: str, keys: Keys, query: Vectors, kind: Axis, top: int
-) -> Keys | None:
-    """None where the search is to be exact."""
-    state = index_state(snapshot, model) if is_large(len(keys)) else None
-    if state is None or (state[f"{kind.name}_recall"] or 0) < MIN_RECALL:
-        return None
-    length = state[f"{kind.name}_shortlist"] * math.ceil(top / RECALL_AT)
-    coded, codes = read_codes(snapshot, model, keys)
-    if length >= len(coded):
-        return None
-    (places,) = Codebook.stored(state).shortlist(codes, query, length, text=kind is TEXT_AXIS)
-    # A job that was stopped may have left vectors that the index lacks.
-    return np.union1d(coded[places], np.setdiff1d(keys, coded, assume_unique=True))

@@ -7,21 +7,20 @@ from typing import Annotated
 import numpy as np
 import pyarrow as pa
 
-from lexiscope.queries.classify.classifier import Classifier, Rule
-from lexiscope.queries.classify.training_record import fitted_dataset, mark_training
-from lexiscope.queries.data.cohorts import DatasetImages, Framing
+from lexiscope.queries.classify.classifier import Classifier, DecisionFunction
+from lexiscope.queries.data.datasets import DatasetImages, Framing
+from lexiscope.queries.data.descriptor_sets import embedded_text_keys
 from lexiscope.queries.data.features import Features
-from lexiscope.queries.data.result_rows import with_constants
+from lexiscope.queries.data.result_rows import list_column, with_constants
+from lexiscope.queries.data.training_images import TrainingRecord
 from lexiscope.queries.stats.metrics import Floats, Indices
 from lexiscope.store.classifier_file import SavedClassifier, SavedRule, read_classifier
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.names import fold
 from lexiscope.store.common.options import Dataset, Option, Options, PathLike, Splits
-from lexiscope.store.common.reporting import Reporter, counted
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.models import ModelIdentity, find_model, stored_models
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import TEXT_KEYS
-from lexiscope.store.vectors import TEXT_AXIS, Keys
 
 _VALUES_PER_BATCH = 8_000_000
 
@@ -61,13 +60,15 @@ def predict(snapshot: Snapshot, options: PredictOptions, reporter: Reporter) -> 
     """
     saved = read_classifier(Path(options.classifier))
     images = DatasetImages(snapshot, _model_for(snapshot, saved, options.model), options.dataset)
-    _check_framing(images, saved)
-    text_keys = _text_keys(images, saved)
+    training = TrainingRecord(images, saved)
+    _check_framing(images, training)
+    text_keys = embedded_text_keys(
+        snapshot, images.model.model, saved.texts, user="the classifier", file="its file"
+    )
     embedded = images.embedded(options.splits)
     if not len(embedded.rows):
-        raise LexiscopeError(f"no image of {images.name!r} could be embedded; see `failures`")
-    if embedded.failed:
-        reporter.note(f"No prediction for {counted(embedded.failed, 'image')} in `failures`")
+        raise LexiscopeError(f"no image of {images.name!r} was embedded; see the view `failures`")
+    embedded.note_failures(reporter)
     step = max(1, _VALUES_PER_BATCH // max(len(text_keys), saved.model.dimensions))
     parts = []
     with reporter.progress("Predicting", len(embedded.rows)) as advance:
@@ -78,11 +79,12 @@ def predict(snapshot: Snapshot, options: PredictOptions, reporter: Reporter) -> 
             advance(len(keys))
     decided = pa.concat_tables(parts)
     labels = _spelt_as_classes(embedded.rows["label"], saved.classes)
-    in_training = mark_training(images, embedded.rows, saved, reporter)
+    in_training = training.related(embedded.rows, reporter)
     if seen := in_training.true_count:
         reporter.note(
-            f"Of the images, {seen:,} share bytes or a group with the classifier's training "
-            "images, or are copies of them; leave out those marked `in_training` to measure it"
+            f"Of the images, {seen:,} share a file or a group with the classifier's training "
+            "images, or are copies of them; to measure accuracy, leave out those marked "
+            "`in_training`"
         )
     about = {
         "image_id": embedded.rows["image_id"],
@@ -96,26 +98,27 @@ def predict(snapshot: Snapshot, options: PredictOptions, reporter: Reporter) -> 
 
 
 def _decisions(images: Features, saved: SavedClassifier, explain: int) -> dict[str, pa.Array]:
-    places = {text: place for place, text in enumerate(saved.texts)}
-    rules = [
-        Rule(
-            columns=np.array([places[part.descriptor] for part in rule.descriptors], np.intp),
+    columns = {text: column for column, text in enumerate(saved.texts)}
+    functions = [
+        DecisionFunction(
+            columns=np.array([columns[part.descriptor] for part in rule.descriptors], np.intp),
             weights=np.array([part.weight for part in rule.descriptors]),
             direction=None if rule.vector is None else np.array(rule.vector),
         )
         for rule in saved.rules
     ]
     cutoffs, scales = np.array([(rule.cutoff, rule.scale) for rule in saved.rules]).T
-    classifier = Classifier(rules, cutoffs, scales)
+    classifier = Classifier(functions, cutoffs, scales)
     scores = classifier.scores(images)
     predicted = classifier.decide(scores)
-    everyone = np.arange(len(predicted))
-    deciding = predicted if len(rules) > 1 else np.zeros_like(predicted)
+    every_row = np.arange(len(predicted))
+    deciding = predicted if len(functions) > 1 else np.zeros_like(predicted)
 
-    groups = [np.flatnonzero(deciding == place) for place in range(len(rules))]
+    groups = [np.flatnonzero(deciding == label) for label in range(len(functions))]
+    towards = np.where(predicted == deciding, 1, -1)
     explained = [
-        _explain(images, rows, rule, own, np.where(predicted[rows] == place, 1, -1), explain)
-        for place, (rows, rule, own) in enumerate(zip(groups, rules, saved.rules, strict=True))
+        _explain(images, rows, function, rule, towards[rows], explain)
+        for rows, function, rule in zip(groups, functions, saved.rules, strict=True)
     ]
     in_order = np.argsort(np.concatenate(groups))
     explanation, others = (pa.concat_arrays(p).take(in_order) for p in zip(*explained, strict=True))
@@ -123,11 +126,11 @@ def _decisions(images: Features, saved: SavedClassifier, explain: int) -> dict[s
     return {
         "prediction": classes.take(predicted),
         "scored_class": classes.take(deciding),
-        "score": pa.array(scores[deciding, everyone]),
+        "score": pa.array(scores[deciding, every_row]),
         "cutoff": pa.array(cutoffs[deciding]),
         "margins": pa.MapArray.from_arrays(
-            _offsets(len(everyone), len(rules)),
-            classes.take(np.tile(np.arange(len(rules)), len(everyone))),
+            pa.array(np.arange(len(every_row) + 1) * len(functions), pa.int32()),
+            classes.take(np.tile(np.arange(len(functions)), len(every_row))),
             margins.T.ravel(),
         ),
         "explanation": explanation,
@@ -136,26 +139,31 @@ def _decisions(images: Features, saved: SavedClassifier, explain: int) -> dict[s
 
 
 def _explain(
-    images: Features, rows: Indices, rule: Rule, saved: SavedRule, towards: Indices, most: int
+    images: Features,
+    rows: Indices,
+    function: DecisionFunction,
+    saved: SavedRule,
+    towards: Indices,
+    count: int,
 ) -> tuple[pa.Array, pa.Array]:
     """The descriptors that push hardest towards each decision, and what the rest contribute."""
-    contributions = images.similarities[np.ix_(rows, rule.columns)] * rule.weights
+    contributions = images.similarities[np.ix_(rows, function.columns)] * function.weights
     pushes = contributions - _borderline_contributions(saved)
     order = np.argsort(-pushes * towards[:, None], axis=1, kind="stable")
-    listed = order[:, :most]
+    listed = order[:, :count]
     texts = pa.array([part.descriptor for part in saved.descriptors], pa.string())
     entries = pa.StructArray.from_arrays(
         [
             texts.take(listed.ravel()),
-            rule.weights[listed].ravel(),
+            function.weights[listed].ravel(),
             np.take_along_axis(contributions, listed, axis=1).ravel(),
             np.take_along_axis(pushes, listed, axis=1).ravel(),
         ],
         ["descriptor", "weight", "contribution", "push"],
     )
-    others = np.take_along_axis(contributions, order[:, most:], axis=1).sum(axis=1)
+    others = np.take_along_axis(contributions, order[:, count:], axis=1).sum(axis=1)
     return (
-        pa.ListArray.from_arrays(_offsets(*listed.shape), entries),
+        list_column(entries, np.full(len(rows), listed.shape[1])),
         pa.array(others, mask=np.full(len(rows), saved.vector is not None)),
     )
 
@@ -172,10 +180,6 @@ def _borderline_contributions(rule: SavedRule) -> Floats:
     return borderline
 
 
-def _offsets(lists: int, length: int) -> pa.Array:
-    return pa.array(np.arange(lists + 1) * length, pa.int32())
-
-
 def _model_for(snapshot: Snapshot, saved: SavedClassifier, name: str | None) -> str:
     """The store's model with the classifier's identity, under whatever name."""
     models = list(stored_models(snapshot).values())
@@ -185,54 +189,37 @@ def _model_for(snapshot: Snapshot, saved: SavedClassifier, name: str | None) -> 
     for model in models:
         if not _differences(model, saved.model):
             return model.model
-    unlike = listing(f"{m.model} (other {_differences(m, saved.model)[0]})" for m in models)
+    others = listing(f"{m.model} (other {_differences(m, saved.model)[0]})" for m in models)
     raise LexiscopeError(
         f"the classifier was fitted on the vectors of {saved.model.model}, and cannot score "
-        f"those of {unlike}; run `lexiscope embed --model` with its own model"
+        f"those of {others}; run `lexiscope embed --model` with the classifier's model"
     )
 
 
 def _spelt_as_classes(labels: pa.ChunkedArray, classes: list[str]) -> pa.Array:
-    """Or `label = prediction` would be false where the folder is NORMAL and the class normal."""
+    """So that `label = prediction` is true where the folder is NORMAL and the class normal."""
     spellings = {fold(name): name for name in classes}
     spelt = [label and spellings.get(fold(label), label) for label in labels.to_pylist()]
     return pa.array(spelt, pa.string())
 
 
-def _check_framing(images: DatasetImages, saved: SavedClassifier) -> None:
+def _check_framing(images: DatasetImages, training: TrainingRecord) -> None:
+    saved = training.saved
     padded, hint = saved.padded, ""
     if padded is None:
-        if fitted := fitted_dataset(images, saved):
-            padded = fitted.framing.is_padded
-        elif saved.cropped_to_masks:  # then the default, which no longer is
+        if training.dataset:
+            padded = training.dataset.framing.is_padded
+        elif saved.cropped_to_masks:  # version 1 did not pad by default
             padded, hint = False, '; if it was fitted with --pad, add "padded": true to its file'
         else:
             padded = images.framing.is_padded
     if (needed := Framing(saved.cropped_to_masks, padded)) != images.framing:
         raise LexiscopeError(
             f"the classifier was fitted on {needed}, and cannot score {images.name!r}, which has "
-            f"mostly {images.framing}; add its source as a dataset that is framed alike{hint}"
+            f"mostly {images.framing}; add its source again as a dataset with that framing{hint}"
         )
 
 
 def _differences(offered: ModelIdentity, needed: ModelIdentity) -> list[str]:
     parts = (part for part in vars(needed) if part != "model")
     return [p.removesuffix("_hash") for p in parts if vars(offered)[p] != vars(needed)[p]]
-
-
-def _text_keys(images: DatasetImages, saved: SavedClassifier) -> Keys:
-    rows = images.snapshot.read(TEXT_KEYS)
-    known = dict(zip(rows["descriptor"].to_pylist(), rows["text_key"].to_pylist(), strict=True))
-    if absent := [text for text in saved.texts if text not in known]:
-        raise LexiscopeError(
-            f"the store lacks {counted(len(absent), 'descriptor')} of the classifier, such as "
-            f"{absent[0]!r}; give its file to `lexiscope descriptors import`, then run `embed`"
-        )
-    keys = np.array([known[text] for text in saved.texts], np.int32)
-    done = np.isin(keys, TEXT_AXIS.embedded_keys(images.snapshot, images.model.model))
-    if not done.all():
-        raise LexiscopeError(
-            f"the classifier has {counted(int((~done).sum()), 'descriptor')} not yet embedded; "
-            "run `lexiscope embed`"
-        )
-    return keys

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import pyarrow as pa
 
-from lexiscope.queries.data.cohorts import DatasetImages
-from lexiscope.queries.neighbours import ImageSearch, Scope
+from lexiscope.queries.data.datasets import DatasetImages
+from lexiscope.queries.neighbours import ImageSearch, ImageSearchOptions
 from lexiscope.store.common.options import Dataset, Option
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.models import ModelIdentity
@@ -18,7 +18,7 @@ EmbedText = Callable[[Snapshot, ModelIdentity, str, Reporter], Vectors]
 
 
 @dataclass(frozen=True)
-class SearchOptions(Scope):
+class SearchOptions(ImageSearchOptions):
     dataset: Dataset
     text: Annotated[str, Option("Any text.", is_argument=True)]
 

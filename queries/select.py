@@ -9,17 +9,16 @@ from typing import Annotated
 import numpy as np
 import pyarrow as pa
 
-from lexiscope.queries.classify.classifier import Classifier, Rule
-from lexiscope.queries.classify.draws import Shots
+from lexiscope.queries.classify.classifier import Classifier, DecisionFunction
 from lexiscope.queries.classify.methods import method_names
 from lexiscope.queries.classify.options import OneCount, StudyOptions
 from lexiscope.queries.classify.study import Study
 from lexiscope.queries.classify.study_loading import load_studies, open_datasets
 from lexiscope.queries.classify.tasks import Task
-from lexiscope.queries.classify.training_record import record_training
-from lexiscope.queries.data.cohorts import DatasetImages
 from lexiscope.queries.data.result_rows import Row, result_table
+from lexiscope.queries.data.training_images import record_training
 from lexiscope.queries.stats.metrics import NO_CLASS
+from lexiscope.queries.stats.sampling import Shots
 from lexiscope.store import VERSION
 from lexiscope.store.classifier_file import SavedClassifier, SavedDescriptor, SavedRule
 from lexiscope.store.common.errors import UsageError, listing
@@ -69,18 +68,19 @@ def select(snapshot: Snapshot, options: SelectOptions, reporter: Reporter) -> pa
     >>> set(weights["scored_class"].to_pylist())
     {'pneumonia'}
     """
+    if options.save is not None:
+        check_target(Path(options.save))
     shots, datasets = options.shots, open_datasets(snapshot, options)
     studies = load_studies(datasets, options, train=shots != 0, test=False, reporter=reporter)
     if options.save is None:
-        return pa.concat_tables(selection_table(s, fit_once(s, shots), shots) for s in studies)
-    check_target(Path(options.save))
+        return pa.concat_tables(selection_table(s, s.first_fit(shots), shots) for s in studies)
     study, *others = studies
     if others:
         raise UsageError(
             f"--save takes one classifier, and --set matches {len(others) + 1:,} sets; "
             "name one, or give --pool"
         )
-    fitted = fit_once(study, shots)
+    fitted = study.first_fit(shots)
     table = selection_table(study, fitted, shots)
     with replacing(Path(options.save), binary=False) as stream:
         stream.write(_saved_form(study, fitted, shots).to_json())
@@ -88,58 +88,50 @@ def select(snapshot: Snapshot, options: SelectOptions, reporter: Reporter) -> pa
     return table
 
 
-def fit_once(study: Study, shots: Shots) -> Classifier:
-    """On the first of the draws that `evaluate` makes with the same seed."""
-    study.check_shots(shots, runs=1)
-    if shots == 0 and not study.has_zero_shot:
-        raise UsageError(f"set {study.task.name!r} has no classes, so it needs --shots 1 or more")
-    return next(study.fits(shots, runs=1))
-
-
 def selection_table(study: Study, fitted: Classifier, shots: Shots) -> pa.Table:
     provenance = study.provenance(shots)
     del provenance["test_images"]
     rows = []
-    for target, rule in enumerate(fitted.rules):
-        of_rule = {
+    for target, function in enumerate(fitted.functions):
+        of_class = {
             "scored_class": study.task.classes[target],
             "cutoff": float(fitted.cutoffs[target]),
             "scale": float(fitted.scales[target]),
         }
         rows += [
-            study.heading(shots) | descriptor | of_rule | provenance
-            for descriptor in list(descriptor_rows(study.task, rule, target)) or [_NO_DESCRIPTOR]
+            study.heading(shots) | descriptor | of_class | provenance
+            for descriptor in list(descriptor_rows(study.task, function, target))
+            or [_NO_DESCRIPTOR]
         ]
     return result_table(rows)
 
 
-def descriptor_rows(task: Task, rule: Rule, target: int) -> Iterator[Row]:
+def descriptor_rows(task: Task, function: DecisionFunction, target: int) -> Iterator[Row]:
     """The class's own descriptors first, and the strongest first."""
-    strength = np.abs(rule.weights) if rule.relevance is None else rule.relevance
-    for at in np.lexsort((-strength, ~rule.for_class)):
-        column = rule.columns[at]
-        side = task.sides[column]
-        if side == NO_CLASS and (rule.for_class[at] or task.is_binary):
-            side = target if rule.for_class[at] else 1
+    strength = np.abs(function.weights) if function.relevance is None else function.relevance
+    for at in np.lexsort((-strength, ~function.for_class)):
+        column = function.columns[at]
+        label = task.descriptor_labels[column]
+        if label == NO_CLASS and (function.for_class[at] or task.is_binary):
+            label = target if function.for_class[at] else 1
         yield {
-            "class": None if side == NO_CLASS else task.classes[side],
+            "class": None if label == NO_CLASS else task.classes[label],
             "descriptor": task.descriptors[column],
-            "score": None if rule.relevance is None else float(rule.relevance[at]),
-            "kept": bool(rule.kept[at]),
-            "weight": float(rule.weights[at]),
+            "score": None if function.relevance is None else float(function.relevance[at]),
+            "kept": bool(function.kept[at]),
+            "weight": float(function.weights[at]),
         }
 
 
 def _saved_form(study: Study, fitted: Classifier, shots: Shots) -> SavedClassifier:
-    task = study.task
-    dataset = DatasetImages(study.snapshot, study.model.model, study.options.dataset)
-    typical = _typical_similarities(study, dataset)
+    task, dataset = study.task, study.dataset
+    typical = _typical_similarities(study)
     rules = []
-    for target, rule in enumerate(fitted.rules):
-        weights: dict[str, float] = defaultdict(float)  # a text may stand in two classes
-        for row in descriptor_rows(task, rule, target):
+    for target, function in enumerate(fitted.functions):
+        weights: dict[str, float] = defaultdict(float)  # a text may be in two classes
+        for row in descriptor_rows(task, function, target):
             weights[row["descriptor"]] += row["weight"]
-        in_vector = rule.direction if study.method.descriptors == "none" else None
+        in_vector = function.direction if study.method.descriptors == "none" else None
         rules.append(
             SavedRule(
                 scored_class=task.classes[target],
@@ -159,7 +151,7 @@ def _saved_form(study: Study, fitted: Classifier, shots: Shots) -> SavedClassifi
         method=study.method_name,
         classes=task.classes,
         rules=rules,
-        model=study.model,
+        model=dataset.model,
         cropped_to_masks=dataset.framing.is_cropped,
         padded=dataset.framing.is_padded,
         training_images=record_training(
@@ -169,10 +161,10 @@ def _saved_form(study: Study, fitted: Classifier, shots: Shots) -> SavedClassifi
     )
 
 
-def _typical_similarities(study: Study, dataset: DatasetImages) -> dict[str, float]:
-    """Means over the training images or, at zero shots, the dataset's. They only explain."""
+def _typical_similarities(study: Study) -> dict[str, float]:
+    """Means over the training images or, at zero shots, all images. Only explanations use them."""
     images = study.train_features
     if not len(study.train):
-        images = replace(images, image_keys=dataset.embedded().image_keys)
+        images = replace(images, image_keys=study.dataset.embedded(keep_ignored=True).image_keys)
     means = images.text_vectors @ images.vectors.sum(axis=0) / max(1, len(images.image_keys))
     return dict(zip(study.task.descriptors, means.tolist(), strict=True))

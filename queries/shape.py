@@ -2,25 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
 
-from lexiscope.queries.data.cohorts import DatasetImages
-from lexiscope.queries.data.descriptor_sets import embedded_sets, union
+from lexiscope.queries.data.datasets import DatasetImages
+from lexiscope.queries.data.descriptor_sets import embedded_sets, embedded_text_keys, union
+from lexiscope.queries.data.records import mask_features
+from lexiscope.queries.data.result_rows import Row, result_table
 from lexiscope.queries.stats.metrics import Floats
-from lexiscope.store import views
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.names import tidy_descriptor
 from lexiscope.store.common.options import Dataset, Model, Names, Option, Options
-from lexiscope.store.common.reporting import counted
 from lexiscope.store.descriptor_sets import SHAPE_PHRASES
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import MASK_FEATURES, TEXT_KEYS
-from lexiscope.store.vectors import TEXT_AXIS, Keys
 
-FEWEST_MASKS = 3
+MIN_MASKS = 3
 
 
 class TooFewMasks(LexiscopeError):
@@ -71,69 +69,39 @@ def shape(snapshot: Snapshot, options: ShapeOptions) -> pa.Table:
 def study_shape(
     images: DatasetImages, descriptors: Sequence[str] = (), set_pattern: str | None = None
 ) -> ShapeStudy:
-    """Named descriptors are compared with both features; by default, the paper's with its own."""
-    masks, counts = _measured_masks(images)
+    """Named descriptors are compared with both features, and the default ones each with one."""
+    snapshot, model, masked = images.snapshot, images.model.model, images.masked()
+    masks = mask_features(snapshot, model, images.name, masked.rows)
+    if len(masks) < MIN_MASKS:
+        raise TooFewMasks(
+            f"the shape analysis needs {MIN_MASKS} or more embedded images with a mask that is "
+            f"not empty, and {images.name!r} has {len(masks)}"
+        )
     texts = [tidy_descriptor(text) for text in descriptors]
     if set_pattern is not None:
-        sets = embedded_sets(images.snapshot, images.model.model, set_pattern)
-        texts += union(set_pattern, sets).keys_by_text
+        texts += union(set_pattern, embedded_sets(snapshot, model, set_pattern)).keys_by_text
     pairs = [
         (feature, text)
         for feature, phrases in SHAPE_PHRASES.items()
         for text in dict.fromkeys(texts or phrases)
     ]
-    text_keys = _embedded_keys(images, [text for _, text in pairs])
+    texts = [text for _, text in pairs]
+    text_keys = embedded_text_keys(
+        snapshot, model, texts, user="the shape analysis", file="a file of them"
+    )
     matrix = images.similarities(masks["image_key"].to_numpy(), text_keys)
     rows, points = [], []
     for (feature, text), similarities in zip(pairs, matrix.T, strict=True):
         values = masks[feature].to_numpy()
         rows.append({"feature": feature, "descriptor": text} | _spearman(values, similarities))
         points.append((values.tolist(), similarities.tolist()))
-    table = pa.Table.from_pylist([row | counts | images.provenance() for row in rows])
-    numbers = [f.with_type(pa.float64()) if pa.types.is_null(f.type) else f for f in table.schema]
-    return ShapeStudy(table.cast(pa.schema(numbers)), masks["label"].to_pylist(), points)
+    empty = len(masked.rows) - len(masks)
+    counts = {"images": len(masks), "empty_masks": empty, "failed_images": masked.failed}
+    table = result_table([row | counts | images.provenance() for row in rows])
+    return ShapeStudy(table, masks["label"].to_pylist(), points)
 
 
-def _measured_masks(images: DatasetImages) -> tuple[pa.Table, dict[str, int]]:
-    masked = images.masked()
-    # Read by the snapshot too, because DuckDB would not notice a damaged page.
-    measured = images.snapshot.read(MASK_FEATURES)["image_key"].to_numpy()
-    unmeasured = int((~np.isin(masked.image_keys, measured)).sum())
-    if unmeasured:
-        raise LexiscopeError(
-            f"the masks of {counted(unmeasured, 'image')} of {images.name!r} are not yet measured; "
-            "run `lexiscope embed`, with the images and masks in place"
-        )
-    with views.querying(images.snapshot, images.model.model) as connection:
-        connection.register("masked", masked.rows)
-        masks = connection.sql(
-            """SELECT image_key, label, roundness, rectangularity
-            FROM masked JOIN mask_features USING (image_id) WHERE dataset = ? ORDER BY image_id""",
-            params=[images.name],
-        ).to_arrow_table()
-    if len(masks) < FEWEST_MASKS:
-        raise TooFewMasks(
-            f"the shape analysis needs {FEWEST_MASKS} or more embedded images with a mask that is "
-            f"not empty, and {images.name!r} has {len(masks)}"
-        )
-    counts = {"images": len(masks), "empty_masks": len(masked.rows) - len(masks)}
-    return masks, counts | {"failed_images": masked.failed}
-
-
-def _embedded_keys(images: DatasetImages, texts: list[str]) -> Keys:
-    stored = images.snapshot.read(TEXT_KEYS).to_pydict()
-    keys = dict(zip(stored["descriptor"], stored["text_key"], strict=True))
-    embedded = set(TEXT_AXIS.embedded_keys(images.snapshot, images.model.model).tolist())
-    for text in texts:
-        if keys.get(text) not in embedded:
-            first = "" if text in keys else "add it with `lexiscope descriptors import`, and "
-            raise LexiscopeError(
-                f"the descriptor {text!r} is not embedded; {first}run `lexiscope embed`"
-            )
-    return np.array([keys[text] for text in texts], np.int32)
-
-
-def _spearman(first: Floats, second: Floats) -> dict[str, Any]:
+def _spearman(first: Floats, second: Floats) -> Row:
     from scipy.stats import spearmanr  # it takes a second to import
 
     if not (np.ptp(first) and np.ptp(second)):

@@ -1,17 +1,15 @@
 """Users' SQL over the views."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Annotated
 
 import duckdb
-import numpy as np
 import pyarrow as pa
 
-from lexiscope.queries.data.metadata_keys import find_keys, further_spellings
 from lexiscope.store import views
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.formulas import unguarded, unguarded_sql
@@ -21,8 +19,7 @@ from lexiscope.store.macros import MACRO_DEFINITIONS, MACROS
 from lexiscope.store.models import several_models
 from lexiscope.store.scan import identifier, literal, path_literal
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import DESCRIPTORS, IMAGES
-from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS
+from lexiscope.store.vectors import is_fully_embedded
 
 # Left to guess, DuckDB may skip rows as a title or as comments, and pick an order for dates.
 # It may take an apostrophe for the quote.
@@ -37,10 +34,20 @@ _READERS = {
     ".json": ("read_json", ", sample_size = -1"),
     ".jsonl": ("read_json", ", sample_size = -1"),
 }
-# Text in every result, though it may look like a number, as the label +1 or the id 1.10 does.
+# These columns hold text that may look like a number, such as the label +1 or the id 1.10.
 _TEXT_COLUMNS = ("id", "image_id", "group_id", "label", "prediction", "class", "descriptor")
 _BATCH_ROWS = 65_536
 _NEEDS_EMBEDDING = re.compile("similarities|_vectors|_scores|mask_features", re.IGNORECASE)
+
+_TEXT = r"\s*'((?:[^']|'')*)'\s*"
+_MAP = r'\bmetadata"?\s*'
+# metadata['age'], metadata.age, and element_at(metadata, 'age') and similar calls.
+_LOOKUP = re.compile(
+    rf"""{_MAP}\[{_TEXT}\] | {_MAP}\.(?:"([^"]+)"|(\w+)\b(?![(']))
+        | \b(?:map_\w+|element_at)\s*\([\w."\s]*{_MAP},{_TEXT}\)""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_ANY_SUBSCRIPT = re.compile(rf"\[{_TEXT}\]")  # a query may give the map another name
 
 
 def _named_files(tables: Mapping[str, PathLike] | Names) -> dict[str, PathLike]:
@@ -97,7 +104,7 @@ def sql(
         for name, path in (options.tables or {}).items():
             rows = _rows(connection, name, Path(path))
             connection.execute(f"CREATE VIEW {identifier(name)} AS {rows}")
-        find_keys(connection, query, reporter)
+        _allow_any_case(connection, query, reporter)
         if _NEEDS_EMBEDDING.search(query):
             _note_pending(connection, snapshot, views.shown_models(snapshot, model), reporter)
         if not connection.extract_statements(query):
@@ -158,19 +165,10 @@ def _as_written(connection: duckdb.DuckDBPyConnection, source: str) -> str:
     return f"SELECT {', '.join(columns)} FROM {source.removesuffix(')')}, types = [{types}])"
 
 
-def _all_have_vectors(snapshot: Snapshot, models: list[str]) -> bool:
-    """Far quicker than asking the views, which also weigh the failures."""
-    for table, axis in ((IMAGES, IMAGE_AXIS), (DESCRIPTORS, TEXT_AXIS)):
-        keys = snapshot.read(table, columns=[axis.key])[axis.key].fill_null(-1).to_numpy()
-        if not all(np.isin(keys, axis.embedded_keys(snapshot, model)).all() for model in models):
-            return False
-    return bool(models)
-
-
 def _note_pending(
     connection: duckdb.DuckDBPyConnection, snapshot: Snapshot, models: list[str], reporter: Reporter
 ) -> None:
-    if _all_have_vectors(snapshot, models):
+    if is_fully_embedded(snapshot, models):  # far quicker than asking the views
         return
     ((images, descriptors),) = connection.execute(
         """SELECT (SELECT count(*) FROM images WHERE status = 'pending'),
@@ -178,6 +176,41 @@ def _note_pending(
     ).fetchall()
     if images or descriptors:
         reporter.note(
-            f"Awaiting `lexiscope embed`, and so absent from the similarities: "
-            f"{counted(images, 'image')} and {counted(descriptors, 'descriptor')}"
+            f"The similarities lack {counted(images, 'image')} and "
+            f"{counted(descriptors, 'descriptor')} not yet embedded; run `lexiscope embed`"
         )
+
+
+def further_spellings(spellings: Sequence[str] | None = None) -> str:
+    """SQL that adds these spellings to the keys of `metadata`; by default, those in lower case.
+
+    DuckDB compares a map's keys with their case, and no collation changes that.
+    """
+    keys = "map_keys(metadata)"
+    lowered = f"list_transform({keys}, lambda key: lower(key))"
+    wanted = lowered if spellings is None else f"[{', '.join(map(literal, spellings))}]"
+    added = f"""list_filter(list_distinct({wanted}), lambda name:
+        list_contains({lowered}, lower(name)) AND NOT list_contains({keys}, name))"""
+    entries = f"""list_transform(list_sort({added}), lambda name:
+        {{key: name, value: map_values(metadata)[list_position({lowered}, lower(name))]}})"""
+    return f"""ALTER VIEW stored.images RENAME TO images_as_written;
+        CREATE VIEW stored.images AS SELECT * REPLACE (
+        CASE WHEN metadata IS NOT NULL THEN map_from_entries(map_entries(metadata) || {entries}) END
+        AS metadata) FROM stored.images_as_written"""
+
+
+def _allow_any_case(connection: duckdb.DuckDBPyConnection, query: str, reporter: Reporter) -> None:
+    """Let the query's metadata keys have any case, and name those that no image has."""
+    if "metadata" not in query.lower():
+        return
+    named = ["".join(groups).replace("''", "'") for groups in _LOOKUP.findall(query)]
+    spellings = named + [text.replace("''", "'") for text in _ANY_SUBSCRIPT.findall(query)]
+    if not spellings:
+        return
+    keys = connection.sql("SELECT DISTINCT unnest(map_keys(metadata)) FROM stored.images")
+    known = sorted(key for (key,) in keys.fetchall())
+    for name in dict.fromkeys(named):
+        if name.lower() not in map(str.lower, known):
+            reporter.note(f"No image has the metadata {name!r}; the columns are: {listing(known)}")
+    if any(key != name and key.lower() == name.lower() for key in known for name in spellings):
+        connection.execute(further_spellings(spellings))

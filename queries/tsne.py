@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
-from lexiscope.queries.classify.draws import shuffles
-from lexiscope.queries.data.cohorts import DatasetImages
-from lexiscope.queries.data.descriptor_sets import DescriptorSet, embedded_sets, union
+from lexiscope.queries.data.datasets import DatasetImages
+from lexiscope.queries.data.descriptor_sets import embedded_sets, union
 from lexiscope.queries.stats.metrics import Floats
+from lexiscope.queries.stats.sampling import shuffles
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.options import (
     AnySplits,
@@ -26,6 +26,7 @@ from lexiscope.store.common.options import (
     Seed,
 )
 from lexiscope.store.common.reporting import Advance, Reporter
+from lexiscope.store.descriptor_sets import DescriptorSet
 from lexiscope.store.snapshot import Snapshot
 
 MIN_IMAGES = 4
@@ -46,10 +47,10 @@ class TsneOptions(Options):
     ignore_labels: IgnoreLabels = ()
     perplexity: Annotated[
         float | None,
-        Option("By default it is 30, or a third of the other images if that is less.", minimum=1),
+        Option("t-SNE's perplexity. By default it is 30, or less for under 91 images.", minimum=1),
     ] = None
     sample: Annotated[
-        int, Option("Of more images than this, map a random sample.", minimum=MIN_IMAGES)
+        int, Option("If there are more images than this, map a random sample.", minimum=MIN_IMAGES)
     ] = 10_000
     seed: Seed = 0
     model: Model = None
@@ -115,7 +116,7 @@ def map_images(
 
 
 class _IterationLog(io.StringIO):
-    """scikit-learn's t-SNE tells of its progress only by printing."""
+    """scikit-learn's t-SNE reports its progress only by printing."""
 
     def __init__(self, advance: Advance) -> None:
         super().__init__()

@@ -5,20 +5,20 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
 
 from lexiscope.queries.classify.classifier import weighted_sums
-from lexiscope.queries.classify.draws import shuffles
 from lexiscope.queries.classify.methods.selection import zero_shot
 from lexiscope.queries.classify.tasks import Task, classed_task
-from lexiscope.queries.data.cohorts import Cohort, DatasetImages
+from lexiscope.queries.data.cohorts import Cohort
+from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.data.descriptor_sets import common_positive, embedded_sets
-from lexiscope.queries.data.result_rows import with_constants
-from lexiscope.queries.stats.icc import icc
-from lexiscope.queries.stats.metrics import Flags, Floats, Indices, auc
+from lexiscope.queries.data.result_rows import Row, with_constants
+from lexiscope.queries.stats.metrics import Flags, Floats, Indices, auc, icc
+from lexiscope.queries.stats.sampling import shuffles
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.names import fold
 from lexiscope.store.common.options import (
@@ -46,8 +46,6 @@ _STATISTICS = pa.schema(
         "value": pa.float64(),
     }
 )
-
-_Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -138,22 +136,22 @@ def _comparable_sets(images: DatasetImages, pattern: str, positive: str | None) 
 def _scores(images: DatasetImages, cohort: Cohort, sets: list[Task], reporter: Reporter) -> Floats:
     """Sets × images. Only a block of the similarities is in memory at a time."""
     scores = np.empty((len(sets), len(cohort)))
-    largest = max(len(one.text_keys) for one in sets)
+    largest = max(one.size for one in sets)
     step = max(1, _PAIRS_PER_BATCH // (largest * len(cohort)))
     with reporter.progress("Scoring sets", len(sets)) as advance:
         for first in range(0, len(sets), step):
             block = sets[first : first + step]
             keys = [one.text_keys for one in block]
             matrix = images.similarities(cohort.image_keys, np.concatenate(keys))
-            parts = np.hsplit(matrix, np.cumsum([len(own) for own in keys[:-1]]).tolist())
+            parts = np.hsplit(matrix, np.cumsum([one.size for one in block[:-1]]).tolist())
             for at, (one, part) in enumerate(zip(block, parts, strict=True), start=first):
                 scores[at] = weighted_sums(part, zero_shot(one, 0).weights)
             advance(len(block))
     return scores
 
 
-def _agreement(scores: Floats, positive: Flags, sets: list[Task]) -> Iterator[_Row]:
-    aucs = np.array([auc(own, positive) for own in scores])
+def _agreement(scores: Floats, positive: Flags, sets: list[Task]) -> Iterator[Row]:
+    aucs = np.array([auc(row, positive) for row in scores])
     correlations = icc(scores.T)
     for statistic, value in {
         "auc_mean": aucs.mean(),
@@ -170,10 +168,10 @@ def _agreement(scores: Floats, positive: Flags, sets: list[Task]) -> Iterator[_R
         yield {"statistic": "auc", "set_name": one.name, "value": value}
 
 
-def _growth(scores: Floats, positive: Flags, seed: int, reporter: Reporter) -> Iterator[_Row]:
+def _growth(scores: Floats, positive: Flags, seed: int, reporter: Reporter) -> Iterator[Row]:
     """The AUC of the first k sets together: in the order of their names, and in other orders."""
     orders = [np.arange(len(scores)), *balanced_orders(len(scores), seed)]
-    # With the classes apart, picking each out of a sum is a plain copy.
+    # Sorted by class, each class's scores are quicker to pick out.
     by_class = np.argsort(positive, kind="stable")
     scores, positive = scores.take(by_class, axis=1), positive[by_class]
     aucs = np.empty((len(orders), len(scores)))
@@ -195,7 +193,7 @@ def _growth(scores: Floats, positive: Flags, seed: int, reporter: Reporter) -> I
 
 
 def balanced_orders(sets: int, seed: int) -> list[Indices]:
-    """Rotations of seeded shuffles, so that up to `ORDERS` sets take each place equally often."""
+    """Rotations of seeded shuffles, so up to `ORDERS` sets take each position equally often."""
     turns = min(sets, ORDERS)
     return [
         np.roll(shuffle, turn * sets // turns)
@@ -205,26 +203,26 @@ def balanced_orders(sets: int, seed: int) -> list[Indices]:
 
 
 def _members(one: Task) -> Iterator[tuple[int, str]]:
-    return zip(one.sides.tolist(), map(fold, one.descriptors), strict=True)
+    return zip(one.descriptor_labels.tolist(), map(fold, one.descriptors), strict=True)
 
 
-def _contents(sets: list[Task], top: int) -> Iterator[_Row]:
+def _contents(sets: list[Task], top: int) -> Iterator[Row]:
     spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for one in sets:
         for text in one.descriptors:
             spellings[fold(text)][text] += 1
     uses = Counter(member for one in sets for member in set(_members(one)))
-    for side, class_name in enumerate(sets[0].classes):
+    for label, class_name in enumerate(sets[0].classes):
         of_class = {"class": class_name}
-        sizes = [int((one.sides == side).sum()) for one in sets]
+        sizes = [int((one.descriptor_labels == label).sum()) for one in sets]
         yield of_class | {"statistic": "set_size_mean", "value": np.mean(sizes)}
         for one, size in zip(sets, sizes, strict=True):
             yield of_class | {"statistic": "set_size", "set_name": one.name, "value": size}
-        ranked = sorted((-count, text) for (own, text), count in uses.items() if own == side)
-        for negated_count, text in ranked[:top]:
-            ((usual, _),) = spellings[text].most_common(1)
+        ranked = sorted((-count, text) for (of, text), count in uses.items() if of == label)
+        for negated, text in ranked[:top]:
+            ((spelling, _),) = spellings[text].most_common(1)
             yield of_class | {
                 "statistic": "frequency",
-                "descriptor": usual,
-                "value": -negated_count,
+                "descriptor": spelling,
+                "value": -negated,
             }

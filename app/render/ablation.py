@@ -8,18 +8,18 @@ from lexiscope.render.wording import Row, grouped, sheet, shots_name, study_head
 from lexiscope.store.common.reporting import counted
 
 if TYPE_CHECKING:
-    from lexiscope.queries.ablation.digest import Digest
+    from lexiscope.queries.ablation.summary import AblationSummary
 
 _AT_EACH_END = 25
 _AT_EACH_END_OF_EFFECTS = 5
 
 
 def render_ablation(rows: pa.RecordBatchReader) -> str:
-    from lexiscope.queries.ablation.digest import digests  # slow to import for other verbs
+    from lexiscope.queries.ablation.summary import summarise  # slow to import for other verbs
 
     if "test_effect" in rows.schema.names:
         return _render_effects(rows.read_all())
-    return "\n\n".join(map(_render, digests(rows)))
+    return "\n\n".join(map(_render, summarise(rows)))
 
 
 def _render_effects(effects: pa.Table) -> str:
@@ -33,7 +33,7 @@ def _render_effects(effects: pa.Table) -> str:
     )
 
 
-def _render(digest: "Digest") -> str:
+def _render(digest: "AblationSummary") -> str:
     about, whole = digest.about, digest.by_size[0]
     design = about["design"]
     of_train = (

@@ -50,17 +50,17 @@ _METADATA: dict[str, dict[str, Any]] = {"svg": {"Date": None}, "pdf": {"Creation
 
 
 @contextmanager
-def house_style() -> Iterator[None]:
+def report_style() -> Iterator[None]:
     """Figures are drawn and saved inside this, whatever the user's own settings are."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         yield
 
 
-def new_chart(across: str, up: str, height: float = 3.4) -> tuple[Figure, Axes]:
+def new_chart(x_label: str, y_label: str, height: float = 3.4) -> tuple[Figure, Axes]:
     figure = Figure((WIDTH, height))
     axes = figure.subplots()
-    axes.set(xlabel=across, ylabel=up)
+    axes.set(xlabel=x_label, ylabel=y_label)
     axes.grid()
     return figure, axes
 
@@ -72,19 +72,19 @@ def legend_below(figure: Figure, entries: Sequence[tuple[Any, str]], columns: in
 
 def band(
     axes: Axes,
-    across: Sequence[int],
+    xs: Sequence[int],
     means: Sequence[float],
-    spreads: Sequence[float],
+    deviations: Sequence[float],
     colour: str,
     marker: str = "",
 ) -> Any:
-    low, high = ([m + s * sd for m, sd in zip(means, spreads, strict=True)] for s in (-1, 1))
-    band = axes.fill_between(across, low, high, color=colour, alpha=0.14, linewidth=0)
+    low, high = ([m + s * sd for m, sd in zip(means, deviations, strict=True)] for s in (-1, 1))
+    band = axes.fill_between(xs, low, high, color=colour, alpha=0.14, linewidth=0)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
-    return band, axes.plot(across, means, color=colour, marker=marker, markersize=4)[0]
+    return band, axes.plot(xs, means, color=colour, marker=marker, markersize=4)[0]
 
 
-def fitted(text: str, width: int, lines: int = 2) -> str:
+def wrapped(text: str, width: int, lines: int = 2) -> str:
     """Users' text, wrapped for a figure. The page's tables have it in full."""
     return textwrap.fill(printable(text), width, max_lines=lines, placeholder="…")
 
@@ -104,7 +104,7 @@ def scatter_by_label(
     )
     colours: dict[str | None, str] = dict(zip(named, LABEL_COLOURS, strict=False))
     many = len(labels) > 1000
-    # One collection, in an order that owes nothing to the labels, so that no class hides another.
+    # One collection, in an order unrelated to the labels, so that no class hides another.
     order = sorted(range(len(labels)), key=lambda at: points[0][at])
     axes.scatter(
         [points[0][at] for at in order],
@@ -115,7 +115,7 @@ def scatter_by_label(
         linewidths=0,
         rasterized=many,
     )
-    groups = [(colour, f"{fitted(x or '', 18, 1)} ({sizes[x]:,})") for x, colour in colours.items()]
+    groups = [(c, f"{wrapped(x or '', 18, 1)} ({sizes[x]:,})") for x, c in colours.items()]
     if rest := sum(size for label, size in sizes.items() if label not in colours):
         groups.append((GREY, f"{'other' if len(named) > len(colours) else 'no label'} ({rest:,})"))
     return [(axes.plot([], [], "o", color=colour)[0], text) for colour, text in groups]

@@ -10,11 +10,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL.Image import Image
 
-from lexiscope.queries.data.descriptor_sets import Member
+from lexiscope.queries.ablation.summary import AblationSummary
 from lexiscope.queries.findings.classification import RocCurve
-from lexiscope.queries.findings.matches import Extremes
+from lexiscope.queries.findings.gather import Extremes
 from lexiscope.queries.shape import ShapeStudy
-from lexiscope.render.wording import by_statistic, shots_name
+from lexiscope.render.wording import Row, by_statistic, grouped, method_name, shots_name
 from lexiscope.report.charts import (
     GREEN,
     GREY,
@@ -26,13 +26,15 @@ from lexiscope.report.charts import (
     SHOTS_AXIS,
     WIDTH,
     band,
-    fitted,
     legend_below,
     new_chart,
     scatter_by_label,
+    wrapped,
 )
+from lexiscope.store.descriptor_sets import Member
 
 _MAX_BARS = 10
+_METHOD_COLOURS = (INK, NEGATIVE, GREEN, POSITIVE, PURPLE, GREY)
 
 
 def by_shots(evaluation: pa.Table, metric: str, name: str) -> Figure:
@@ -45,9 +47,9 @@ def kept_by_shots(evaluation: pa.Table) -> Figure:
     figure, axes = new_chart(SHOTS_AXIS, "Descriptors kept")
     entries = [
         entry
-        for side, colour in (("positive", POSITIVE), ("negative", NEGATIVE))
+        for which, colour in (("positive", POSITIVE), ("negative", NEGATIVE))
         for entry in _over_shots(
-            axes, evaluation, f"kept_{side}", colour, fitted(evaluation[side][0].as_py(), 18, 1)
+            axes, evaluation, f"kept_{which}", colour, wrapped(evaluation[which][0].as_py(), 18, 1)
         )
     ]
     axes.set_ylim(bottom=0)
@@ -62,10 +64,10 @@ def _over_shots(
     rows = {row["shots"]: row for row in evaluation.to_pylist()}
     whole = rows.pop("all", None)
     counts = sorted(map(int, rows))
-    means, spreads = (
+    means, deviations = (
         [rows[str(n)][name] or 0 for n in counts] for name in (column, f"{column}_sd")
     )
-    entries = [(band(axes, counts, means, spreads, colour, marker="o"), label)]
+    entries = [(band(axes, counts, means, deviations, colour, marker="o"), label)]
     if whole:
         line = axes.axhline(whole[column], color=colour, linestyle="--", linewidth=1)
         entries.append((line, "whole training split"))
@@ -88,17 +90,17 @@ def roc(curves: list[RocCurve], evaluation: pa.Table) -> Figure:
     return figure
 
 
-def weights(selection: pa.Table, place: int) -> Figure:
+def weights(selection: pa.Table, label: int) -> Figure:
     """The heaviest descriptors of one class, on a scale that fits every class."""
     rows = [row for row in selection.to_pylist() if row["weight"]]
-    shown = [row for row in rows if row["class"] == row["classes"][place]][:_MAX_BARS]
-    places = min(_MAX_BARS, max(Counter(row["class"] for row in rows).values()))
-    figure, axes = new_chart("Share of the class's score", "", height=0.8 + 0.33 * places)
-    colour = LABEL_COLOURS[place] if place < len(LABEL_COLOURS) else GREY
+    shown = [row for row in rows if row["class"] == row["classes"][label]][:_MAX_BARS]
+    bar_count = min(_MAX_BARS, max(Counter(row["class"] for row in rows).values()))
+    figure, axes = new_chart("Share of the class's score", "", height=0.8 + 0.33 * bar_count)
+    colour = LABEL_COLOURS[label] if label < len(LABEL_COLOURS) else GREY
     bars = axes.barh(range(len(shown)), [abs(row["weight"]) for row in shown], 0.65, color=colour)
     axes.bar_label(bars, fmt="{:.1%}", padding=3, fontsize=8)
-    axes.set_yticks(range(len(shown)), [fitted(row["descriptor"], 26) for row in shown])
-    axes.set(ylim=(places - 0.5, -0.5), xticks=[], title=fitted(shown[0]["class"], 24, 1))
+    axes.set_yticks(range(len(shown)), [wrapped(row["descriptor"], 26) for row in shown])
+    axes.set(ylim=(bar_count - 0.5, -0.5), xticks=[], title=wrapped(shown[0]["class"], 24, 1))
     axes.set_xlim(0, 1.25 * max(abs(row["weight"]) for row in rows))
     axes.grid(False)
     axes.spines["bottom"].set_visible(False)
@@ -107,8 +109,8 @@ def weights(selection: pa.Table, place: int) -> Figure:
 
 def tsne(points: pa.Table, classes: Sequence[str]) -> Figure:
     figure, axes = new_chart("t-SNE 1", "t-SNE 2", height=4.4)
-    across, up, labels = (points[name].to_pylist() for name in ("x", "y", "label"))
-    legend_below(figure, scatter_by_label(axes, (across, up), labels, classes))
+    xs, ys, labels = (points[name].to_pylist() for name in ("x", "y", "label"))
+    legend_below(figure, scatter_by_label(axes, (xs, ys), labels, classes))
     axes.set(xticks=[], yticks=[])
     axes.set_aspect("equal", "datalim")
     return figure
@@ -119,7 +121,7 @@ def shape(study: ShapeStudy, at: int, classes: Sequence[str]) -> Figure:
     figure, axes = new_chart(f"{row['feature'].capitalize()} of the mask", "Similarity")
     legend_below(figure, scatter_by_label(axes, study.points[at], study.labels, classes))
     rho = "" if row["spearman"] is None else f", ρ = {row['spearman']:.2f}"  # noqa: RUF001
-    axes.set_title(fitted(f"“{row['descriptor']}”{rho}", 48))
+    axes.set_title(wrapped(f"“{row['descriptor']}”{rho}", 48))
     return figure
 
 
@@ -141,12 +143,12 @@ def auc_by_set(variability: pa.Table) -> Figure:
 
 def growth(variability: pa.Table) -> Figure:
     rows = by_statistic(variability)
-    named, means, spreads = (
+    named, means, deviations = (
         [row["value"] for row in rows[f"growth_auc{ending}"]] for ending in ("", "_mean", "_sd")
     )
     sizes = range(1, len(named) + 1)
     figure, axes = new_chart("Sets in the ensemble", "Zero-shot AUC")
-    shuffled = band(axes, sizes, means, spreads, GREEN)
+    shuffled = band(axes, sizes, means, deviations, GREEN)
     (in_order,) = axes.plot(sizes, named, color=INK, linewidth=1)
     legend_below(figure, [(shuffled, "shuffled, mean ± SD"), (in_order, "in name order")])
     return figure
@@ -158,13 +160,82 @@ def contact_sheet(matches: list[tuple[Member, Extremes]], pictures: Mapping[str,
     figure = Figure((2 * WIDTH, 1.9 * len(matches)))
     strips = figure.subfigures(len(matches), squeeze=False)[:, 0]
     for strip, (member, ends) in zip(strips, matches, strict=True):
-        strip.suptitle(fitted(member.descriptor, 90, 1), x=0.005, ha="left", weight="bold", size=10)
+        strip.suptitle(
+            wrapped(member.descriptor, 90, 1), x=0.005, ha="left", weight="bold", size=10
+        )
         for axes, at in zip(strip.subplots(1, 2 * half), range(2 * half), strict=True):
             match = (ends.best + ends.worst)[at]
             axes.set(xticks=[], yticks=[], frame_on=False)
             if match.image_id in pictures:
                 axes.imshow(pictures[match.image_id].convert("RGB"))
             end = "best" if at < half else "worst"
-            label = fitted(match.label or "", 14, 1)
+            label = wrapped(match.label or "", 14, 1)
             axes.set_xlabel(f"{end}, {match.similarity:.3f}\n{label}", fontsize=8)
+    return figure
+
+
+def methods(evaluation: pa.Table) -> Figure:
+    return _by_method(evaluation.to_pylist(), "auc", "AUC", _METHOD_COLOURS)
+
+
+def differences(table: pa.Table) -> Figure:
+    rows = [row for row in table.to_pylist() if row["metric"] == "auc"]
+    figure = _by_method(rows, "difference", "Difference in AUC from selection", _METHOD_COLOURS[1:])
+    figure.axes[0].axhline(0, color=INK, linewidth=1)
+    return figure
+
+
+def _by_method(rows: list[Row], column: str, name: str, colours: Sequence[str]) -> Figure:
+    figure, axes = new_chart(SHOTS_AXIS, name, height=3.7)
+    shots = sorted(grouped(rows, "shots"), key=lambda count: (count == "all", len(count), count))
+    by_method, entries = grouped(rows, "method"), []
+    for at, of_method in enumerate(by_method.values()):
+        colour = colours[at % len(colours)]
+        shift = 0.6 * ((at + 0.5) / len(by_method) - 0.5)
+        xs = [shots.index(row["shots"]) + shift for row in of_method]
+        if of_method[0]["resamples"]:
+            lows, highs = ([row[f"{column}_{end}"] for row in of_method] for end in ("low", "high"))
+            axes.vlines(xs, lows, highs, color=colour, linewidth=1.2)
+        (dots,) = axes.plot(
+            xs, [row[column] for row in of_method], "o", color=colour, markersize=4.5
+        )
+        entries.append((dots, method_name(of_method[0])))
+    axes.set_xticks(range(len(shots)), shots)
+    axes.set_xlim(-0.5, len(shots) - 0.5)
+    axes.grid(False, axis="x")
+    legend_below(figure, entries)
+    return figure
+
+
+def by_size(ablations: Mapping[str, AblationSummary]) -> Figure:
+    def columns(design: str, *names: str) -> list[list[Any]]:
+        return [[row[name] for row in ablations[design].by_size] for name in ("size", *names)]
+
+    figure, axes = new_chart("Descriptors", "Test AUC", height=3.7)
+    whole = ablations["single"].by_size[0]["set_test_auc"]
+    entries: list[tuple[Any, str]] = [
+        (axes.axhline(whole, color=INK, linestyle="--", linewidth=1), "the whole set")
+    ]
+    if "subsets" in ablations:
+        sizes, means, deviations = columns("subsets", "test_auc", "test_auc_sd")
+        entries.append((band(axes, sizes, means, deviations, GREEN, "o"), "random, mean ± SD"))
+    if "forward" in ablations:
+        (line,) = axes.plot(*columns("forward", "test_auc"), "o-", color=PURPLE, markersize=4)
+        entries.append((line, "chosen forward"))
+    if "control" in ablations:
+        sizes, means, deviations = columns("control", "test_auc", "test_auc_sd")
+        entries.append(
+            (axes.errorbar(sizes, means, deviations, fmt="s", color=GREY), "meaningless")
+        )
+    legend_below(figure, entries)
+    return figure
+
+
+def alone(single: AblationSummary, classes: Sequence[str]) -> Figure:
+    figure, axes = new_chart("Training AUC", "Test AUC", height=3.7)
+    train, test, labels = (
+        [row[name] for row in single.by_descriptor] for name in ("train_auc", "test_auc", "class")
+    )
+    axes.axline((0.5, 0.5), slope=1, color=GREY, linestyle=":", linewidth=1)
+    legend_below(figure, scatter_by_label(axes, (train, test), labels, classes))
     return figure

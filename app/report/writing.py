@@ -93,19 +93,19 @@ def report(snapshot: Snapshot, options: ReportOptions, reporter: Reporter) -> pa
 def _contents(
     findings: Findings, options: ReportOptions, folder: Path | None, reporter: Reporter
 ) -> dict[Path, bytes]:
-    # A night with nothing new reads the options, and must not wait for matplotlib.
-    from lexiscope.report.charts import house_style, rendered
-    from lexiscope.report.drawings import drawings
+    # A nightly run with nothing new only reads the options, and must not wait for matplotlib.
+    from lexiscope.report.charts import rendered, report_style
+    from lexiscope.report.figure_list import figure_list
     from lexiscope.report.figures import contact_sheet
     from lexiscope.report.page import render_page
 
     pictures = _thumbnails(findings, reporter) if options.thumbnails else {}
-    wanted = drawings(findings)
+    wanted = figure_list(findings)
     for number, found in enumerate(findings.by_set, start=1):
         if folder and found.matches and pictures:
             wanted[number, "matches"] = partial(contact_sheet, found.matches, pictures)
     in_page, files = {}, {}
-    with house_style(), reporter.progress("Drawing figures", len(wanted)) as advance:
+    with report_style(), reporter.progress("Drawing figures", len(wanted)) as advance:
         for (number, name), draw in wanted.items():
             figure = draw()
             if name != "matches":  # the page lays thumbnails out itself, to fit any width
@@ -143,5 +143,5 @@ def _thumbnails(findings: Findings, reporter: Reporter) -> Mapping[str, Image]:
     images = findings.images
     pictures = thumbnails(images.snapshot, images.model, images.name, sorted(image_ids), reporter)
     if missing := len(image_ids) - len(pictures):
-        reporter.note(f"Left out {counted(missing, 'thumbnail')}: the files have gone or changed")
+        reporter.note(f"Left out {counted(missing, 'thumbnail')}: the files are missing or changed")
     return pictures

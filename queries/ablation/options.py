@@ -1,10 +1,9 @@
-"""The options of one ablation, whatever study it is of."""
+"""The options of one ablation, which the verb `ablate` and the report both set."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from lexiscope.queries.classify.draws import Counts
-from lexiscope.queries.classify.options import OneCount, Runs
+from lexiscope.queries.classify.options import Counts, OneCount, Runs
 from lexiscope.store.common.errors import UsageError
 from lexiscope.store.common.options import Option, Options, words
 
@@ -62,7 +61,7 @@ class AblationOptions(Options):
         super().__post_init__()
         self.refuse_unused("the design ", _DESIGNS_OF, [self.design])
         if self.runs > 1 and self.shots in (0, "all"):
-            raise UsageError(f"--runs has no effect with --shots {self.shots}, which draws nothing")
+            raise UsageError(f"--runs has no effect with --shots {self.shots}; leave it out")
 
     @property
     def subset_count(self) -> int:

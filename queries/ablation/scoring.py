@@ -7,17 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from lexiscope.queries.classify.draws import Shots
 from lexiscope.queries.classify.methods.selection import select, signed_shares
 from lexiscope.queries.classify.study import Study
 from lexiscope.queries.classify.tasks import Task
-from lexiscope.queries.stats.metrics import NO_CLASS, Flags, Floats, Indices
+from lexiscope.queries.stats.metrics import Flags, Floats, Indices
+from lexiscope.queries.stats.sampling import Shots
 
 # Scores, which lie within ±2, are ranked as integers in steps of 2⁻⁵⁰: just above fp64's rounding.
 _FIXED_POINT = 2.0**50
 _SCORES_PER_BATCH = 131_072  # they stay in a core's cache
 
-_Ranked = NDArray[np.int64]
+_FixedPoint = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -45,78 +45,79 @@ class ScoredImages:
         return aucs
 
 
-def row_aucs(scores: _Ranked, positive: Flags) -> Floats:
+def row_aucs(scores: _FixedPoint, positive: Flags) -> Floats:
     """Each row's AUC, with ties counting half. It overwrites `scores`.
 
-    The label rides in the lowest bit, so a plain sort does the work of a much slower argsort.
+    The label is kept in the lowest bit, so a plain sort does the work of a much slower argsort.
     """
     scores <<= 1
     scores |= positive
     scores.sort(axis=1)
-    places = np.arange(len(positive))
-    rank_sums = ((scores & 1) @ places).astype(np.float64)
+    ranks = np.arange(len(positive))
+    rank_sums = ((scores & 1) @ ranks).astype(np.float64)
     # That ranked positives last among equals. Where it mattered, average with ranking them first.
     tied = np.flatnonzero(((scores[:, 1:] ^ scores[:, :-1]) == 1).any(axis=1))
     flipped = np.sort(scores[tied] ^ 1, axis=1)
-    rank_sums[tied] = (rank_sums[tied] + (~flipped & 1) @ places) / 2
+    rank_sums[tied] = (rank_sums[tied] + (~flipped & 1) @ ranks) / 2
     positives, negatives = int(positive.sum()), int((~positive).sum())
     aucs: Floats = (rank_sums - positives * (positives - 1) / 2) / (positives * negatives)
     return aucs
 
 
 @dataclass(frozen=True)
-class _Contest:
-    """One class against the rest. A descriptor's strength owes nothing to the other descriptors."""
+class _OneVsRest:
+    """How one class is scored. A descriptor's strength is the same in every subset."""
 
     strengths: Floats
-    sides: Indices
-    own_side: int
+    descriptor_labels: Indices
+    target: int
 
 
 @dataclass(frozen=True)
 class Scorer:
     task: Task
-    contests: list[_Contest]
+    one_vs_rest: list[_OneVsRest]
     train: ScoredImages | None
     test: ScoredImages
 
     def aucs(self, members: Indices, *splits: ScoredImages | None) -> list[Floats | None]:
         """For each split, each subset's AUC; with several classes, its mean over them."""
         totals = [np.zeros(len(members)) for _ in splits]
-        for target, contest in enumerate(self.contests):
-            strengths, sides = contest.strengths[members], contest.sides[members]
-            weights = signed_shares(strengths, sides, contest.own_side)
+        for target, part in enumerate(self.one_vs_rest):
+            strengths, labels = part.strengths[members], part.descriptor_labels[members]
+            weights = signed_shares(strengths, labels, part.target)
             for total, images in zip(totals, splits, strict=True):
                 if images:
-                    total += images.aucs(members, weights, target) / len(self.contests)
+                    total += images.aucs(members, weights, target) / len(self.one_vs_rest)
         return [total if images else None for total, images in zip(totals, splits, strict=True)]
 
     @property
     def strengths(self) -> Floats:
-        strengths: Floats = np.max([contest.strengths for contest in self.contests], axis=0)
+        strengths: Floats = np.max([part.strengths for part in self.one_vs_rest], axis=0)
         return strengths
 
     @property
-    def sides(self) -> Indices:
+    def descriptor_labels(self) -> Indices:
         """Each descriptor's class: its set's or, of two classes, the one that the draw gave it."""
-        is_learnt = self.task.is_binary and (self.task.sides == NO_CLASS).all()
-        return self.contests[0].sides if is_learnt else self.task.sides
+        is_learnt = self.task.is_binary and not self.task.descriptors_have_classes
+        return self.one_vs_rest[0].descriptor_labels if is_learnt else self.task.descriptor_labels
 
 
 def scorers(study: Study, task: Task, shots: Shots, runs: int) -> Iterator[Scorer]:
     """One for each draw. At zero shots the training AUC is of the whole training split."""
     test = ScoredImages.of(study.features(study.test, task).similarities, study.test.labels)
     similarities, labels = study.features(study.train, task).similarities, study.train.labels
+    classes = task.descriptor_labels
     if shots == 0:
-        contests = [_Contest(np.ones(len(task.sides)), task.sides, t) for t in task.targets]
+        parts = [_OneVsRest(np.ones(task.size), classes, target) for target in task.targets]
         train = ScoredImages.of(similarities, labels) if len(labels) else None
         del similarities
-        yield Scorer(task, contests, train, test)
+        yield Scorer(task, parts, train, test)
         return
     for rows in study.draws(shots, runs):
-        contests = []
+        parts = []
         for target in task.targets:
-            rule = select(similarities[rows], labels[rows] == target, task.sides, target)
-            assert rule.relevance is not None
-            contests.append(_Contest(rule.relevance.clip(0), np.where(rule.for_class, 0, 1), 0))
-        yield Scorer(task, contests, ScoredImages.of(similarities[rows], labels[rows]), test)
+            fitted = select(similarities[rows], labels[rows] == target, classes, target)
+            assert fitted.relevance is not None
+            parts.append(_OneVsRest(fitted.relevance.clip(0), np.where(fitted.for_class, 0, 1), 0))
+        yield Scorer(task, parts, ScoredImages.of(similarities[rows], labels[rows]), test)

@@ -10,10 +10,10 @@ from lexiscope.queries.stats.metrics import Flags, Floats, Indices
 
 
 @dataclass(frozen=True)
-class Rule:
-    """A score that is high for one class and low for the rest."""
+class DecisionFunction:
+    """A linear score that is high for one class and low for the rest."""
 
-    # For each descriptor that the rule lists: its place in the task, and its weight.
+    # For each descriptor that it lists: its index in the task, and its weight.
     columns: Indices = field(default_factory=lambda: np.empty(0, np.intp))
     weights: Floats = field(default_factory=lambda: np.empty(0))
     for_class: Flags = field(default_factory=lambda: np.empty(0, np.bool_))  # else for the rest
@@ -23,30 +23,30 @@ class Rule:
     direction: Floats | None = None
 
     @classmethod
-    def in_phrases(cls, columns: Indices, weights: Floats, text_vectors: Floats) -> Self:
+    def of_phrases(cls, columns: Indices, weights: Floats, text_vectors: Floats) -> Self:
         direction = weights @ text_vectors[columns]
         return cls(columns, weights, weights > 0, weights != 0, direction=direction)
 
     def score(self, images: Features, rows: Indices | slice = slice(None)) -> Floats:
         if self.direction is not None:
             return weighted_sums(images.vectors[rows], self.direction)
-        every = np.bincount(self.columns, self.weights, len(images.text_keys))
-        return weighted_sums(images.similarities[rows], np.asarray(every, np.float64))
+        weights = np.bincount(self.columns, self.weights, len(images.text_keys))
+        return weighted_sums(images.similarities[rows], np.asarray(weights, np.float64))
 
 
 @dataclass(frozen=True)
 class Classifier:
-    rules: list[Rule]
+    functions: list[DecisionFunction]
     cutoffs: Floats
     scales: Floats  # each score's standard deviation on the drawn images
 
     def scores(self, images: Features) -> Floats:
-        """Rules × images."""
-        return np.stack([rule.score(images) for rule in self.rules])
+        """Decision functions × images."""
+        return np.stack([function.score(images) for function in self.functions])
 
     def decide(self, scores: Floats) -> Indices:
         """Each image's class. Of equal margins the first class wins."""
-        if len(self.rules) == 1:
+        if len(self.functions) == 1:
             return np.where(scores[0] > self.cutoffs[0], 0, 1)
         winners: Indices = self.margins(scores).argmax(axis=0)
         return winners

@@ -1,13 +1,13 @@
 """The options that the verbs which fit classifiers share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any
 
-from lexiscope.queries.classify.draws import Counts, Shots, parse_shots
 from lexiscope.queries.classify.methods import find_method, method_names
 from lexiscope.queries.stats.bootstrap import MAX_RESAMPLES, MIN_RESAMPLES
 from lexiscope.queries.stats.cutoffs import RequiredRate
+from lexiscope.queries.stats.sampling import Shots
 from lexiscope.store.common.errors import UsageError, listing
 from lexiscope.store.common.names import split_name
 from lexiscope.store.common.options import (
@@ -25,6 +25,20 @@ from lexiscope.store.common.options import (
 
 MAX_PHRASES = 200
 EVERY_SPLIT = "*"
+
+Counts = int | str | Iterable[int | str]
+
+
+def parse_shots(shots: Counts) -> list[Shots]:
+    """Accepts 20, "all", "0,1,all" or a list of such."""
+    parsed: list[Shots] = []
+    for word in words(shots):
+        if word != "all" and not (word.isdecimal() and len(word) < 20):
+            raise UsageError(f"--shots takes whole numbers from 0, or 'all', not {word!r}")
+        parsed.append("all" if word == "all" else int(word))
+    if not parsed:
+        raise UsageError("--shots needs at least one number, or 'all'")
+    return list(dict.fromkeys(parsed))
 
 
 def _one_count(shots: Any) -> Shots:
@@ -57,7 +71,8 @@ Methods = Annotated[
     Option(f"One of {', '.join(method_names())}; or several, with commas.", "NAME", parse=words),
 ]
 OneCount = Annotated[
-    Shots, Option("The training images to draw from each class, or all.", "N", parse=_one_count)
+    Shots,
+    Option("How many training images to draw from each class, or all.", "N", parse=_one_count),
 ]
 Runs = Annotated[int, Option("How many times to draw the training images.", minimum=1)]
 Bootstrap = Annotated[
@@ -102,7 +117,7 @@ class SplitOptions(Options):
     def check_draws(self, shots: Sequence[Shots] | None) -> None:
         """None means the default shots."""
         if self.replace and shots and set(shots) <= {0, "all"}:
-            raise UsageError("--replace has no effect with --shots 0 or all, which draw nothing")
+            raise UsageError("--replace has no effect with --shots 0 or all; leave it out")
 
     @property
     def is_transfer(self) -> bool:
@@ -116,7 +131,7 @@ class SplitOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class FittingOptions(SplitOptions):
-    """Also how a classifier is fitted."""
+    """Which images a study uses, and how a classifier is fitted."""
 
     phrases: Annotated[
         int | None,
@@ -143,7 +158,7 @@ class FittingOptions(SplitOptions):
 
 @dataclass(frozen=True)
 class StudyOptions(FittingOptions):
-    """Also the sets, the methods and the one model."""
+    """Those of the fitting, with the sets, the methods and the model."""
 
     set: Sets = ()
     _: KW_ONLY
@@ -164,13 +179,13 @@ class StudyOptions(FittingOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class TrialOptions(Options):
-    """How often a study is fitted and tested."""
+    """At which numbers of shots, and how often, a study is fitted and tested."""
 
     shots: Annotated[
         Counts | None,
         Option(
-            "The training images to draw from each class, such as 0,1,10,20,all. By default it is "
-            "a usual series, as far as the training split allows.",
+            "How many training images to draw from each class, such as 0,1,10,20,all. The "
+            "default leaves out numbers that the training split is too small for.",
             "N,N",
             parse=parse_shots,
         ),

@@ -3,31 +3,31 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
 from lexiscope.queries.classify.classifier import Classifier
-from lexiscope.queries.classify.draws import MAX_SHOTS, Shots, draws
 from lexiscope.queries.classify.methods import Draw, Fit, Method, Training, find_method
 from lexiscope.queries.classify.options import StudyOptions
 from lexiscope.queries.classify.tasks import Task
 from lexiscope.queries.data.cohorts import NO_IMAGES, Cohort
+from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.data.features import Features
+from lexiscope.queries.data.result_rows import Row
 from lexiscope.queries.stats.cutoffs import choose_cutoff, stratified_folds
 from lexiscope.queries.stats.metrics import Flags, Floats, Indices
+from lexiscope.queries.stats.sampling import Shots, draws
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.names import split_name
 from lexiscope.store.common.reporting import counted
-from lexiscope.store.models import ModelIdentity
-from lexiscope.store.snapshot import Snapshot
+
+_MAX_SHOTS = 1_000_000  # with replacement
 
 
 @dataclass(frozen=True)
 class Study:
     options: StudyOptions
-    snapshot: Snapshot
-    model: ModelIdentity
+    dataset: DatasetImages  # the one to fit on
     method_name: str
     task: Task
     train: Cohort
@@ -42,6 +42,10 @@ class Study:
                 "as each class is scored against the rest"
             )
 
+    @property
+    def model(self) -> str:
+        return self.dataset.model.model
+
     @cached_property
     def method(self) -> Method:
         return find_method(self.method_name)
@@ -55,7 +59,7 @@ class Study:
         return self.features(self.test, self.task)
 
     def features(self, cohort: Cohort, task: Task) -> Features:
-        return Features(self.snapshot, self.model.model, cohort.image_keys, task.text_keys)
+        return Features(self.dataset.snapshot, self.model, cohort.image_keys, task.text_keys)
 
     @property
     def phrases(self) -> int:
@@ -63,66 +67,68 @@ class Study:
 
     @property
     def has_zero_shot(self) -> bool:
-        return self.method.zero_shot is not None and self.task.has_sides
+        return self.method.zero_shot is not None and self.task.descriptors_have_classes
 
     @property
-    def most_shots(self) -> int:
+    def max_shots(self) -> int:
         if not len(self.train):
             return 0
-        return MAX_SHOTS if self.options.replace else min(self.train.class_sizes)
+        return _MAX_SHOTS if self.options.replace else min(self.train.class_sizes)
 
-    def possible(
-        self, usual: Sequence[Shots], runs: int, note: Callable[[str], None]
+    def feasible_shots(
+        self, defaults: Sequence[Shots], runs: int, note: Callable[[str], None]
     ) -> list[Shots]:
         """Those of the default shots that the training split and a required rate allow."""
-        held = [n for n in usual if (1 if n == "all" else n) <= self.most_shots]
-        if too_many := [str(n) for n in usual if n not in held]:
+        feasible = [n for n in defaults if (1 if n == "all" else n) <= self.max_shots]
+        if too_many := [str(n) for n in defaults if n not in feasible]:
             note(
                 f"Left out shots {listing(too_many)}: the smallest class has "
-                f"{self.most_shots} training images"
+                f"{self.max_shots} training images"
             )
-        unmet = {n: why for n in held if (why := self.why_rate_is_unmet(n, runs))}
+        unmet = {n: why for n in feasible if (why := self._rate_obstacle(n, runs))}
         if unmet:
             *_, last = unmet.values()
-            if len(unmet) == len(held):
+            if len(unmet) == len(feasible):
                 raise LexiscopeError(last)
             note(f"Left out shots {listing(map(str, unmet))}: {last}")
-        return [n for n in held if n not in unmet]
+        return [n for n in feasible if n not in unmet]
 
-    def applicable(self, shots: Sequence[Shots]) -> list[Shots]:
+    def applicable_shots(self, shots: Sequence[Shots]) -> list[Shots]:
         return [count for count in shots if count != 0 or self.has_zero_shot]
 
     def check_shots(self, shots: Shots, runs: int) -> None:
         if shots == 0 and self.method.zero_shot is None:
             raise UsageError(f"{self.method_name} has no zero-shot form; give --shots 1 or more")
-        if shots != "all" and shots > self.most_shots:
+        if shots != "all" and shots > self.max_shots:
             sizes = zip(self.train.class_sizes, self.task.classes, strict=True)
             raise LexiscopeError(
                 f"{shots:,} shots are too many: split {self.options.train_split!r} of "
-                f"{self.options.dataset!r} has these images to draw from: "
+                f"{self.options.dataset!r} has only these images: "
                 f"{listing(f'{size:,} {name}' for size, name in sizes)}; "
-                f"choose from 0 to {self.most_shots:,}, or all"
+                f"choose from 0 to {self.max_shots:,}, or all"
             )
-        if obstacle := self.why_rate_is_unmet(shots, runs):
+        if obstacle := self._rate_obstacle(shots, runs):
             raise LexiscopeError(obstacle)
+        if shots == 0 and not self.has_zero_shot:
+            raise UsageError(f"set {self.task.name!r} has no classes; give --shots 1 or more")
 
-    def why_rate_is_unmet(self, shots: Shots, runs: int) -> str | None:
-        """None if no rate is required, or if each of these draws can set a cut-off for it."""
+    def _rate_obstacle(self, shots: Shots, runs: int) -> str | None:
+        """Why these draws cannot set a cut-off for the required rate, if they cannot."""
         required = self.options.required_rate
         if required is None:
             return None
-        fewest, name = required.fewest_images, self.task.classes[required.label]
-        held = int((self.train.labels == required.label).sum())
-        if shots != "all" and shots < max(2, fewest):  # one image cannot be held out and fitted
-            return f"--{required} needs {max(2, fewest):,} shots or more"
-        if held < fewest:
+        needed, name = required.min_images, self.task.classes[required.label]
+        size = int((self.train.labels == required.label).sum())
+        if shots != "all" and shots < max(2, needed):  # one image cannot be held out and fitted
+            return f"--{required} needs {max(2, needed):,} shots or more"
+        if size < needed:
             return (
-                f"--{required} needs {fewest:,} shots or more, and split "
-                f"{self.options.train_split!r} has only {counted(held, 'image')} of class {name!r}"
+                f"--{required} needs {needed:,} shots or more, and split "
+                f"{self.options.train_split!r} has only {counted(size, 'image')} of class {name!r}"
             )
         for rows in self.draws(shots, runs):
             labels = self.train.labels[rows]
-            folds = stratified_folds(self.train.units[rows], labels == 0)
+            folds = stratified_folds(self.train.cases[rows], labels == 0)
             for label, name in enumerate(self.task.classes):
                 if not np.ptp(folds[labels == label]):
                     return (
@@ -141,39 +147,44 @@ class Study:
         targets = self.task.targets
         if shots == 0:
             assert self.method.zero_shot
-            rules = [self.method.zero_shot(self.task, target) for target in targets]
-            yield Classifier(rules, np.zeros(len(rules)), np.ones(len(rules)))
+            functions = [self.method.zero_shot(self.task, target) for target in targets]
+            yield Classifier(functions, np.zeros(len(functions)), np.ones(len(functions)))
             return
         for rows in self.draws(shots, runs):
-            rules, cutoffs, scales = [], [], []
+            functions, cutoffs, scales = [], [], []
             for target in targets:
                 draw = Draw(rows, self.train.labels[rows] == target, target)
-                rules.append(self._fit(draw))
-                scores = rules[-1].score(self.train_features, rows)
+                functions.append(self._fit(draw))
+                scores = functions[-1].score(self.train_features, rows)
                 cutoffs.append(self._cutoff(draw, scores))
                 scales.append(scores.std() if np.ptp(scores) else 1.0)
-            yield Classifier(rules, np.array(cutoffs), np.array(scales))
+            yield Classifier(functions, np.array(cutoffs), np.array(scales))
+
+    def first_fit(self, shots: Shots) -> Classifier:
+        """On the first of the draws that `evaluate` makes with the same seed."""
+        self.check_shots(shots, runs=1)
+        return next(self.fits(shots, runs=1))
 
     def _cutoff(self, draw: Draw, scores: Floats) -> float:
         required = self.options.required_rate
         if required is None:
             return choose_cutoff(scores, draw.positive)
-        folds = stratified_folds(self.train.units[draw.rows], draw.positive)
+        folds = stratified_folds(self.train.cases[draw.rows], draw.positive)
         fit_and_score = partial(self._fit_and_score, draw)
         return required.cutoff(fit_and_score, scores, draw.rows, draw.positive, folds)
 
     def _fit_and_score(self, draw: Draw, fitted: Flags) -> Floats:
-        rule = self._fit(Draw(draw.rows[fitted], draw.positive[fitted], draw.target))
-        return rule.score(self.train_features, draw.rows)
+        function = self._fit(Draw(draw.rows[fitted], draw.positive[fitted], draw.target))
+        return function.score(self.train_features, draw.rows)
 
     @cached_property
     def _fit(self) -> Fit:
         return self.method.prepare(Training(self.task, self.train_features, self.phrases))
 
-    def heading(self, shots: Shots) -> dict[str, Any]:
+    def heading(self, shots: Shots) -> Row:
         return {"set_name": self.task.name, "method": self.method_name, "shots": str(shots)}
 
-    def provenance(self, shots: Shots, *, trains: bool = False) -> dict[str, Any]:
+    def provenance(self, shots: Shots, *, trains: bool = False) -> Row:
         """What a result was computed from. `trains`: it used the training split at zero shots."""
         options = self.options
         train = self.train if shots != 0 or trains else NO_IMAGES
@@ -193,7 +204,7 @@ class Study:
             "test_split": self.test_split,
             "cutoff_rule": "zero" if shots == 0 else str(options.required_rate or "nearest corner"),
             "replace": options.replace,
-            "model": self.model.model,
+            "model": self.model,
             "seed": options.seed,
-            "snapshot": self.snapshot.number,
+            "snapshot": self.dataset.snapshot.number,
         }

@@ -11,14 +11,13 @@ from lexiscope.queries.classify.study import Study
 from lexiscope.queries.classify.tasks import (
     Task,
     classed_task,
-    classes_beside,
+    classes_of_sets,
     classless_task,
     labels_as_classes,
 )
-from lexiscope.queries.data.cohorts import NO_IMAGES, Cohort, DatasetImages, Identities
+from lexiscope.queries.data.cohorts import NO_IMAGES, Cohort, Identities
+from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.data.descriptor_sets import (
-    DescriptorSet,
-    StoredSet,
     common_positive,
     embedded_sets,
     matching_sets,
@@ -27,6 +26,7 @@ from lexiscope.queries.data.descriptor_sets import (
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing, unknown
 from lexiscope.store.common.names import fold, split_name
 from lexiscope.store.common.reporting import SILENT, Reporter
+from lexiscope.store.descriptor_sets import DescriptorSet, StoredSet
 from lexiscope.store.snapshot import Snapshot
 
 _PATIENT_HASH = re.compile("[0-9a-f]{6}-[0-9a-f]{20}")
@@ -35,13 +35,13 @@ _PATIENT_HASH = re.compile("[0-9a-f]{6}-[0-9a-f]{20}")
 class Datasets(NamedTuple):
     """The dataset to fit on and the one to test on, which is usually the same."""
 
-    fitted: DatasetImages
-    tested: DatasetImages
+    train: DatasetImages
+    test: DatasetImages
 
-    def lack_usual_training_split(self, options: SplitOptions) -> bool:
-        """What needs no training can then go on. A split that the user named must exist."""
-        usual = SplitOptions.train_split
-        return options.train_split == usual and usual not in self.fitted.splits
+    def lack_default_training_split(self, options: SplitOptions) -> bool:
+        """Zero-shot work can then still be done. A split that the user named must exist."""
+        default = SplitOptions.train_split
+        return options.train_split == default and default not in self.train.splits
 
 
 def open_datasets(snapshot: Snapshot, options: StudyOptions) -> Datasets:
@@ -65,13 +65,13 @@ def load_studies(
     train_split, test_splits = split_name(options.train_split), _test_splits(tested, options)
     if train and options.tests_on_training_split:
         raise UsageError(
-            f"--train-split and --test-split both hold {train_split!r}; nothing may be fitted "
-            f"on test images; the splits: {listing(images.splits)}"
+            f"--train-split and --test-split both include {train_split!r}, and nothing may be "
+            f"fitted on test images; choose two different splits from: {listing(images.splits)}"
         )
     if train and images.framing != tested.framing:
         reporter.note(
             f"The classifier is fitted on {images.framing}, and {tested.name!r} has mostly "
-            f"{tested.framing}: expect poor results"
+            f"{tested.framing}, so expect poor results"
         )
     for dataset in dict.fromkeys([images, tested] if train else [tested]):
         dataset.check_copies_are_known(reporter)
@@ -100,15 +100,14 @@ def load_studies(
         unlabelled = find_method(name).uses_unlabelled
         yield Study(
             options=options,
-            snapshot=images.snapshot,
-            model=images.model,
+            dataset=images,
             method_name=name,
             task=task,
             train=training(tuple(task.classes), unlabelled) if train else NO_IMAGES,
             test=test_cohort,
             test_split=test_splits[0] if test_splits else EVERY_SPLIT,
             images_without_split=sum(
-                own.without_split for own in {images, tested} if test_splits or own is not tested
+                one.without_split for one in {images, tested} if test_splits or one is not tested
             ),
         )
 
@@ -131,10 +130,10 @@ def _patient_keys(identities: Identities) -> set[str]:
 def _test_splits(tested: DatasetImages, options: StudyOptions) -> list[str]:
     """An empty list means every image."""
     name = split_name(options.test_split)
-    usual = name == StudyOptions.test_split
-    if name == EVERY_SPLIT or (usual and options.is_transfer and not tested.splits):
+    is_default = name == StudyOptions.test_split
+    if name == EVERY_SPLIT or (is_default and options.is_transfer and not tested.splits):
         return []
-    if name not in tested.splits and (options.is_transfer or not usual):
+    if name not in tested.splits and (options.is_transfer or not is_default):
         # Even where it is not scored, a mistyped name would switch the leak check off.
         raise unknown("split", name, tested.splits)
     return [name]
@@ -144,15 +143,15 @@ def _classes_for_phrases(
     images: DatasetImages, options: StudyOptions, reporter: Reporter
 ) -> list[str]:
     """The classes of a task whose descriptors have none, or that uses no descriptors."""
-    labels = images.spelt_labels(split_name(options.train_split))
-    named = [one for own in options.set for one in matching_sets(images.snapshot, own)]
-    if classes := classes_beside(named, labels, options.positive):
+    labels = images.class_names(split_name(options.train_split))
+    named = [one for name in options.set for one in matching_sets(images.snapshot, name)]
+    if classes := classes_of_sets(named, labels, options.positive):
         return classes
     classes = labels_as_classes(labels, options.positive)
     if len(classes) == 2 and options.positive is None:
         if options.sensitivity or options.specificity:
             raise UsageError(f"a required rate needs --positive; choose from: {listing(classes)}")
-        reporter.note(f"No set names the positive class: took {classes[0]}; --positive chooses")
+        reporter.note(f"No set names the positive class, so it is {classes[0]}; see --positive")
     return classes
 
 
@@ -165,11 +164,13 @@ def _tasks(
         raise UsageError(f"{method_name} needs descriptors; name them with --set")
     if not patterns:
         yield classless_task(None, {}, classes())
-    for sets, name in _groups(images, options, patterns, use):
+    for sets, name in _sets_by_task(images, options, patterns, use):
         pooled = union(name, sets) if len(sets) > 1 or use == "pool" else sets[0]
         if use == "set" and pooled.classes:
-            positive = common_positive(name, sets) if _needs_positive(pooled, options) else None
-            yield classed_task(DescriptorSet(name, pooled.members), options.positive or positive)
+            positive = options.positive
+            if positive is None and len(pooled.classes) == 2:
+                positive = common_positive(name, sets)
+            yield classed_task(DescriptorSet(name, pooled.members), positive)
         elif use == "none":
             yield classless_task(name, {}, classes())
         else:
@@ -178,11 +179,7 @@ def _tasks(
             yield classless_task(name, {text: key for _, text, key in spelt_once}, classes())
 
 
-def _needs_positive(pooled: DescriptorSet, options: StudyOptions) -> bool:
-    return options.positive is None and len(pooled.classes) == 2
-
-
-def _groups(
+def _sets_by_task(
     images: DatasetImages, options: StudyOptions, patterns: Sequence[str], use: str
 ) -> list[tuple[list[StoredSet], str]]:
     """The sets that make up each task, and its name."""
@@ -193,8 +190,8 @@ def _groups(
         classless = [one.name for one in sets if not one.classes]
         if use == "set" and 0 < len(classless) < len(sets):
             raise LexiscopeError(
-                f"{listing(classless)} cannot be pooled with sets that have classes, "
-                "except by a method that picks phrases"
+                f"{listing(classless)} cannot be pooled with sets that have classes; name only "
+                "sets of one kind, or use a method that picks phrases, such as sparse"
             )
         return [(sets, " + ".join(patterns))]
     if use == "pool":

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lexiscope.queries.data.descriptor_sets import DescriptorSet, StoredSet, common_positive
+from lexiscope.queries.data.descriptor_sets import common_positive
 from lexiscope.queries.stats.metrics import NO_CLASS, Indices
 from lexiscope.store.common.errors import LexiscopeError, listing, unknown
 from lexiscope.store.common.names import fold
+from lexiscope.store.descriptor_sets import DescriptorSet, StoredSet
 from lexiscope.store.vectors import Keys
 
 
@@ -18,19 +19,23 @@ class Task:
     classes: list[str]  # of two, the positive first
     descriptors: list[str]
     text_keys: Keys
-    sides: Indices  # each descriptor's place in `classes`; or NO_CLASS for them all
+    descriptor_labels: Indices  # each one's index in `classes`, or NO_CLASS for them all
+
+    @property
+    def size(self) -> int:
+        return len(self.descriptors)
 
     @property
     def is_binary(self) -> bool:
         return len(self.classes) == 2
 
     @property
-    def has_sides(self) -> bool:
-        return bool((self.sides != NO_CLASS).any())
+    def descriptors_have_classes(self) -> bool:
+        return bool((self.descriptor_labels != NO_CLASS).any())
 
     @property
     def targets(self) -> range:
-        """The classes that are each set against the rest."""
+        """The classes that each get a one-against-the-rest score."""
         return range(1 if self.is_binary else len(self.classes))
 
     def provenance(self) -> dict[str, object]:
@@ -46,14 +51,14 @@ def classed_task(source: DescriptorSet, positive: str | None) -> Task:
             f"{len(source.classes)}: {listing(source.classes.values())}"
         )
     classes = positive_first(list(source.classes.values()), positive)
-    places = {fold(name): place for place, name in enumerate(classes)}
-    keys = {(places[fold(name)], text): key for name, text, key in source.members if name}
+    labels = {fold(name): label for label, name in enumerate(classes)}
+    keys = {(labels[fold(name)], text): key for name, text, key in source.members if name}
     return Task(
         name=source.name,
         classes=classes,
         descriptors=[text for _, text in keys],
         text_keys=np.array(list(keys.values()), np.int32),
-        sides=np.array([side for side, _ in keys], np.intp),
+        descriptor_labels=np.array([label for label, _ in keys], np.intp),
     )
 
 
@@ -62,7 +67,7 @@ def classless_task(name: str | None, keys_by_text: dict[str, int], classes: list
     return Task(name, classes, list(keys_by_text), keys, np.full(len(keys), NO_CLASS, np.intp))
 
 
-def classes_beside(
+def classes_of_sets(
     sets: Sequence[StoredSet], labels: Sequence[str], positive: str | None
 ) -> list[str] | None:
     """The classes of those sets that fit the labels, if there are any and they agree."""
@@ -77,7 +82,7 @@ def classes_beside(
 
 
 def labels_as_classes(labels: Sequence[str], positive: str | None) -> list[str]:
-    """Of two the later is positive, as in scikit-learn. That suits 0 and 1, or no and yes."""
+    """Of two labels, the later in the alphabet is positive, such as 1 or yes."""
     return positive_first(sorted(labels, key=fold, reverse=len(labels) == 2), positive)
 
 

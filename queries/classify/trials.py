@@ -7,14 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from lexiscope.queries.classify.classifier import Classifier
-from lexiscope.queries.classify.draws import Shots
 from lexiscope.queries.classify.options import StudyOptions, TrialOptions
 from lexiscope.queries.classify.study import Study
 from lexiscope.queries.classify.study_loading import load_studies, open_datasets
-from lexiscope.queries.data.cohorts import Cohort
 from lexiscope.queries.data.result_rows import Row
-from lexiscope.queries.stats.bootstrap import AMPLE_UNITS, Resamples
+from lexiscope.queries.stats.bootstrap import RECOMMENDED_CASES, Resamples
 from lexiscope.queries.stats.metrics import Floats, measure
+from lexiscope.queries.stats.sampling import Shots
 from lexiscope.store.common.errors import UsageError
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.snapshot import Snapshot
@@ -39,7 +38,7 @@ def studies_for(
     options.check_draws(shots)
     datasets = open_datasets(snapshot, options)
     if shots is None:
-        train = bool(options.required_rate) or not datasets.lack_usual_training_split(options)
+        train = bool(options.required_rate) or not datasets.lack_default_training_split(options)
     else:
         train = shots != [0]
     return load_studies(datasets, options, train=train, test=True, reporter=reporter)
@@ -48,7 +47,7 @@ def studies_for(
 def run_trials(studies: Iterable[Study], options: TrialOptions, reporter: Reporter) -> list[Trial]:
     trials: list[Trial] = []
     noted: set[str] = set()
-    resampled: tuple[Cohort, Resamples] | None = None
+    test = None
 
     def note_once(message: str) -> None:
         if message not in noted:
@@ -56,19 +55,20 @@ def run_trials(studies: Iterable[Study], options: TrialOptions, reporter: Report
             reporter.note(message)
 
     for study in studies:
-        wanted = options.shot_counts or study.possible(DEFAULT_SHOTS, options.runs, note_once)
-        shots = study.applicable(wanted)
+        wanted = options.shot_counts or study.feasible_shots(DEFAULT_SHOTS, options.runs, note_once)
+        shots = study.applicable_shots(wanted)
         if shots != wanted and (study.method.zero_shot or not shots):
             note_once(f"Left out zero shots for {study.method_name} with {study.task.name}")
         for count in shots:
             study.check_shots(count, options.runs)
-        if resampled is None or resampled[0] is not study.test:
-            resampled = study.test, Resamples(study.test, options.bootstrap, study.options.seed)
-        if options.bootstrap and resampled[1].fewest_units < AMPLE_UNITS:
-            outcome = "The intervals run narrow" if len(resampled[1]) else "Left out the intervals"
-            units = counted(resampled[1].fewest_units, "independent test case")
-            note_once(f"{outcome}: the smallest class has only {units} (groups or images)")
-        trials += [_trial(study, n, options.runs, resampled[1], reporter) for n in shots]
+        if study.test is not test:  # studies of the same classes share their test images
+            test = study.test
+            resamples = Resamples(test.labels, test.cases, options.bootstrap, study.options.seed)
+        if options.bootstrap and resamples.smallest_class < RECOMMENDED_CASES:
+            outcome = "The intervals may be too narrow" if resamples else "Left out the intervals"
+            cases = counted(resamples.smallest_class, "independent test case")
+            note_once(f"{outcome}: the smallest class has only {cases} (groups or images)")
+        trials += [_trial(study, n, options.runs, resamples, reporter) for n in shots]
     if not trials:
         raise UsageError("zero shots need the method selection, and a set with classes")
     return trials
@@ -104,8 +104,8 @@ def _trial(
 
 def _descriptor_counts(fitted: Classifier, study: Study) -> dict[str, float]:
     kept = np.array(
-        [[(r.kept & r.for_class).sum(), (r.kept & ~r.for_class).sum()] for r in fitted.rules]
+        [[(f.kept & f.for_class).sum(), (f.kept & ~f.for_class).sum()] for f in fitted.functions]
     )
-    own, rest = kept.mean(axis=0)
-    fell_back = study.task.has_sides and not kept.all()
-    return {"kept_positive": own, "kept_negative": rest, "fallback": fell_back}
+    positive, negative = kept.mean(axis=0)
+    fell_back = study.task.descriptors_have_classes and not kept.all()
+    return {"kept_positive": positive, "kept_negative": negative, "fallback": fell_back}

@@ -1,1 +1,1 @@
-"""Multi-label concept detection. docs/concepts.md has the definitions."""
+"""Multi-label concept detection, with the verbs `evaluate`, `predict` and `score`."""

@@ -12,7 +12,7 @@ from lexiscope.queries.concepts.options import ConceptOptions
 from lexiscope.queries.concepts.predictor import ConceptJobs, Predictor
 from lexiscope.queries.concepts.score import image_figures
 from lexiscope.queries.concepts.study import ConceptStudy
-from lexiscope.queries.data.cohorts import Cohort, units_of
+from lexiscope.queries.data.cohorts import case_numbers
 from lexiscope.queries.data.result_rows import Row, result_table
 from lexiscope.queries.stats.bootstrap import Resamples, interval
 from lexiscope.queries.stats.metrics import Flags, Floats
@@ -51,7 +51,7 @@ def evaluate(
     _scorable(predictor.study)  # refuses before the work
     for name in options.method:
         predicted = predictor.predict(name, keep=False)
-        heading = {"method": name, "by_modality": options.splits_modalities(name)}
+        heading = {"method": name, "by_modality": options.is_by_modality(name)}
         rows.append(heading | _figures(predictor.study, predicted, options.bootstrap, options.seed))
     return result_table(rows)
 
@@ -62,7 +62,7 @@ def _scorable(study: ConceptStudy) -> Flags:
     if not flags.any():
         raise LexiscopeError(
             f"no image of split {study.provenance['test_split']!r} has a concept to score against; "
-            "`concepts predict` needs none"
+            "add its concepts, or use `concepts predict`"
         )
     return flags
 
@@ -81,9 +81,8 @@ def _figures(study: ConceptStudy, predicted: pa.Table, resamples: int, seed: int
         **row,
         "mean_concepts": pc.mean(pc.list_value_length(predicted["concepts"])).as_py(),
         "modalities": [
-            {"modality": name, "images": int(own.sum()), "f1": float(f1[own].mean())}
-            for name in np.unique(modalities)
-            for own in [modalities == name]
+            {"modality": name, "images": int(size), "f1": float(f1[modalities == name].mean())}
+            for name, size in zip(*np.unique(modalities, return_counts=True), strict=True)
         ],
         "settings": json.dumps(
             [json.loads(s) for s in pc.unique(predicted["settings"]).to_pylist()]
@@ -97,8 +96,7 @@ def _figures(study: ConceptStudy, predicted: pa.Table, resamples: int, seed: int
 
 
 def _resampled_means(values: Floats, test: pa.Table, count: int, seed: int) -> Floats | None:
-    units = units_of(test)
-    cohort = Cohort(test["image_key"].to_numpy(), np.zeros(len(units), np.intp), units)
-    counts = Resamples(cohort, count, seed).counts.T
-    sums, sizes = np.bincount(units, values), np.bincount(units)
-    return np.array([(own @ sums) / (own @ sizes) for own in counts]) if len(counts) else None
+    cases = case_numbers(test)
+    counts = Resamples(np.zeros(len(cases), np.intp), cases, count, seed).counts.T
+    sums, sizes = np.bincount(cases, values), np.bincount(cases)
+    return np.array([(row @ sums) / (row @ sizes) for row in counts]) if len(counts) else None

@@ -35,6 +35,17 @@ _METHODS_OF = {
 
 
 @dataclass(frozen=True)
+class Choices:
+    """What the user has fixed for a vector method. Its repr is hashed, and the hash is stored."""
+
+    seed: int
+    threshold: float | None
+    top: int | None
+    neighbours: int | None
+    unweighted: bool
+
+
+@dataclass(frozen=True)
 class ConceptOptions(Options):
     dataset: Dataset
     _: KW_ONLY
@@ -67,7 +78,7 @@ class ConceptOptions(Options):
     neighbours: Annotated[
         int | None,
         Option(
-            "For knn: the neighbours that vote. By default it is tuned.", minimum=1, maximum=1000
+            "For knn: how many neighbours vote. By default it is tuned.", minimum=1, maximum=1000
         ),
     ] = None
     unweighted: Annotated[bool, Option("For knn: give each neighbour an equal vote.")] = False
@@ -75,14 +86,14 @@ class ConceptOptions(Options):
         int | None,
         # Four convolutions and poolings leave nothing of a smaller picture.
         Option(
-            f"For cnn: the picture's side in pixels; by default {CnnSettings.size}.",
+            f"For cnn: the picture's width and height in pixels; by default {CnnSettings.size}.",
             minimum=46,
             maximum=2048,
         ),
     ] = None
     epochs: Annotated[
         int | None,
-        Option(f"For cnn: the passes over the images; by default {CnnSettings.epochs}.", minimum=1),
+        Option(f"For cnn: how many epochs to train; by default {CnnSettings.epochs}.", minimum=1),
     ] = None
     device: Device = None
     feature_maps: Annotated[
@@ -102,6 +113,10 @@ class ConceptOptions(Options):
         size, epochs = self.input_size or CnnSettings.size, self.epochs or CnnSettings.epochs
         return CnnSettings(size, epochs, self.seed)
 
-    def splits_modalities(self, method: str) -> bool:
+    @property
+    def choices(self) -> Choices:
+        return Choices(self.seed, self.threshold, self.top, self.neighbours, self.unweighted)
+
+    def is_by_modality(self, method: str) -> bool:
         """By default only the CNN does, as in its paper."""
         return method == CNN if self.by_modality is None else self.by_modality

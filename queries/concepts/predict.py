@@ -11,13 +11,13 @@ import pyarrow as pa
 
 from lexiscope.queries.concepts.options import METHODS, ConceptOptions
 from lexiscope.queries.concepts.predictor import ConceptJobs, Predictor
-from lexiscope.queries.concepts.study import ConceptStudy, annotated
+from lexiscope.queries.concepts.study import ConceptStudy
+from lexiscope.store.catalogue import read_sources
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.image_ids import IdMatcher, file_stem, without_ending
 from lexiscope.store.common.options import Names, Option, PathLike, words
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.folder import StoreFolder
-from lexiscope.store.tables import SOURCES
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,11 +61,11 @@ def predict(
 def check_output(folder: StoreFolder, path: Path) -> None:
     """Predictions saved over a source's concept file would become its truth."""
     target = path.resolve()
-    for row in folder.latest().read(SOURCES).to_pylist():
+    for row in read_sources(folder.latest()):
         options = json.loads(row["options"])
         read = [row["source"]] if Path(row["source"]).is_file() else []
         read += options.get("concepts", []) + options.get("metadata", [])
-        if {Path(own).resolve() for own in read} & {target, target.parent}:
+        if {Path(file).resolve() for file in read} & {target, target.parent}:
             raise UsageError(f"dataset {row['dataset']!r} reads {path}; name another --output")
 
 
@@ -74,22 +74,21 @@ def _submission_ids(
 ) -> dict[str, str]:
     """Each image's id in the submission, by its id in the store. Failed images are among them."""
     split = study.provenance["test_split"]
-    rows = annotated(study.images, study.images.rows([split]))
-    rows = rows.sort_by([("position", "ascending"), ("image_id", "ascending")])
+    rows = study.test_split_rows().sort_by([("position", "ascending"), ("image_id", "ascending")])
     image_ids = rows["image_id"].to_pylist()
     if order is None:
         stems = Counter(map(file_stem, image_ids))
         is_unique = len(stems) == len(image_ids)
         shorten = file_stem if is_unique else without_ending
         written = rows["written_id"].to_pylist()
-        ids = {own: name or shorten(own) for own, name in zip(image_ids, written, strict=True)}
+        ids = {id_: name or shorten(id_) for id_, name in zip(image_ids, written, strict=True)}
     else:
         matcher, ids = IdMatcher(image_ids), {}
         for name in order:
             image_id = matcher.find(name, "--order")
             if image_id is None:
                 raise LexiscopeError(
-                    f"--order has the image {name!r}, and split {split!r} has not; if it was "
+                    f"--order has the image {name!r}, which is not in split {split!r}; if it was "
                     "removed, take it out of that file too"
                 )
             ids[image_id] = without_ending(name)
@@ -103,10 +102,10 @@ def _submission_ids(
 
 def _submission(ids: dict[str, str], predicted: pa.Table, reporter: Reporter) -> pa.Table:
     """`ID` and `CUIs` are ImageCLEF's columns. An image that failed gets no concept."""
-    places = {image_id: place for place, image_id in enumerate(predicted["image_id"].to_pylist())}
-    if failed := sum(image_id not in places for image_id in ids):
-        reporter.note(f"No concepts for {counted(failed, 'image')} in `failures`")
-    rows = predicted.take(pa.array([places.get(image_id) for image_id in ids], pa.int64()))
+    row_of = {image_id: row for row, image_id in enumerate(predicted["image_id"].to_pylist())}
+    if failed := sum(image_id not in row_of for image_id in ids):
+        reporter.note(f"Gave no concepts to {counted(failed, 'image')} in the view `failures`")
+    rows = predicted.take(pa.array([row_of.get(image_id) for image_id in ids], pa.int64()))
     joined = [concept_cell(concepts or ()) for concepts in rows["concepts"].to_pylist()]
     first = {"ID": list(ids.values()), "CUIs": joined, "image_id": list(ids)}
     rest = (name for name in rows.column_names if name not in ("image_id", "image_key"))
@@ -114,7 +113,7 @@ def _submission(ids: dict[str, str], predicted: pa.Table, reporter: Reporter) ->
 
 
 def concept_cell(concepts: Sequence[str]) -> str:
-    """A last `;` keeps a lone name with a comma, or names in brackets, from passing for a list."""
+    """A last `;` keeps one name with a comma, or names in brackets, from being read as a list."""
     cell = ";".join(concepts)
     is_ambiguous = ("," in cell and ";" not in cell) or cell[:1] + cell[-1:] == "[]"
     return cell + ";" * is_ambiguous

@@ -9,22 +9,19 @@ from typing import Protocol
 import numpy as np
 import pyarrow as pa
 
-from lexiscope.queries.concepts import frequent, knn, ridge
-from lexiscope.queries.concepts.examples import ConceptMethod, Examples, label_matrix
+from lexiscope.queries.concepts.methods import METHODS, ConceptMethod, Examples, label_matrix
 from lexiscope.queries.concepts.options import CNN, ConceptOptions
-from lexiscope.queries.concepts.study import ConceptStudy, Part, load_study
-from lexiscope.queries.concepts.tuning import Cut, tune
-from lexiscope.queries.data.cohorts import DatasetImages, units_of
-from lexiscope.queries.stats.metrics import Indices
+from lexiscope.queries.concepts.study import ModalityGroup, load_study
+from lexiscope.queries.concepts.tuning import Cutoff, tune
+from lexiscope.queries.data.cohorts import case_numbers
+from lexiscope.queries.data.datasets import DatasetImages
+from lexiscope.queries.data.result_rows import list_column
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.knn import check_device
 from lexiscope.store.predictions import CnnSettings, stored_predictions
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.vectors import IMAGE_AXIS, Vectors, vectors_of
-
-_METHODS = {"frequent": frequent.METHOD, "knn": knn.METHOD, "ridge": ridge.METHOD}
 
 
 class ConceptJobs(Protocol):
@@ -56,7 +53,7 @@ class Predictor:
         self, folder: StoreFolder, options: ConceptOptions, job: ConceptJobs, reporter: Reporter
     ) -> None:
         self._folder, self._options, self._job, self._reporter = folder, options, job, reporter
-        if CNN not in options.method:  # beside a CNN that uses the card, knn may use the CPU
+        if CNN not in options.method:  # beside a CNN that uses the GPU, knn may use the CPU
             check_device(options.device)
         self._maps = Path(options.feature_maps) if options.feature_maps else None
         if self._maps and self._maps.is_file():
@@ -67,23 +64,23 @@ class Predictor:
     def predict(self, method: str, *, keep: bool) -> pa.Table:
         """`keep` stores the predictions. Those of the CNN are always stored, and used again."""
         study, options, images = self.study, self._options, self.study.images
-        by_modality = options.splits_modalities(method)
+        by_modality = options.is_by_modality(method)
         if by_modality and study.provenance["modality_is_label"]:
             names = listing(sorted(set(study.test["modality"].to_pylist())))
             self._reporter.note(
-                f"Each test image's label ({names}) chooses its {method} model, as its modality; "
-                "if these are diagnoses, that gives the answer away: use --pooled"
+                f"Where a test image has no modality, its label ({names}) chooses its "
+                f"{method} model; if these labels are diagnoses, the F1 will be too high, so give "
+                "--pooled"
             )
         if method != CNN and not keep:
             return self._compute(method)
         model = None if method == CNN else images.model.model
-        fixed = options.seed, options.threshold, options.top, options.neighbours, options.unweighted
-        settings = options.cnn_settings if method == CNN else fixed
+        settings = options.cnn_settings if method == CNN else options.choices
         inputs = study.inputs(method, model, by_modality, settings)
         if method == CNN and not self._maps:
             stored = stored_predictions(images.snapshot, images.name, inputs)
             if stored["image_id"].equals(study.test["image_id"]):
-                self._reporter.note("Using the stored predictions of this same CNN")
+                self._reporter.note("Using the stored predictions of an earlier run of this CNN")
                 return stored
         if self._folder.shown is not None:  # an old snapshot cannot take them
             return self._compute(method)
@@ -92,20 +89,54 @@ class Predictor:
 
     def _compute(self, method: str) -> pa.Table:
         study, options, reporter = self.study, self._options, self._reporter
-        parts = list(study.parts(by_modality=options.splits_modalities(method)))
+        groups = list(study.modality_groups(by_modality=options.is_by_modality(method)))
         if method == CNN:
-            rows = ((p.name, study.train.take(p.train), study.test.take(p.test)) for p in parts)
+            rows = ((g.name, study.train.take(g.train), study.test.take(g.test)) for g in groups)
             snapshot, dataset = study.images.snapshot, study.images.name
             tables = self._job.train_cnns(
                 snapshot, dataset, rows, options.cnn_settings, options.device, self._maps, reporter
             )
         else:
-            tables = [_from_vectors(study, part, method, options, reporter) for part in parts]
-        return study.in_test_order(parts, tables)
+            tables = [self._from_vectors(method, group) for group in groups]
+        return study.in_test_order(groups, tables)
+
+    def _from_vectors(self, name: str, group: ModalityGroup) -> pa.Table:
+        study, options = self.study, self._options
+        rows, method = study.train.take(group.train), _tunable(METHODS[name], options)
+        labels, concepts = label_matrix(rows["concepts"])
+        train = Examples(study.images.vectors(rows["image_key"].to_numpy()), labels, options.device)
+        activity = f"Tuning {name} for {group.name}"
+        given = Cutoff(options.threshold, options.top) if options.threshold or options.top else None
+        settings, cutoff, f1 = tune(
+            method, given, train, case_numbers(rows), options.seed, self._reporter, activity
+        )
+        queries = study.images.vectors(study.test["image_key"].to_numpy()[group.test])
+        (ranked,) = method.rank(train, queries, [settings])
+
+        lengths = cutoff.lengths(ranked.scores)
+        kept = np.arange(ranked.scores.shape[1]) < lengths[:, None]
+        chosen = {"threshold": cutoff.threshold, "top": cutoff.top, "held_out_f1": f1}
+        record = (
+            {"trained_on": group.name}
+            | settings
+            | {k: v for k, v in chosen.items() if v is not None}
+        )
+        near = (
+            np.empty((len(lengths), 0), np.intp) if ranked.neighbours is None else ranked.neighbours
+        )
+        ids = rows["image_id"].combine_chunks().take(near.ravel())
+        return pa.table(
+            {
+                "concepts": list_column(concepts.take(ranked.concepts[kept]), lengths),
+                "scores": list_column(pa.array(ranked.scores[kept]), lengths),
+                "settings": pa.repeat(json.dumps(record), len(lengths)),
+                "neighbours": list_column(ids, np.full(len(near), near.shape[1])),
+            }
+        )
 
 
-def _narrowed(method: ConceptMethod, options: ConceptOptions) -> ConceptMethod:
-    """With only those settings to tune that the user has not fixed."""
+def _tunable(method: ConceptMethod, options: ConceptOptions) -> ConceptMethod:
+    """The method with a grid that varies only what the user has not fixed."""
     fixed = {"neighbours": options.neighbours, "decay": 0 if options.unweighted else None}
     if options.neighbours:  # so that they are the ones that the command `neighbours` lists
         fixed["whitened"] = False
@@ -114,41 +145,3 @@ def _narrowed(method: ConceptMethod, options: ConceptOptions) -> ConceptMethod:
         for point in method.grid
     ]
     return method._replace(grid=list({repr(point): point for point in grid}.values()))
-
-
-def _from_vectors(
-    study: ConceptStudy, part: Part, name: str, options: ConceptOptions, reporter: Reporter
-) -> pa.Table:
-    def vectors(rows: pa.Table) -> Vectors:
-        images = study.images
-        keys = rows["image_key"].to_numpy()
-        return vectors_of(images.snapshot, IMAGE_AXIS, images.model.model, keys)
-
-    rows, method = study.train.take(part.train), _narrowed(_METHODS[name], options)
-    labels, concepts = label_matrix(rows["concepts"])
-    train = Examples(vectors(rows), labels, options.device)
-    progress = reporter, f"Tuning {name} for {part.name}"
-    given = Cut(options.threshold, options.top) if options.threshold or options.top else None
-    settings, cut, f1 = tune(method, given, train, units_of(rows), options.seed, progress)
-    (ranked,) = method.rank(train, vectors(study.test.take(part.test)), [settings])
-
-    lengths = cut.lengths(ranked.scores)
-    kept = np.arange(ranked.scores.shape[1]) < lengths[:, None]
-    chosen = {"threshold": cut.threshold, "top": cut.top, "held_out_f1": f1}
-    record = (
-        {"trained_on": part.name} | settings | {k: v for k, v in chosen.items() if v is not None}
-    )
-    near = np.empty((len(lengths), 0), np.intp) if ranked.neighbours is None else ranked.neighbours
-    ids = rows["image_id"].combine_chunks().take(near.ravel())
-    return pa.table(
-        {
-            "concepts": _lists(concepts.take(ranked.concepts[kept]), lengths),
-            "scores": _lists(pa.array(ranked.scores[kept]), lengths),
-            "settings": pa.repeat(json.dumps(record), len(lengths)),
-            "neighbours": _lists(ids, np.full(len(near), near.shape[1])),
-        }
-    )
-
-
-def _lists(values: pa.Array, lengths: Indices) -> pa.Array:
-    return pa.ListArray.from_arrays(pa.array(np.cumsum([0, *lengths]), pa.int32()), values)

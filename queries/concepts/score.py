@@ -62,7 +62,7 @@ def score_submission(
         image_id = ids.find(written, "the predictions")
         if image_id is None:
             raise LexiscopeError(
-                f"the predictions have the image {written!r}, and the truth has not"
+                f"the predictions have the image {written!r}, which is not in the truth file"
             )
         if image_id in matched:
             raise LexiscopeError(f"the predictions have the image {image_id!r} twice")
@@ -79,6 +79,6 @@ def score_submission(
             f"the predictions lack {counted(len(missing), 'image')}: {listing(missing)}"
         )
     figures = [image_figures(matched[image_id], truth[image_id]) for image_id in scored]
-    means = {name: fmean(own[name] for own in figures) for name in figures[0]}
+    means = {name: fmean(row[name] for row in figures) for name in figures[0]}
     counts = {"test_images": len(scored), "images_without_concepts": len(truth) - len(scored)}
     return pa.Table.from_pylist([means | counts])

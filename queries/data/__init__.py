@@ -1,1 +1,1 @@
-"""What analyses read from a store: cohorts of images, descriptor sets and matrices."""
+"""What analyses read from a store, and the tables in which they return their results."""

@@ -1,86 +1,81 @@
-"""Finding the descriptor sets that an analysis names."""
+"""Finding the descriptors and sets that an analysis names, and checking that they are embedded."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
-from typing import NamedTuple
 
-import pyarrow as pa
-import pyarrow.compute as pc
+import numpy as np
 
 from lexiscope.store.common.errors import LexiscopeError, listing, unknown
 from lexiscope.store.common.names import counting_order, fold
 from lexiscope.store.common.reporting import counted
+from lexiscope.store.descriptor_sets import (
+    DescriptorSet,
+    Member,
+    StoredSet,
+    read_sets,
+    set_names,
+    text_keys,
+)
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import DESCRIPTORS, SETS
-from lexiscope.store.vectors import TEXT_AXIS
+from lexiscope.store.vectors import TEXT_AXIS, Keys, Vectors, vectors_of
 
 
-class Member(NamedTuple):
-    class_name: str | None
-    descriptor: str
-    text_key: int
-
-
-@dataclass(frozen=True)
-class DescriptorSet:
-    name: str
-    members: list[Member]
-
-    @property
-    def classes(self) -> dict[str, str]:
-        """Each class as it is compared, with its first spelling."""
-        classes: dict[str, str] = {}
-        for member in self.members:
-            if member.class_name:
-                classes.setdefault(fold(member.class_name), member.class_name)
-        return classes
-
-    @property
-    def keys_by_text(self) -> dict[str, int]:
-        return {member.descriptor: member.text_key for member in self.members}
-
-
-@dataclass(frozen=True)
-class StoredSet(DescriptorSet):
-    positive: str | None
-    origin: str
+def all_sets(snapshot: Snapshot) -> list[StoredSet]:
+    return read_sets(snapshot, sorted(set_names(snapshot), key=counting_order))
 
 
 def matching_sets(snapshot: Snapshot, pattern: str) -> list[StoredSet]:
-    stored = {row["set_name"]: row for row in snapshot.read(SETS).to_pylist()}
+    stored = set_names(snapshot)
     names = sorted((name for name in stored if fnmatchcase(name, pattern)), key=counting_order)
     if not names:
         if any(name.startswith(f"{pattern}/") for name in stored):
             raise LexiscopeError(f"{pattern!r} is several sets; name them as {pattern + '/*'!r}")
         raise unknown("set", pattern, stored, hint="run `lexiscope descriptors import`")
-    rows = snapshot.read(DESCRIPTORS).filter(pc.field("set_name").isin(pa.array(names)))
-    members = defaultdict(list)
-    for row in rows.sort_by("position").to_pylist():
-        members[row["set_name"]].append(Member(*(row[field] for field in Member._fields)))
-    return [StoredSet(n, members[n], stored[n]["positive"], stored[n]["origin"]) for n in names]
+    return read_sets(snapshot, names)
 
 
 def embedded_sets(
     snapshot: Snapshot, model: str, pattern: str, *, with_classes: bool = False
 ) -> list[StoredSet]:
-    """`with_classes` passes over sets that have none, such as `shape`, if others match."""
+    """`with_classes` skips sets that have no classes, such as `shape`, if others match."""
     sets = matching_sets(snapshot, pattern)
     if with_classes:
         sets = [one for one in sets if one.classes] or sets
-    embedded = set(TEXT_AXIS.embedded_keys(snapshot, model).tolist())
+    embedded = _embedded_keys(snapshot, model)
     for one in sets:
-        if pending := {member.text_key for member in one.members} - embedded:
-            raise LexiscopeError(
-                f"set {one.name!r} has {counted(len(pending), 'descriptor')} not yet embedded; "
-                "run `lexiscope embed`"
-            )
+        _refuse_pending(f"set {one.name!r}", one.keys_by_text.values(), embedded)
     return sets
 
 
+def embedded_size(snapshot: Snapshot, model: str, name: str) -> int:
+    """A set's number of distinct descriptors, or 0 if it is absent or not wholly embedded."""
+    keys = {member.text_key for one in read_sets(snapshot, [name]) for member in one.members}
+    return len(keys) if keys <= _embedded_keys(snapshot, model) else 0
+
+
+def embedded_text_keys(
+    snapshot: Snapshot, model: str, texts: Sequence[str], *, user: str, file: str
+) -> Keys:
+    """For the errors, `user` says what needs the texts, and `file` where to import them from."""
+    keys = text_keys(snapshot, texts)
+    if absent := [text for text in dict.fromkeys(texts) if text not in keys]:
+        raise LexiscopeError(
+            f"the store lacks {counted(len(absent), 'descriptor')} that {user} needs, such as "
+            f"{absent[0]!r}; give {file} to `lexiscope descriptors import`, then run "
+            "`lexiscope embed`"
+        )
+    _refuse_pending(user, keys.values(), _embedded_keys(snapshot, model))
+    return np.array([keys[text] for text in texts], np.int32)
+
+
+def descriptor_vector(snapshot: Snapshot, model: str, text: str) -> Vectors:
+    if not (keys := text_keys(snapshot, [text])):
+        raise unknown("descriptor", text, text_keys(snapshot))
+    return vectors_of(snapshot, TEXT_AXIS, model, np.array([keys[text]], np.int32))
+
+
 def union(name: str, sets: Sequence[DescriptorSet]) -> DescriptorSet:
-    """A phrase takes its first spelling, or "Round" and "round" would weigh double."""
+    """A phrase takes its first spelling, so that "Round" and "round" count once."""
     firsts: dict[tuple[str, str], Member] = {}
     members = [
         firsts.setdefault((fold(member.class_name or ""), fold(member.descriptor)), member)
@@ -91,10 +86,22 @@ def union(name: str, sets: Sequence[DescriptorSet]) -> DescriptorSet:
 
 
 def common_positive(pattern: str, sets: Sequence[StoredSet]) -> str | None:
-    own = {fold(one.positive): one.positive for one in sets if one.positive}
-    if len(own) > 1:
+    positives = {fold(one.positive): one.positive for one in sets if one.positive}
+    if len(positives) > 1:
         raise LexiscopeError(
             f"the sets in {pattern!r} have different positive classes; "
-            f"choose with --positive: {listing(own.values())}"
+            f"choose with --positive: {listing(positives.values())}"
         )
-    return next(iter(own.values()), None)
+    return next(iter(positives.values()), None)
+
+
+def _embedded_keys(snapshot: Snapshot, model: str) -> set[int]:
+    return set(TEXT_AXIS.embedded_keys(snapshot, model).tolist())
+
+
+def _refuse_pending(user: str, keys: Iterable[int], embedded: set[int]) -> None:
+    if pending := set(keys) - embedded:
+        raise LexiscopeError(
+            f"{user} has {counted(len(pending), 'descriptor')} not yet embedded; "
+            "run `lexiscope embed`"
+        )

@@ -1,4 +1,4 @@
-"""What a classifier can know of some images. Each part is read when it is first used."""
+"""Matrices of similarities and vectors, in the order of given keys."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -38,6 +38,8 @@ def _positions(keys: Keys) -> Indices:
 
 @dataclass(frozen=True)
 class Features:
+    """What a classifier can know of some images. Each part is read when it is first used."""
+
     snapshot: Snapshot
     model: str
     image_keys: Keys

@@ -5,38 +5,44 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Annotated
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lexiscope.queries.classify.options import FittingOptions, StudyOptions, TrialOptions
 from lexiscope.queries.classify.study_loading import Datasets, open_datasets
-from lexiscope.queries.data.cohorts import DatasetImages
-from lexiscope.queries.data.descriptor_sets import (
-    DescriptorSet,
-    Member,
-    StoredSet,
-    embedded_sets,
-    matching_sets,
-    union,
-)
+from lexiscope.queries.data.datasets import DatasetImages
+from lexiscope.queries.data.descriptor_sets import all_sets, embedded_sets, union
+from lexiscope.queries.data.records import accepted_replies, failures
 from lexiscope.queries.data.result_rows import with_constants
 from lexiscope.queries.findings.classification import Classification, classify, reported_methods
-from lexiscope.queries.findings.matches import Extremes, extremes
 from lexiscope.queries.shape import ShapeStudy, TooFewMasks, study_shape
 from lexiscope.queries.tsne import MIN_IMAGES, TooLittleToMap, TsneOptions, map_images
 from lexiscope.queries.variability import VariabilityOptions, study_variability
-from lexiscope.store import views
 from lexiscope.store.common.errors import UsageError, listing, unknown
 from lexiscope.store.common.names import fold, split_name
 from lexiscope.store.common.options import Model, Names, Option
 from lexiscope.store.common.reporting import Reporter
+from lexiscope.store.descriptor_sets import DescriptorSet, Member, StoredSet
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import SETS
 
 MAX_UNNAMED_SETS = 4
-_LEADING_PER_CLASS = 3
-_MAX_LEADING = 12
+_TOP_PER_CLASS = 3
+_MAX_TOP = 12
 _MATCHES_PER_END = 4
+
+
+@dataclass(frozen=True)
+class Match:
+    image_id: str
+    label: str | None
+    similarity: float
+
+
+@dataclass(frozen=True)
+class Extremes:
+    best: list[Match]
+    worst: list[Match]  # the very worst first
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +54,8 @@ class FindingsOptions(TrialOptions, FittingOptions):
         Option("A descriptor set, or a pattern. By default, the sets that fit the labels.", "SET"),
     ] = ()
     sample: Annotated[
-        int, Option("Of more images than this, the map shows a random sample.", minimum=MIN_IMAGES)
+        int,
+        Option("If there are more images than this, the map shows a sample.", minimum=MIN_IMAGES),
     ] = TsneOptions.sample
     model: Model = None
 
@@ -68,7 +75,7 @@ class SetFindings:
 @dataclass(frozen=True)
 class Findings:
     images: DatasetImages
-    census: pa.Table  # of the dataset's images, and of the test images that another one supplies
+    counts: pa.Table  # of the dataset's images, and of the test images that another one supplies
     options: FindingsOptions
     by_set: list[SetFindings]
     shape: ShapeStudy | None
@@ -97,25 +104,17 @@ def gather(snapshot: Snapshot, options: FindingsOptions, reporter: Reporter) -> 
     if options.is_transfer:
         test_split = split_name(options.test_split)
         cohorts[tested] = test_split if test_split in tested.splits else None
-    census = pa.concat_tables(_census(own, split) for own, split in cohorts.items())
-    with views.querying(images.snapshot, images.model.model) as connection:
-        failures = pa.concat_tables(
-            connection.sql(
-                """SELECT dataset, failures.path, reason
-                FROM failures JOIN images USING (dataset, image_id)
-                WHERE dataset = $1 AND ($2 IS NULL OR split = $2) ORDER BY image_id""",
-                params=[own.name, split],
-            ).to_arrow_table()
-            for own, split in cohorts.items()
-        )
-        generations = connection.sql(
-            "SELECT set_name, llm, prompt, settings FROM generations WHERE outcome = 'accepted'"
-        ).to_arrow_table()
-    return Findings(images, census, options, by_set, shape, failures, generations)
+    counts = pa.concat_tables(_counts(one, split) for one, split in cohorts.items())
+    model = images.model.model
+    replies = accepted_replies(snapshot, model)
+    failed = pa.concat_tables(
+        failures(snapshot, model, one.name, split) for one, split in cohorts.items()
+    )
+    return Findings(images, counts, options, by_set, shape, failed, replies)
 
 
-def _census(images: DatasetImages, split: str | None) -> pa.Table:
-    counts = images.census()
+def _counts(images: DatasetImages, split: str | None) -> pa.Table:
+    counts = images.counts()
     counts = counts if split is None else counts.filter(pc.field("split") == split)
     return with_constants(counts, {"dataset": images.name})
 
@@ -150,7 +149,7 @@ def _fitting_patterns(images: DatasetImages, reporter: Reporter) -> list[str]:
     """Sets whose classes are labels of the dataset. Those named NAME/… go together."""
     labels = images.labels()
     families = defaultdict(list)
-    stored = matching_sets(images.snapshot, "*") if images.snapshot.files_of(SETS) else []
+    stored = all_sets(images.snapshot)
     for one in stored:
         family, slash, _ = one.name.rpartition("/")
         families[f"{family}/*" if slash else one.name].append(one)
@@ -164,17 +163,17 @@ def _fitting_patterns(images: DatasetImages, reporter: Reporter) -> list[str]:
     if not patterns:
         reporter.note(
             f"Left out the descriptors: no set has its classes among the labels of "
-            f"{images.name!r} ({listing(sorted(labels))}); --set names one"
+            f"{images.name!r} ({listing(sorted(labels))}); name one with --set"
         )
     if left_out := patterns[MAX_UNNAMED_SETS:]:
-        reporter.note(f"Left out the sets {listing(left_out)}; --set chooses which to show")
+        reporter.note(f"Left out the sets {listing(left_out)}; choose which to show with --set")
     return sorted(patterns[:MAX_UNNAMED_SETS], key=lambda pattern: pattern.endswith("*"))
 
 
 def _of_sets(
     datasets: Datasets, pattern: str, options: FindingsOptions, reporter: Reporter
 ) -> SetFindings:
-    images = datasets.fitted
+    images = datasets.train
     sets = embedded_sets(images.snapshot, images.model.model, pattern, with_classes=True)
     found = SetFindings(pattern if len(sets) > 1 else sets[0].name, sets)
     pooled = union(found.name, sets)
@@ -182,7 +181,7 @@ def _of_sets(
     if options.positive is not None and classes and fold(options.positive) not in classes:
         raise unknown("class", options.positive, pooled.classes.values())
 
-    # A missing class only rules a section out; a label that is no class goes on to its error.
+    # A class with no images only leaves the section out. A label that is no class is an error.
     task = classes or images.labels(split_name(options.train_split))
     one_task = all(one.classes.keys() == classes for one in sets)
     if one_task and len(task) > 1 and not images.labels() < task:
@@ -199,9 +198,9 @@ def _of_sets(
             "and images of each"
         )
 
-    leading = _leading(pooled, found.classification.weights if found.classification else None)
-    matches = extremes(images, [member.text_key for member in leading], _MATCHES_PER_END)
-    found.matches = [pair for pair in zip(leading, matches, strict=True) if pair[1].best]
+    top = _top_descriptors(pooled, found.classification.weights if found.classification else None)
+    matches = _extremes(images, top)
+    found.matches = [pair for pair in zip(top, matches, strict=True) if pair[1].best]
     try:
         found.tsne = map_images(
             images, pooled, TsneOptions.taken_from(options, set=pattern), reporter
@@ -211,7 +210,7 @@ def _of_sets(
     return found
 
 
-def _leading(pooled: DescriptorSet, weights: pa.Table | None) -> list[Member]:
+def _top_descriptors(pooled: DescriptorSet, weights: pa.Table | None) -> list[Member]:
     """Each class's heaviest descriptors; with no weights its commonest, then its first."""
     if weights is None or not len(weights):
         ranked = [member for member, _ in Counter(pooled.members).most_common()]
@@ -225,5 +224,20 @@ def _leading(pooled: DescriptorSet, weights: pa.Table | None) -> list[Member]:
     by_class = defaultdict(list)
     for member in ranked:
         by_class[member.class_name].append(member)
-    each = _LEADING_PER_CLASS if len(by_class) > 1 else _MAX_LEADING
-    return [member for members in by_class.values() for member in members[:each]][:_MAX_LEADING]
+    each = _TOP_PER_CLASS if len(by_class) > 1 else _MAX_TOP
+    return [member for members in by_class.values() for member in members[:each]][:_MAX_TOP]
+
+
+def _extremes(images: DatasetImages, members: list[Member]) -> list[Extremes]:
+    """For each descriptor, among all the dataset's images. Identical files show once."""
+    embedded = images.embedded()
+    firsts = np.sort(np.unique(embedded.image_keys, return_index=True)[1])
+    rows = embedded.rows.select(["image_id", "label"]).take(firsts)
+    text_keys = np.array([member.text_key for member in members], np.int32)
+    count, found = min(_MATCHES_PER_END, len(rows) // 2), []
+    for similarities in images.similarities(embedded.image_keys[firsts], text_keys).T:
+        order = np.argsort(-similarities, kind="stable")
+        scored = rows.append_column("similarity", [similarities])
+        ends = (scored.take(end[:count]).to_pylist() for end in (order, order[::-1]))
+        found.append(Extremes(*([Match(**row) for row in end] for end in ends)))
+    return found

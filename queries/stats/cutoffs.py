@@ -1,7 +1,4 @@
-"""A cut-off that gives new images a required sensitivity or specificity.
-
-A rule flatters the images that it was fitted on, so each is scored by a rule fitted without it.
-"""
+"""Choosing a cut-off: nearest the ROC curve's corner, or for a required rate."""
 
 import math
 from collections.abc import Callable
@@ -30,18 +27,20 @@ def choose_cutoff(scores: Floats, positive: Flags) -> float:
     return float(midpoints[_nearest(missed * negatives, alarms * positives)])
 
 
-def _nearest(across: Indices, down: Indices) -> int:
+def _nearest(x: Indices, y: Indices) -> int:
     """The first of the points nearest the origin, compared exactly.
 
     The squares can pass 64 bits, so floats shortlist and Python's integers decide.
     """
-    rough = np.hypot(across, down)
+    rough = np.hypot(x, y)
     shortlist = np.flatnonzero(rough <= rough.min() * (1 + 1e-9))
-    return int(min(shortlist, key=lambda at: int(across[at]) ** 2 + int(down[at]) ** 2))
+    return int(min(shortlist, key=lambda at: int(x[at]) ** 2 + int(y[at]) ** 2))
 
 
 @dataclass(frozen=True)
 class RequiredRate:
+    """A sensitivity or specificity that new images are to reach on average."""
+
     name: Literal["sensitivity", "specificity"]
     value: float
 
@@ -59,7 +58,7 @@ class RequiredRate:
         return 1 - Fraction(str(self.value))
 
     @property
-    def fewest_images(self) -> int:
+    def min_images(self) -> int:
         """The least n whose rank is not 0."""
         return math.ceil(1 / self._error_rate) - 1
 
@@ -75,20 +74,21 @@ class RequiredRate:
         positive: Flags,
         folds: Indices,
     ) -> float:
-        """For the rule that was fitted on all the drawn `rows`, and gave them `scores`.
+        """For the classifier that was fitted on all the drawn `rows`, and gave them `scores`.
 
-        `fit_and_score` fits a rule on the rows that it is given flags for, and scores every row.
+        Scores of training images are too good, so the cut-off comes from cross-validation.
+        `fit_and_score` fits on the rows that it is given flags for, and scores every row.
         """
         held_out = np.empty(len(rows))
-        own = positive if self.label == 0 else ~positive
-        for fold in np.unique(folds[own]):
+        measured = positive if self.label == 0 else ~positive
+        for fold in np.unique(folds[measured]):
             fitted = folds != fold
             of_fold = fit_and_score(fitted)
             centre, scale = _centre_and_scale(of_fold[fitted], positive[fitted])
             held_out[~fitted] = (of_fold[~fitted] - centre) / scale
         # An image that was drawn twice is no more evidence than if it was drawn once.
-        firsts = np.unique(rows[own], return_index=True)[1]
-        ranked = np.sort(held_out[own][firsts])
+        firsts = np.unique(rows[measured], return_index=True)[1]
+        ranked = np.sort(held_out[measured][firsts])
         rank = max(1, self.rank(len(ranked)))
         centre, scale = _centre_and_scale(scores, positive)
         if self.label == 0:  # an image is positive only above the cut-off
@@ -96,20 +96,20 @@ class RequiredRate:
         return float(centre + scale * ranked[-rank])
 
 
-def stratified_folds(units: Indices, positive: Flags) -> Indices:
-    """Each image's fold. The largest unit goes first, to the fold that most lacks its classes."""
-    _, firsts, places = np.unique(units, return_index=True, return_inverse=True)
-    counts = np.column_stack([np.bincount(places, side) for side in (positive, ~positive)])
+def stratified_folds(cases: Indices, positive: Flags) -> Indices:
+    """Each image's fold. The largest case goes first, to the fold that most lacks its classes."""
+    _, firsts, case_of = np.unique(cases, return_index=True, return_inverse=True)
+    counts = np.column_stack([np.bincount(case_of, flags) for flags in (positive, ~positive)])
     shares = counts / counts.sum(axis=0)
     filled, fold_of = np.zeros((FOLDS, 2)), np.empty(len(shares), np.intp)
-    for unit in np.lexsort((firsts, -counts.sum(axis=1))):
-        fold_of[unit] = (filled @ shares[unit]).argmin()
-        filled[fold_of[unit]] += shares[unit]
-    return fold_of[places]
+    for case in np.lexsort((firsts, -counts.sum(axis=1))):
+        fold_of[case] = (filled @ shares[case]).argmin()
+        filled[fold_of[case]] += shares[case]
+    return fold_of[case_of]
 
 
 def _centre_and_scale(scores: Floats, positive: Flags) -> tuple[float, float]:
-    """Of a rule's scores on the images that it was fitted on. They make rules comparable."""
+    """Of a fit's scores on its training images. They put different fits on one scale."""
     if not np.ptp(scores):
         return scores[0], 1.0
     return (scores[positive].mean() + scores[~positive].mean()) / 2, scores.std()

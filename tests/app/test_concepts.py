@@ -107,7 +107,7 @@ def test_what_is_left_out_is_counted_and_a_submission_lacks_no_image(annotated, 
     order = write(tmp_path / "order.txt", "ID\ntest5.png\nbare2\n")
     table = annotated.concepts.predict("figures", method="frequent", order=order)
     assert table["ID"].to_pylist() == ["test5", "bare2"]
-    with pytest.raises(LexiscopeError, match="'train5', and split 'test' has not"):
+    with pytest.raises(LexiscopeError, match="'train5', which is not in split 'test'"):
         annotated.concepts.predict("figures", method="knn", order=write(order, "train5"))
 
 

@@ -4,7 +4,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from lexiscope import LexiscopeError
-from lexiscope.queries.data import exporter
+from lexiscope.queries import export
 from support.files import rows, save, vectors, write, write_descriptors
 
 PAIRS = "SELECT dataset, image_id, descriptor, similarity FROM {} ORDER BY ALL"
@@ -12,8 +12,8 @@ PAIRS = "SELECT dataset, image_id, descriptor, similarity FROM {} ORDER BY ALL"
 
 @pytest.fixture(autouse=True)
 def _small_blocks(monkeypatch):
-    monkeypatch.setattr(exporter, "_VECTORS_PER_BATCH", 10)
-    monkeypatch.setattr(exporter, "_PAIRS_PER_BATCH", 60)
+    monkeypatch.setattr(export, "_VECTORS_PER_BATCH", 10)
+    monkeypatch.setattr(export, "_PAIRS_PER_BATCH", 60)
 
 
 def test_parquet_files_hold_what_the_views_do(embedded, cli, tmp_path):

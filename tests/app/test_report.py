@@ -14,7 +14,9 @@ from PIL import Image
 
 from lexiscope import LexiscopeError
 from lexiscope.render.wording import with_spread
-from lexiscope.report import privacy
+from lexiscope.report.page import (
+    llm_without_path,
+)
 from support.files import (
     DESCRIPTORS,
     import_sets,
@@ -132,7 +134,7 @@ def test_thumbnails_are_of_the_best_and_worst_matches(embedded, report, scans):
         assert min(errors, key=errors.get) == image_id
 
     save(scans / expected[0], noise("other pixels"))
-    assert "File gone or changed" in report(thumbnails=True).split('<div class="matches">')[1]
+    assert "File missing or changed" in report(thumbnails=True).split('<div class="matches">')[1]
 
 
 def test_no_image_is_shown_unless_asked_for(embedded, cli, tmp_path):
@@ -256,8 +258,8 @@ def test_no_path_or_file_name_is_shown_unless_asked_for(store, models, report, t
 
 @pytest.mark.parametrize("name", ["/llm", "./llm", "me/llm.gguf", r"me\llm", "C:/me", "a/me/llm"])
 def test_an_llm_named_by_its_path_is_not_named(name):
-    assert privacy.llm_without_path(name) == "a local LLM"
-    assert privacy.llm_without_path("owner/llm") == "owner/llm"
+    assert llm_without_path(name) == "a local LLM"
+    assert llm_without_path("owner/llm") == "owner/llm"
 
 
 @pytest.fixture

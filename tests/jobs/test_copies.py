@@ -16,7 +16,7 @@ from lexiscope import LexiscopeError
 from lexiscope.jobs.images.copies import job, shortlist
 from lexiscope.jobs.images.copies.job import Clusters
 from lexiscope.jobs.images.copies.keypoints import find_keypoints
-from lexiscope.queries.data.cohorts import units_of
+from lexiscope.queries.data.cohorts import case_numbers
 from lexiscope.store.common.reporting import SILENT
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.tables import COPIES, KEYPOINTS
@@ -220,7 +220,7 @@ _SOME = st.none() | st.integers(0, 8)
 @given(st.lists(st.tuples(st.integers(0, 20), _SOME, _SOME), min_size=1, max_size=25))
 def test_a_unit_of_an_interval_is_all_that_bytes_groups_and_copies_join(images):
     columns = [pa.array(own, pa.int32()) for own in zip(*images, strict=True)]
-    units = units_of(pa.table(columns, ["content_hash", "group_id", "cluster"]))
+    units = case_numbers(pa.table(columns, ["content_hash", "group_id", "cluster"]))
     ties = [{tie for tie in enumerate(image) if tie[1] is not None} for image in images]
     tied = [[bool(a & b) for a in ties] for b in ties]
     assert units.tolist() == connected_components(coo_array(tied))[1].tolist()

@@ -2,19 +2,14 @@ import numpy as np
 import pytest
 
 from lexiscope import UsageError
-from lexiscope.queries.data.cohorts import Cohort
 from lexiscope.queries.stats import bootstrap
 from lexiscope.queries.stats.bootstrap import Resamples, interval, p_value
 from lexiscope.queries.stats.metrics import METRICS, measure
 from support.files import manifest_of
 
 
-def cohort(labels, units):
-    return Cohort(np.arange(len(labels), dtype=np.int32), np.array(labels), np.array(units))
-
-
-def auc_interval(scores, labels, units, count=400):
-    figures = Resamples(cohort(labels, units), count, 0).measure(scores[None], labels)
+def auc_interval(scores, labels, cases, count=400):
+    figures = Resamples(labels, cases, count, 0).measure(scores[None], labels)
     return interval(figures["auc"])
 
 
@@ -24,14 +19,14 @@ def test_a_resample_is_measured_as_its_images_would_be(classes, at_once, monkeyp
     monkeypatch.setattr(bootstrap, "_WEIGHTS_PER_BATCH", at_once)
     monkeypatch.setattr(bootstrap, "_WIDE", 50)
     generator = np.random.default_rng(classes)
-    labels, units = np.arange(30) % classes, np.arange(30) // 3
+    labels, cases = np.arange(30) % classes, np.arange(30) // 3
     scores = generator.integers(0, 5, (1 if classes == 2 else classes, 30)).astype(float)
     predicted = generator.integers(0, classes, 30)
-    resamples = Resamples(cohort(labels, units), 100, seed=0)
+    resamples = Resamples(labels, cases, 100, seed=0)
     found = resamples.measure(scores, predicted)
     assert resamples.counts.sum(axis=0).tolist() == [10] * 100
     for at, counts in enumerate(resamples.counts.T):
-        rows = np.repeat(np.arange(30), counts[units])
+        rows = np.repeat(np.arange(30), counts[cases])
         expected = measure(scores[:, rows], predicted[rows], labels[rows])
         assert {name: values[at] for name, values in found.items()} == pytest.approx(expected)
 
@@ -59,14 +54,14 @@ def test_more_images_of_the_same_patients_do_not_narrow_it():
 
 def test_a_resample_that_lacks_a_class_is_dropped():
     labels = np.array([*[0] * 5, *[1] * 95])
-    resamples = Resamples(cohort(labels, np.arange(100)), 5000, seed=0)
+    resamples = Resamples(labels, np.arange(100), 5000, seed=0)
     assert len(resamples) == pytest.approx(5000 * (1 - 0.95**100), abs=20)
     assert np.isfinite(resamples.measure(np.arange(100.0)[None], labels)["auc"]).all()
 
 
 def test_a_handful_of_patients_gets_no_interval_however_many_images_they_have():
-    units = np.arange(900) // 100
-    assert len(Resamples(cohort(1 * (units < 4), units), 100, seed=0)) == 0
+    cases = np.arange(900) // 100
+    assert len(Resamples(1 * (cases < 4), cases, 100, seed=0)) == 0
 
 
 @pytest.mark.parametrize("count", [100, 999, 1000])

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lexiscope.queries.stats.icc import icc
+from lexiscope.queries.stats.metrics import icc
 
 # Shrout and Fleiss, Psychological Bulletin 86(2), 1979, Table 2: six targets and four judges.
 PUBLISHED = np.array(

@@ -97,7 +97,7 @@ def test_without_a_set_of_classes_the_labels_are_the_classes(banked, capsys):
 
     assert [positive(None), positive("plain", positive="sick")] == ["WELL", "SICK"]
     assert positive(["plain", "signs"]) == "sick"
-    assert capsys.readouterr().err.count("No set names the positive class: took WELL") == 1
+    assert capsys.readouterr().err.count("No set names the positive class, so it is WELL") == 1
 
 
 def test_selection_gives_a_classless_descriptor_to_the_class_that_it_fits(banked):
@@ -171,12 +171,12 @@ def test_the_test_labels_change_nothing_that_is_fitted(
 
 def test_a_new_file_is_a_new_method(embedded, tmp_path, monkeypatch, request):
     source = """
-from lexiscope.queries.classify.classifier import Rule
+from lexiscope.queries.classify.classifier import DecisionFunction
 from lexiscope.queries.classify.methods import Method
 
 def prepare(training):
     vectors = training.images.vectors
-    return lambda draw: Rule(direction=vectors[draw.rows][draw.positive].mean(axis=0))
+    return lambda draw: DecisionFunction(direction=vectors[draw.rows][draw.positive].mean(axis=0))
 
 METHOD = Method(prepare, descriptors="none")
 """

@@ -63,7 +63,7 @@ def test_a_removed_or_changed_image_is_never_returned_as_it_was(embedded, scans)
     table = embedded.neighbours("scans", QUERY, top=99)
     assert (len(table), table["failed_images"][0].as_py()) == (24, 1)
     assert not {first, second} & set(table["image_id"].to_pylist())
-    with pytest.raises(LexiscopeError, match="has no vector; see `failures`"):
+    with pytest.raises(LexiscopeError, match="has no vector; the view `failures` says why"):
         embedded.neighbours("scans", second)
 
 

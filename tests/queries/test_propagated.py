@@ -3,10 +3,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from lexiscope.queries.classify.methods import Draw, Training, find_method
-from lexiscope.queries.stats import neighbour_graph
+from lexiscope.queries.classify.methods import Draw, Training, find_method, propagated
+from lexiscope.queries.classify.methods.propagated import NeighbourGraph
 from lexiscope.queries.stats.metrics import auc
-from lexiscope.queries.stats.neighbour_graph import NeighbourGraph
 from support.encoder import unit
 
 
@@ -31,11 +30,11 @@ def test_unlabelled_images_make_it_better_than_sparse():
     assert mean_auc("propagated") > mean_auc("sparse") + 0.15
 
 
-@pytest.mark.parametrize("most_anchors", [1000, 70])
-def test_labels_spread_within_clusters_and_not_beyond(monkeypatch, most_anchors):
-    monkeypatch.setattr(neighbour_graph, "_MAX_ANCHORS", most_anchors)
-    monkeypatch.setattr(neighbour_graph, "_PAIRS_PER_BATCH", 5000)
+@pytest.mark.parametrize("max_anchors", [1000, 70])
+def test_labels_spread_within_clusters_and_not_beyond(monkeypatch, max_anchors):
+    monkeypatch.setattr(propagated, "_MAX_ANCHORS", max_anchors)
+    monkeypatch.setattr(propagated, "_PAIRS_PER_BATCH", 5000)
     noise = np.random.default_rng(0).normal(scale=0.05, size=(180, 3))
     graph = NeighbourGraph(unit(np.repeat(np.eye(3), 60, axis=0) + noise))
-    spread = graph.spread(np.array([1, 61]), np.array([True, False]))
+    spread = graph.propagate(np.array([1, 61]), np.array([True, False]))
     assert spread.tolist() == [1] * 60 + [-1] * 60 + [0] * 60

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import orthogonal_mp
 
-from lexiscope.queries.stats.pursuit import Phrasebook
+from lexiscope.queries.stats.linear import MatchingPursuit
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -13,22 +13,22 @@ def test_it_agrees_with_scikit_learn_on_the_similarities_themselves(seed):
     centred = images - images.mean(axis=0)
     lengths = np.linalg.norm(centred @ texts.T, axis=0)
     expected = orthogonal_mp(centred @ texts.T / lengths, centred @ direction, n_nonzero_coefs=6)
-    chosen, weights = Phrasebook(images, texts).pursue(direction, 6)
+    chosen, weights = MatchingPursuit(images, texts).fit(direction, 6)
     assert np.bincount(chosen, weights, 150) == pytest.approx(expected / lengths)
 
 
 def test_it_stops_when_nothing_is_left_to_say():
     generator = np.random.default_rng(0)
     images, texts = generator.normal(size=(50, 8)), generator.normal(size=(3, 8))
-    phrasebook = Phrasebook(images, np.vstack([texts, texts]))
-    chosen, weights = phrasebook.pursue(-2 * texts[1], 5)
+    pursuit = MatchingPursuit(images, np.vstack([texts, texts]))
+    chosen, weights = pursuit.fit(-2 * texts[1], 5)
     assert ((chosen % 3).tolist(), weights.tolist()) == ([1], [pytest.approx(-2)])
-    assert sorted(phrasebook.pursue(generator.normal(size=8), 5)[0] % 3) == [0, 1, 2]
-    assert len(phrasebook.pursue(np.zeros(8), 5)[0]) == 0
-    assert len(Phrasebook(images[:3], generator.normal(size=(9, 8))).pursue(texts[0], 5)[0]) == 2
+    assert sorted(pursuit.fit(generator.normal(size=8), 5)[0] % 3) == [0, 1, 2]
+    assert len(pursuit.fit(np.zeros(8), 5)[0]) == 0
+    assert len(MatchingPursuit(images[:3], generator.normal(size=(9, 8))).fit(texts[0], 5)[0]) == 2
 
 
 def test_a_phrase_that_never_varies_is_never_picked():
     images = np.random.default_rng(0).normal(size=(30, 3)) * [1, 1, 0] + 1
-    assert sorted(Phrasebook(images, np.eye(3)).pursue(np.ones(3), 3)[0]) == [0, 1]
-    assert len(Phrasebook(np.ones((4, 3)), np.eye(3)).pursue(np.ones(3), 3)[0]) == 0
+    assert sorted(MatchingPursuit(images, np.eye(3)).fit(np.ones(3), 3)[0]) == [0, 1]
+    assert len(MatchingPursuit(np.ones((4, 3)), np.eye(3)).fit(np.ones(3), 3)[0]) == 0

@@ -74,7 +74,7 @@ def test_only_the_cutoff_changes(embedded):
 def test_the_rank_is_exact(percent, images):
     required = RequiredRate("sensitivity", percent / 100)
     assert required.rank(images) == (images + 1) * (100 - percent) // 100
-    assert (required.rank(images) > 0) == (images >= required.fewest_images)
+    assert (required.rank(images) > 0) == (images >= required.min_images)
 
 
 @pytest.mark.parametrize(("name", "second_worst"), [("sensitivity", 101), ("specificity", -83)])

@@ -5,15 +5,15 @@ from hypothesis import strategies as st
 
 from lexiscope.queries.classify.options import StudyOptions
 from lexiscope.queries.classify.study_loading import load_studies, open_datasets
-from lexiscope.queries.findings.classification import _steps, roc_curve
-from lexiscope.queries.stats.metrics import auc
+from lexiscope.queries.findings.classification import roc_curve
+from lexiscope.queries.stats.metrics import auc, roc_heights
 from lexiscope.store.folder import StoreFolder
 
 
 @given(st.lists(st.tuples(st.integers(0, 4), st.booleans()), max_size=20))
 def test_a_curve_rises_and_has_the_auc_under_it_ties_included(cases):
     scores, positive = map(np.array, zip(*cases, (2, True), (2, False), strict=True))
-    heights = _steps(scores.astype(float), positive)
+    heights = roc_heights(scores.astype(float), positive)
     assert (np.diff(heights.ravel()) >= -1e-12).all()
     assert heights.mean() == pytest.approx(auc(scores, positive))
 

@@ -22,7 +22,10 @@ def test_named_phrases_meet_both_features(lesions):
     found = lesions.shape("lesions", descriptors=" hazy patch")
     assert found["feature"].to_pylist() == ["roundness", "rectangularity"]
     assert found.to_pylist()[0] in lesions.shape("lesions", "signs").to_pylist()
-    with pytest.raises(LexiscopeError, match="'oval' is not embedded; add it with"):
+    with pytest.raises(
+        LexiscopeError,
+        match="such as 'oval'; give a file of them to `lexiscope descriptors import`",
+    ):
         lesions.shape("lesions", descriptors=["oval"])
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from lexiscope.queries.classify.classifier import Rule
+from lexiscope.queries.classify.classifier import DecisionFunction
 from lexiscope.queries.classify.tasks import Task
 from lexiscope.queries.data.features import Features
 from lexiscope.queries.stats.metrics import Flags, Indices
@@ -23,20 +23,24 @@ class Training:
 
 @dataclass(frozen=True)
 class Draw:
+    """The labelled images for one fit of one class against the rest."""
+
     rows: Indices  # of the training images
     positive: Flags  # which of those are of the target class
     target: int
 
 
-Fit = Callable[[Draw], Rule]
+Fit = Callable[[Draw], DecisionFunction]
 
 
 @dataclass(frozen=True)
 class Method:
+    """`prepare` does the work that all draws share, and returns the function that fits one."""
+
     prepare: Callable[[Training], Fit]
     # "set": each set, with its classes. "pool": the phrases of all matching sets together.
     descriptors: Literal["set", "pool", "none"]
-    zero_shot: Callable[[Task, int], Rule] | None = None
+    zero_shot: Callable[[Task, int], DecisionFunction] | None = None
     phrases: int = 0  # how many it picks by default, if it picks
     uses_unlabelled: bool = False
 

@@ -2,21 +2,21 @@
 
 import numpy as np
 
-from lexiscope.queries.classify.classifier import Rule
+from lexiscope.queries.classify.classifier import DecisionFunction
 from lexiscope.queries.classify.methods import Fit, Method, Training
 from lexiscope.queries.stats.metrics import Flags, Floats
 
 
 def prepare(training: Training) -> Fit:
     vectors = training.images.vectors
-    return lambda draw: Rule(direction=discriminant(vectors[draw.rows], draw.positive))
+    return lambda draw: DecisionFunction(direction=discriminant(vectors[draw.rows], draw.positive))
 
 
 def discriminant(vectors: Floats, positive: Flags) -> Floats:
     """(S + tr(S)/(N − 1) · I)⁻¹ (μ₊ − μ₋), with S the within-class scatter."""
-    own, rest = vectors[positive].mean(axis=0), vectors[~positive].mean(axis=0)
-    gap: Floats = own - rest
-    centred = vectors - np.where(positive[:, None], own, rest)
+    positive_mean, negative_mean = vectors[positive].mean(axis=0), vectors[~positive].mean(axis=0)
+    gap: Floats = positive_mean - negative_mean
+    centred = vectors - np.where(positive[:, None], positive_mean, negative_mean)
     count, dimensions = centred.shape
     ridge = float(np.vdot(centred, centred)) / (count - 1)
     if not ridge:

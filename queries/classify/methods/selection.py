@@ -1,51 +1,54 @@
-"""Descriptor selection (Byra, Rachmadi and Skibbe, 2023). docs/methods.md has the definitions."""
+"""Descriptor selection (Byra, Rachmadi and Skibbe, 2023): keep those that separate the classes."""
 
 import numpy as np
 
-from lexiscope.queries.classify.classifier import Rule
+from lexiscope.queries.classify.classifier import DecisionFunction
 from lexiscope.queries.classify.methods import Draw, Fit, Method, Training
 from lexiscope.queries.classify.tasks import Task
 from lexiscope.queries.stats.metrics import NO_CLASS, Flags, Floats, Indices
 
 
-def zero_shot(task: Task, target: int) -> Rule:
-    evenly = np.ones(len(task.sides))
-    weights = signed_shares(evenly, task.sides, target)
-    return Rule(np.arange(len(weights)), weights, task.sides == target, evenly > 0)
+def zero_shot(task: Task, target: int) -> DecisionFunction:
+    labels, equal = task.descriptor_labels, np.ones(task.size)
+    weights = signed_shares(equal, labels, target)
+    return DecisionFunction(np.arange(task.size), weights, labels == target, equal > 0)
 
 
 def prepare(training: Training) -> Fit:
-    def fit(draw: Draw) -> Rule:
+    def fit(draw: Draw) -> DecisionFunction:
         similarities = training.images.similarities[draw.rows]
-        return select(similarities, draw.positive, training.task.sides, draw.target)
+        return select(similarities, draw.positive, training.task.descriptor_labels, draw.target)
 
     return fit
 
 
-def select(similarities: Floats, positive: Flags, sides: Indices, target: int) -> Rule:
+def select(
+    similarities: Floats, positive: Flags, descriptor_labels: Indices, target: int
+) -> DecisionFunction:
     gap = similarities[positive].mean(axis=0) - similarities[~positive].mean(axis=0)
-    for_class = np.where(sides == NO_CLASS, gap > 0, sides == target)
+    for_class = np.where(descriptor_labels == NO_CLASS, gap > 0, descriptor_labels == target)
     relevance = np.where(for_class, gap, -gap) / 2 + 0.0
     weights = signed_shares(relevance.clip(0), np.where(for_class, 0, 1), 0)
-    return Rule(np.arange(len(gap)), weights, for_class, relevance > 0, relevance)
+    return DecisionFunction(np.arange(len(gap)), weights, for_class, relevance > 0, relevance)
 
 
-def signed_shares(strengths: Floats, sides: Indices, target: int) -> Floats:
-    """Weights that sum to 1 over the target's descriptors; the other sides share −1 equally.
+def signed_shares(strengths: Floats, descriptor_labels: Indices, target: int) -> Floats:
+    """Weights that sum to 1 over the target's descriptors; the other classes share −1 equally.
 
     The last axis is the descriptors, so that many subsets can be weighted at once.
     """
     shares = np.zeros(strengths.shape)
-    rivals = np.zeros((*strengths.shape[:-1], 1))
-    for side in range(sides.max() + 1):
-        members = sides == side
-        own = strengths * members
+    other_classes = np.zeros((*strengths.shape[:-1], 1))
+    for label in range(descriptor_labels.max() + 1):
+        members = descriptor_labels == label
+        in_class = strengths * members
         # A class that keeps nothing falls back to the plain mean of all its descriptors.
-        own = np.where(own.any(axis=-1, keepdims=True), own, members)
-        total = own.sum(axis=-1, keepdims=True)
-        shares += own / np.where(total, total, 1)
-        rivals += (total > 0) & (side != target)
-    return np.where(sides == target, shares, -shares / rivals.clip(1)) + 0.0  # turns −0 into 0
+        in_class = np.where(in_class.any(axis=-1, keepdims=True), in_class, members)
+        total = in_class.sum(axis=-1, keepdims=True)
+        shares += in_class / np.where(total, total, 1)
+        other_classes += (total > 0) & (label != target)
+    weights = np.where(descriptor_labels == target, shares, -shares / other_classes.clip(1))
+    return weights + 0.0  # turns −0 into 0
 
 
 METHOD = Method(prepare, descriptors="set", zero_shot=zero_shot)

@@ -1,18 +1,18 @@
-"""The discriminant, said in a few phrases."""
+"""The discriminant, approximated by a few phrases."""
 
-from lexiscope.queries.classify.classifier import Rule
+from lexiscope.queries.classify.classifier import DecisionFunction
 from lexiscope.queries.classify.methods import Draw, Fit, Method, Training
 from lexiscope.queries.classify.methods.discriminant import discriminant
-from lexiscope.queries.stats.pursuit import Phrasebook
+from lexiscope.queries.stats.linear import MatchingPursuit
 
 
 def prepare(training: Training) -> Fit:
     vectors, texts = training.images.vectors, training.images.text_vectors
-    phrasebook = Phrasebook(vectors, texts)
+    pursuit = MatchingPursuit(vectors, texts)
 
-    def fit(draw: Draw) -> Rule:
+    def fit(draw: Draw) -> DecisionFunction:
         target = discriminant(vectors[draw.rows], draw.positive)
-        return Rule.in_phrases(*phrasebook.pursue(target, training.phrases), texts)
+        return DecisionFunction.of_phrases(*pursuit.fit(target, training.phrases), texts)
 
     return fit
 

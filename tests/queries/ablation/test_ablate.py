@@ -5,8 +5,8 @@ from sklearn.metrics import roc_auc_score
 
 from lexiscope import LexiscopeError
 from lexiscope.queries.ablation import designs
-from lexiscope.queries.ablation.digest import digests
-from lexiscope.queries.classify.draws import draws
+from lexiscope.queries.ablation.summary import summarise
+from lexiscope.queries.stats.sampling import draws
 from support.files import DESCRIPTORS, TRIO, by_image, import_sets, write_descriptors
 
 PAIRS = {(name, text) for name, texts in DESCRIPTORS.items() for text in texts}
@@ -135,7 +135,7 @@ def test_effects_and_the_digest_are_those_of_the_rows(embedded, monkeypatch):
                 aucs[holds].mean() - aucs[~holds].mean()
             )
 
-    (digest,) = digests(embedded.stream_ablation("scans", "signs", **options))
+    (digest,) = summarise(embedded.stream_ablation("scans", "signs", **options))
     rows = [row for row in table.to_pylist() if row["size"] == 3]
     aucs, size = np.array([row["test_auc"] for row in rows]), digest.by_size[0]
     assert [size[f"test_auc{part}"] for part in ("", "_sd", "_min", "_max")] == pytest.approx(
@@ -191,7 +191,7 @@ def test_a_descriptor_whose_class_changes_between_draws_is_summed_once(embedded,
     table = embedded.ablate("scans", "plain", **options)
     assert len(table.group_by(["class", "descriptor"]).aggregate([])) > 4
     means = table.group_by("descriptor").aggregate([("test_auc", "mean")]).to_pylist()
-    (digest,) = digests(embedded.stream_ablation("scans", "plain", **options))
+    (digest,) = summarise(embedded.stream_ablation("scans", "plain", **options))
     assert len(digest.by_descriptor) == digest.by_size[0]["subsets"] == 4
     assert {row["descriptor"]: row["test_auc"] for row in digest.by_descriptor} == pytest.approx(
         {row["descriptor"]: row["test_auc_mean"] for row in means}

@@ -6,8 +6,9 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import f1_score
 from sklearn.neighbors import KNeighborsRegressor
 
-from lexiscope.queries.concepts import examples, knn, ridge, tuning
-from lexiscope.queries.concepts.examples import Examples
+from lexiscope.queries.concepts import methods, tuning
+from lexiscope.queries.concepts.methods import Examples
+from lexiscope.queries.concepts.options import ConceptOptions
 from lexiscope.store.common.reporting import SILENT
 from support.encoder import unit
 
@@ -19,8 +20,8 @@ TRAIN, QUERIES = Examples(VECTORS[:100], csr_array(LABELS[:100])), VECTORS[100:]
 
 @pytest.fixture(autouse=True)
 def _small_blocks(monkeypatch):
-    monkeypatch.setattr(examples, "_QUERIES_PER_BATCH", 7)
-    monkeypatch.setattr(ridge, "_EXAMPLES_PER_BATCH", 30)
+    monkeypatch.setattr(methods, "_QUERIES_PER_BATCH", 7)
+    monkeypatch.setattr(methods, "_EXAMPLES_PER_BATCH", 30)
 
 
 def dense(ranked):
@@ -30,7 +31,7 @@ def dense(ranked):
 
 @pytest.mark.parametrize("neighbours", [1, 15, 500])
 def test_unweighted_votes_agree_with_scikit_learn(neighbours):
-    (ranked,) = knn.rank(
+    (ranked,) = methods.rank_knn(
         TRAIN, QUERIES, [{"whitened": False, "neighbours": neighbours, "decay": 0}]
     )
     plain = KNeighborsRegressor(min(neighbours, 100)).fit(TRAIN.vectors, LABELS[:100])
@@ -43,7 +44,7 @@ def test_votes_decay_from_the_nearest_neighbour_to_the_furthest():
         gaps = distances**2 - distances[:, :1] ** 2
         return np.exp(-2 * gaps / gaps[:, -1:])
 
-    (ranked,) = knn.rank(TRAIN, QUERIES, [{"whitened": True, "neighbours": 8, "decay": 2}])
+    (ranked,) = methods.rank_knn(TRAIN, QUERIES, [{"whitened": True, "neighbours": 8, "decay": 2}])
     train, queries = TRAIN.whitened(QUERIES)
     plain = KNeighborsRegressor(8, weights=weights).fit(train.vectors, LABELS[:100])
     assert dense(ranked) == pytest.approx(plain.predict(queries), abs=1e-5)
@@ -51,12 +52,12 @@ def test_votes_decay_from_the_nearest_neighbour_to_the_furthest():
 
 @pytest.mark.parametrize("landmarks", [100, 34])
 def test_ridge_agrees_with_scikit_learn_exactly_and_on_landmarks(monkeypatch, landmarks):
-    monkeypatch.setattr(ridge, "EXACT_UP_TO", landmarks)
-    monkeypatch.setattr(ridge, "LANDMARKS", landmarks)
+    monkeypatch.setattr(methods, "EXACT_UP_TO", landmarks)
+    monkeypatch.setattr(methods, "LANDMARKS", landmarks)
     grid = [{"gamma": gamma, "penalty": penalty} for gamma in (0.5, 1) for penalty in (0.3, 3)]
     (train, queries), mean = TRAIN.whitened(QUERIES), LABELS[:100].mean(axis=0)
     vectors, queries = train.vectors.astype(float), queries.astype(float)
-    for settings, ranked in zip(grid, ridge.rank(TRAIN, QUERIES, grid), strict=True):
+    for settings, ranked in zip(grid, methods.rank_ridge(TRAIN, QUERIES, grid), strict=True):
         features = Nystroem(gamma=settings["gamma"], n_components=landmarks, random_state=0)
         features.fit(vectors[:: 99 // (landmarks - 1)])
         plain = Ridge(settings["penalty"], fit_intercept=False)
@@ -72,15 +73,17 @@ def test_tuning_picks_the_best_held_out_f1():
     def held_out_f1(settings, threshold):
         truth, called = [], []
         for fitted, held in folds:
-            (ranked,) = knn.rank(TRAIN.take(fitted), VECTORS[held], [settings])
+            (ranked,) = methods.rank_knn(TRAIN.take(fitted), VECTORS[held], [settings])
             own = dense(ranked) >= threshold
             own[np.arange(len(held)), ranked.concepts[:, 0]] |= ranked.scores[:, 0] > 0
             truth, called = [*truth, *LABELS[held]], [*called, *own]
         return f1_score(np.array(truth), np.array(called), average="samples")
 
-    settings, cut, f1 = tuning.tune(knn.METHOD, None, TRAIN, units, 0, (SILENT, ""))
+    settings, cut, f1 = tuning.tune(methods.METHODS["knn"], None, TRAIN, units, 0, SILENT, "")
     assert f1 == pytest.approx(held_out_f1(settings, cut.threshold))
-    assert all(f1 >= held_out_f1(own, t) for own in knn.METHOD.grid[::5] for t in (0.2, 0.4))
+    assert all(
+        f1 >= held_out_f1(own, t) for own in methods.METHODS["knn"].grid[::5] for t in (0.2, 0.4)
+    )
 
 
 @pytest.mark.parametrize(
@@ -93,3 +96,9 @@ def test_folds_keep_a_group_on_one_side(images, folds, scored):
     for fitted, held in found:
         assert len(fitted) + len(held) == images
         assert not set(units[fitted]) & set(units[held])
+
+
+def test_the_text_that_is_hashed_into_stored_predictions_stays_the_same():
+    assert repr(ConceptOptions("figures", top=2).choices) == (
+        "Choices(seed=0, threshold=None, top=2, neighbours=None, unweighted=False)"
+    )

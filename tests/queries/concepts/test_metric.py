@@ -36,7 +36,7 @@ def test_it_is_the_mean_of_scikit_learns_f1_for_each_image(tmp_path_factory, pai
     ("predicted", "truth", "message"),
     [
         ("x,a", "x,a\ny,b", "lack 1 image: y"),
-        ("x,a\nz,a", "x,a", "'z', and the truth has not"),
+        ("x,a\nz,a", "x,a", "'z', which is not in the truth file"),
         ("x,a\nx.png,b", "x,a", "twice"),
         ("x," + ";".join(f"c{n}" for n in range(101)), "x,a", "the limit is 100"),
         ("x,a", "x,", "no image in the truth has a concept"),

@@ -7,22 +7,22 @@ from matplotlib.figure import Figure
 
 from lexiscope.queries.findings.classification import Classification
 from lexiscope.queries.findings.gather import Findings, SetFindings
-from lexiscope.report import figures, study_figures
+from lexiscope.report import figures
 
-_Drawings = Iterator[tuple[str, Callable[[], Figure]]]
+_Figures = Iterator[tuple[str, Callable[[], Figure]]]
 
 
-def drawings(findings: Findings) -> dict[tuple[int, str], Callable[[], Figure]]:
+def figure_list(findings: Findings) -> dict[tuple[int, str], Callable[[], Figure]]:
     """By the number of their set, or 0 for none, and their name."""
-    wanted = {(0, name): draw for name, draw in _shape_drawings(findings)}
+    wanted = {(0, name): draw for name, draw in _shape_figures(findings)}
     for number, found in enumerate(findings.by_set, start=1):
-        wanted |= {(number, name): draw for name, draw in _set_drawings(found)}
+        wanted |= {(number, name): draw for name, draw in _set_figures(found)}
     return wanted
 
 
-def _set_drawings(found: SetFindings) -> _Drawings:
+def _set_figures(found: SetFindings) -> _Figures:
     if found.classification:
-        yield from _classification_drawings(found.classification)
+        yield from _classification_figures(found.classification)
     if found.tsne is not None:
         yield "tsne", partial(figures.tsne, found.tsne, _classes(found))
     if found.variability is not None:
@@ -30,7 +30,7 @@ def _set_drawings(found: SetFindings) -> _Drawings:
         yield "growth", partial(figures.growth, found.variability)
 
 
-def _classification_drawings(task: Classification) -> _Drawings:
+def _classification_figures(task: Classification) -> _Figures:
     if task.evaluation is not None:
         evaluation = task.evaluation
         if len(set(evaluation["shots"].to_pylist()) - {"all"}) > 1:
@@ -42,19 +42,19 @@ def _classification_drawings(task: Classification) -> _Drawings:
             yield "roc", partial(figures.roc, task.roc, evaluation)
     if task.weights is not None:
         weighted = {row["class"] for row in task.weights.to_pylist() if row["weight"]}
-        for place, name in enumerate(task.classes):
+        for label, name in enumerate(task.classes):
             if name in weighted:
-                yield f"weights-{place + 1}", partial(figures.weights, task.weights, place)
+                yield f"weights-{label + 1}", partial(figures.weights, task.weights, label)
     if task.comparison:
-        yield "methods", partial(study_figures.methods, task.comparison.evaluation)
-        yield "differences", partial(study_figures.differences, task.comparison.differences)
+        yield "methods", partial(figures.methods, task.comparison.evaluation)
+        yield "differences", partial(figures.differences, task.comparison.differences)
     if task.ablations.keys() & {"subsets", "forward", "control"}:
-        yield "subsets", partial(study_figures.by_size, task.ablations)
+        yield "subsets", partial(figures.by_size, task.ablations)
     if "forward" in task.ablations:  # there are training AUCs
-        yield "single", partial(study_figures.alone, task.ablations["single"], task.classes)
+        yield "single", partial(figures.alone, task.ablations["single"], task.classes)
 
 
-def _shape_drawings(findings: Findings) -> _Drawings:
+def _shape_figures(findings: Findings) -> _Figures:
     if findings.shape:
         classes = _classes(findings.by_set[0]) if findings.by_set else []
         for at, row in enumerate(findings.shape.correlations.to_pylist()):

@@ -1,41 +1,25 @@
-"""Seeded draws of training images. They depend on no set, method or model."""
+"""Seeded random choices. They depend on no set, method or model."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from enum import IntEnum
 from typing import Literal
 
 import numpy as np
 
 from lexiscope.queries.stats.metrics import NO_CLASS, Indices
-from lexiscope.store.common.errors import UsageError
-from lexiscope.store.common.options import words
 
 Shots = int | Literal["all"]
-Counts = int | str | Iterable[int | str]
-MAX_SHOTS = 1_000_000
 
 
 class Stream(IntEnum):
-    TEST_UNITS = 1
+    TEST_CASES = 1
     RUNS = 2
     SUBSETS = 3
     FOLDS = 4
 
 
-def parse_shots(shots: Counts) -> list[Shots]:
-    """Accepts 20, "all", "0,1,all" or a list of such."""
-    parsed: list[Shots] = []
-    for word in words(shots):
-        if word != "all" and not (word.isdecimal() and len(word) < 20):
-            raise UsageError(f"--shots takes whole numbers from 0, or 'all', not {word!r}")
-        parsed.append("all" if word == "all" else int(word))
-    if not parsed:
-        raise UsageError("--shots needs at least one number, or 'all'")
-    return list(dict.fromkeys(parsed))
-
-
 def generator_for(seed: int, stream: Stream, *keys: int) -> np.random.Generator:
-    """Random numbers that owe nothing to the draws', or to another stream's."""
+    """Random numbers that are independent of the training draws and of the other streams."""
     sequence = np.random.SeedSequence(seed, spawn_key=(stream.value, *keys))
     return np.random.Generator(np.random.PCG64(sequence))
 

@@ -1,4 +1,4 @@
-"""What an ablation's rows come to. They are read as a stream, of which only sums are kept."""
+"""Summaries of an ablation's rows. They are read as a stream, and only sums are kept."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ _SumsByMember = dict[tuple[str | None, str], Floats]
 
 
 @dataclass(frozen=True)
-class Digest:
+class AblationSummary:
     """Of one set. Means are over the draws too."""
 
     about: Row  # the design and the provenance
@@ -31,7 +31,7 @@ class Digest:
 
 
 @dataclass
-class _Tally:
+class _Totals:
     """Sums of a count, the four AUCs and the square of the test AUC. An empty AUC is NaN."""
 
     sums: Floats = field(default_factory=lambda: np.zeros(6))
@@ -42,104 +42,104 @@ class _Tally:
     best: list[Row] = field(default_factory=list)
 
 
-def digests(rows: pa.RecordBatchReader) -> list[Digest]:
-    """As `ablate` gives them: a batch has one set, draw and size."""
+def summarise(rows: pa.RecordBatchReader) -> list[AblationSummary]:
+    """One for each set. As in `ablate`'s rows, a batch must have one set, draw and size."""
     by_set = groupby(rows, key=lambda batch: batch["set_name"][0].as_py())
-    return [_digest(batches) for _, batches in by_set]
+    return [_summary(batches) for _, batches in by_set]
 
 
-def effects(found: list[Digest]) -> pa.Table:
-    return result_table([row | digest.about for digest in found for row in digest.by_descriptor])
+def effects_table(summaries: list[AblationSummary]) -> pa.Table:
+    return result_table([row | one.about for one in summaries for row in one.by_descriptor])
 
 
-def _digest(batches: Iterator[pa.RecordBatch]) -> Digest:
-    tallies: dict[int, _Tally] = {}
+def _summary(batches: Iterator[pa.RecordBatch]) -> AblationSummary:
+    by_size: dict[int, _Totals] = {}
     for batch in batches:
         (first,) = batch.slice(0, 1).to_pylist()
-        _add(tallies.setdefault(first["size"], _Tally()), batch, first)
+        _add(by_size.setdefault(first["size"], _Totals()), batch, first)
     about = {name: value for name, value in first.items() if name not in _OF_SUBSET + _AUCS}
     if about["classes_from"] == "draw":
-        for tally in tallies.values():
-            tally.by_descriptor = _whatever_the_class(tally.by_descriptor)
+        for totals in by_size.values():
+            totals.by_descriptor = _merge_classes(totals.by_descriptor)
     rows_of = partial(_effects, runs=first["run"]) if about["design"] == "subsets" else _means
-    return Digest(
+    return AblationSummary(
         about | {"runs": first["run"]},
-        [_size_row(size, tally, first["run"]) for size, tally in tallies.items()],
-        [{"size": size} | row for size, tally in tallies.items() for row in rows_of(tally)],
-        [row for tally in tallies.values() for row in tally.best],
+        [_size_row(size, totals, first["run"]) for size, totals in by_size.items()],
+        [{"size": size} | row for size, totals in by_size.items() for row in rows_of(totals)],
+        [row for totals in by_size.values() for row in totals.best],
     )
 
 
-def _add(tally: _Tally, batch: pa.RecordBatch, first: Row) -> None:
+def _add(totals: _Totals, batch: pa.RecordBatch, first: Row) -> None:
     train, test, *of_set = (batch[name].to_numpy(zero_copy_only=False) for name in _AUCS)
-    tally.sums += [len(batch), train.sum(), test.sum(), *map(np.sum, of_set), test @ test]
-    tally.lowest, tally.highest = min(tally.lowest, test.min()), max(tally.highest, test.max())
-    tally.as_good += int((test >= of_set[1] - 1e-12).sum())
+    totals.sums += [len(batch), train.sum(), test.sum(), *map(np.sum, of_set), test @ test]
+    totals.lowest, totals.highest = min(totals.lowest, test.min()), max(totals.highest, test.max())
+    totals.as_good += int((test >= of_set[1] - 1e-12).sum())
 
     design, uses = first["design"], None
     if design == "subsets":
         uses = [pc.list_flatten(batch[name]) for name in ("member_classes", "members")]
         if first["train_auc"] is not None:
             best = batch.take(np.argsort(-train, kind="stable")[:_BEST_PER_SIZE]).to_pylist()
-            tally.best = sorted(tally.best + best, key=lambda r: -r["train_auc"])[:_BEST_PER_SIZE]
+            totals.best = sorted(totals.best + best, key=lambda r: -r["train_auc"])[:_BEST_PER_SIZE]
     elif design in ("leave-one-out", "single"):
         uses = [batch["class"], batch["descriptor"]]
     elif design == "forward" and first["run"] == 1:
-        tally.best = [first]
+        totals.best = [first]
     if uses:
-        aucs = [np.repeat(own, len(uses[0]) // len(batch)) for own in (train, test)]
+        aucs = [np.repeat(auc, len(uses[0]) // len(batch)) for auc in (train, test)]
         table = pa.table([*uses, *aucs], ["class", "descriptor", "train", "test"])
         sums = table.group_by(["class", "descriptor"], use_threads=False).aggregate(
             [([], "count_all"), ("train", "sum"), ("test", "sum")]
         )
         keys = zip(sums["class"].to_pylist(), sums["descriptor"].to_pylist(), strict=True)
         values = np.column_stack([sums[n] for n in ("count_all", "train_sum", "test_sum")])
-        for key, own in zip(keys, values, strict=True):
-            tally.by_descriptor[key] = tally.by_descriptor.get(key, 0) + own
+        for key, added in zip(keys, values, strict=True):
+            totals.by_descriptor[key] = totals.by_descriptor.get(key, 0) + added
 
 
-def _whatever_the_class(sums: _SumsByMember) -> _SumsByMember:
+def _merge_classes(sums: _SumsByMember) -> _SumsByMember:
     """Draws may give one descriptor different classes, and it is then listed with none."""
-    by_text = defaultdict(list)
-    for (class_name, text), own in sums.items():
-        by_text[text].append((class_name, own))
+    by_text: defaultdict[str, dict[str | None, Floats]] = defaultdict(dict)
+    for (class_name, text), values in sums.items():
+        by_text[text][class_name] = values
     return {
-        (parts[0][0] if len(parts) == 1 else None, text): np.sum([own for _, own in parts], axis=0)
-        for text, parts in by_text.items()
+        (next(iter(classes)) if len(classes) == 1 else None, text): np.sum([*classes.values()], 0)
+        for text, classes in by_text.items()
     }
 
 
-def _size_row(size: int, tally: _Tally, runs: int) -> Row:
-    count, *sums, squares = tally.sums
+def _size_row(size: int, totals: _Totals, runs: int) -> Row:
+    count, *sums, squares = totals.sums
     means = dict(zip(_AUCS, np.array(sums) / count, strict=True))
     deviations = max(0, squares - count * means["test_auc"] ** 2)
     return {name: _figure(mean) for name, mean in means.items()} | {
         "size": size,
         "subsets": int(count) // runs,
         "test_auc_sd": float(np.sqrt(deviations / (count - 1))) if count > 1 else None,
-        "test_auc_min": float(tally.lowest),
-        "test_auc_max": float(tally.highest),
-        "as_good_as_set": tally.as_good / count,
+        "test_auc_min": float(totals.lowest),
+        "test_auc_max": float(totals.highest),
+        "as_good_as_set": totals.as_good / count,
     }
 
 
-def _means(tally: _Tally) -> list[Row]:
+def _means(totals: _Totals) -> list[Row]:
     rows = [
         {"class": class_name, "descriptor": text}
         | {"train_auc": _figure(train / count), "test_auc": float(test / count)}
-        for (class_name, text), (count, train, test) in tally.by_descriptor.items()
+        for (class_name, text), (count, train, test) in totals.by_descriptor.items()
     ]
     return sorted(rows, key=lambda row: -(row["train_auc"] or 0))
 
 
-def _effects(tally: _Tally, runs: int) -> list[Row]:
-    """The mean AUC of the subsets that hold a descriptor, less that of those that do not."""
+def _effects(totals: _Totals, runs: int) -> list[Row]:
+    """The mean AUC of the subsets that hold a descriptor, minus that of those that do not."""
     rows = []
-    for (class_name, text), holding in tally.by_descriptor.items():
-        lacking = tally.sums[:3] - holding
-        gaps = holding[1:] / holding[0] - lacking[1:] / (lacking[0] or np.nan)
+    for (class_name, text), with_it in totals.by_descriptor.items():
+        without_it = totals.sums[:3] - with_it
+        gaps = with_it[1:] / with_it[0] - without_it[1:] / (without_it[0] or np.nan)
         rows.append(
-            {"class": class_name, "descriptor": text, "subsets": int(holding[0]) // runs}
+            {"class": class_name, "descriptor": text, "subsets": int(with_it[0]) // runs}
             | {"train_effect": _figure(gaps[0]), "test_effect": _figure(gaps[1])}
         )
     return sorted(rows, key=lambda row: (-(row["train_effect"] or 0), row["descriptor"]))

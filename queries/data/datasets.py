@@ -1,0 +1,271 @@
+"""A dataset's images: which an analysis may use, and why the others are left out."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from lexiscope.queries.data.cohorts import Cohort, Identities, among, case_numbers, distinct
+from lexiscope.queries.data.features import similarity_matrix
+from lexiscope.queries.stats.metrics import NO_CLASS, Floats, Indices
+from lexiscope.store import views
+from lexiscope.store.catalogue import check_dataset, keys_with_keypoints, read_images, with_copies
+from lexiscope.store.common.errors import LexiscopeError, listing, unknown
+from lexiscope.store.common.image_ids import IdMatcher, file_stem
+from lexiscope.store.common.names import fold
+from lexiscope.store.common.reporting import Reporter, counted
+from lexiscope.store.models import find_model
+from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.tables import NO_FILE
+from lexiscope.store.vectors import IMAGE_AXIS, Keys, Vectors, vectors_of
+
+
+class Framing(NamedTuple):
+    """How most images of a dataset were shown to the model."""
+
+    is_cropped: bool  # to their masks
+    is_padded: bool
+
+    def __str__(self) -> str:
+        images = "images cropped to their masks" if self.is_cropped else "whole images"
+        return f"{images} (--{'' if self.is_padded else 'no-'}pad)"
+
+
+@dataclass(frozen=True)
+class EmbeddedImages:
+    """Images of any label or none, in the order of their ids."""
+
+    rows: pa.Table
+    failed: int
+    description: str  # such as "split 'test' of 'chest'"
+
+    def note_failures(self, reporter: Reporter) -> None:
+        if self.failed:
+            failed = counted(self.failed, "failed image")
+            reporter.note(f"Left out {failed} of {self.description}; the view `failures` says why")
+
+    @property
+    def image_keys(self) -> Keys:
+        keys: Keys = self.rows["image_key"].to_numpy()
+        return keys
+
+
+class DatasetImages:
+    """One dataset, as one model has embedded it in one snapshot."""
+
+    def __init__(self, snapshot: Snapshot, model: str | None, dataset: str) -> None:
+        check_dataset(snapshot, dataset, hint="run `lexiscope add`")
+        self.snapshot = snapshot
+        self.model = find_model(snapshot, model)
+        self.name = dataset
+        columns = ["image_id", "label", "split", "group_id", "content_hash", "image_key"]
+        columns += ["masks", "frame", "pad", "fingerprint"]
+        catalogue = with_copies(snapshot, read_images(snapshot, dataset, columns))
+        with views.querying(snapshot, self.model.model) as connection:
+            connection.register("checked", catalogue)
+            self._rows: pa.Table = connection.sql(
+                """SELECT checked.* EXCLUDE (masks, fingerprint)
+                    REPLACE (lower(checked.group_id) AS group_id), fingerprint != ? AS has_file,
+                    checked.group_id AS group_as_written, len(checked.masks) > 0 AS masked, status
+                FROM checked JOIN images USING (image_id) WHERE dataset = ? ORDER BY image_id""",
+                params=[NO_FILE, dataset],
+            ).to_arrow_table()
+        self.without_split: int = self._rows["split"].null_count
+        self.splits = distinct(self._rows["split"])
+        self._ignored: set[str] = set()
+        self.has_masks: bool = pc.any(self._rows["masked"]).as_py() or False
+        shares = (pc.mean(self._rows[name].fill_null(False)).as_py() for name in ("masked", "pad"))
+        self.framing = Framing(*((share or 0) > 0.5 for share in shares))
+
+    def check_copies_are_known(self, reporter: Reporter) -> None:
+        """Call it before relying on `identities`."""
+        is_due = (
+            (pc.field("status") == "embedded") & pc.field("has_file") & ~pc.field("is_compared")
+        )
+        keys = self._rows.filter(is_due)["image_key"].to_numpy()
+        if not len(keys):
+            return
+        unknown_copies = f"{counted(len(keys), 'image')} not yet searched for copies"
+        message = f"{self.name!r} has {unknown_copies}; run `lexiscope embed`, or import them again"
+        if np.isin(keys, keys_with_keypoints(self.snapshot).to_numpy()).any():
+            raise LexiscopeError(message)
+        # Only a note, because a snapshot of an older format must still give the same figures.
+        reporter.note(f"Dataset {message}")
+
+    def ignore(self, labels: Collection[str], *, also: "DatasetImages | None" = None) -> None:
+        """Leave out the images with these labels, here and in a dataset used beside this one."""
+        datasets = [self, also or self]
+        known = [label for images in datasets for label in distinct(images._rows["label"])]
+        for label in labels:
+            if fold(label) not in map(fold, known):
+                raise unknown("label", label, known)
+        for images in datasets:
+            images._ignored = set(map(fold, labels))
+
+    def provenance(self) -> dict[str, Any]:
+        return {"dataset": self.name, "model": self.model.model, "snapshot": self.snapshot.number}
+
+    def similarities(self, image_keys: Keys, text_keys: Keys) -> Floats:
+        return similarity_matrix(self.snapshot, self.model.model, image_keys, text_keys)
+
+    def vectors(self, image_keys: Keys) -> Vectors:
+        return vectors_of(self.snapshot, IMAGE_AXIS, self.model.model, image_keys)
+
+    def labels(self, split: str | None = None) -> set[str]:
+        """The folded labels of the embedded images of a split, or of all, unless ignored."""
+        rows = self._rows if split is None else self._rows.filter(pc.field("split") == split)
+        rows = rows.filter(pc.field("status") == "embedded")
+        return set(map(fold, distinct(rows["label"]))) - self._ignored
+
+    def class_names(self, split: str) -> list[str]:
+        """The labels of a split, to be used as classes, each in one spelling."""
+        rows, where = self._in_splits([split])
+        labels = {fold(label): label for label in reversed(distinct(rows["label"]))}
+        kept = [label for folded, label in labels.items() if folded not in self._ignored]
+        if len(kept) < 2:
+            raise LexiscopeError(f"{where} needs two or more labels; it has: {listing(kept)}")
+        return kept
+
+    def identities(self, splits: Sequence[str]) -> Identities:
+        """Of these splits' images, whatever their label or status. No splits means all."""
+        rows = self._rows.filter(among(self._rows["split"], splits)) if splits else self._rows
+        return Identities.of(rows)
+
+    def counts(self) -> pa.Table:
+        """How many images have each split, label and status."""
+        keys = ["split", "label", "status"]
+        counts = self._rows.group_by(keys).aggregate([([], "count_all")])
+        return counts.rename_columns({"count_all": "images"}).sort_by(
+            [(key, "ascending") for key in keys]
+        )
+
+    def masked(self) -> EmbeddedImages:
+        """Every image with a mask, whatever its label."""
+        rows, where = self._in_splits(())
+        return _embedded(rows.filter(rows["masked"]), where)
+
+    def embedded(
+        self, splits: Sequence[str] = (), labels: Sequence[str] = (), *, keep_ignored: bool = False
+    ) -> EmbeddedImages:
+        """The images of these splits and labels, by default any."""
+        rows, where = self._in_splits(splits)
+        spellings = {fold(label): label for label in distinct(self._rows["label"])}
+        for label in labels:
+            if fold(label) not in spellings:
+                raise unknown("label", label, spellings.values())
+        if labels:
+            rows = rows.filter(among(rows["label"], [spellings[fold(name)] for name in labels]))
+        if not keep_ignored:
+            ignored = [label for label in distinct(rows["label"]) if fold(label) in self._ignored]
+            rows = rows.filter(~among(rows["label"], ignored))
+        return _embedded(rows, where)
+
+    def rows(self, splits: Sequence[str] = ()) -> pa.Table:
+        """These splits' images, whatever their label or status. No splits means all."""
+        return self._in_splits(splits)[0]
+
+    def catalogue(self, rows: pa.Table, columns: Sequence[str]) -> pa.Table:
+        """Any columns of the catalogue for these images, in the catalogue's order."""
+        is_wanted = pc.field("image_id").isin(rows["image_id"].combine_chunks())
+        return read_images(self.snapshot, self.name, columns).filter(is_wanted)
+
+    def find(self, written_id: str) -> tuple[str, int]:
+        """An embedded image's id and key."""
+        ids = self._rows["image_id"]
+        alike = ids.filter(pc.match_substring(ids, file_stem(written_id))).to_pylist()
+        image_id = IdMatcher(alike).find(written_id, f"dataset {self.name!r}")
+        if image_id is None:
+            raise unknown("image", written_id, alike or ids[:1000].to_pylist())
+        (row,) = self._rows.filter(pc.field("image_id") == image_id).to_pylist()
+        if row["status"] != "embedded":
+            pending = row["status"] == "pending"
+            remedy = "run `lexiscope embed`" if pending else "the view `failures` says why"
+            raise LexiscopeError(f"the image {image_id!r} has no vector; {remedy}")
+        return image_id, row["image_key"]
+
+    def cohort(
+        self,
+        splits: Sequence[str],
+        classes: Sequence[str],
+        *,
+        apart_from: Identities | None = None,
+        unlabelled: bool = False,
+    ) -> Cohort:
+        """Images of these classes, and if asked unlabelled ones, without any that would leak."""
+        rows, where = self._in_splits(splits)
+        labels = self._class_indices(rows, classes, where)
+        no_label = rows["label"].is_null().to_numpy()
+        wanted = (labels != NO_CLASS) | (no_label & unlabelled)
+        status = rows["status"].to_numpy()
+        _refuse_pending(status[wanted], where)
+        embedded = wanted & (status == "embedded")
+        leaked = embedded & (apart_from or Identities()).related(rows)
+        usable = embedded & ~leaked
+        failed = wanted & ~embedded
+
+        for label, name in enumerate(classes):
+            members = labels == label
+            if not (usable & members).any():
+                losses = (
+                    f" ({(failed & members).sum():,} failed, and {(leaked & members).sum():,} "
+                    "share a file or a group with a test image, or are copies of one)"
+                )
+                raise LexiscopeError(
+                    f"{where} has no usable image of class {name!r}"
+                    f"{losses if members.any() else ''}, and every class is needed; its labels: "
+                    f"{listing(distinct(rows['label']))}; the splits: {listing(self.splits)}"
+                )
+        used = rows.filter(usable)
+        return Cohort(
+            image_keys=used["image_key"].to_numpy(),
+            labels=labels[usable],
+            cases=case_numbers(used),
+            leaked=int(leaked.sum()),
+            failed=int(failed.sum()),
+            unlabelled=int((no_label & ~wanted).sum()),
+            ignored=int((~no_label & ~wanted).sum()),
+        )
+
+    def _in_splits(self, splits: Sequence[str]) -> tuple[pa.Table, str]:
+        """The rows of these splits, and how a message names them. No splits means all."""
+        for split in splits:
+            if split not in self.splits:
+                hint = f"give {self.name!r} splits with `lexiscope add --split`, or a split column"
+                raise unknown("split", split, self.splits, hint=hint)
+        if not splits:
+            return self._rows, f"dataset {self.name!r}"
+        where = f"split {' and '.join(map(repr, splits))} of {self.name!r}"
+        return self._rows.filter(among(self._rows["split"], splits)), where
+
+    def _class_indices(self, rows: pa.Table, classes: Sequence[str], where: str) -> Indices:
+        labels = [label for label in distinct(rows["label"]) if fold(label) not in self._ignored]
+        names = list(map(fold, classes))
+        others = [label for label in labels if fold(label) not in names]
+        if others:
+            # If they were dropped silently, a misspelt label would shrink the study.
+            remedy = "; leave them out with --ignore-label" if len(others) < len(labels) else ""
+            raise LexiscopeError(
+                f"{where} has labels ({listing(others)}) that are not among the classes "
+                f"({listing(classes)}){remedy}"
+            )
+        indices = np.full(len(rows), NO_CLASS, np.intp)
+        for label in labels:
+            indices[among(rows["label"], [label])] = names.index(fold(label))
+        return indices
+
+
+def _embedded(rows: pa.Table, where: str) -> EmbeddedImages:
+    status = rows["status"].to_numpy()
+    _refuse_pending(status, where)
+    return EmbeddedImages(rows.filter(status == "embedded"), int((status == "failed").sum()), where)
+
+
+def _refuse_pending(status: NDArray[np.object_], where: str) -> None:
+    if pending := int((status == "pending").sum()):
+        raise LexiscopeError(
+            f"{where} has {counted(pending, 'image')} not yet embedded; run `lexiscope embed`"
+        )

@@ -1,0 +1,57 @@
+"""Linear algebra on image vectors: whitening, and matching pursuit."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from lexiscope.queries.stats.metrics import Floats, Floats32, Indices
+
+# Relative sizes below this are rounding in the stored fp32 vectors, not signal.
+_NOISE = 1e-5
+
+
+def whitener(vectors: Floats | Floats32, ridge: float) -> Callable[[Floats | Floats32], Floats32]:
+    """A function that centres, whitens and normalises. `ridge` is a share of the total variance."""
+    variances, axes = np.linalg.eigh(np.cov(vectors, rowvar=False, bias=True))
+    mean, total = vectors.mean(axis=0, dtype=np.float64), variances.sum() or 1
+    basis = axes / np.sqrt(variances + ridge * total)
+
+    def whiten(rows: Floats | Floats32) -> Floats32:
+        points = (rows - mean) @ basis
+        lengths = np.linalg.norm(points, axis=1, keepdims=True)
+        normalised: Floats32 = (points / np.where(lengths, lengths, 1)).astype(np.float32)
+        return normalised
+
+    return whiten
+
+
+class MatchingPursuit:
+    """Orthogonal matching pursuit: it approximates a linear score with a few phrases.
+
+    It works in a space where a score's length is its standard deviation over the images.
+    """
+
+    def __init__(self, image_vectors: Floats, text_vectors: Floats) -> None:
+        variances, axes = np.linalg.eigh(np.cov(image_vectors, rowvar=False))
+        varying = variances > variances[-1] * _NOISE**2
+        self._basis = axes[:, varying] * np.sqrt(variances[varying])
+        atoms = text_vectors @ self._basis
+        deviations = np.linalg.norm(atoms, axis=1)
+        # A phrase whose similarity never varies becomes zero, and is never picked.
+        self._deviations = np.where(deviations > deviations.max() * _NOISE, deviations, np.inf)
+        self._atoms = atoms / self._deviations[:, None]
+
+    def fit(self, direction: Floats, max_phrases: int) -> tuple[Indices, Floats]:
+        """The chosen phrases and their weights. It stops early once no phrase adds anything."""
+        residual = target = direction @ self._basis
+        chosen: list[int] = []
+        weights = np.empty(0)
+        for _ in range(max_phrases):
+            overlaps = np.abs(self._atoms @ residual)
+            best = int(overlaps.argmax())
+            if overlaps[best] <= np.linalg.norm(target) * _NOISE:
+                break
+            chosen.append(best)
+            weights = np.linalg.lstsq(self._atoms[chosen].T, target)[0]
+            residual = target - weights @ self._atoms[chosen]
+        return np.array(chosen, np.intp), weights / self._deviations[chosen]
