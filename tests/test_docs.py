@@ -2,13 +2,26 @@
 
 import re
 import shlex
+import shutil
+from pathlib import Path
 
 import pytest
 
 from lexiscope import reference
 from lexiscope.render.wording import by_statistic
 from lexiscope.store.macros import MACROS
-from support.files import DESCRIPTORS, import_sets, make_figures, make_lesions, make_scans, save
+from support.files import (
+    DESCRIPTORS,
+    import_sets,
+    lesion_mask,
+    make_figures,
+    make_lesions,
+    make_scans,
+    noise,
+    save,
+    write,
+    write_table,
+)
 
 
 def blocks(path, language):
@@ -16,39 +29,92 @@ def blocks(path, language):
 
 
 def commands_in(script):
-    return [shlex.split(line)[1:] for line in script.splitlines() if line.startswith("lexiscope ")]
+    """A line that is indented continues the one above it."""
+    lines = re.findall(r"^lexiscope (.*(?:\n .*)*)", script, re.M)
+    return [shlex.split(line) for line in lines]
+
+
+def run_commands(cli, script):
+    """Each must succeed, and print rows or write the file that it names."""
+    commands = commands_in(script.replace("ViT-B-32-quickgelu/openai", "tiny/a"))
+    for arguments in commands:
+        fewer_draws = ["--shots", "0,2", "--runs", "2"] if arguments[0] == "report" else []
+        outcome = cli(*arguments, *fewer_draws)
+        assert outcome.status == 0, outcome
+        if "--output" in arguments:
+            assert Path(arguments[arguments.index("--output") + 1]).is_file()
+        else:
+            assert len(outcome.out.splitlines()) > 2 or arguments[0] == "audit", arguments
+    return len(commands)
+
+
+def script_of(page):
+    return "".join(blocks(page, "sh"))
+
+
+@pytest.fixture(scope="module")
+def readme_study(tmp_path_factory):
+    """A folder with synthetic images in place of the user's X-rays."""
+    study = tmp_path_factory.mktemp("readme")
+    make_scans(study / "xrays", train=(10, 10))
+    for folder in list(study.glob("xrays/*/*")):
+        folder.rename(folder.with_name({"SICK": "PNEUMONIA", "WELL": "NORMAL"}[folder.name]))
+    return study
 
 
 @pytest.fixture
-def after_readme(cli, store, models, repository, tmp_path, monkeypatch):
-    """The README's commands, run on a stand-in for the user's X-rays."""
-    make_scans(tmp_path / "xrays", train=(10, 10))
-    for folder in list(tmp_path.glob("xrays/*/*")):
-        folder.rename(folder.with_name({"SICK": "PNEUMONIA", "WELL": "NORMAL"}[folder.name]))
+def after_readme(readme_study, cli, store, models, repository, tmp_path, monkeypatch):
+    """What the README's commands leave. The first test runs them, and the others get a copy."""
+    (tmp_path / "xrays").symlink_to(readme_study / "xrays")
     monkeypatch.chdir(tmp_path)
-    commands = commands_in("".join(blocks(repository / "README.md", "sh")))
-    assert len(commands) > 4
-    for arguments in commands:
-        outcome = cli(*arguments)
-        assert outcome.status == 0, outcome
-        assert len(outcome.out.splitlines()) > 2 or (tmp_path / arguments[-1]).is_file()
+    if (readme_study / "store").exists():
+        shutil.copytree(readme_study / "store", store.path)
+        shutil.copy(readme_study / "pneumonia.json", tmp_path)
+    else:
+        assert run_commands(cli, script_of(repository / "README.md")) > 4
+        shutil.copy(tmp_path / "pneumonia.json", readme_study)
+        shutil.copytree(store.path, readme_study / "store")
     return store
 
 
 @pytest.fixture
 def after_generation(after_readme, cli, llm, repository):
     llm.classes = ("pneumonia", "normal")
-    for arguments in commands_in(blocks(repository / "docs/generation.md", "sh")[0]):
-        assert cli(*arguments).status == 0
+    run_commands(cli, blocks(repository / "docs/how-to/generate-descriptors.md", "sh")[0])
     return after_readme
 
 
-def test_every_link_leads_to_a_heading(repository):
-    for page in [*repository.glob("*.md"), *repository.glob("docs/*.md")]:
+def test_every_link_leads_to_a_file_and_its_heading(repository):
+    for page in [*repository.glob("*.md"), *repository.glob("docs/**/*.md")]:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-            titles = re.findall(r"^#+ (.*)", (page.parent / (file or page.name)).read_text(), re.M)
+            target = page.parent / (file or page.name)
+            assert target.is_file(), (page, file)
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else []
             slugs = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
             assert anchor in ("", *slugs), (page, file, anchor)
+
+
+def test_the_index_lists_every_page(repository):
+    docs = repository / "docs"
+    listed = re.findall(r"\]\(([\w/-]+\.md)\)", (docs / "README.md").read_text())
+    assert {"README.md", *listed} == {str(page.relative_to(docs)) for page in docs.rglob("*.md")}
+
+
+def test_the_tutorial_runs(cli, store, models, repository, tmp_path, monkeypatch):
+    cases = [("CaseID", "Image_filename", "Mask_tumor_filename", "Classification")]
+    for number in range(1, 13):
+        image, mask = f"case{number:03d}.png", f"case{number:03d}_tumor.png"
+        save(tmp_path / "breast-ultrasound/images" / image, noise(number, (48, 48)))
+        save(tmp_path / "breast-ultrasound/images" / mask, lesion_mask(number))
+        cases.append((number, image, mask, ("benign", "malignant")[number % 2]))
+    normal = (13, "case013.png", None, "normal")
+    write_table(tmp_path / "breast-ultrasound/clinical.xlsx", [*cases, normal])
+    monkeypatch.chdir(tmp_path)
+    page = repository / "docs/tutorial.md"
+    exec(*blocks(page, "python"), {})
+    assert run_commands(cli, script_of(page)) > 8
+    assert (tmp_path / "preview.png").is_file()
+    assert list(tmp_path.glob("figures/*.png"))
 
 
 def test_the_readmes_python_runs(after_readme, repository, tmp_path):
@@ -64,7 +130,8 @@ def test_every_worked_query_gives_rows_and_agrees_with_its_command(
     store = after_generation
     store.add("lesions", make_lesions(tmp_path / "lesions"))
     store.embed(workers=1)
-    results = [store.sql(query) for query in blocks(repository / "docs/queries.md", "sql")]
+    page = repository / "docs/how-to/query-with-sql.md"
+    results = [store.sql(query) for query in blocks(page, "sql")]
     assert all(len(rows) and rows.drop_null().equals(rows) for rows in results)
 
     def column(name):
@@ -81,7 +148,8 @@ def test_every_worked_query_gives_rows_and_agrees_with_its_command(
 
 
 def test_the_views_have_the_documented_columns(embedded, repository):
-    table = re.findall(r"^\| `(\w+)` \| (.*) \|$", (repository / "docs/sql.md").read_text(), re.M)
+    text = (repository / "docs/reference/sql.md").read_text()
+    table = re.findall(r"^\| `(\w+)` \| (.*) \|$", text, re.M)
     views = embedded.sql("SHOW TABLES")["name"].to_pylist()
     assert {view: re.findall(r"`(\w+)`", columns) for view, columns in table} == {
         view: embedded.sql(f"FROM {view}").column_names for view in views
@@ -89,9 +157,8 @@ def test_the_views_have_the_documented_columns(embedded, repository):
 
 
 def test_the_macros_have_the_documented_columns(embedded, repository):
-    table = re.findall(
-        r"^\| `(\w+)\(.*?\| (.*?) \|", (repository / "docs/sql.md").read_text(), re.M
-    )
+    text = (repository / "docs/reference/sql.md").read_text()
+    table = re.findall(r"^\| `(\w+)\(.*?\| (.*?) \|", text, re.M)
     assert {macro: re.findall(r"`(\w+)`", columns) for macro, columns in table} == {
         macro: embedded.sql(f"FROM {macro}('scans', 'signs')").column_names for macro in MACROS
     }
@@ -103,37 +170,45 @@ def test_the_reference_page_is_current(repository):
 
 
 @pytest.mark.parametrize(
-    "page", ["inputs", "ablations", "comparisons", "classifiers", "search", "concepts", "exchange"]
+    "guide",
+    [
+        "add-images",
+        "write-descriptors",
+        "embed-images",
+        "import-and-export",
+        "find-copies",
+        "search-images",
+        "query-with-sql",
+        "compare-methods",
+        "run-ablations",
+        "save-a-classifier",
+        "detect-concepts",
+    ],
 )
-def test_a_pages_commands_run(after_readme, cli, repository, page, tmp_path):
+def test_a_guides_commands_run(after_readme, cli, repository, guide, tmp_path):
+    page = repository / f"docs/how-to/{guide}.md"
     make_figures(tmp_path / "figures")
     for number, label in enumerate(["benign", "malignant", "normal"] * 5):
         save(tmp_path / f"scans/{label}/patient{number}.png")
-    commands = commands_in("".join(blocks(repository / f"docs/{page}.md", "sh")))
-    assert len(commands) > 2
-    for arguments in commands:
-        outcome = cli(*arguments)
-        assert outcome.status == 0, outcome
-        assert len(outcome.out.splitlines()) > 2 or "--output" in arguments
+    write(tmp_path / "lesions.json", "".join(blocks(page, "json")))
+    assert run_commands(cli, script_of(page)) > 1
 
 
-def test_the_nightly_and_upkeep_pages_run(after_readme, cli, llm, repository, tmp_path):
+def test_the_nightly_and_maintenance_guides_run(after_readme, cli, llm, repository, tmp_path):
     llm.classes = ("pneumonia", "normal")
-    page = repository / "docs/nightly.md"
+    page = repository / "docs/how-to/run-nightly.md"
     text = blocks(page, "toml")[0].replace("ViT-B-32-quickgelu/openai", "tiny/a")
-    (tmp_path / "lexiscope.toml").write_text(text.replace("sets = 5", "sets = 2\ncount = 2"))
-    for script in (*blocks(page, "sh"), *blocks(repository / "docs/upkeep.md", "sh")):
-        for arguments in commands_in(script):
-            outcome = cli(*arguments)
-            assert outcome.status == 0, outcome
-    assert {path.name for path in tmp_path.glob("out/*")} == {"predictions.csv", "report.html"}
+    text = text.replace("sets = 5", "sets = 2\ncount = 2")
+    write(tmp_path / "lexiscope.toml", text.replace("[[reports]]", "[[reports]]\nshots = 0"))
+    run_commands(cli, script_of(page) + script_of(page.with_name("maintain-a-store.md")))
+    written = {path.name for path in tmp_path.glob("out/*")}
+    assert written == {"predictions.csv", "report.html", "figures.csv"}
     assert after_readme.sql(blocks(page, "sql")[0])["outcome"].to_pylist() == ["done"]
 
 
 def test_every_result_column_is_documented(lesions, repository, tmp_path):
-    def documented(*pages):
-        text = "".join((repository / f"docs/{page}.md").read_text() for page in pages)
-        return set(re.findall(r"`(\w+)`", text))
+    def documented(page):
+        return set(re.findall(r"`(\w+)`", (repository / f"docs/{page}.md").read_text()))
 
     def columns(*results):
         return {re.sub("_(sd|low|high)$", "", name) for r in results for name in r.column_names}
@@ -147,19 +222,23 @@ def test_every_result_column_is_documented(lesions, repository, tmp_path):
         lesions.tsne("lesions", "signs"),
         variability,
     ]
-    assert columns(*results) | set(variability["statistic"].to_pylist()) <= documented("methods")
+    methods = documented("reference/methods")
+    assert columns(*results) | set(variability["statistic"].to_pylist()) <= methods
     compared = lesions.compare("lesions", "twice/*", runs=1)
-    assert columns(compared) <= documented("methods", "comparisons")
-    assert columns(lesions.predict("lesions", tmp_path / "saved.json")) <= documented("classifiers")
+    assert columns(compared) <= methods | documented("how-to/compare-methods")
+    predicted = lesions.predict("lesions", tmp_path / "saved.json")
+    assert columns(predicted) <= documented("how-to/save-a-classifier")
     ablations = (lesions.ablate("lesions", "signs", design="subsets", effects=e) for e in (0, 1))
-    assert columns(*ablations) <= documented("methods", "ablations")
+    assert columns(*ablations) <= methods | documented("how-to/run-ablations")
 
 
 def test_the_columns_of_search_and_concepts_are_documented(annotated, repository):
     concepts = annotated.concepts
     for page, results in {
-        "search": [annotated.neighbours("figures", "test0"), annotated.audit("figures")],
-        "concepts": [concepts.evaluate("figures"), concepts.predict("figures", method="knn")],
+        "how-to/search-images": [annotated.neighbours("figures", "test0")],
+        "how-to/find-copies": [annotated.audit("figures")],
+        "reference/concepts": [concepts.evaluate("figures")],
+        "how-to/detect-concepts": [concepts.predict("figures", method="knn")],
     }.items():
         text = (repository / f"docs/{page}.md").read_text()
         documented = {*re.split("[`,]", text), "dataset", "model", "snapshot"}
