@@ -1,4 +1,4 @@
-"""A saved classifier: one JSON file that people can read. docs/classifiers.md has the format."""
+"""A saved classifier: one readable JSON file. docs/reference/classifier-file.md has the format."""
 
 import json
 from pathlib import Path

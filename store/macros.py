@@ -1,4 +1,4 @@
-"""The SQL macros over the views. docs/sql.md describes them, and tests hold them to `select`.
+"""The SQL macros. docs/reference/sql.md describes them, and tests hold them to `select`.
 
 An argument is pasted in as written, so each is read once, where no column is in scope: else
 `class_scores(dataset, …)` in a subquery would compare our own column `dataset` with itself.

@@ -1,4 +1,4 @@
-"""The tables of a store. docs/store-format.md describes them; a change here changes the format."""
+"""The tables of a store. A change here changes the format (docs/reference/store-format.md)."""
 
 from dataclasses import dataclass
 from typing import Any

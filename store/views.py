@@ -1,4 +1,4 @@
-"""The SQL views of a snapshot. docs/sql.md states their columns and keys."""
+"""The SQL views of a snapshot. docs/reference/sql.md states their columns and keys."""
 
 import re
 import tempfile

@@ -1,4 +1,4 @@
-"""Why an image cannot be used, and the limits on its size, which docs/inputs.md states."""
+"""Why an image cannot be used, and the size limits, which docs/reference/inputs.md states."""
 
 MAX_PIXELS = 150_000_000
 MAX_FRAMES = 20_000

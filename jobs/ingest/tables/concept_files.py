@@ -1,4 +1,4 @@
-"""Concept files, in the layouts of ImageCLEF's years and of ROCO. docs/concepts.md lists them."""
+"""Concept files, in the layouts of ImageCLEF and ROCO, which docs/reference/concepts.md lists."""
 
 import ast
 import re
