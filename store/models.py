@@ -2,12 +2,15 @@
 
 import json
 from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
 
 from lexiscope.store.common import clock
 from lexiscope.store.common.errors import LexiscopeError, listing, unknown
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import MODELS
-from lexiscope.store.transaction import Transaction
+
+if TYPE_CHECKING:  # it imports pyarrow.compute, which is slow, and `status` does not need it
+    from lexiscope.store.transaction import Transaction
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,7 @@ def check_identity(stored: ModelIdentity, offered: ModelIdentity) -> None:
             )
 
 
-def bind_model(transaction: Transaction, identity: ModelIdentity) -> None:
+def bind_model(transaction: "Transaction", identity: ModelIdentity) -> None:
     """Record a new model, or refuse one whose name already stands for something else."""
     stored = stored_models(transaction.snapshot).get(identity.model)
     if stored:
