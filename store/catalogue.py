@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from lexiscope.store import tables
 from lexiscope.store.common.errors import unknown
@@ -88,14 +87,15 @@ def catalogue_checksums(snapshot: Snapshot, dataset: str) -> list[str]:
 
 def with_copies(snapshot: Snapshot, images: pa.Table) -> pa.Table:
     """Rows of the catalogue, with whether each `is_compared`, its `cluster` and `correlation`."""
+    import pyarrow.compute as pc  # slow to import, and `status` does not need it
+
+    def pictures(rows: pa.Table) -> pa.ChunkedArray:
+        frames = rows["frame"].cast(pa.string()).fill_null("")
+        return pc.binary_join_element_wise(rows["content_hash"].cast(pa.string()), frames, "#")
+
     compared = snapshot.read(tables.COPIES)
-    positions = pc.index_in(_pictures(images), _pictures(compared).combine_chunks())
+    positions = pc.index_in(pictures(images), pictures(compared).combine_chunks())
     images = images.append_column("is_compared", positions.is_valid())
     for name in ("cluster", "correlation"):
         images = images.append_column(name, compared[name].take(positions))
     return images
-
-
-def _pictures(rows: pa.Table) -> pa.ChunkedArray:
-    frames = rows["frame"].cast(pa.string()).fill_null("")
-    return pc.binary_join_element_wise(rows["content_hash"].cast(pa.string()), frames, "#")
