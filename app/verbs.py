@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from lexiscope.render import ablation, classifiers, concepts, descriptive, searching
+from lexiscope.render import ablation, classifiers, descriptive
 from lexiscope.render.output import Layout
 from lexiscope.wrapper import Verb
 
@@ -52,7 +52,7 @@ _ALL = (
         "audit",
         "queries.audit:audit",
         "List copies, conflicting labels and leaks between splits.",
-        Layout(summary=searching.render_audit),
+        Layout(summary=descriptive.render_audit),
     ),
     Verb(
         "evaluate",
@@ -101,27 +101,27 @@ _ALL = (
         "neighbours",
         "queries.neighbours:neighbours",
         "List similar images or descriptors.",
-        Layout(searching.render_neighbours),
+        Layout(descriptive.render_neighbours),
     ),
     Verb(
         "search",
         "queries.search:search",
         "List the images that best match a text.",
-        Layout(searching.render_neighbours),
+        Layout(descriptive.render_neighbours),
         job="jobs.models.query_text:text_vector",
     ),
     Verb(
         "concepts evaluate",
         "queries.concepts.evaluate:evaluate",
         "Measure each method's F1 on the test split.",
-        Layout(summary=concepts.render_concept_evaluation),
+        Layout(summary=classifiers.render_concept_evaluation),
         job="jobs.concepts.job",
     ),
     Verb(
         "concepts predict",
         "queries.concepts.predict:predict",
         "Predict the concepts of the test images.",
-        Layout(concepts.render_submission, csv_columns=["ID", "CUIs"]),
+        Layout(classifiers.render_submission, csv_columns=["ID", "CUIs"]),
         job="jobs.concepts.job",
         check_output="queries.concepts.predict:check_output",
     ),

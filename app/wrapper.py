@@ -94,16 +94,12 @@ class Verb:
 
     def call(self, store: OpenStore, options: Options) -> Any:
         """A table, a reader of batches, or a context manager that gives such a reader."""
-        at_hand: dict[str, Any] = {
-            "store": store,
-            "folder": store.folder,
-            "reporter": store.reporter,
-        }
-        if self.reads_snapshot and ("snapshot" in self._needs or "model" in self.parameters):
-            at_hand["snapshot"] = snapshot = store.folder.latest()
+        available = {"store": store, "folder": store.folder, "reporter": store.reporter}
+        if "snapshot" in self._needs:
+            available["snapshot"] = snapshot = store.folder.latest()
             options = _with_stored_model_names(options, snapshot)
-        at_hand |= {"options": options, "job": self.job and _imported(self.job)}
-        return self.function(**{name: at_hand[name] for name in self._needs if name in at_hand})
+        available |= {"options": options, "job": self.job and _imported(self.job)}
+        return self.function(**{name: available[name] for name in self._needs if name in available})
 
     def table(self, store: OpenStore, options: Options) -> pa.Table:
         with self._rows(store, options) as rows:

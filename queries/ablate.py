@@ -34,6 +34,8 @@ class AblateOptions(AblationOptions, SplitOptions):
 def ablate(snapshot: Snapshot, options: AblateOptions, reporter: Reporter) -> pa.RecordBatchReader:
     """Score many subsets of a set's descriptors, to see which descriptors matter.
 
+    At 0 shots and with all shots there is only one run, as nothing is drawn.
+
     A million subsets of 20 descriptors take about 1 GB as one table. In Python, stream_ablation
     takes the same options and scores the subsets as they are read.
 

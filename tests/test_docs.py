@@ -243,3 +243,11 @@ def test_the_columns_of_search_and_concepts_are_documented(annotated, repository
         text = (repository / f"docs/{page}.md").read_text()
         documented = {*re.split("[`,]", text), "dataset", "model", "snapshot"}
         assert {name for result in results for name in result.column_names} <= documented
+
+
+@pytest.mark.parametrize("page", ["architecture", "development"])
+def test_the_files_that_a_page_names_exist(repository, page):
+    text = (repository / f"docs/{page}.md").read_text()
+    named = re.findall(r"`((?:app|store|jobs|queries|tests)/[a-z_/.]*)`", text)
+    assert named
+    assert [path for path in named if not (repository / path).exists()] == []

@@ -4,6 +4,7 @@ import fnmatch
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -12,12 +13,21 @@ from lexiscope.jobs.ingest.add import add
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.models.names import stored_name
 from lexiscope.nightly.config import Config, Entry
-from lexiscope.nightly.inputs import datasets_of, inputs_of, products_of
 from lexiscope.render.output import Destination
+from lexiscope.store import VERSION
+from lexiscope.store.common.files import hash_file
 from lexiscope.store.common.options import listed, parameters
 from lexiscope.store.descriptor_sets import set_names
 from lexiscope.store.models import EXTERNAL_PREFIX, stored_models
-from lexiscope.store.runs import digest, last_run_counts, save_step_state, step_state
+from lexiscope.store.predictions import count_predictions
+from lexiscope.store.runs import (
+    analysis_inputs,
+    digest,
+    last_run_counts,
+    save_step_state,
+    step_state,
+)
+from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.upkeep.removals import Kind, Removals
 from lexiscope.store.writer import Writer
 from lexiscope.wrapper import OpenStore
@@ -111,9 +121,9 @@ class Steps:
         return Removals.notice("model", removed[-1]) if removed else None
 
     def _why_not(self, entry: Entry) -> str | None:
-        for dataset in self._failed_datasets.intersection(datasets_of(entry)):
+        for dataset in self._failed_datasets.intersection(_datasets(entry)):
             return f"the `add` of {dataset!r} failed, so this would be out of date"
-        reasons = [self._removed("dataset", dataset) for dataset in datasets_of(entry)]
+        reasons = [self._removed("dataset", dataset) for dataset in _datasets(entry)]
         reasons += [self._removed("set", str(name)) for name in listed(entry.given.get("set", ()))]
         if models := listed(entry.given.get("model") or ()):
             reasons += [self._removed("model", str(name)) for name in models]
@@ -151,12 +161,12 @@ class Steps:
     def update(self, entry: Entry) -> Result:
         """Write a prediction or a report, unless it is up to date."""
         snapshot, step = self.writer.snapshot, f"write {entry.output}"
-        inputs = inputs_of(snapshot, entry)
-        if step_state(snapshot, step) == [inputs, products_of(snapshot, entry)]:
+        inputs = _inputs_hash(snapshot, entry)
+        if step_state(snapshot, step) == [inputs, _output_hash(snapshot, entry)]:
             return Result(UP_TO_DATE)
         result = self.call(entry, "images" if entry.verb.takes_destination else "files")
         if result.outcome == DONE:
-            self._remember(step, [inputs, products_of(self.writer.snapshot, entry)])
+            self._remember(step, [inputs, _output_hash(self.writer.snapshot, entry)])
         return result
 
     def call(self, entry: Entry, counted_as: str = "rows") -> Result:
@@ -177,3 +187,24 @@ class Steps:
     def _remember(self, step: str, state: object) -> None:
         with self.writer.transaction("run") as transaction:
             save_step_state(transaction, step, state)
+
+
+def _datasets(entry: Entry) -> list[str]:
+    return [entry.given[key] for key in ("dataset", "test_dataset") if key in entry.given]
+
+
+def _inputs_hash(snapshot: Snapshot, entry: Entry) -> str:
+    """Compaction and other datasets do not change it."""
+    read = (
+        Path(path) for option, path in entry.verb.files(entry.options) if option.name != "output"
+    )
+    files = [hash_file(path) for path in read if path.is_file()]
+    return digest(VERSION, entry.given, files, *analysis_inputs(snapshot, _datasets(entry)))
+
+
+def _output_hash(snapshot: Snapshot, entry: Entry) -> str:
+    """Of its file, and of how many predictions it has stored."""
+    stored = count_predictions(snapshot, entry.options.dataset, entry.given.get("method"))
+    return digest(
+        hash_file(entry.output) if entry.output and entry.output.is_file() else None, stored
+    )

@@ -49,7 +49,9 @@ PLAIN = Layout()
 def format_for(path: Path) -> Format:
     ending = path.suffix.lower().removeprefix(".")
     if ending not in (*Format, "", "txt"):
-        raise UsageError(f"no format ends in .{ending}; choose --format from: {listing(Format)}")
+        raise UsageError(
+            f"cannot tell the format from .{ending}; give --format, one of: {listing(Format)}"
+        )
     return Format.__members__.get(ending, Format.table)
 
 

@@ -36,7 +36,7 @@ class AblationOptions(Options):
     subsets: Annotated[
         int | None,
         Option(
-            "How many random subsets of each size to score. By default it is 1,000.",
+            "For the designs subsets and control: how many of each size; by default 1,000.",
             minimum=1,
             maximum=MAX_SUBSETS,
         ),
@@ -51,7 +51,7 @@ class AblationOptions(Options):
         ),
     ] = None
     effects: Annotated[
-        bool, Option("Return each descriptor's mean effect in place of the subsets.")
+        bool, Option("For the design subsets: return each descriptor's mean effect instead.")
     ] = False
     control_set: Annotated[
         str | None, Option("The set of meaningless strings. By default it is control.", "SET")

@@ -105,7 +105,9 @@ class SplitOptions(Options):
     ] = False
     ignore_labels: IgnoreLabels = ()
     seed: Seed = 0
-    replace: Annotated[bool, Option("Draw the training images with replacement.")] = False
+    replace: Annotated[
+        bool, Option("Draw with replacement. It needs shots other than 0 and all.")
+    ] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

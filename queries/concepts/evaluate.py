@@ -19,6 +19,7 @@ from lexiscope.queries.stats.metrics import Flags, Floats
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.folder import StoreFolder
+from lexiscope.store.snapshot import Snapshot
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +28,11 @@ class EvaluateConceptsOptions(ConceptOptions):
 
 
 def evaluate(
-    folder: StoreFolder, options: EvaluateConceptsOptions, reporter: Reporter, job: ConceptJobs
+    snapshot: Snapshot,
+    folder: StoreFolder,
+    options: EvaluateConceptsOptions,
+    reporter: Reporter,
+    job: ConceptJobs,
 ) -> pa.Table:
     """Measure each method's F1 on the test split, overall and by modality.
 
@@ -47,7 +52,7 @@ def evaluate(
     >>> store.concepts.evaluate("figures")["method"].to_pylist()
     ['frequent', 'knn', 'ridge']
     """
-    predictor, rows = Predictor(folder, options, job, reporter), []
+    predictor, rows = Predictor(snapshot, folder, options, job, reporter), []
     _scorable(predictor.study)  # refuses before the work
     for name in options.method:
         predicted = predictor.predict(name, keep=False)

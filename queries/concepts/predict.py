@@ -18,6 +18,7 @@ from lexiscope.store.common.image_ids import IdMatcher, file_stem, without_endin
 from lexiscope.store.common.options import Names, Option, PathLike, words
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.folder import StoreFolder
+from lexiscope.store.snapshot import Snapshot
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +35,11 @@ class PredictConceptsOptions(ConceptOptions):
 
 
 def predict(
-    folder: StoreFolder, options: PredictConceptsOptions, reporter: Reporter, job: ConceptJobs
+    snapshot: Snapshot,
+    folder: StoreFolder,
+    options: PredictConceptsOptions,
+    reporter: Reporter,
+    job: ConceptJobs,
 ) -> pa.Table:
     """Predict the concepts of the test images, and store them in the view predictions.
 
@@ -52,7 +57,7 @@ def predict(
     >>> store.concepts.predict("figures", method="knn").column_names[:2]
     ['ID', 'CUIs']
     """
-    predictor = Predictor(folder, options, job, reporter)
+    predictor = Predictor(snapshot, folder, options, job, reporter)
     order = None if options.order is None else job.read_ids(Path(options.order))
     ids = _submission_ids(predictor.study, order, reporter)
     return _submission(ids, predictor.predict(options.method[0], keep=True), reporter)

@@ -50,7 +50,12 @@ class Predictor:
     """Each method's `concepts`, `scores` and `settings` for the test images of one study."""
 
     def __init__(
-        self, folder: StoreFolder, options: ConceptOptions, job: ConceptJobs, reporter: Reporter
+        self,
+        snapshot: Snapshot,
+        folder: StoreFolder,
+        options: ConceptOptions,
+        job: ConceptJobs,
+        reporter: Reporter,
     ) -> None:
         self._folder, self._options, self._job, self._reporter = folder, options, job, reporter
         if CNN not in options.method:  # beside a CNN that uses the GPU, knn may use the CPU
@@ -58,7 +63,7 @@ class Predictor:
         self._maps = Path(options.feature_maps) if options.feature_maps else None
         if self._maps and self._maps.is_file():
             raise LexiscopeError(f"--feature-maps takes a folder, and {self._maps} is a file")
-        images = DatasetImages(folder.latest(), options.model, options.dataset)
+        images = DatasetImages(snapshot, options.model, options.dataset)
         self.study = load_study(images, options.train_split, options.test_split, reporter)
 
     def predict(self, method: str, *, keep: bool) -> pa.Table:
