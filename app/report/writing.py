@@ -11,7 +11,7 @@ from typing import Annotated
 import pyarrow as pa
 from PIL.Image import Image
 
-from lexiscope.jobs.images.thumbnails import thumbnails
+from lexiscope.jobs.images.previews import thumbnails
 from lexiscope.queries.findings.gather import Findings, FindingsOptions, gather
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.files import check_target, replacing

@@ -15,7 +15,8 @@ from torch import nn
 
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.framing import Framing
-from lexiscope.jobs.images.pool import DecodeTask, decode_all, default_workers
+from lexiscope.jobs.images.pool import DecodeTask, decode_all
+from lexiscope.jobs.images.worker import Request
 from lexiscope.jobs.models.devices import choose_device, gpu_errors
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.reporting import Reporter
@@ -142,7 +143,7 @@ class Cnn:
     def _batches(self, tasks: Sequence[DecodeTask]) -> Iterator[torch.Tensor]:
         size = self._settings.size
         framing = Framing(size, size, "squash", "bicubic", fill=0)
-        with closing(decode_all(tasks, framing, default_workers())) as outcomes:
+        with closing(decode_all(tasks, Request("pixels", framing))) as outcomes:
             while batch := list(islice(outcomes, self._settings.batch_size)):
                 pixels = np.empty((len(batch), 3, size, size), np.uint8)
                 for slot, (task, outcome) in zip(pixels, batch, strict=True):
@@ -151,7 +152,7 @@ class Cnn:
                             f"the CNN needs the image files as they were embedded, and "
                             f"{task.image_input.path} fails: {outcome.reason}"
                         )
-                    slot[:] = outcome
+                    slot[:] = outcome.pixels
                 images = torch.from_numpy(pixels).to(
                     self._device, memory_format=torch.channels_last
                 )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from lexiscope.jobs.ingest.catalogue.rows import decode_tasks
+from lexiscope.jobs.images.tasks import decode_tasks
 from lexiscope.jobs.ingest.tables.concept_files import read_ids
 from lexiscope.store.common.files import replacing
 from lexiscope.store.common.reporting import Reporter

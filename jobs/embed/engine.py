@@ -13,8 +13,9 @@ import pyarrow as pa
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.framing import Framing, Pixels
 from lexiscope.jobs.images.loader import INPUT_COLUMNS, ImageInput
-from lexiscope.jobs.images.pool import DecodeTask, decode_and_describe_all
-from lexiscope.jobs.ingest.catalogue.rows import iterate
+from lexiscope.jobs.images.pool import DecodeTask, decode_all
+from lexiscope.jobs.images.tasks import iterate
+from lexiscope.jobs.images.worker import Request
 from lexiscope.jobs.models.encoder import Embedded, Encoder
 from lexiscope.store.vectors import is_unit
 
@@ -64,11 +65,12 @@ def embed_here(
             if isinstance(outcome, ImageFault):
                 failed.append(Failed(task.image_key, outcome))
             else:
-                pixels, keypoints[task.image_key] = outcome
-                yield task.image_key, pixels
+                keypoints[task.image_key] = outcome.keypoints
+                yield task.image_key, outcome.pixels
             asked = time.perf_counter()
 
-    with closing(decode_and_describe_all(keyed_tasks(tasks), framing, workers)) as outcomes:
+    request = Request("pixels and keypoints", framing)
+    with closing(decode_all(keyed_tasks(tasks), request, workers)) as outcomes:
         images = decoded()
         first = list(islice(images, 1))
         batches = encoder().embed_images(chain(first, images), len(tasks)) if first else iter(())

@@ -8,10 +8,9 @@ import pyarrow.compute as pc
 from lexiscope.jobs.descriptors.builtin_sets import add_shape_set
 from lexiscope.jobs.embed.engine import TASK_COLUMNS, KeyedTask, keyed_tasks
 from lexiscope.jobs.embed.plan import Unreadable
-from lexiscope.jobs.images.masks import MaskFeatures
-from lexiscope.jobs.images.pool import DecodeTask, measure_all
-from lexiscope.jobs.images.saving import save_outcomes
-from lexiscope.jobs.ingest.catalogue.rows import iterate
+from lexiscope.jobs.images.pool import DecodeTask, decode_all
+from lexiscope.jobs.images.tasks import iterate, save_outcomes
+from lexiscope.jobs.images.worker import Decoded, Request
 from lexiscope.store.catalogue import keys_with_mask_features, read_images
 from lexiscope.store.common.errors import listing
 from lexiscope.store.common.reporting import Reporter, counted
@@ -40,14 +39,14 @@ def measure_masks(
         return
     inverted = []
 
-    def as_row(task: DecodeTask, features: MaskFeatures) -> dict[str, Any]:
-        if features.is_inverted:
+    def as_row(task: DecodeTask, decoded: Decoded) -> dict[str, Any]:
+        if decoded.features.is_inverted:
             inverted.append(task.image_input.path)
-        return features._asdict()
+        return decoded.features._asdict()
 
     keys = [task.image_key for task in tasks]
     with run.stage("masks"), reporter.progress("Measuring masks", len(tasks)) as advance:
-        outcomes = measure_all(tasks, workers)
+        outcomes = decode_all(tasks, Request("mask features"), workers)
         faults = save_outcomes(writer, MASK_FEATURES, keys, outcomes, as_row, advance)
     run.counts["masks"] += len(tasks) - len(faults)
     if inverted:

@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 from lexiscope.jobs.embed.engine import TASK_COLUMNS, keyed_tasks
 from lexiscope.jobs.embed.plan import Unreadable
 from lexiscope.jobs.images.faults import ImageFault
-from lexiscope.jobs.images.pool import measure_all
-from lexiscope.jobs.ingest.catalogue.rows import iterate
+from lexiscope.jobs.images.pool import decode_all
+from lexiscope.jobs.images.tasks import iterate
+from lexiscope.jobs.images.worker import Request
 from lexiscope.store import tables
 from lexiscope.store.catalogue import read_headers, read_images, read_mask_features
 from lexiscope.store.common.reporting import Reporter, counted
@@ -72,10 +73,10 @@ def _outdated(snapshot: Snapshot, rows: pa.Table, workers: int, reporter: Report
     stored = {key: tuple(values) for key, *values in iterate(features, features.column_names)}
     with (
         reporter.progress("Checking masks", len(masked)) as advance,
-        closing(measure_all(keyed_tasks(masked), workers)) as outcomes,
+        closing(decode_all(keyed_tasks(masked), Request("mask features"), workers)) as outcomes,
     ):
         for task, now in outcomes:
-            if isinstance(now, ImageFault) or now[:4] != stored.get(task.image_key):
+            if isinstance(now, ImageFault) or now.features[:4] != stored.get(task.image_key):
                 outdated.add(task.image_key)
             advance(1)
     return sorted(outdated)

@@ -55,11 +55,6 @@ class Framing(NamedTuple):
         return max(1, round(width / ratio)), max(1, round(height / ratio))
 
 
-def as_picture(pixels: Pixels) -> Image.Image:
-    planes = [Image.fromarray(plane) for plane in pixels]
-    return Image.merge("L" if len(planes) == 1 else "RGB", planes)
-
-
 def _offset(length: int, frame: int) -> int:
     """Where to paste to be centred; torchvision rounds a crop and a padding differently."""
     return (frame - length) // 2 if length < frame else -round((length - frame) / 2)

@@ -18,15 +18,14 @@ from collections.abc import Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
-from typing import IO, Any, TypeVar, cast
+from typing import IO, TypeVar, cast
 
 import numpy as np
 
 from lexiscope.jobs.images.faults import ImageFault
-from lexiscope.jobs.images.framing import Framing, Pixels
 from lexiscope.jobs.images.loader import ImageInput
 from lexiscope.jobs.images.masks import MaskFeatures
-from lexiscope.jobs.images.worker import READY, SECONDS_PER_FILE, Request
+from lexiscope.jobs.images.worker import READY, Decoded, Request
 from lexiscope.jobs.io.archives import Reader
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.threads import usable_cores
@@ -44,9 +43,7 @@ class DecodeTask:
 
 
 _Task = TypeVar("_Task", bound=DecodeTask)
-_Result = TypeVar("_Result")
-# Each task with its result or its fault, in order. Decoding runs only a bounded way ahead.
-_Outcomes = Generator[tuple[_Task, _Result | ImageFault], None, None]
+Outcome = Decoded | ImageFault
 
 
 def default_workers() -> int:
@@ -54,38 +51,17 @@ def default_workers() -> int:
 
 
 def decode_all(
-    tasks: Iterable[_Task], framing: Framing, workers: int, timeout: float = SECONDS_PER_FILE
-) -> _Outcomes[_Task, Pixels]:
-    return _run_all(tasks, Request("pixels", framing, timeout), workers)
-
-
-def decode_and_describe_all(
-    tasks: Iterable[_Task], framing: Framing, workers: int
-) -> _Outcomes[_Task, tuple[Pixels, bytes]]:
-    return _run_all(tasks, Request("pixels and keypoints", framing), workers)
-
-
-def describe_all(tasks: Iterable[_Task], workers: int) -> _Outcomes[_Task, bytes]:
-    return _run_all(tasks, Request("keypoints"), workers)
-
-
-def grey_all(tasks: Iterable[_Task], workers: int) -> _Outcomes[_Task, Pixels]:
-    """Each whole picture, small and grey, as height × width."""
-    return _run_all(tasks, Request("grey"), workers)
-
-
-def measure_all(tasks: Iterable[_Task], workers: int) -> _Outcomes[_Task, MaskFeatures]:
-    return _run_all(tasks, Request("mask features"), workers)
-
-
-def _run_all(tasks: Iterable[_Task], request: Request, workers: int) -> _Outcomes[_Task, Any]:
+    tasks: Iterable[_Task], request: Request, workers: int | None = None
+) -> Generator[tuple[_Task, Outcome], None, None]:
+    """Each task with its outcome, in order. Decoding runs only a bounded way ahead."""
+    workers = workers or default_workers()
     reader = Reader()
     decoders = [_Decoder(request, reader) for _ in range(workers)]
     idle: queue.SimpleQueue[_Decoder] = queue.SimpleQueue()
     for decoder in decoders:
         idle.put(decoder)
 
-    def decode_chunk(chunk: list[_Task]) -> list[tuple[_Task, Any]]:
+    def decode_chunk(chunk: list[_Task]) -> list[tuple[_Task, Outcome]]:
         decoder = idle.get()
         try:
             return list(zip(chunk, decoder.decode(chunk), strict=True))
@@ -94,7 +70,7 @@ def _run_all(tasks: Iterable[_Task], request: Request, workers: int) -> _Outcome
 
     tasks = iter(tasks)
     chunks = iter(lambda: list(islice(tasks, _FILES_PER_REQUEST)), [])
-    ahead: deque[Future[list[tuple[_Task, Any]]]] = deque()
+    ahead: deque[Future[list[tuple[_Task, Outcome]]]] = deque()
     threads = ThreadPoolExecutor(workers, thread_name_prefix="decode")
     try:
         while True:
@@ -121,8 +97,8 @@ class _Decoder:
         self._stopped = False
         self._starting = threading.Lock()
 
-    def decode(self, tasks: list[_Task]) -> list[Any]:
-        outcomes: list[Any] = []
+    def decode(self, tasks: list[_Task]) -> list[Outcome]:
+        outcomes: list[Outcome] = []
         while len(outcomes) < len(tasks):
             remaining = tasks[len(outcomes) :]
             replies = self._send(remaining)
@@ -190,7 +166,7 @@ class _Decoder:
         return ImageFault(f"the decoder crashed (exit status {status})", transient=True)
 
 
-def _receive(replies: IO[bytes]) -> Any:
+def _receive(replies: IO[bytes]) -> Outcome | None:
     """The next outcome, or None if the worker has died."""
     line = replies.readline()
     if not line.endswith(b"\n"):
@@ -198,13 +174,8 @@ def _receive(replies: IO[bytes]) -> Any:
     header = json.loads(line)
     if "reason" in header:
         return ImageFault(header["reason"], transient=header["transient"])
-    if header["features"]:
-        return MaskFeatures(*header["features"])
-    keypoints = None if header["keypoints"] is None else bytes.fromhex(header["keypoints"])
-    if "shape" not in header:
-        return keypoints
     size = math.prod(header["shape"])
     if len(body := replies.read(size)) < size:
         return None
     pixels = np.frombuffer(body, np.uint8).reshape(header["shape"])
-    return pixels if keypoints is None else (pixels, keypoints)
+    return Decoded(pixels, bytes.fromhex(header["keypoints"]), MaskFeatures(*header["features"]))

@@ -26,22 +26,24 @@ from lexiscope.jobs.images.loader import ImageInput, Loader
 from lexiscope.jobs.images.masks import MaskFeatures, measure_mask
 
 READY = b"ready\n"
-SECONDS_PER_FILE = 120.0
 _GREY_SIDE = 384
-
-Output = Literal["pixels", "pixels and keypoints", "keypoints", "grey", "mask features"]
 
 
 class Request(NamedTuple):
-    output: Output
+    """What to compute for each file."""
+
+    # "grey" is the whole picture, small and grey, as height × width. "pixels" need a framing.
+    output: Literal["pixels", "pixels and keypoints", "keypoints", "grey", "mask features"]
     framing: Framing | None = None
-    timeout: float = SECONDS_PER_FILE
+    timeout: float = 120.0  # in seconds, for each file
 
 
 class Decoded(NamedTuple):
-    pixels: Pixels | None = None
-    keypoints: bytes | None = None
-    features: MaskFeatures | None = None
+    """Whatever was not requested is empty."""
+
+    pixels: Pixels = np.empty(0, np.uint8)
+    keypoints: bytes = b""
+    features: MaskFeatures = MaskFeatures()
 
 
 def decode(image_input: ImageInput, input_hash: str, request: Request, loader: Loader) -> Decoded:
@@ -57,7 +59,7 @@ def decode(image_input: ImageInput, input_hash: str, request: Request, loader: L
         whole, cropped = decode_whole_and_cropped(image_input, contents)
         framing = framing._replace(resize_mode="longest") if image_input.pad else framing
         pixels = framing.apply(cropped)
-        return Decoded(pixels, None if output == "pixels" else find_keypoints(whole).tobytes())
+        return Decoded(pixels, b"" if output == "pixels" else find_keypoints(whole).tobytes())
     whole = decode_picture(image_input._replace(masks=()), contents)
     if output == "keypoints":
         return Decoded(keypoints=find_keypoints(whole).tobytes())
@@ -103,8 +105,8 @@ def _answer(
         return {"reason": f"a decoder is not installed: {error.name}", "transient": True}, b""
     except Exception as error:  # one odd file must not stop the job
         return {"reason": f"cannot be decoded: {error!r}", "transient": False}, b""
-    header = {"features": features, "keypoints": None if keypoints is None else keypoints.hex()}
-    return (header, b"") if pixels is None else (header | {"shape": pixels.shape}, pixels.tobytes())
+    header = {"shape": pixels.shape, "keypoints": keypoints.hex(), "features": features}
+    return header, pixels.tobytes()
 
 
 if __name__ == "__main__":

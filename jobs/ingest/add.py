@@ -9,6 +9,7 @@ from typing import Annotated
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lexiscope.jobs.images.previews import write_preview
 from lexiscope.jobs.ingest.catalogue.update import update_source
 from lexiscope.jobs.ingest.options import ImageOptions, Prune, SourceOptions
 from lexiscope.jobs.ingest.sources import locate_source
@@ -92,8 +93,6 @@ def add(
             forget=forget,
         )
     if options.preview is not None:
-        from lexiscope.jobs.ingest.preview import write_preview  # needs matplotlib
-
         count = options.preview_count or _PREVIEW_COUNT
         write_preview(writer.snapshot, dataset, source, count, Path(options.preview), reporter)
     return _summary(read_images(writer.snapshot, dataset, ["dataset", "split", "label", "masks"]))

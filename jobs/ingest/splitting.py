@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from lexiscope.jobs.ingest.catalogue.rows import Row
+from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.joining.groups import check_no_unused_identifier
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.store.catalogue import read_splits

@@ -173,7 +173,7 @@ def test_features_are_of_the_united_masks_at_their_own_size(store, models, tmp_p
 
 def test_a_mask_is_measured_once_and_again_when_it_changes(lesions, tmp_path, monkeypatch):
     with monkeypatch.context() as patched:
-        patched.setattr(masks, "measure_all", None)
+        patched.setattr(masks, "decode_all", None)
         lesions.embed()
         lesions.embed("tiny/b")
     save(tmp_path / "lesions/train/sick/00_mask.png", lesion_mask(30))

@@ -7,9 +7,10 @@ from lexiscope import LexiscopeError
 from lexiscope.jobs.images import pool
 from lexiscope.jobs.images.framing import Framing
 from lexiscope.jobs.images.loader import ImageInput, Loader
+from lexiscope.jobs.images.worker import Request
 from support.files import noise, save
 
-FRAMING = Framing(16, 16, "shortest", "bicubic", 0)
+PIXELS = Request("pixels", Framing(16, 16, "shortest", "bicubic", 0))
 TREACHEROUS_WORKER = """
 import os, time
 from lexiscope.jobs.images import worker
@@ -34,25 +35,26 @@ def tasks(tmp_path):
 
 def test_a_crash_or_a_hang_fails_only_its_own_file(tasks, monkeypatch):
     monkeypatch.setattr(pool, "_WORKER_ARGUMENTS", ["-c", TREACHEROUS_WORKER])
-    outcomes = dict(enumerate(o for _, o in pool.decode_all(tasks, FRAMING, workers=2, timeout=3)))
+    request = PIXELS._replace(timeout=3)
+    outcomes = dict(enumerate(o for _, o in pool.decode_all(tasks, request, workers=2)))
     crashed, hung = outcomes.pop(3), outcomes.pop(20)
     assert (crashed.reason, crashed.transient) == ("the decoder crashed (exit status -9)", True)
     assert (hung.reason, hung.transient) == ("decoding took more than 3 s", True)
     assert len(outcomes) == 38
-    for number, pixels in outcomes.items():
-        np.testing.assert_array_equal(pixels[0], noise(number))
+    for number, decoded in outcomes.items():
+        np.testing.assert_array_equal(decoded.pixels[0], noise(number))
 
 
 def test_bytes_other_than_the_hashed_ones_are_never_decoded(tasks, tmp_path):
     save(tmp_path / "0.png", noise("other"))
-    ((_, outcome),) = pool.decode_all(tasks[:1], FRAMING, workers=1)
+    ((_, outcome),) = pool.decode_all(tasks[:1], PIXELS, workers=1)
     assert "changed during the run" in outcome.reason
 
 
 def test_a_worker_that_cannot_start_is_not_blamed_on_the_files(tasks, monkeypatch):
     monkeypatch.setattr(pool, "_WORKER_ARGUMENTS", ["-c", "raise SystemExit(7)"])
     with pytest.raises(LexiscopeError, match=r"did not start \(exit status 7\)"):
-        list(pool.decode_all(tasks, FRAMING, workers=2))
+        list(pool.decode_all(tasks, PIXELS, workers=2))
 
 
 def test_decoding_runs_a_bounded_way_ahead_and_leaves_no_process(tasks, monkeypatch):
@@ -64,7 +66,7 @@ def test_decoding_runs_a_bounded_way_ahead_and_leaves_no_process(tasks, monkeypa
 
     monkeypatch.setattr(pool._Decoder, "_start", recording_start)
     supply = iter(tasks * 100)
-    outcomes = pool.decode_all(supply, FRAMING, workers=2)
+    outcomes = pool.decode_all(supply, PIXELS, workers=2)
     next(outcomes)
     outcomes.close()
     assert len(list(supply)) > 3800

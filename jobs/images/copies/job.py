@@ -14,9 +14,9 @@ from lexiscope.jobs.images.copies.keypoints import KEYPOINT, Keypoints
 from lexiscope.jobs.images.copies.shortlist import Positions, shortlist
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.loader import INPUT_COLUMNS
-from lexiscope.jobs.images.pool import describe_all, grey_all
-from lexiscope.jobs.images.saving import save_outcomes
-from lexiscope.jobs.ingest.catalogue.rows import tasks_of
+from lexiscope.jobs.images.pool import decode_all
+from lexiscope.jobs.images.tasks import save_outcomes, tasks_of
+from lexiscope.jobs.images.worker import Request
 from lexiscope.store.catalogue import keys_with_keypoints, read_images, read_keypoints, with_copies
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.runs import Run
@@ -120,13 +120,13 @@ def _find_missing_keypoints(
     rows = images.filter(~pc.field("image_key").isin(keys_with_keypoints(writer.snapshot)))
     keys, firsts = np.unique(rows["image_key"].to_numpy(), return_index=True)
     with reporter.progress("Finding keypoints", len(keys)) as advance:
-        outcomes = describe_all(tasks_of(rows.take(firsts)), workers)
+        outcomes = decode_all(tasks_of(rows.take(firsts)), Request("keypoints"), workers)
         faults = save_outcomes(
             writer,
             KEYPOINTS,
             keys.tolist(),
             outcomes,
-            lambda _, found: {"keypoints": found},
+            lambda _, decoded: {"keypoints": decoded.keypoints},
             advance,
         )
     if faults:
@@ -192,7 +192,7 @@ def _confirm(
     unread = set()
     with (
         reporter.progress("Comparing similar images", len(pairs)) as advance,
-        closing(grey_all(tasks, workers)) as outcomes,
+        closing(decode_all(tasks, Request("grey"), workers)) as outcomes,
         threadpool_limits(1, "blas"),  # the products are too small to share out
     ):
         for batch, positions in zip(batches, needed, strict=True):
@@ -201,7 +201,7 @@ def _confirm(
                 if isinstance(outcome, ImageFault):
                     unread.add(task.image_input.path)
                 else:
-                    greys[position] = Image.fromarray(outcome)
+                    greys[position] = Image.fromarray(outcome.pixels)
             for new, earlier, alignment in batch:
                 if clusters.are_joined(new, earlier):
                     continue

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from lexiscope.jobs.images.faults import ImageFault
-from lexiscope.jobs.ingest.catalogue.rows import Row
+from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.tables.cells import column_key
 from lexiscope.jobs.ingest.tables.concept_files import same_concepts
 from lexiscope.jobs.ingest.tables.sheet import SHEET_ENDINGS

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.loader import INPUT_COLUMNS, ImageInput, Loader, is_plainly_unchanged
-from lexiscope.jobs.ingest.catalogue.rows import ROWS_PER_BATCH, iterate
+from lexiscope.jobs.images.tasks import ROWS_PER_BATCH, iterate
 from lexiscope.jobs.io.paths import S3_PREFIX
 from lexiscope.store.common.reporting import Advance, Reporter
 from lexiscope.store.tables import IMAGE_KEYS, IMAGES, NO_FILE

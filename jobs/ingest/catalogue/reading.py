@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
-from lexiscope.jobs.ingest.catalogue.rows import Row
+from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.joining.annotations import attach_metadata, read_metadata
 from lexiscope.jobs.ingest.joining.groups import fill_groups, group_by_pattern

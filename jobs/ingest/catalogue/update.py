@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lexiscope.jobs.descriptors.builtin_sets import add_shape_set
-from lexiscope.jobs.ingest.catalogue import guards
+from lexiscope.jobs.ingest.catalogue import Row, guards
 from lexiscope.jobs.ingest.catalogue.guards import input_files
 from lexiscope.jobs.ingest.catalogue.hashing import (
     IDENTITY_COLUMNS,
@@ -20,7 +20,6 @@ from lexiscope.jobs.ingest.catalogue.hashing import (
     without_identities,
 )
 from lexiscope.jobs.ingest.catalogue.reading import choose_labels, read_source
-from lexiscope.jobs.ingest.catalogue.rows import Row
 from lexiscope.jobs.ingest.catalogue.source_state import SourceState
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.joining.annotations import concept_rows

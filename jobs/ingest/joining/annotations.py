@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from lexiscope.jobs.ingest.catalogue.rows import Row
+from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.joining.matching import ImageFinder
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.tables.cells import column_key

@@ -5,7 +5,7 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from lexiscope.jobs.ingest.catalogue.rows import Row
+from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.tables.cells import column_key

@@ -5,7 +5,7 @@ from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
 
-from lexiscope.jobs.ingest.catalogue.rows import Row
+from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.image_ids import IdMatcher, file_id, without_ending
 from lexiscope.store.common.names import USUAL_SPLITS, split_name

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.framing import Framing
 from lexiscope.jobs.images.loader import INPUT_COLUMNS
-from lexiscope.jobs.images.pool import decode_all, default_workers
-from lexiscope.jobs.ingest.catalogue.rows import iterate, tasks_of
+from lexiscope.jobs.images.pool import decode_all
+from lexiscope.jobs.images.tasks import iterate, tasks_of
+from lexiscope.jobs.images.worker import Request
 from lexiscope.jobs.ingest.tables.cells import column_key
 from lexiscope.jobs.ingest.vectors.files import VectorFile
 from lexiscope.jobs.io import paths
@@ -129,12 +130,12 @@ class Importer:
         sample: dict[int, Vectors] = {}
         with (
             self._reporter.progress("Checking against the model", len(tasks)) as advance,
-            closing(decode_all(tasks, framing, default_workers())) as outcomes,
+            closing(decode_all(tasks, Request("pixels", framing))) as outcomes,
         ):
             decoded = (
-                (position, pixels)
-                for position, (_, pixels) in zip(positions, outcomes, strict=True)
-                if not isinstance(pixels, ImageFault)
+                (position, outcome.pixels)
+                for position, (_, outcome) in zip(positions, outcomes, strict=True)
+                if not isinstance(outcome, ImageFault)
             )
             for some, embedded in self._encoder.embed_images(decoded, len(tasks)):
                 sample.update(zip(some, embedded.vectors, strict=True))

@@ -1,25 +1,27 @@
-"""A sample of a dataset exactly as a model will see it. No model is loaded."""
+"""Pictures of exactly what a model sees, for `add --preview` and reports. No model is loaded."""
 
 import math
 import textwrap
+from collections.abc import Sequence
 from contextlib import closing
 from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
-import matplotlib
 import numpy as np
 import pyarrow.compute as pc
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
 
 from lexiscope.jobs.images.faults import ImageFault
-from lexiscope.jobs.images.framing import Framing, as_picture
-from lexiscope.jobs.images.pool import decode_all, default_workers
-from lexiscope.jobs.ingest.catalogue.rows import Row, decode_tasks
+from lexiscope.jobs.images.framing import Framing
+from lexiscope.jobs.images.pool import decode_all
+from lexiscope.jobs.images.tasks import decode_tasks
+from lexiscope.jobs.images.worker import Request
 from lexiscope.jobs.io import paths
 from lexiscope.store.catalogue import read_images
 from lexiscope.store.common.files import replacing
-from lexiscope.store.common.reporting import Reporter, printable
-from lexiscope.store.models import USUAL_PREPROCESSING, stored_models
+from lexiscope.store.common.reporting import Advance, Reporter, printable
+from lexiscope.store.models import USUAL_PREPROCESSING, ModelIdentity, stored_models
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import NO_FILE
 
@@ -27,8 +29,29 @@ _MIN_COLUMNS = 8
 _MIN_SIDE = 160
 GAP, LINE = 8, 16
 _PAPER, _INK, _FAILED = "#e8e8e8", "#111111", "#9c1c1c"
+_THUMBNAIL_SIDE = 192
 
-Tile = tuple[Row, Image.Image | str]  # with its picture, or why that cannot be shown
+_Row = dict[str, Any]
+_Shown = Image.Image | str  # a picture, or why it cannot be shown
+
+
+def thumbnails(
+    snapshot: Snapshot,
+    model: ModelIdentity,
+    dataset: str,
+    image_ids: Sequence[str],
+    reporter: Reporter,
+) -> dict[str, Image.Image]:
+    """By id. A file that has gone or changed has none. Only pixels are kept, never metadata."""
+    if not image_ids:
+        return {}
+    framing, pictures = Framing.for_model(model.preprocessing), {}
+    with reporter.progress("Making thumbnails", len(image_ids)) as advance:
+        for image_id, shown in _decode(snapshot, dataset, image_ids, framing, advance).items():
+            if not isinstance(shown, str):
+                shown.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE), Image.Resampling.LANCZOS)
+                pictures[image_id] = shown
+    return pictures
 
 
 def write_preview(
@@ -39,28 +62,39 @@ def write_preview(
     framing = Framing.for_model(model.preprocessing if model else USUAL_PREPROCESSING)
     columns = ["image_id", "source", "path", "split", "label", "frame", "fingerprint"]
     images = read_images(snapshot, dataset, columns)
-    rows = images.filter(pc.field("source") == paths.absolute(source)).to_pylist()
-    chosen = sorted(_varied(rows, count), key=lambda row: row["image_id"])
-    tasks = decode_tasks(snapshot, dataset, [row["image_id"] for row in chosen])
-    tiles = []
-    with (
-        reporter.progress("Drawing the preview", len(tasks)) as advance,
-        closing(decode_all(tasks, framing, default_workers())) as outcomes,
-    ):
-        for row, (_, outcome) in zip(chosen, outcomes, strict=True):
-            if row["fingerprint"] == NO_FILE:
-                outcome = ImageFault("only its vector was imported")
-            shown = outcome.reason if isinstance(outcome, ImageFault) else as_picture(outcome)
-            tiles.append((row, shown))
-            advance(1)
+    rows = images.filter(pc.field("source") == source).to_pylist()
+    chosen = {row["image_id"]: row for row in _varied(rows, count)}
+    with reporter.progress("Drawing the preview", len(chosen)) as advance:
+        pictures = _decode(snapshot, dataset, list(chosen), framing, advance)
+    tiles = [
+        (row, "only its vector was imported" if row["fingerprint"] == NO_FILE else pictures[name])
+        for name, row in sorted(chosen.items())
+    ]
     model_name = model.model if model else "the default models"
     title = f"{dataset}: {len(tiles):,} of {len(rows):,} images, as given to {model_name}"
     _write_sheet(title, tiles, framing, path)
 
 
-def _varied(rows: list[Row], count: int) -> list[Row]:
+def _decode(
+    snapshot: Snapshot, dataset: str, image_ids: Sequence[str], framing: Framing, advance: Advance
+) -> dict[str, _Shown]:
+    image_ids = sorted(image_ids)  # an .npz file is slow to read backwards
+    tasks = decode_tasks(snapshot, dataset, image_ids)
+    shown: dict[str, _Shown] = {}
+    with closing(decode_all(tasks, Request("pixels", framing))) as outcomes:
+        for image_id, (_, outcome) in zip(image_ids, outcomes, strict=True):
+            if isinstance(outcome, ImageFault):
+                shown[image_id] = outcome.reason
+            else:
+                planes = [Image.fromarray(plane) for plane in outcome.pixels]
+                shown[image_id] = Image.merge("L" if len(planes) == 1 else "RGB", planes)
+            advance(1)
+    return shown
+
+
+def _varied(rows: list[_Row], count: int) -> list[_Row]:
     """Take each split, label and file type in turn, and a file's further frames last."""
-    kinds: dict[object, list[Row]] = {}
+    kinds: dict[object, list[_Row]] = {}
     files: set[str] = set()
     later = []
     for position in np.random.default_rng(0).permutation(len(rows)):
@@ -76,7 +110,12 @@ def _varied(rows: list[Row], count: int) -> list[Row]:
     return ([row for turn in turns for row in turn if row] + later)[:count]
 
 
-def _write_sheet(title: str, tiles: list[Tile], framing: Framing, path: Path) -> None:
+def _write_sheet(
+    title: str, tiles: list[tuple[_Row, _Shown]], framing: Framing, path: Path
+) -> None:
+    import matplotlib  # for its font
+    from PIL import ImageDraw, ImageFont
+
     font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), 12)
     width, height = max(framing.width, _MIN_SIDE), max(framing.height, _MIN_SIDE)
     columns = max(_MIN_COLUMNS, math.isqrt(len(tiles)))
