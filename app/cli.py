@@ -41,7 +41,7 @@ class Command(click.Command):
         try:
             _, _, given = self.make_parser(ctx).parse_args(list(args))
         except click.NoSuchOption as error:
-            flags = [flag for own in self.params for flag in own.opts + own.secondary_opts]
+            flags = [flag for one in self.get_params(ctx) for flag in one.opts + one.secondary_opts]
             raise unknown_option(error.option_name, [f for f in flags if f[0] == "-"]) from None
         for option, times in Counter(given).items():
             if times == 1 or not isinstance(option, click.Option) or option.multiple:
@@ -57,6 +57,12 @@ class Command(click.Command):
 
 class Group(Command, click.Group):
     """Makes only the subcommand that is called, so that no other verb is imported."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # which click would end with the status 1
+            ctx.exit(_INTERRUPTED)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self._summaries())

@@ -60,7 +60,7 @@ def shown_default(parameter: Parameter) -> str:
     default = parameter.default
     if parameter.is_required or default is None or default is False:
         return ""
-    return ",".join(default) if isinstance(default, tuple) else str(default)
+    return ",".join(default) if isinstance(default, tuple) else str(default).removesuffix(".0")
 
 
 def docstring(verb: Verb) -> str:

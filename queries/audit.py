@@ -43,7 +43,8 @@ class AuditOptions(Options):
     similarity: Annotated[
         float | None,
         Option(
-            "Count images as copies from this cosine similarity. By default their pixels decide.",
+            "Count two images as copies if their vectors have at least this cosine similarity. "
+            "By default their pixels decide.",
             above=0,
             maximum=1,
         ),

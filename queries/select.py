@@ -24,7 +24,7 @@ from lexiscope.store.classifier_file import SavedClassifier, SavedDescriptor, Sa
 from lexiscope.store.common.errors import UsageError, listing
 from lexiscope.store.common.files import check_target, replacing
 from lexiscope.store.common.names import split_name
-from lexiscope.store.common.options import Names, Option, PathLike, words
+from lexiscope.store.common.options import Option, PathLike, words
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
 
@@ -34,11 +34,12 @@ _NO_DESCRIPTOR = dict.fromkeys(("class", "descriptor", "score", "kept", "weight"
 @dataclass(frozen=True, kw_only=True)
 class SelectOptions(StudyOptions):
     method: Annotated[
-        Names, Option(f"One of {', '.join(method_names())}.", "NAME", parse=words)
-    ] = StudyOptions.method
+        str | list[str], Option(f"One of {', '.join(method_names())}.", "NAME", parse=words)
+    ] = "selection"
     shots: OneCount = "all"
     save: Annotated[
-        PathLike | None, Option("Save the classifier as a JSON file, for predict.", "FILE")
+        PathLike | None,
+        Option("Save the classifier as a JSON file, for predict.", "FILE", is_output=True),
     ] = None
 
     def __post_init__(self) -> None:

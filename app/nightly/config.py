@@ -8,19 +8,20 @@ import tomllib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, get_origin
 
 from lexiscope.jobs.descriptors.builtin_sets import PREFIX
 from lexiscope.jobs.io.text_files import read_text
 from lexiscope.jobs.models.names import absolute_name
-from lexiscope.render.output import format_for
-from lexiscope.store.common.errors import LexiscopeError, OptionError, UsageError, listing
+from lexiscope.render.output import Layout, format_for
+from lexiscope.store.common.errors import LexiscopeError, OptionError, UsageError
 from lexiscope.store.common.options import (
     Names,
     Option,
     Options,
+    Parameter,
     PathLike,
     parameters,
     unknown_option,
@@ -136,17 +137,17 @@ class _Reader:
         for key in sorted(table.keys() - names.keys() - set(own_keys)):
             raise unknown_option(key, [*names, *own_keys])
         given = {name: table[key] for key, name in names.items() if key in table}
-        for name, value in given.items():
-            if verb.parameters[name].is_path:
-                given[name] = self._located(name, value)
-            elif name == "model":
-                given[name] = _each(value, lambda model: absolute_name(model, self._base))
+        for name, parameter in verb.parameters.items():
+            if parameter.is_path and (name in given or isinstance(parameter.default, str)):
+                given[name] = self._located(parameter, given.get(name, parameter.default))
+        if "model" in given:
+            given["model"] = _each(given["model"], lambda name: absolute_name(name, self._base))
         try:
             options = verb.model.parse(given)
         except OptionError as error:
             key = (keys or {}).get(error.name, error.name)
             raise OptionError(key, key, error.problem) from None
-        output = self._own(table, "output")
+        output = given.get("output") or self._own(table, "output")
         return Entry(verb, options, given, output and Path(output))
 
     def _prediction(self, table: _Table) -> Entry:
@@ -158,10 +159,15 @@ class _Reader:
         for key in sorted(table.keys() - VERBS[kinds[own]].parameters.keys() - {"output"}):
             if key in VERBS[kinds[other]].parameters:
                 raise UsageError(f"`{key}` needs `{other}`")
-        return _with_output(self._rows_entry(kinds[own], table))
+        entry = self._rows_entry(kinds[own], _with_output(table))
+        every_column = Layout(csv_columns=entry.verb.layout and entry.verb.layout.csv_columns)
+        return entry._replace(verb=replace(entry.verb, layout=every_column))
 
     def _report(self, table: _Table) -> Entry:
-        return _with_output(self._entry("report", table))
+        entry = self._entry("report", _with_output(table))
+        if not str(entry.output).lower().endswith((".html", ".htm")):
+            raise UsageError("`output` must end in .html")
+        return entry
 
     def _command(self, table: _Table) -> Entry:
         command, choices = self._own(table, "command"), [name for name in VERBS if name != "run"]
@@ -182,9 +188,13 @@ class _Reader:
     def _own(self, table: _Table, key: str) -> Any:
         parameter = parameters(_OwnKeys)[key]
         value = table.get(key)
-        return parameter.checked(self._located(key, value) if parameter.is_path else value)
+        return parameter.checked(self._located(parameter, value) if parameter.is_path else value)
 
-    def _located(self, key: str, paths: Any) -> Any:
+    def _located(self, parameter: Parameter, paths: Any) -> Any:
+        key = parameter.name
+        if get_origin(parameter.type) is Mapping and isinstance(paths, list | str):  # of NAME=FILE
+            paths = {name: str(path) for name, path in parameter.checked(paths).items()}
+
         def located(path: str) -> str:
             if not path:
                 raise OptionError(key, key, "is empty; give a path, or leave the key out")
@@ -209,10 +219,10 @@ def _one_table(document: _Table, name: str) -> _Table:
     return table
 
 
-def _with_output(entry: Entry) -> Entry:
-    if entry.output is None:
+def _with_output(table: _Table) -> _Table:
+    if "output" not in table:
         raise OptionError("output", "output", "is required")
-    return entry
+    return table
 
 
 def _clashes(path: Path, config: Config) -> Iterator[str]:
@@ -221,13 +231,23 @@ def _clashes(path: Path, config: Config) -> Iterator[str]:
     )
     for name, source in (pair for pair, count in sources.items() if count > 1):
         yield f"datasets: {name!r} has the source {source} twice"
+    # An analysis in [[commands]] may read what an earlier step wrote. No other input is replaced.
     entries = [entry for section in config.sections.values() for entry in section]
-    read = {path.resolve()} | {
-        Path(file).resolve()
-        for entry in entries
-        for parameter, file in entry.verb.files(entry.options)
-        if parameter.name != "output"
+    readers = [one for one in config.sections["commands"] if one.verb.path.startswith("queries.")]
+    taken = {path.resolve()}.union(*(_files(one)[0] for one in entries if one not in readers))
+    for entry in entries:
+        inputs, outputs = _files(entry)
+        for file in sorted(outputs & (taken | inputs)):
+            yield f"output: {file} is also an input, or another output"
+        taken |= inputs | outputs
+
+
+def _files(entry: Entry) -> tuple[set[Path], set[Path]]:
+    """Those that it reads, and those that it writes."""
+    named = [
+        (Path(file).resolve(), p.option.is_output) for p, file in entry.verb.files(entry.options)
+    ]
+    named += [(entry.output.resolve(), True)] if entry.output else []
+    return {file for file, is_output in named if not is_output}, {
+        f for f, is_output in named if is_output
     }
-    written = Counter(entry.output.resolve() for entry in entries if entry.output)
-    if clashes := [str(file) for file, count in written.items() if count > 1 or file in read]:
-        yield f"output: {listing(clashes)} is also an input, or another output"

@@ -6,7 +6,15 @@ from lexiscope.jobs.descriptors.generation.record import GenerationRecord
 from lexiscope.jobs.descriptors.generation.request import DEFAULT_COUNT, make_request
 from lexiscope.jobs.embed.job import forecast
 from lexiscope.nightly.config import Config, Entry
-from lexiscope.nightly.steps import DONE, TO_DO, UP_TO_DATE, Result, Steps, by_counts, totals
+from lexiscope.nightly.steps import (
+    TO_DO,
+    UP_TO_DATE,
+    Result,
+    Steps,
+    as_forecast,
+    by_counts,
+    totals,
+)
 from lexiscope.store.writer import Writer
 from lexiscope.wrapper import OpenStore
 
@@ -21,22 +29,22 @@ class DryRunSteps(Steps):
     def add(self, entry: Entry) -> Result:
         before = self.writer.snapshot
         options = replace(entry.options, preview=None, preview_count=None)
-        result = _as_forecast(super().add(entry._replace(options=options)))
+        result = as_forecast(super().add(entry._replace(options=options)))
         return replace(result, disk_bytes=self.writer.snapshot.size(since=before))
 
     def import_set(self, entry: Entry) -> Result:
-        return _as_forecast(super().import_set(entry))
+        return as_forecast(super().import_set(entry))
 
     def generate(self, entry: Entry) -> Result:
         options, request = entry.options, make_request(entry.options)
         sets = len(GenerationRecord(self.writer, options.name, request).missing(options.sets))
         self._texts_to_come += sets * len(request.classes) * (request.count or DEFAULT_COUNT)
-        return _as_forecast(by_counts({"sets": sets}))
+        return as_forecast(by_counts({"sets": sets}))
 
     def embed(self, entry: Entry) -> Result:
         rows = forecast(self.store.folder, entry.options, self._texts_to_come, self.store.reporter)
         counts = {name: sum(row["counts"][name] for row in rows) for name in rows[0]["counts"]}
-        result = _as_forecast(by_counts(counts))
+        result = as_forecast(by_counts(counts))
         self._would_embed |= result.outcome == TO_DO
         new = [row["model"] for row in rows if row["is_new"]]
         detail = f"{new[0]} is new, and its weights may need downloading" if new else None
@@ -55,8 +63,4 @@ class DryRunSteps(Steps):
         if not self._real.folder.latest_or_empty().number:
             return Result(UP_TO_DATE)
         counts = totals(entry.verb.table(self._real, replace(entry.options, dry_run=True)))
-        return replace(_as_forecast(by_counts(counts)), detail="for the store as it is now")
-
-
-def _as_forecast(result: Result) -> Result:
-    return replace(result, outcome=TO_DO) if result.outcome == DONE else result
+        return replace(as_forecast(by_counts(counts)), detail="for the store as it is now")

@@ -2,6 +2,7 @@
 
 import fnmatch
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -30,6 +31,7 @@ from lexiscope.store.runs import (
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.upkeep.removals import Kind, Removals
 from lexiscope.store.writer import Writer
+from lexiscope.verbs import NEW_FAILURES
 from lexiscope.wrapper import OpenStore
 
 DONE, UP_TO_DATE, SKIPPED, FAILED, TO_DO = "done", "up to date", "skipped", "failed", "to do"
@@ -52,6 +54,10 @@ class Step(NamedTuple):
 def by_counts(counts: dict[str, int]) -> Result:
     counts = {name: count for name, count in counts.items() if count}
     return Result(DONE if counts.keys() - {"unchanged", "failed"} else UP_TO_DATE, counts)
+
+
+def as_forecast(result: Result) -> Result:
+    return replace(result, outcome=TO_DO) if result.outcome == DONE else result
 
 
 def totals(rows: pa.Table) -> dict[str, int]:
@@ -94,7 +100,7 @@ class Steps:
                 skip = self._why_not(entry)
                 yield _step(kind, str(entry.output), partial(self.update, entry), skip)
         for entry in sections["commands"]:
-            skip = self._why_not(entry) if entry.verb.reads_snapshot else None
+            skip = self._why_not(entry) if entry.verb.reads_snapshot and _datasets(entry) else None
             target = str(entry.output or "")
             yield _step(entry.verb.command, target, partial(self.call, entry), skip)
         for entry in sections["compact"]:
@@ -131,16 +137,22 @@ class Steps:
             reasons.append(self._why_no_model())
         return next(filter(None, reasons), None)
 
+    @contextmanager
+    def _noting_failure(self, entry: Entry) -> Iterator[None]:
+        try:
+            yield
+        except Exception:
+            if not entry.verb.reads_snapshot:
+                self._failed_datasets.update(_datasets(entry))
+            raise
+
     def add(self, entry: Entry) -> Result:
         options, named = entry.options, entry.given.keys() & parameters(SourceOptions)
         step = f"add {digest(options.dataset, options.source)}"
         # An option that leaves the file is dropped; one that was given by hand stays.
         forget = set(step_state(self.writer.snapshot, step) or ()) - named
-        try:
+        with self._noting_failure(entry):
             add(self.store.folder, options, self.store.reporter, forget)
-        except Exception:
-            self._failed_datasets.add(options.dataset)
-            raise
         counts = last_run_counts(self.writer.snapshot)
         self._remember(step, sorted(named))
         return by_counts(counts)
@@ -173,16 +185,20 @@ class Steps:
         verb = entry.verb
         if entry.output:
             entry.output.parent.mkdir(parents=True, exist_ok=True)
-        if entry.output and verb.takes_destination:
-            rows = verb.write(self.store, entry.options, Destination(None, entry.output))
-        else:
-            rows = verb.table(self.store, entry.options)
+        with self._noting_failure(entry):
+            if entry.output and verb.takes_destination:
+                rows = verb.write(self.store, entry.options, Destination(None, entry.output))
+            else:
+                rows = verb.table(self.store, entry.options)
         if status := verb.exit_status and verb.exit_status(rows):
-            return Result(FAILED, detail=f"as a command it would have the exit status {status}")
+            if status == NEW_FAILURES:
+                return by_counts(totals(rows))
+            return Result(FAILED, detail=f"it found a fault; `lexiscope {verb.command}` shows it")
         return Result(DONE, {counted_as: len(rows)} if isinstance(rows, pa.Table) else {})
 
     def compact(self, entry: Entry) -> Result:
-        return by_counts(totals(entry.verb.table(self.store, entry.options)))
+        result = by_counts(totals(entry.verb.table(self.store, entry.options)))
+        return as_forecast(result) if entry.options.dry_run else result
 
     def _remember(self, step: str, state: object) -> None:
         with self.writer.transaction("run") as transaction:
@@ -190,16 +206,20 @@ class Steps:
 
 
 def _datasets(entry: Entry) -> list[str]:
-    return [entry.given[key] for key in ("dataset", "test_dataset") if key in entry.given]
+    keys = ("dataset", "test_dataset", "among", "datasets")
+    return [str(name) for key in keys for name in listed(entry.given.get(key, ()))]
 
 
 def _inputs_hash(snapshot: Snapshot, entry: Entry) -> str:
     """Compaction and other datasets do not change it."""
-    read = (
-        Path(path) for option, path in entry.verb.files(entry.options) if option.name != "output"
-    )
+    read = (Path(path) for one, path in entry.verb.files(entry.options) if not one.option.is_output)
     files = [hash_file(path) for path in read if path.is_file()]
-    return digest(VERSION, entry.given, files, *analysis_inputs(snapshot, _datasets(entry)))
+    return digest(
+        VERSION,
+        entry.given | {"output": str(entry.output)},
+        files,
+        *analysis_inputs(snapshot, _datasets(entry)),
+    )
 
 
 def _output_hash(snapshot: Snapshot, entry: Entry) -> str:

@@ -25,7 +25,9 @@ _PAGE_DPI, _PRINT_DPI = 200, 300
 
 @dataclass(frozen=True)
 class ReportOptions(FindingsOptions):
-    output: Annotated[PathLike, Option("The HTML file to write.", "FILE")] = "report.html"
+    output: Annotated[PathLike, Option("The HTML file to write.", "FILE", is_output=True)] = (
+        "report.html"
+    )
     _: KW_ONLY
     figures: Annotated[PathLike | None, Option("Also save each figure in this folder.", "DIR")] = (
         None

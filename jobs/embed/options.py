@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from lexiscope.jobs.models.encoder import EncoderOptions
 from lexiscope.store.common.errors import LexiscopeError, UsageError
-from lexiscope.store.common.options import Device, Option, Options
+from lexiscope.store.common.options import DEVICE, Option, Options
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class EmbedOptions(Options):
         ),
     ] = None
     _: KW_ONLY
-    device: Device = None
+    device: Annotated[str | None, DEVICE] = None
     batch_size: Annotated[
         int | None,
         Option("The images in a batch. By default it is 32, or up to 256 on a GPU.", minimum=1),

@@ -34,7 +34,8 @@ class AddOptions(ImageOptions):
     ]
     _: KW_ONLY
     preview: Annotated[
-        PathLike | None, Option("Also draw some images as the model will see them.", "FILE.png")
+        PathLike | None,
+        Option("Also draw some images as the model will see them.", "FILE.png", is_output=True),
     ] = None
     preview_count: Annotated[
         int | None,

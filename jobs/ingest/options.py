@@ -13,7 +13,7 @@ from typing import Annotated, Literal
 
 from lexiscope.store.common.errors import UsageError
 from lexiscope.store.common.names import fold
-from lexiscope.store.common.options import Names, Option, Options, PathLike, listed
+from lexiscope.store.common.options import Names, Option, Options, PathLike, as_text, listed
 
 Layout = Literal["unlabelled", "class", "split", "split-class"]
 DEFAULT_MARGIN = 20
@@ -38,7 +38,7 @@ def _absolute(paths: _Paths) -> list[str]:
 
 def renamings(given: Mapping[str, str] | Names) -> dict[str, str]:
     if isinstance(given, Mapping):
-        return {str(old): str(new) for old, new in given.items()}
+        return {as_text(old): as_text(new) for old, new in given.items()}
     renamed: dict[str, str] = {}
     for text in map(str, filter(None, listed(given))):
         old, equals, new = text.rpartition("=")

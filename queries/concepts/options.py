@@ -1,14 +1,14 @@
 """The options that `concepts evaluate` and `concepts predict` share."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Annotated
 
 from lexiscope.queries.classify.options import TestSplit, TrainSplit
 from lexiscope.queries.concepts.score import MAX_CONCEPTS
 from lexiscope.store.common.errors import UsageError, listing
 from lexiscope.store.common.options import (
+    DEVICE,
     Dataset,
-    Device,
     Model,
     Names,
     Option,
@@ -95,7 +95,7 @@ class ConceptOptions(Options):
         int | None,
         Option(f"For cnn: how many epochs to train; by default {CnnSettings.epochs}.", minimum=1),
     ] = None
-    device: Device = None
+    device: Annotated[str | None, replace(DEVICE, help=f"For knn and cnn: {DEVICE.help}")] = None
     feature_maps: Annotated[
         PathLike | None,
         Option("For cnn: save pictures of each layer's maps in this folder.", "DIR"),

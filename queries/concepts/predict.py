@@ -15,7 +15,7 @@ from lexiscope.queries.concepts.study import ConceptStudy
 from lexiscope.store.catalogue import read_sources
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.image_ids import IdMatcher, file_stem, without_ending
-from lexiscope.store.common.options import Names, Option, PathLike, words
+from lexiscope.store.common.options import Option, PathLike, words
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.snapshot import Snapshot
@@ -23,7 +23,9 @@ from lexiscope.store.snapshot import Snapshot
 
 @dataclass(frozen=True, kw_only=True)
 class PredictConceptsOptions(ConceptOptions):
-    method: Annotated[Names, Option(f"One of {', '.join(METHODS)}.", "NAME", parse=words)] = field()
+    method: Annotated[
+        str | list[str], Option(f"One of {', '.join(METHODS)}.", "NAME", parse=words)
+    ] = field()
     order: Annotated[
         PathLike | None, Option("The ids to predict, in their order, such as a truth file.", "FILE")
     ] = None

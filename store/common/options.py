@@ -18,7 +18,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields
 from difflib import get_close_matches
 from functools import cache, cached_property, reduce
-from numbers import Real
+from numbers import Number
 from types import NoneType, UnionType
 from typing import (
     Annotated,
@@ -53,6 +53,7 @@ class Option:
     metavar: str | None = None
     flag: str | None = None  # if not the name: "--split", "--pad/--no-pad" or "--one --alias"
     is_argument: bool = False  # on the command line it stands without a flag
+    is_output: bool = False  # a file that the verb replaces
     minimum: float | None = None
     above: float | None = None
     maximum: float | None = None
@@ -132,12 +133,12 @@ class Parameter:
             return None
         if self.choices and value not in self.choices:
             raise UsageError(f"unknown {self.name} {value!r}; choose from: {listing(self.choices)}")
-        convert, expected = _TYPES.get(self.type, (lambda same: same, "of another type"))
+        convert, expected = _TYPES.get(self.type, (lambda same: same, ""))
         try:
             value = convert(value)
             value = self.option.parse(value) if self.option.parse else value
         except TypeError:
-            problem = f"must be {expected}, not {given!r}"
+            problem = f"must be {expected}, not {given!r}" if expected else f"cannot be {given!r}"
             raise OptionError(self.name, self.spelling, problem) from None
         if self.option.limits and not self.option.allows(value):
             problem = f"must be {self.option.limits}, not {given}"
@@ -211,12 +212,14 @@ def unknown_option(name: str, known: Collection[str]) -> OptionError:
 
 
 def listed(value: Any) -> list[Any]:
+    if isinstance(value, Mapping):  # its keys alone would say something else
+        raise TypeError
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
 def words(value: Any) -> list[str]:
     """The distinct words of a list, or of text with commas, in lower case."""
-    found = (word.strip().lower() for item in listed(value) for word in str(item).split(","))
+    found = (word.strip().lower() for item in listed(value) for word in as_text(item).split(","))
     return list(dict.fromkeys(found))
 
 
@@ -230,8 +233,15 @@ def _of_type(value: Any, kind: Any) -> Any:
     return value
 
 
+def as_text(value: Any) -> str:
+    """Of a name or a label, which in Python may be a number."""
+    if value is None or (isinstance(value, Iterable) and not isinstance(value, str)):
+        raise TypeError
+    return str(value)
+
+
 def _flag(value: Any) -> bool:
-    if value not in (True, False):
+    if isinstance(value, float) or value not in (True, False):
         raise TypeError
     return bool(value)
 
@@ -239,10 +249,10 @@ def _flag(value: Any) -> bool:
 _TYPES: dict[Any, tuple[Callable[[Any], Any], str]] = {
     bool: (_flag, "true or false"),
     int: (lambda value: operator.index(_of_type(value, object)), "a whole number"),
-    float: (lambda value: float(_of_type(value, Real)), "a number"),
+    float: (lambda value: float(_of_type(value, Number)), "a number"),
     str: (lambda value: _of_type(value, str), "text"),
     PathLike: (os.path.expanduser, "a path"),
-    Names: (lambda value: [str(_of_type(v, str | Real)) for v in listed(value)], "text or a list"),
+    Names: (lambda value: list(map(as_text, listed(value))), "text or a list"),
 }
 
 
@@ -285,8 +295,7 @@ AnySplits = Annotated[
         parse=split_names,
     ),
 ]
-Device = Annotated[
-    str | None,
-    Option("cpu, cuda or cuda:N. By default it is a GPU, if there is one.", "NAME", parse=_device),
-]
+DEVICE = Option(
+    "cpu, cuda or cuda:N. By default it is a GPU, if there is one.", "NAME", parse=_device
+)
 DryRun = Annotated[bool, Option("Say what would be done, and change nothing.")]

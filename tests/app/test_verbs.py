@@ -26,7 +26,8 @@ from support.llm_server import phrases, says
 # Values that an option's type does not suggest, by verb and name or by name alone.
 VALUES = {
     ("concepts evaluate", "method"): ["knn", "cnn"],
-    ("concepts predict", "method"): ["knn"],
+    ("concepts predict", "method"): "knn",
+    ("select", "method"): "sparse",
     ("remove", "kind"): "set",
     ("ablate", "design"): "subsets",
     ("export", "format"): "npy",
@@ -55,13 +56,13 @@ NEEDS = {
     "control_set": {"design": "control"},
     "members": {"kind": "images"},
     **{(verb, "pool"): {"set": ["s"]} for verb in ("evaluate", "compare", "select")},
-    **{(verb, "phrases"): {"method": ["sparse"]} for verb in ("evaluate", "select")},
+    **{(verb, "phrases"): {"method": "sparse"} for verb in ("evaluate", "select")},
     **{(verb, "replace"): {"shots": 5} for verb in ("select", "ablate")},
     ("ablate", "runs"): {"shots": 5},
     ("neighbours", "image_id"): {"dataset": "d"},
     **{("pin", name): {"name": "paper"} for name in ("snapshot", "remove")},
     **{
-        (verb, name): {"method": ["cnn"]}
+        (verb, name): {"method": "cnn"}
         for verb in ("concepts evaluate", "concepts predict")
         for name in ("input_size", "epochs", "feature_maps")
     },
@@ -141,6 +142,12 @@ def test_every_option_means_the_same_in_all_three(verb, store, cli, tmp_path, mo
     for name, parameter in verb.parameters.items():
         given = required(verb) | looked_up(NEEDS, verb, name, {})
         given[name] = unusual_value(verb, parameter)
+        # The nightly file would start a default path at its own folder.
+        given = {
+            n: unusual_value(verb, p)
+            for n, p in verb.parameters.items()
+            if p.is_path and isinstance(p.default, str)
+        } | given
         in_python = received(method_of(store, verb), **given)
         assert in_python[name] != parameter.default
         assert received(cli, *as_words(verb, given)) == in_python
@@ -181,6 +188,7 @@ def test_a_misspelt_option_gets_the_right_spelling(store, cli):
         ({"sensitivity": "0.9"}, "--sensitivity must be a number"),
         ({"sensitivity": float("nan")}, "--sensitivity must be above 0 and below 1"),
         ({"positive": 1}, "--positive must be text"),
+        ({"set": {"a": False}}, "--set must be text or a list"),
         ({"set": [["a"]]}, "--set must be text or a list"),
     ],
 )

@@ -8,6 +8,7 @@ from support.files import write
 from support.nights import CONFIG
 
 DATASET = '[[datasets]]\nname = "a"\nsource = "a"\n'
+SELECT = '[[commands]]\ncommand = "select"\ndataset = "a"\n'
 PREDICTION = '[[predictions]]\ndataset = "a"\n'
 
 
@@ -23,7 +24,7 @@ PREDICTION = '[[predictions]]\ndataset = "a"\n'
         ("[embed]\nworkers = '2'", "embed.workers must be a whole number"),
         ("[embed]\nengine = 'spark'", "embed: unknown engine 'spark'; choose from: local, ray"),
         ("[embed]\nworkers = 0", "embed.workers must be 1 or more"),
-        (DATASET + "concepts = 3", "datasets[1].concepts must be "),
+        (DATASET + "concepts = 3", "datasets[1].concepts cannot be 3"),
         ('[[datasets]]\nname = "a"', "datasets[1].source is required"),
         ('[datasets]\nname = "a"', "write each as [[datasets]]"),
         (DATASET + DATASET, "twice"),
@@ -33,6 +34,15 @@ PREDICTION = '[[predictions]]\ndataset = "a"\n'
         (PREDICTION + 'output = "c.json"\nclassifier = "c.json"', "is also an input"),
         ('[[reports]]\ndataset = "a"\noutput = "r.pdf"', "must end in .html"),
         ("[compact]\nkeep_days = 99999", "compact.keep_days must be from 0"),
+        ('[[reports]]\ndataset = "a"\noutput = "r"', "must end in .html"),
+        ('[[reports]]\ndataset = "a"', "reports[1].output is required"),
+        (DATASET + "ignore_labels = {WELL = false}", "ignore_labels must be text or a list"),
+        (DATASET + 'relabel = {WELL = ["a", "b"]}', "relabel cannot be"),
+        (DATASET + "prune = 1.0", "prune must be true or false"),
+        ('[[commands]]\ncommand = "run"', "commands[1].command must be one of: add, "),
+        (SELECT + 'save = "lexiscope.toml"', "is also an input"),
+        ('[[sets]]\nsource = "s.json"\n' + SELECT + 'save = "s.json"', "is also an input"),
+        ((SELECT + 'save = "c.json"\n') * 2, "or another output"),
         ("store = ", "is not valid TOML"),
     ],
 )
