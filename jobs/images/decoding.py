@@ -7,7 +7,7 @@ from PIL import ExifTags, Image, ImageFilter, ImageOps
 
 from lexiscope.jobs.images.bit_depth import DEEP_GREY_MODES, stretched
 from lexiscope.jobs.images.faults import ImageFault, check_pixels
-from lexiscope.jobs.images.formats import Frame, read_image, read_mask
+from lexiscope.jobs.images.formats import Frame, read_frame
 from lexiscope.jobs.images.loader import ImageInput
 from lexiscope.jobs.images.masks import Inside, Region, bounding_box, find_region
 
@@ -40,7 +40,7 @@ def decode_with_region(
     inside, is_inverted = np.zeros(picture.size[::-1], dtype=bool), False
     for mask, content in zip(image_input.masks, contents[1:], strict=True):
         try:
-            opened = read_mask(content, image_input.frame, contents[0])
+            opened = read_frame(content, image_input.frame, mask_of=contents[0])
             region = find_region(opened)
             inside |= _fitted_mask(region.inside, opened, stored, picture.size)
             is_inverted |= region.is_inverted
@@ -50,7 +50,7 @@ def decode_with_region(
 
 
 def _upright_picture(content: bytes, frame: int | None) -> Frame:
-    opened = read_image(content, frame)
+    opened = read_frame(content, frame)
     return opened._replace(image=_upright(_eight_bit(opened.image), opened))
 
 

@@ -19,8 +19,8 @@ class ImageFault(Exception):
         signs = NOT_FOUND, BROKEN_LINK, CANNOT_READ
         return self.transient and any(sign in self.reason for sign in signs)
 
-    def bare(self) -> "ImageFault":
-        """A copy with no traceback, light enough to keep for each of a million files."""
+    def without_traceback(self) -> "ImageFault":
+        """A copy that is light enough to keep for each of a million files."""
         return ImageFault(self.reason, transient=self.transient)
 
 

@@ -28,15 +28,6 @@ _MAX_CACHED_INDEXES = 4
 # Where a member's bytes start in the archive, and how many there are.
 Span = tuple[int, int]
 
-_NPZ_ERRORS = (
-    zipfile.BadZipFile,
-    zlib.error,
-    EOFError,
-    ValueError,
-    NotImplementedError,
-    RuntimeError,
-)
-
 
 class Reader:
     """For one job, on any thread. It caches archives' indexes and remote files' stamps."""
@@ -83,7 +74,7 @@ class Reader:
         except OSError:
             return False
 
-    def ask_ahead(self, files: Iterable[str]) -> None:
+    def prefetch_stamps(self, files: Iterable[str]) -> None:
         """Fetch remote files' stamps many at a time."""
         remote = {path for path in files if paths.is_remote(path) and not _ARCHIVE.search(path)}
         with ThreadPoolExecutor(MAX_PARALLEL_REQUESTS) as threads:
@@ -204,7 +195,7 @@ def _normal(name: str) -> str:
 def _as_os_errors() -> Iterator[None]:
     try:
         yield
-    except _NPZ_ERRORS as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
         raise OSError(f"a damaged .npz file ({error})") from error
 
 

@@ -7,7 +7,8 @@ from typing import Any
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.names import tidy_descriptor
 
-# The endings that a user's table may leave out of an id. Queries cannot ask the image formats.
+# The endings that an id may leave out. Queries cannot import the image formats, so a test checks
+# that every format's endings are here.
 _USUAL_ENDINGS = frozenset(
     {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp"}
     | {".jp2", ".pgm", ".ppm", ".dcm", ".dicom", ".ima"}

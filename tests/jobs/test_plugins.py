@@ -193,6 +193,10 @@ def test_a_usual_ending_marks_an_image_and_may_be_left_out_of_an_id(ending):
     assert without_ending(f"scan{ending}") == "scan"
 
 
+def test_every_format_has_its_endings_in_the_list_that_ids_are_matched_with():
+    assert {without_ending(f"scan{ending}") for ending in image_endings()} == {"scan"}
+
+
 def test_finding_the_formats_and_back_ends_imports_none_of_their_libraries():
     script = """
 import sys

@@ -4,8 +4,8 @@ Every decoding process imports them all, so each imports its library only inside
 """
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
 from typing import IO, NamedTuple
@@ -43,6 +43,7 @@ class Frame(NamedTuple):
 class Format:
     names: Sequence[str]  # for messages
     # In lower case, with the dot. `add` takes the files that have them from a folder or a tar file.
+    # To let ids leave an ending out, list it in store/common/image_ids.py too.
     endings: Sequence[str]
     # Given the first SIGNATURE_BYTES. The one format that has None gets all unrecognised files.
     recognises: Callable[[bytes], bool] | None
@@ -95,24 +96,15 @@ def read_header(stream: IO[bytes]) -> Header:
     return header if header.frames <= MAX_FRAMES else header._replace(frames=1)
 
 
-def read_image(content: bytes, frame: int | None) -> Frame:
-    with _reading(content) as format:
-        return format.read_frame(content, frame, False)
-
-
-def read_mask(content: bytes, frame: int | None, image_content: bytes) -> Frame:
-    with _reading(content) as format:
-        segmentation = format.read_segmentation(content, frame, image_content)
-        return segmentation or format.read_frame(content, frame, True)
-
-
-@contextmanager
-def _reading(content: bytes) -> Iterator[Format]:
-    """Give the file's format, and turn the errors of its library into faults."""
+def read_frame(content: bytes, frame: int | None, mask_of: bytes | None = None) -> Frame:
+    """Read an image, or a mask if `mask_of` gives its image's bytes. Errors become faults."""
     format = _format_of(content)
     try:
         with without_warnings():
-            yield format
+            if mask_of is None:
+                return format.read_frame(content, frame, False)
+            segmentation = format.read_segmentation(content, frame, mask_of)
+            return segmentation or format.read_frame(content, frame, True)
     except (ImageFault, MemoryError, ImportError):
         raise
     except UnidentifiedImageError:

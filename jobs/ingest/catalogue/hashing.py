@@ -34,7 +34,6 @@ def identify(
     """
     identities: dict[int, Identity] = {}
     with Loader() as loader:
-        loader.ask_ahead(_remote_files(images))
         with reporter.progress("Checking files", len(images)) as advance:
             changed = dict(_changed(images, suspect, loader, advance))
         faults = {at: fault for at, fault in changed.items() if isinstance(fault, ImageFault)}
@@ -50,7 +49,6 @@ def identify(
 def is_current(images: pa.Table) -> bool:
     """Whether every row's files still have its fingerprint."""
     with Loader() as loader:
-        loader.ask_ahead(_remote_files(images))
         return next(_changed(images, (), loader, lambda _: None), None) is None
 
 
@@ -58,6 +56,7 @@ def _changed(
     images: pa.Table, suspect: Collection[str], loader: Loader, advance: Advance
 ) -> Iterator[tuple[int, ImageInput | ImageFault]]:
     """The position of each row whose files have changed, with its input or else its fault."""
+    loader.prefetch_stamps(_remote_files(images))
     for first in range(0, len(images), ROWS_PER_BATCH):
         rows = images.slice(first, ROWS_PER_BATCH)
         # One `stat` is enough for an unchanged file that has no mask or padding.
@@ -78,7 +77,7 @@ def _changed(
                 if loader.fingerprint(image) != fingerprints[at] or image.path in suspect:
                     yield first + at, image
             except ImageFault as fault:
-                yield first + at, fault.bare()
+                yield first + at, fault.without_traceback()
         advance(len(rows))
 
 
@@ -144,4 +143,4 @@ def _hash(image: ImageInput, loader: Loader) -> Identity | ImageFault:
         digests = loader.load(image).digests
         return fingerprint, digests[0], image.input_hash(digests)
     except ImageFault as fault:
-        return fault.bare()
+        return fault.without_traceback()

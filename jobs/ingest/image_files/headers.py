@@ -71,7 +71,7 @@ class Headers:
             for path in dict.fromkeys(files)
             if paths.ending(path) not in single_frame_endings() and path not in self._current
         ]
-        self.reader.ask_ahead(wanted)
+        self.reader.prefetch_stamps(wanted)
         stale = {}
         for path in wanted:
             known = self._current[path] = self._stored.get(path, _ORDINARY)

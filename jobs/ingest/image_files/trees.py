@@ -5,14 +5,16 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
+from lexiscope.jobs.images.decoding import decode_picture
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.formats import image_endings
 from lexiscope.jobs.images.loader import ImageInput
+from lexiscope.jobs.images.masks import looks_like_mask
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.image_files.mask_pairing import Folders, pair_masks
 from lexiscope.jobs.ingest.options import Layout
 from lexiscope.jobs.ingest.sources import Entry, Listing
-from lexiscope.jobs.io import paths
+from lexiscope.jobs.io import paths, s3
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.names import USUAL_SPLITS, split_name
 from lexiscope.store.common.reporting import counted
@@ -31,9 +33,7 @@ _NOT_DICOM = frozenset(
 def file_names(root: str) -> list[str]:
     """The sorted names of the files at any depth, without hidden and system files."""
     if paths.is_remote(root):
-        from lexiscope.jobs.io.s3 import list_objects
-
-        return sorted(without_clutter(list_objects(root)))
+        return sorted(without_clutter(s3.list_objects(root)))
     return sorted(_walk(Path(root), "", frozenset()))
 
 
@@ -118,9 +118,6 @@ def list_tree(
 
 
 def _shows_mask(path: str, headers: Headers) -> bool:
-    from lexiscope.jobs.images.decoding import decode_picture
-    from lexiscope.jobs.images.masks import looks_like_mask
-
     middle_frame = ImageInput(path, (), 0, (headers[path].frames + 1) // 2)
     try:
         return looks_like_mask(decode_picture(middle_frame, [headers.reader.read(path)]))

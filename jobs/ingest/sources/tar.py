@@ -15,6 +15,7 @@ from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Entry, Listing, SourceKind
 from lexiscope.jobs.ingest.tables.cells import cell_text, column_key
 from lexiscope.jobs.ingest.tables.columns import USUAL_COLUMNS, named_columns
+from lexiscope.jobs.ingest.tables.records import check_cell, json_record
 from lexiscope.jobs.io.archives import Reader
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.names import USUAL_SPLITS, split_name
@@ -89,8 +90,6 @@ def _sample_key(name: str) -> str:
 
 
 def _read_fields(root: str, sidecars: list[str], reader: Reader) -> _Fields:
-    from lexiscope.jobs.ingest.tables.records import check_cell, json_record
-
     fields: _Fields = {}
     for name in sidecars:
         where, kind = f"{root}/{name}", name.rpartition(".")[2]

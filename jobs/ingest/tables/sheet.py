@@ -16,6 +16,7 @@ from lexiscope.jobs.ingest.tables.cells import (
     Line,
     column_key,
 )
+from lexiscope.jobs.ingest.tables.records import json_lines_grid, parquet_grid
 from lexiscope.jobs.io import paths
 from lexiscope.jobs.io.text_files import read_text
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
@@ -54,8 +55,6 @@ def read_grids(path: Path | str, sheet: str | None = None) -> list[Grid]:
         raise UsageError(f"--sheet is for an Excel workbook, but {path} is not one")
     check_readable_workbook(path)
     if ending in (".parquet", ".jsonl", ".ndjson"):
-        from lexiscope.jobs.ingest.tables.records import json_lines_grid, parquet_grid
-
         return [parquet_grid([path]) if ending == ".parquet" else json_lines_grid(path)]
     return _delimited_grids(path)
 

@@ -107,8 +107,8 @@ def id_columns(source: str, sheet: Sheet, options: SourceOptions) -> dict[str, i
     columns = assign_columns(source, sheet.header, replace(options, mask_column=""))
     if not columns.keys() & {"id", "path"}:
         raise LexiscopeError(
-            f"{source} has no column of ids or paths; name one with --id-column or --path-column: "
-            f"{listing(sheet.header)}"
+            f"{source} has no column of ids or paths; name one with --id-column or --path-column; "
+            f"its columns are: {listing(sheet.header)}"
         )
     return columns
 

@@ -54,7 +54,9 @@ def checked_name(name: str, stored: Collection[str], reporter: Reporter) -> str:
         plain = architecture.removesuffix(names.QUICK_GELU)
         architecture = plain + names.QUICK_GELU if quick else plain
         if not open_clip.get_pretrained_cfg(architecture, tag):
-            raise LexiscopeError(f"the weights of {name} need another activation; choose others")
+            raise LexiscopeError(
+                f"{name} was trained with another activation function; choose other weights"
+            )
         reporter.note(f"Using {architecture}/{tag}: {name} has the wrong activation")
     return f"{architecture}/{tag}"
 
