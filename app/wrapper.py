@@ -19,13 +19,7 @@ import pyarrow as pa
 from lexiscope.jobs.models.names import stored_name
 from lexiscope.render.output import PLAIN, Destination, Layout
 from lexiscope.store.common.errors import UsageError
-from lexiscope.store.common.options import (
-    Options,
-    Parameter,
-    PathLike,
-    listed,
-    parameters,
-)
+from lexiscope.store.common.options import Options, Parameter, PathLike, listed, parameters
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.models import stored_models

@@ -6,15 +6,7 @@ from lexiscope.jobs.descriptors.generation.record import GenerationRecord
 from lexiscope.jobs.descriptors.generation.request import DEFAULT_COUNT, make_request
 from lexiscope.jobs.embed.job import forecast
 from lexiscope.nightly.config import Config, Entry
-from lexiscope.nightly.steps import (
-    TO_DO,
-    UP_TO_DATE,
-    Result,
-    Steps,
-    as_forecast,
-    by_counts,
-    totals,
-)
+from lexiscope.nightly.steps import TO_DO, UP_TO_DATE, Result, Steps, as_forecast, by_counts, totals
 from lexiscope.store.writer import Writer
 from lexiscope.wrapper import OpenStore
 

@@ -4,12 +4,13 @@
     class AuditOptions(Options):
         dataset: Dataset
         _: KW_ONLY
-        similarity: Annotated[float | None, Option("The least cosine.", above=0, maximum=1)] = None
+        similarity: Annotated[float | None, Option("Link images.", above=0, maximum=1)] = None
 
 The command line, the Python method, the nightly file and the reference page are made from that.
 It is not a pydantic model, because importing pydantic would slow every quick command.
 """
 
+import inspect
 import math
 import operator
 import os
@@ -20,16 +21,7 @@ from difflib import get_close_matches
 from functools import cache, cached_property, reduce
 from numbers import Number
 from types import NoneType, UnionType
-from typing import (
-    Annotated,
-    Any,
-    Literal,
-    Self,
-    Union,
-    cast,
-    get_args,
-    get_origin,
-)
+from typing import Annotated, Any, Literal, Self, Union, cast, get_args, get_origin
 
 from lexiscope.store.common.errors import OptionError, UsageError, listing
 from lexiscope.store.common.names import split_name
@@ -120,9 +112,8 @@ class Parameter:
     @property
     def usage(self) -> str:
         """Of an argument."""
-        return (
-            self.spelling if self.is_required else f"[{self.spelling}]" + "..." * self.is_repeatable
-        )
+        optional = f"[{self.spelling}]" + "..." * self.is_repeatable
+        return self.spelling if self.is_required else optional
 
     def checked(self, given: Any) -> Any:
         """The value in its usual form. None stands for the default."""
@@ -193,7 +184,7 @@ def parameters(model: type[Options]) -> dict[str, Parameter]:
 @cache
 def _parameters(model: Any) -> dict[str, Parameter]:
     assert "__dataclass_fields__" in vars(model), f"{model.__name__} needs @dataclass"
-    declared = [name for base in model.__mro__ for name in vars(base).get("__annotations__", ())]
+    declared = [name for base in model.__mro__ for name in inspect.get_annotations(base)]
     ordered = sorted(fields(model), key=lambda f: 1 + declared.index(f.name) if f.kw_only else 0)
     return {
         field.name: Parameter(field.name, annotation, field.default, not field.kw_only, option)

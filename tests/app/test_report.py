@@ -14,9 +14,7 @@ from PIL import Image
 
 from lexiscope import LexiscopeError
 from lexiscope.render.wording import with_spread
-from lexiscope.report.page import (
-    llm_without_path,
-)
+from lexiscope.report.page import llm_without_path
 from support.files import (
     DESCRIPTORS,
     import_sets,

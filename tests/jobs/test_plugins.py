@@ -98,7 +98,7 @@ from lexiscope.jobs.embed import job
 from support.encoder import TinyModels
 job.ModelProvider = TinyModels()
 store = lexiscope.open(sys.argv[1])
-store.add("toys", sys.argv[2])
+store.add("toys", sys.argv[2], metadata=sys.argv[3])
 store.embed(workers=1)
 """
 
@@ -121,15 +121,17 @@ def test_a_new_image_format_is_one_new_file(store, repository, tmp_path):
     save_toy(scans / "lesion.toy", noise(3, (20, 30)))
     save_toy(scans / "lesion_mask.toy", mask)
     (scans / "cut.toy").write_bytes(b"TOY\x01\x09\x09")
+    ages = write(tmp_path / "ages.csv", "id,age\nlesion,61\ntwin,47\n")
     paths = os.pathsep.join([str(package.parent), str(repository / "tests")])
     subprocess.run(
-        [sys.executable, "-P", "-c", ADD_AND_EMBED, store.path, scans],
+        [sys.executable, "-P", "-c", ADD_AND_EMBED, store.path, scans, ages],
         env=os.environ | {"PYTHONPATH": paths},
         check=True,
     )
     vectors = dict(rows(store, "SELECT image_id, vector FROM image_vectors"))
     assert sorted(vectors) == ["lesion.toy", "stack.toy#1", "stack.toy#2", "twin.png"]
     assert vectors["stack.toy#2"] == vectors["twin.png"] != vectors["stack.toy#1"]
+    assert value(store, "SELECT metadata['age'] FROM images WHERE image_id = 'lesion.toy'") == "61"
     assert rows(store, "SELECT image_id, area FROM mask_features") == [("lesion.toy", 50)]
     assert rows(store, "SELECT image_id, reason[:13] FROM failures") == [
         ("cut.toy", "damaged image")
@@ -172,7 +174,7 @@ import lexiscope
 lexiscope.open(sys.argv[1]).add("scans", sys.argv[2])
 assert not {"openpyxl", "pydicom", "tifffile", "matplotlib", "torch"} & set(sys.modules)
 """
-    subprocess.run([sys.executable, "-P", "-c", script, store.path, scans], check=True)
+    subprocess.run([sys.executable, "-P", "-c", script, store.path, scans, ages], check=True)
 
 
 def test_a_new_model_back_end_is_one_new_file(catalogued, tmp_path, monkeypatch, request):
@@ -191,10 +193,6 @@ def test_a_new_model_back_end_is_one_new_file(catalogued, tmp_path, monkeypatch,
 def test_a_usual_ending_marks_an_image_and_may_be_left_out_of_an_id(ending):
     assert ending in image_endings()
     assert without_ending(f"scan{ending}") == "scan"
-
-
-def test_every_format_has_its_endings_in_the_list_that_ids_are_matched_with():
-    assert {without_ending(f"scan{ending}") for ending in image_endings()} == {"scan"}
 
 
 def test_finding_the_formats_and_back_ends_imports_none_of_their_libraries():

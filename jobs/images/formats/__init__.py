@@ -43,7 +43,6 @@ class Frame(NamedTuple):
 class Format:
     names: Sequence[str]  # for messages
     # In lower case, with the dot. `add` takes the files that have them from a folder or a tar file.
-    # To let ids leave an ending out, list it in store/common/image_ids.py too.
     endings: Sequence[str]
     # Given the first SIGNATURE_BYTES. The one format that has None gets all unrecognised files.
     recognises: Callable[[bytes], bool] | None

@@ -5,6 +5,7 @@ from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
 
+from lexiscope.jobs.images.formats import image_endings
 from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.image_ids import IdMatcher, file_id, without_ending
@@ -19,7 +20,7 @@ class ImageFinder:
         for row in rows:
             for name in {row["image_id"], file_id(row)}:
                 self._rows[name].append(row)
-        self._ids = IdMatcher(self._rows)
+        self._ids = IdMatcher(self._rows, image_endings())
         self._reporter = reporter
 
     @cached_property
@@ -28,11 +29,11 @@ class ImageFinder:
         for image_id, (row, *_) in self._rows.items():
             if image_id == file_id(row):
                 ids[row["path"]].append(image_id)
-        return IdMatcher(ids), ids
+        return IdMatcher(ids, image_endings()), ids
 
     def _find(self, written: str, where: str) -> str | None:
         image_id = self._ids.find(written, where)
-        if image_id is None and without_ending(written) != written:
+        if image_id is None and without_ending(written, image_endings()) != written:
             paths, ids = self._by_path
             sharing = ids.get(paths.find(written, where) or "", [])
             image_id = sharing[0] if len(sharing) == 1 else None
