@@ -65,27 +65,25 @@ class Group(Command, click.Group):
             ctx.exit(_INTERRUPTED)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self._summaries())
+        if self.name in _GROUPS:
+            return [name.split()[1] for name in VERBS if name.startswith(f"{self.name} ")]
+        return ["demo", *dict.fromkeys(name.split()[0] for name in VERBS)]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
-        if cmd_name not in self._summaries():
-            raise UsageError(
-                f"{cmd_name} is an unknown command; {advice(cmd_name, self._summaries())}"
-            )
+        if cmd_name not in (known := self.list_commands(ctx)):
+            raise UsageError(f"{cmd_name} is an unknown command; {advice(cmd_name, known)}")
         if cmd_name in _GROUPS:
             return Group(cmd_name, help=_GROUPS[cmd_name])
-        command = f"{self.name} {cmd_name}" if self.name in _GROUPS else cmd_name
-        return _demo if cmd_name == "demo" else _command(VERBS[command])
+        return _demo if cmd_name == "demo" else _command(self._verb(cmd_name))
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        others = _GROUPS | {"demo": _DEMO}
+        names = self.list_commands(ctx)
         with formatter.section("Commands"):
-            formatter.write_dl(list(self._summaries().items()))
+            formatter.write_dl([(n, others.get(n) or self._verb(n).summary) for n in names])
 
-    def _summaries(self) -> dict[str, str]:
-        split = [(*command.partition(" "), verb.summary) for command, verb in VERBS.items()]
-        if self.name in _GROUPS:
-            return {second: text for first, _, second, text in split if first == self.name}
-        return {"demo": _DEMO} | {first: _GROUPS.get(first, text) for first, _, _, text in split}
+    def _verb(self, name: str) -> Verb:
+        return VERBS[f"{self.name} {name}" if self.name in _GROUPS else name]
 
 
 def _store_option(default: str = "$LEXISCOPE_STORE, or else ./lexiscope-store") -> click.Option:

@@ -11,7 +11,7 @@ from lexiscope.jobs.images.phantoms import draw_phantoms
 from lexiscope.jobs.models.names import SMALL_MODEL
 from lexiscope.render.classifiers import render_evaluation
 from lexiscope.render.console import say
-from lexiscope.render.text_table import render_table
+from lexiscope.render.text import render_table
 from lexiscope.store.common.errors import LexiscopeError
 
 DATASET = "synthetic-phantoms"

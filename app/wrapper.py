@@ -4,6 +4,8 @@ A verb is a function with an options model beside it. By the names of its parame
 what it needs: `options`, `reporter`, `job`, and the store as a `snapshot`, `folder` or `store`.
 """
 
+import ast
+import importlib.util
 import inspect
 import os
 import pkgutil
@@ -46,7 +48,6 @@ class OpenStore:
 class Verb:
     command: str
     path: str  # of its function, which is imported only when it is needed
-    summary: str
     layout: Layout | None = PLAIN  # None prints no rows
     job: str | None = None  # what it needs from jobs/, as a query may not import that
     check_output: str | None = None  # refuses an --output that would spoil the store
@@ -64,6 +65,15 @@ class Verb:
     @property
     def parameters(self) -> dict[str, Parameter]:
         return parameters(self.model)
+
+    @property
+    def summary(self) -> str:
+        """The first line of its docstring. A list of the verbs must not wait to import them all."""
+        module, _, name = self.path.partition(":")
+        spec = importlib.util.find_spec(f"lexiscope.{module}")
+        source = ast.parse(Path(str(spec and spec.origin)).read_bytes())
+        (function,) = (n for n in source.body if isinstance(n, ast.FunctionDef) and n.name == name)
+        return str(ast.get_docstring(function)).partition("\n")[0]
 
     @property
     def method(self) -> str:

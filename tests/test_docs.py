@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from lexiscope import reference
-from lexiscope.render.wording import by_statistic
+from lexiscope.render.text import by_statistic
 from lexiscope.store.macros import MACROS
 from support.files import (
     DESCRIPTORS,

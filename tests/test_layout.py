@@ -70,7 +70,7 @@ def test_there_is_no_import_circle(repository):
 @pytest.mark.parametrize(
     ("pattern", "folders", "allowed"),
     [
-        (r"\.read\((tables\.)?[A-Z]|snapshot\.read|\.files_of\(", ["app", "jobs", "queries"], []),
+        (r"[sS]napshot\.read|\.(files_of|partitions|read_files)\(", ["app", "jobs", "queries"], []),
         (r"datetime\.(now|today|utcnow)\(", ["app", *FOLDERS], ["lexiscope.store.common.clock"]),
     ],
     ids=["only the store reads its tables", "only the clock tells the time"],

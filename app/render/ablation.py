@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from lexiscope.render.wording import Row, grouped, sheet, shots_name, study_heading
+from lexiscope.render.text import Row, grouped, sheet, shots_name, study_heading
 from lexiscope.store.common.reporting import counted
 
 if TYPE_CHECKING:

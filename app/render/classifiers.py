@@ -4,13 +4,13 @@ import json
 
 import pyarrow as pa
 
-from lexiscope.render.text_table import render_table
-from lexiscope.render.wording import (
+from lexiscope.render.text import (
     Row,
     and_left_out,
     grouped,
     interval_of,
     method_name,
+    render_table,
     sheet,
     shots_name,
     study_heading,

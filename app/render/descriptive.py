@@ -4,8 +4,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from lexiscope.render.text_table import render_table
-from lexiscope.render.wording import and_left_out, by_statistic, grouped, sheet, with_spread
+from lexiscope.render.text import (
+    and_left_out,
+    by_statistic,
+    grouped,
+    render_table,
+    sheet,
+    with_spread,
+)
 from lexiscope.store.common.reporting import printable
 
 _OVERALL = {

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lexiscope.render.console import say
-from lexiscope.render.text_table import python_values, render_table
+from lexiscope.render.text import python_values, render_table
 from lexiscope.store.common.errors import UsageError, listing
 from lexiscope.store.common.files import check_target, replacing
 from lexiscope.store.common.formulas import guarded

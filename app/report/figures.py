@@ -14,7 +14,7 @@ from lexiscope.queries.ablation.summary import AblationSummary
 from lexiscope.queries.findings.classification import RocCurve
 from lexiscope.queries.findings.gather import Extremes
 from lexiscope.queries.shape import ShapeStudy
-from lexiscope.render.wording import Row, by_statistic, grouped, method_name, shots_name
+from lexiscope.render.text import Row, by_statistic, grouped, method_name, shots_name
 from lexiscope.report.charts import (
     GREEN,
     GREY,

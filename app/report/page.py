@@ -19,7 +19,7 @@ from PIL.Image import Image
 from lexiscope.jobs.descriptors.builtin_sets import PREFIX
 from lexiscope.jobs.models.names import is_local
 from lexiscope.queries.findings.gather import Findings, SetFindings
-from lexiscope.render.wording import (
+from lexiscope.render.text import (
     Row,
     by_statistic,
     interval_of,

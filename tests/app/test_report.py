@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from lexiscope import LexiscopeError
-from lexiscope.render.wording import with_spread
+from lexiscope.render.text import with_spread
 from lexiscope.report.page import llm_without_path
 from support.files import (
     DESCRIPTORS,

@@ -174,7 +174,7 @@ import lexiscope
 lexiscope.open(sys.argv[1]).add("scans", sys.argv[2])
 assert not {"openpyxl", "pydicom", "tifffile", "matplotlib", "torch"} & set(sys.modules)
 """
-    subprocess.run([sys.executable, "-P", "-c", script, store.path, scans, ages], check=True)
+    subprocess.run([sys.executable, "-P", "-c", script, store.path, scans], check=True)
 
 
 def test_a_new_model_back_end_is_one_new_file(catalogued, tmp_path, monkeypatch, request):

@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 from PIL import Image
 
-from lexiscope.render.wording import grouped
+from lexiscope.render.text import grouped
 from support import encoder
 from support.files import manifest_of, noise, save
 

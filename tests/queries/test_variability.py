@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 from lexiscope import LexiscopeError
 from lexiscope.queries import variability
 from lexiscope.queries.stats.metrics import icc
-from lexiscope.render.wording import by_statistic
+from lexiscope.render.text import by_statistic
 from support.files import import_sets, rows, save, write
 
 SETS = [

@@ -12,7 +12,7 @@ import pytest
 
 import lexiscope
 from lexiscope.queries.data.cohorts import Identities
-from lexiscope.render.wording import by_statistic
+from lexiscope.render.text import by_statistic
 from support.files import import_sets, rows
 
 pytestmark = [pytest.mark.real_data, pytest.mark.real_model]
