@@ -22,7 +22,8 @@ from lexiscope.store.writer import writing
 @dataclass(frozen=True)
 class GenerateOptions(RequestOptions):
     name: Annotated[
-        str, Option("The sets are named NAME/001, NAME/002 and so on.", is_argument=True)
+        str,
+        Option("The sets are named NAME/001 and so on. NAME may not contain /.", is_argument=True),
     ]
     _: KW_ONLY
     sets: Annotated[int, Option("How many sets NAME should have.", minimum=1, maximum=10_000)] = 50
@@ -80,7 +81,7 @@ def generate_descriptors(
             reporter.note(f"Skipping {removed} that you removed; `remove set --undo` allows them")
         if wanted:
             with server:
-                reporter.note(f"RequestPool {server.address} for {counted(len(wanted), 'set')}")
+                reporter.note(f"Asking {server.address} for {counted(len(wanted), 'set')}")
                 pool.run(wanted, options.concurrency)
         if pool.counts:
             run.counts.update(pool.counts)

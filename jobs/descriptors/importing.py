@@ -39,7 +39,11 @@ class ImportDescriptorsOptions(Options):
     ]
     name: Annotated[
         str | None,
-        Option("The set's name, without *, ? or [. By default it is the file's name.", "SET"),
+        Option(
+            "The set's name, without *, ? or [. By default it is the file's name without its "
+            "ending.",
+            "SET",
+        ),
     ] = None
     _: KW_ONLY
     positive: Annotated[

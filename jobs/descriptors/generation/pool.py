@@ -1,4 +1,4 @@
-"""RequestPool for the missing sets concurrently, and saving each reply as it arrives."""
+"""Asking for the missing sets concurrently, and saving each reply as it arrives."""
 
 import json
 import time
