@@ -20,7 +20,6 @@ import lexiscope
 from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.neighbours import ImageSearch, ImageSearchOptions
 from lexiscope.store import index
-from lexiscope.store.common.reporting import SILENT
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.tiles import MAX_TILE_IMAGES
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS
@@ -47,7 +46,7 @@ def build(store, images, texts):
             add_vectors(writer, IMAGE_AXIS, keys, images[keys])
         started = time.perf_counter()
         with writer.transaction("index") as transaction:
-            index.update_index(transaction, MODEL, SILENT, rebuild=True)
+            index.update_index(transaction, MODEL, rebuild=True)
         return writer.snapshot, time.perf_counter() - started
 
 

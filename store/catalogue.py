@@ -62,7 +62,7 @@ def read_mask_features(snapshot: Snapshot) -> pa.Table:
 
 
 def keys_with_mask_features(snapshot: Snapshot) -> pa.Array:
-    return snapshot.read(tables.MASK_FEATURES, columns=["image_key"])[0].combine_chunks()
+    return snapshot.column(tables.MASK_FEATURES, "image_key")
 
 
 def read_keypoints(snapshot: Snapshot) -> pa.Table:
@@ -70,7 +70,7 @@ def read_keypoints(snapshot: Snapshot) -> pa.Table:
 
 
 def keys_with_keypoints(snapshot: Snapshot) -> pa.Array:
-    return snapshot.read(tables.KEYPOINTS, columns=["image_key"])[0].combine_chunks()
+    return snapshot.column(tables.KEYPOINTS, "image_key")
 
 
 def next_image_key(snapshot: Snapshot) -> int:

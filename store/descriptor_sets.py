@@ -17,9 +17,6 @@ from lexiscope.store.tables import DESCRIPTORS, GENERATIONS, SETS, TEXT_KEYS, TE
 from lexiscope.store.transaction import Transaction
 from lexiscope.store.vectors import TEXT_AXIS, Vectors, assign_keys, stored_keys, vectors_of
 
-# The built-in set that jobs store and the shape analysis looks for.
-SHAPE_SET = "shape"
-
 # Each mask feature with the phrases that Byra, Rachmadi and Skibbe (2023) compare it with.
 SHAPE_PHRASES = {
     "roundness": (
@@ -32,7 +29,6 @@ SHAPE_PHRASES = {
     ),
     "rectangularity": ("rectangular shape",),
 }
-
 
 MAX_CHARACTERS = 10_000
 
@@ -77,7 +73,7 @@ class StoredSet(DescriptorSet):
 
 def set_names(snapshot: Snapshot) -> list[str]:
     """In the order in which the sets were stored."""
-    return list(snapshot.read(SETS, columns=["set_name"])[0].to_pylist())
+    return list(snapshot.column(SETS, "set_name").to_pylist())
 
 
 def read_sets(snapshot: Snapshot, names: Sequence[str]) -> list[StoredSet]:

@@ -11,7 +11,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from lexiscope.store.common import clock
-from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.data_files import DataFile
 from lexiscope.store.runs import Run
 from lexiscope.store.snapshot import Snapshot
@@ -78,30 +77,26 @@ def read_codes(snapshot: Snapshot, model: str, wanted: Keys) -> tuple[Keys, NDAr
     return np.concatenate(keys), np.concatenate(codes)
 
 
-def maintain_index(
-    writer: Writer, model: str, run: Run, reporter: Reporter, *, rebuild: bool
-) -> None:
+def maintain_index(writer: Writer, model: str, run: Run, *, rebuild: bool = False) -> None:
     """Update the index, if the model is large enough to need one and it is out of date."""
     total = IMAGE_AXIS.count(writer.snapshot, model)
     if not is_large(IMAGE_AXIS.held(writer.snapshot, model)):
         if rebuild:
-            reporter.note(f"{model} has too few images to need an index")
+            writer.reporter.note(f"{model} has too few images to need an index")
         return
     if not rebuild and (state := index_state(writer.snapshot, model)):
         unmeasured = state["text_recall"] is None and TEXT_AXIS.held(writer.snapshot, model)
         if state["vectors"] == total and not unmeasured:
             return
     with run.stage("index"), writer.transaction("index") as transaction:
-        update_index(transaction, model, reporter, rebuild=rebuild)
+        update_index(transaction, model, rebuild=rebuild)
 
 
-def update_index(
-    transaction: Transaction, model: str, reporter: Reporter, *, rebuild: bool
-) -> None:
+def update_index(transaction: Transaction, model: str, *, rebuild: bool) -> None:
     """Add the new vectors' codes. The codebook is trained again once their number has doubled."""
     from lexiscope.store.codebook import Codebook
 
-    snapshot = transaction.snapshot
+    snapshot, reporter = transaction.snapshot, transaction.reporter
     total = IMAGE_AXIS.count(snapshot, model)
     state = None if rebuild else index_state(snapshot, model)
     if state and total < 2 * state["trained_on"]:
@@ -110,7 +105,7 @@ def update_index(
         reporter.note(f"Training the search index of {model}")
         sample = _sample(snapshot, IMAGE_AXIS, model, _TRAINING_VECTORS, seed=0)
         codebook, done, trained_on = Codebook.train(sample), 0, total
-        transaction.overwrite(INDEX_CODES, INDEX_CODES.from_rows([]), model)
+        drop_index(transaction, model)
     with reporter.progress("Indexing images", total - done) as advance:
         for first in range(done, total, _VECTORS_PER_FILE):
             span = range(first, min(total, first + _VECTORS_PER_FILE))

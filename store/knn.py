@@ -63,10 +63,8 @@ def best_keys(
     for part_keys, vectors in parts:
         _, positions = exact_neighbours(queries, vectors, count, "cpu")
         found = np.einsum("qkd,qd->qk", vectors[positions].astype(float), queries.astype(float))
-        similarities, keys = (
-            np.hstack([similarities, found]),
-            np.hstack([keys, part_keys[positions]]),
-        )
+        similarities = np.hstack([similarities, found])
+        keys = np.hstack([keys, part_keys[positions]])
         best = np.argsort(-similarities, axis=1, kind="stable")[:, :count]
         similarities = np.take_along_axis(similarities, best, axis=1)
         keys = np.take_along_axis(keys, best, axis=1)

@@ -100,8 +100,9 @@ _DESCRIPTOR_SCORES = f"""
         WHERE (FROM checked) != ''
     )
     SELECT * EXCLUDE (is_positive), score > 0 AS kept, if(is_positive, 1, -1) * CASE
-        WHEN bool_or(score > 0) OVER own THEN greatest(score, 0) / sum(greatest(score, 0)) OVER own
-        ELSE 1 / count(*) OVER own END + 0 AS weight
-    FROM scores WINDOW own AS (PARTITION BY set_name, class)"""
+        WHEN bool_or(score > 0) OVER same_class
+            THEN greatest(score, 0) / sum(greatest(score, 0)) OVER same_class
+        ELSE 1 / count(*) OVER same_class END + 0 AS weight
+    FROM scores WINDOW same_class AS (PARTITION BY set_name, class)"""
 
 MACRO_DEFINITIONS = ";".join([_CLASS_SCORES, _IMAGE_SCORES, _DESCRIPTOR_SCORES])

@@ -50,4 +50,4 @@ def stored_predictions(snapshot: Snapshot, dataset: str, inputs: str) -> pa.Tabl
 
 
 def count_predictions(snapshot: Snapshot, dataset: str, method: str | None) -> int:
-    return int(snapshot.read(PREDICTIONS, dataset, ["method"])[0].to_pylist().count(method))
+    return int(snapshot.column(PREDICTIONS, "method", dataset).to_pylist().count(method))

@@ -59,7 +59,7 @@ class Run:
 
 
 def last_run_counts(snapshot: Snapshot) -> dict[str, int]:
-    return dict(snapshot.read(tables.RUNS, columns=["counts"])[0][-1].as_py())
+    return dict(snapshot.column(tables.RUNS, "counts")[-1].as_py())
 
 
 def step_state(snapshot: Snapshot, step: str) -> Any:

@@ -57,6 +57,9 @@ class Snapshot:
     ) -> pa.Table:
         return self.read_files(table, self.files_of(table, partition), columns)
 
+    def column(self, table: Table, name: str, partition: str | None = None) -> pa.Array:
+        return self.read(table, partition, [name])[name].combine_chunks()
+
     def read_files(
         self, table: Table, files: Iterable[DataFile], columns: Sequence[str] | None = None
     ) -> pa.Table:

@@ -106,8 +106,7 @@ def missing_tiles(snapshot: Snapshot, model: str) -> list[Tile]:
         return []
     # A tile whose vectors have all been dropped has lost its file, and is no gap.
     images, texts = (
-        np.sort(snapshot.read(axis.table, model, ["ordinal"])["ordinal"].to_numpy())
-        for axis in (IMAGE_AXIS, TEXT_AXIS)
+        np.sort(snapshot.column(axis.table, "ordinal", model)) for axis in (IMAGE_AXIS, TEXT_AXIS)
     )
     return [gap for gap in gaps if _any_in(images, gap.images) and _any_in(texts, gap.texts)]
 
@@ -176,8 +175,7 @@ def groups_holding(
 
     def may_hold(group: pq.RowGroupMetaData, column: str) -> bool:
         bounds = group.column(SIMILARITIES.schema.get_field_index(column)).statistics
-        first, last = np.searchsorted(wanted[column], [bounds.min, bounds.max + 1])
-        return bool(first < last)
+        return _any_in(wanted[column], range(bounds.min, bounds.max + 1))
 
     for file in files:
         with snapshot.opened(file) as parquet:
@@ -202,8 +200,8 @@ def _rows(
             yield pa.table(columns, schema=SIMILARITIES.schema)
 
 
-def _any_in(ordinals: Keys, span: range) -> bool:
-    first, last = np.searchsorted(ordinals, [span.start, span.stop])
+def _any_in(ascending: Keys, span: range) -> bool:
+    first, last = np.searchsorted(ascending, [span.start, span.stop])
     return bool(first < last)
 
 

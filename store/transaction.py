@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -29,13 +30,16 @@ class Transaction:
         self.reporter = reporter
         self.snapshot = base
 
+    def update(self, **fields: Any) -> None:
+        """Set fields of the snapshot, such as its pins."""
+        self.snapshot = replace(self.snapshot, **fields)
+
     def take(self, sequence: str, count: int) -> range:
         """Reserve the next `count` integers of a sequence."""
         start = self.snapshot.counters.get(sequence, 0)
         if start + count > _LARGEST_KEY:
             raise LexiscopeError(f"the store has used up its {_LARGEST_KEY:,} values of {sequence}")
-        counters = {**self.snapshot.counters, sequence: start + count}
-        self.snapshot = replace(self.snapshot, counters=counters)
+        self.update(counters={**self.snapshot.counters, sequence: start + count})
         return range(start, start + count)
 
     def append(
@@ -63,7 +67,7 @@ class Transaction:
         )
         if file.size >= MIN_BYTES_FOR_CRC_FILE:
             crc_path(path).write_bytes(running_crcs(path, file.sha256))
-        self.snapshot = replace(self.snapshot, files=(*self.snapshot.files, file))
+        self.update(files=(*self.snapshot.files, file))
 
     def extend(self, table: Table, rows: pa.Table) -> None:
         """Append to a table with no partitions, merging its newest files if they are as small.
@@ -92,8 +96,7 @@ class Transaction:
     def drop(self, files: Iterable[DataFile]) -> None:
         """Older snapshots keep the files that they list."""
         dropped = {file.path for file in files}
-        kept = tuple(file for file in self.snapshot.files if file.path not in dropped)
-        self.snapshot = replace(self.snapshot, files=kept)
+        self.update(files=tuple(file for file in self.snapshot.files if file.path not in dropped))
 
 
 def _write_parquet(path: Path, table: Table, parts: Iterable[pa.Table]) -> int:

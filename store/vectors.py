@@ -12,10 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from lexiscope.store import tables
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.models import find_model
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import DESCRIPTORS, IMAGE_VECTORS, IMAGES, TEXT_VECTORS, Table
+from lexiscope.store.tables import Table
 from lexiscope.store.transaction import Transaction
 
 Vectors = NDArray[np.float32]
@@ -46,6 +47,19 @@ def assign_keys(transaction: Transaction, table: Table, values: Iterable[str]) -
     return keys
 
 
+def all_keys(snapshot: Snapshot, table: Table) -> Keys:
+    return np.asarray(snapshot.column(table, table.schema.names[0]))
+
+
+def restore_keys(transaction: Transaction) -> None:
+    """Put back the keys that the images and the sets use, after a file of keys was lost."""
+    for table, users in tables.KEY_USERS.items():
+        names, snapshot = table.schema.names, transaction.snapshot
+        used = snapshot.read(users, columns=names).drop_null()
+        rows = pa.concat_tables([snapshot.read(table), used])
+        transaction.overwrite(table, rows.group_by(names).aggregate([]).sort_by(names[0]))
+
+
 @dataclass(frozen=True)
 class Axis:
     """One axis of the similarity table: the images or the texts."""
@@ -67,12 +81,11 @@ class Axis:
 
     def embedded_keys(self, snapshot: Snapshot, model: str | None = None) -> Keys:
         """The keys that have a vector of this model. With no model, those of every model."""
-        keys: Keys = snapshot.read(self.table, model, [self.key])[self.key].to_numpy()
-        return keys
+        return np.asarray(snapshot.column(self.table, self.key, model))
 
 
-IMAGE_AXIS = Axis("image", IMAGE_VECTORS, "image_key")
-TEXT_AXIS = Axis("text", TEXT_VECTORS, "text_key")
+IMAGE_AXIS = Axis("image", tables.IMAGE_VECTORS, "image_key")
+TEXT_AXIS = Axis("text", tables.TEXT_VECTORS, "text_key")
 
 
 def vector_count(snapshot: Snapshot, model: str) -> int:
@@ -82,8 +95,8 @@ def vector_count(snapshot: Snapshot, model: str) -> int:
 
 def is_fully_embedded(snapshot: Snapshot, models: Sequence[str]) -> bool:
     """Whether each of the models has a vector for every image and every descriptor."""
-    for table, axis in ((IMAGES, IMAGE_AXIS), (DESCRIPTORS, TEXT_AXIS)):
-        keys = snapshot.read(table, columns=[axis.key])[axis.key].fill_null(-1).to_numpy()
+    for table, axis in ((tables.IMAGES, IMAGE_AXIS), (tables.DESCRIPTORS, TEXT_AXIS)):
+        keys = snapshot.column(table, axis.key).fill_null(-1).to_numpy()
         if not all(np.isin(keys, axis.embedded_keys(snapshot, model)).all() for model in models):
             return False
     return bool(models)
@@ -91,8 +104,7 @@ def is_fully_embedded(snapshot: Snapshot, models: Sequence[str]) -> bool:
 
 def is_unit(vectors: Vectors) -> NDArray[np.bool_]:
     """Which rows are finite and of unit length."""
-    unit: NDArray[np.bool_] = np.abs(np.linalg.norm(vectors, axis=1) - 1) <= _LENGTH_TOLERANCE
-    return unit
+    return np.asarray(np.abs(np.linalg.norm(vectors, axis=1) - 1) <= _LENGTH_TOLERANCE)
 
 
 def append_vectors(

@@ -21,12 +21,12 @@ class Writer:
 
     def __init__(self, folder: StoreFolder, reporter: Reporter) -> None:
         self.folder = folder
-        self._reporter = reporter
+        self.reporter = reporter
         self.snapshot = folder.latest_or_empty()
 
     @contextmanager
     def transaction(self, operation: str) -> Iterator[Transaction]:
-        transaction = Transaction(self.folder, self.snapshot, self._reporter)
+        transaction = Transaction(self.folder, self.snapshot, self.reporter)
         try:
             migrate(transaction)
             yield transaction

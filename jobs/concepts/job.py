@@ -53,8 +53,8 @@ def train_cnns(
         )
         table, maps = cnn.train_and_predict(name, trained, train["concepts"].to_pylist(), tested)
         tables.append(table)
-        for layer, picture in maps.items():
-            if feature_maps:
+        if feature_maps:
+            for layer, picture in maps.items():
                 stem = re.sub(r"\W+", "-", f"{number}-{name[:40]}-layer-{layer}")
                 with replacing(feature_maps / f"{stem}.png", binary=True) as stream:
                     picture.save(stream, "PNG")

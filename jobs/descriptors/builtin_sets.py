@@ -10,10 +10,11 @@ from string import ascii_lowercase
 from lexiscope.jobs.descriptors.files import read_descriptors
 from lexiscope.store.common.errors import unknown
 from lexiscope.store.common.names import BANK_SET, CONTROL_SET
-from lexiscope.store.descriptor_sets import SHAPE_PHRASES, SHAPE_SET, Pair, read_sets, store_set
+from lexiscope.store.descriptor_sets import SHAPE_PHRASES, Pair, read_sets, store_set
 from lexiscope.store.transaction import Transaction
 from lexiscope.store.upkeep.removals import Removals
 
+SHAPE_SET = "shape"
 CONTROL_STRINGS = 1000
 
 

@@ -73,9 +73,8 @@ def generate_descriptors(
     # The lock comes first, so that nobody pays for a reply that cannot be saved.
     with writing(folder, reporter) as writer:
         record = GenerationRecord(writer, name, request)
-        pool = RequestPool(server, request, record, options.attempts, reporter)
-        wanted = record.missing(options.sets)
-        expected = len(wanted) + len(record.stored_sets(options.sets))
+        pool = RequestPool(server, record, options.attempts, reporter)
+        wanted, expected = record.missing(options.sets), len(record.set_names(options.sets))
         if expected < options.sets:
             removed = counted(options.sets - expected, "set")
             reporter.note(f"Skipping {removed} that you removed; `remove set --undo` allows them")
@@ -91,7 +90,12 @@ def generate_descriptors(
 
     _report_cost(pool, reporter)
     if len(sets) < expected:
-        raise _missing_sets_error(pool, name, len(sets), expected)
+        if pool.error and not isinstance(pool.error, LexiscopeError):
+            raise pool.error
+        raise LexiscopeError(
+            f"{pool.error or _commonest_problem(pool)}. {len(sets):,} of the {expected:,} sets of "
+            f"{name!r} are stored; running this again asks only for the rest"
+        )
     llms = sorted(set(map(record.llm_of, sets)))
     follow_up = "; `lexiscope embed` embeds them" if wanted else ""
     reporter.note(
@@ -116,16 +120,6 @@ def generate_descriptors(
 
 def _sizes(pairs: list[Pair]) -> Counter[str | None]:
     return Counter(class_name for class_name, _ in pairs)
-
-
-def _missing_sets_error(pool: RequestPool, name: str, stored: int, sets: int) -> Exception:
-    if pool.error and not isinstance(pool.error, LexiscopeError):
-        return pool.error
-    cause = pool.error or _commonest_problem(pool)
-    return LexiscopeError(
-        f"{cause}. {stored:,} of the {sets:,} sets of {name!r} are stored; "
-        "running this again asks only for the rest"
-    )
 
 
 def _commonest_problem(pool: RequestPool) -> str:

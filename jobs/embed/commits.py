@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from lexiscope.jobs.embed.engine import Done
-from lexiscope.jobs.embed.failures import ModelFailures
+from lexiscope.jobs.embed.plan import Plan
 from lexiscope.store.catalogue import keys_with_keypoints
 from lexiscope.store.runs import Run
 from lexiscope.store.tables import FAILURES, KEYPOINTS
@@ -24,13 +24,11 @@ LONGEST_COMMIT_SECONDS = 64.0
 class ImageCommitter:
     """Leaving the `with` block commits what is left, after an error or Ctrl-C too."""
 
-    def __init__(
-        self, writer: Writer, model: str, failures: ModelFailures, run: Run, multiply: Multiply
-    ) -> None:
+    def __init__(self, writer: Writer, plan: Plan, run: Run, multiply: Multiply) -> None:
         self._multiply = multiply
         self._writer = writer
-        self._model = model
-        self._failures = failures
+        self._model = plan.model
+        self._failures = plan.failures
         self._run = run
         self._batches: list[Done] = []
         self._with_keypoints = keys_with_keypoints(writer.snapshot).to_numpy()
@@ -76,8 +74,8 @@ class ImageCommitter:
                 transaction.overwrite(FAILURES, failed, self._model)
             if batches:
                 keys = [key for batch in batches for key in batch.keys]
-                vectors = np.concatenate([batch.embedded.vectors for batch in batches])
-                devices = [batch.embedded.computed_on for batch in batches for _ in batch.keys]
+                vectors = np.concatenate([batch.vectors for batch in batches])
+                devices = [batch.computed_on for batch in batches for _ in batch.keys]
                 append_vectors(
                     transaction, IMAGE_AXIS, self._model, keys, vectors, computed_on=devices
                 )

@@ -16,8 +16,8 @@ from lexiscope.jobs.images.loader import INPUT_COLUMNS, ImageInput
 from lexiscope.jobs.images.pool import DecodeTask, decode_all
 from lexiscope.jobs.images.tasks import iterate
 from lexiscope.jobs.images.worker import Request
-from lexiscope.jobs.models.encoder import Embedded, Encoder
-from lexiscope.store.vectors import is_unit
+from lexiscope.jobs.models.encoder import Encoder
+from lexiscope.store.vectors import Vectors, is_unit
 
 TASK_COLUMNS = ("image_key", "input_hash", *INPUT_COLUMNS)
 _NOT_FINITE = ImageFault("the model gave a vector that is zero or not finite", transient=True)
@@ -30,7 +30,8 @@ class KeyedTask(DecodeTask):
 
 class Done(NamedTuple):
     keys: list[int]
-    embedded: Embedded
+    vectors: Vectors
+    computed_on: str
     keypoints: list[bytes]
 
 
@@ -79,7 +80,6 @@ def embed_here(
             failed += (Failed(key, _NOT_FINITE) for key in compress(keys, ~is_valid))
             yield from failed
             failed.clear()
-            kept = list(compress(keys, is_valid))
-            vectors = Embedded(embedded.vectors[is_valid], embedded.computed_on)
-            yield Done(kept, vectors, list(map(keypoints.pop, kept)))
+            kept, vectors = list(compress(keys, is_valid)), embedded.vectors[is_valid]
+            yield Done(kept, vectors, embedded.computed_on, list(map(keypoints.pop, kept)))
     yield from failed

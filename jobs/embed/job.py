@@ -4,7 +4,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from lexiscope.jobs.embed.failures import ModelFailures
 from lexiscope.jobs.embed.masks import ensure_shape_set, measure_masks
 from lexiscope.jobs.embed.options import EmbedOptions
 from lexiscope.jobs.embed.outdated import drop_outdated
@@ -57,22 +56,20 @@ def embed(folder: StoreFolder, options: EmbedOptions, reporter: Reporter) -> pa.
     with writing(folder, reporter) as writer:
         names = _models_to_update(writer.snapshot, options.model, provider)
         unreadable = refresh_catalogue(writer, reporter)
-        drop_outdated(writer, unreadable, workers, reporter)
+        drop_outdated(writer, unreadable, workers)
         ensure_shape_set(writer)
         for name in names:
             run = Run("embed", name)
-            failures = ModelFailures(writer.snapshot, name)
-            plan = make_plan(writer.snapshot, name, unreadable, failures)
-            pipeline = Pipeline(writer, name, provider, run, reporter)
-            pipeline.execute(plan, failures, options)
-            measure_masks(writer, name, unreadable, workers, run, reporter)
+            plan = make_plan(writer.snapshot, name, unreadable)
+            Pipeline(writer, plan, provider, options, run).execute()
+            measure_masks(writer, name, unreadable, workers, run)
             find_copies(writer, workers, run, reporter)
-            maintain_index(writer, name, run, reporter, rebuild=options.reindex)
+            maintain_index(writer, name, run, rebuild=options.reindex)
             run.counts.update(dict.fromkeys(_COUNTS, 0))
-            run.counts.update(failed=len(failures), new_failures=len(failures.new))
+            run.counts.update(failed=len(plan.failures), new_failures=len(plan.failures.new))
             with writer.transaction("embed") as transaction:
                 run.record(transaction)
-            _report(run, failures, reporter)
+            _report(run, plan.failures.new, reporter)
             counts = {count: run.counts[count] for count in _COUNTS}
             rows.append({"model": name, **counts, "seconds": round(run.seconds, 2)})
             unreachable |= plan.unreachable
@@ -97,7 +94,7 @@ def forecast(
         unreadable = refresh_catalogue(writer, reporter)
         snapshot = writer.snapshot
         for name in names:
-            plan = make_plan(snapshot, name, unreadable, ModelFailures(snapshot, name))
+            plan = make_plan(snapshot, name, unreadable)
             stored = stored_models(snapshot).get(name)
             dimensions = stored.dimensions if stored else provider.dimensions(name)
             images, texts = len(plan.tasks), len(plan.texts) + texts_to_come
@@ -122,15 +119,15 @@ def _models_to_update(snapshot: Snapshot, model: str | None, provider: ModelProv
     return [name]
 
 
-def _report(run: Run, failures: ModelFailures, reporter: Reporter) -> None:
+def _report(run: Run, new_failures: list[dict[str, Any]], reporter: Reporter) -> None:
     if truncated := run.counts["truncated"]:
         reporter.note(
             f"Truncated to fit the model: {counted(truncated, 'descriptor')}; "
             "see `SELECT * FROM descriptors WHERE truncated`"
         )
-    for failure in failures.new[:_FAILURES_SHOWN]:
+    for failure in new_failures[:_FAILURES_SHOWN]:
         reporter.note(f"Failed: {failure['path']}: {failure['reason']}")
-    if failures.new:
+    if new_failures:
         reporter.note(
-            f"{counted(len(failures.new), 'new failure')}; `SELECT * FROM failures` lists them all"
+            f"{counted(len(new_failures), 'new failure')}; `SELECT * FROM failures` lists them all"
         )

@@ -9,35 +9,35 @@ from lexiscope.jobs.descriptors.builtin_sets import add_shape_set
 from lexiscope.jobs.embed.engine import TASK_COLUMNS, KeyedTask, keyed_tasks
 from lexiscope.jobs.embed.plan import Unreadable
 from lexiscope.jobs.images.pool import DecodeTask, decode_all
-from lexiscope.jobs.images.tasks import iterate, save_outcomes
+from lexiscope.jobs.images.tasks import save_outcomes
 from lexiscope.jobs.images.worker import Decoded, Request
 from lexiscope.store.catalogue import keys_with_mask_features, read_images
 from lexiscope.store.common.errors import listing
-from lexiscope.store.common.reporting import Reporter, counted
+from lexiscope.store.common.reporting import counted
 from lexiscope.store.runs import Run
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import MASK_FEATURES
 from lexiscope.store.vectors import IMAGE_AXIS
 from lexiscope.store.writer import Writer
 
-_HAS_MASKS = pc.list_value_length(pc.field("masks")) > 0
+HAS_MASKS = pc.list_value_length(pc.field("masks")) > 0
 _COLUMNS = ["dataset", "image_id", *TASK_COLUMNS]
 
 
 def ensure_shape_set(writer: Writer) -> None:
-    if len(read_images(writer.snapshot, columns=["masks"]).filter(_HAS_MASKS)):
+    if len(read_images(writer.snapshot, columns=["masks"]).filter(HAS_MASKS)):
         with writer.transaction("embed") as transaction:
             add_shape_set(transaction)
 
 
 def measure_masks(
-    writer: Writer, model: str, unreadable: Unreadable, workers: int, run: Run, reporter: Reporter
+    writer: Writer, model: str, unreadable: Unreadable, workers: int, run: Run
 ) -> None:
     """Store the features of the model's embedded images that have masks and no features yet."""
     tasks = _unmeasured(writer.snapshot, model, unreadable)
     if not tasks:
         return
-    inverted = []
+    reporter, inverted = writer.reporter, []
 
     def as_row(task: DecodeTask, decoded: Decoded) -> dict[str, Any]:
         if decoded.features.is_inverted:
@@ -67,12 +67,7 @@ def _unmeasured(snapshot: Snapshot, model: str, unreadable: Unreadable) -> list[
     measured = keys_with_mask_features(snapshot)
     key = pc.field("image_key")
     rows = read_images(snapshot, columns=_COLUMNS).filter(
-        _HAS_MASKS & key.isin(embedded) & ~key.isin(measured)
+        HAS_MASKS & key.isin(embedded) & ~key.isin(measured)
     )
-    ids = iterate(rows, ["dataset", "image_id"])
-    tasks = {
-        task.image_key: task
-        for task, image in zip(keyed_tasks(rows), ids, strict=True)
-        if image not in unreadable.images
-    }
+    tasks = {task.image_key: task for task in keyed_tasks(unreadable.readable(rows))}
     return [tasks[image_key] for image_key in sorted(tasks)]

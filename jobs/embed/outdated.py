@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lexiscope.jobs.embed.engine import TASK_COLUMNS, keyed_tasks
+from lexiscope.jobs.embed.masks import HAS_MASKS
 from lexiscope.jobs.embed.plan import Unreadable
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.pool import decode_all
@@ -30,9 +31,9 @@ _STEP = "unchecked image keys"
 _MAY_BE_MISREAD = r"(?i)\.(tiff?|jp2)$"  # and DICOM
 
 
-def drop_outdated(writer: Writer, unreadable: Unreadable, workers: int, reporter: Reporter) -> None:
+def drop_outdated(writer: Writer, unreadable: Unreadable, workers: int) -> None:
     """An image that cannot be read keeps its vector, and is checked once it can."""
-    snapshot = writer.snapshot
+    snapshot, reporter = writer.snapshot, writer.reporter
     waiting = step_state(snapshot, _STEP)
     if waiting is None:
         waiting = old_image_keys(snapshot)
@@ -40,11 +41,9 @@ def drop_outdated(writer: Writer, unreadable: Unreadable, workers: int, reporter
         return
     waiting = np.intersect1d(waiting, IMAGE_AXIS.embedded_keys(snapshot))
     rows = read_images(snapshot, columns=["dataset", "image_id", "fingerprint", *TASK_COLUMNS])
-    rows = rows.filter(
-        [image not in unreadable.images for image in iterate(rows, ["dataset", "image_id"])]
-    )
     key = pc.field("image_key")
-    rows = rows.filter(key.isin(waiting) & (pc.field("fingerprint") != tables.NO_FILE))
+    has_file = pc.field("fingerprint") != tables.NO_FILE
+    rows = unreadable.readable(rows.filter(key.isin(waiting) & has_file))
     outdated = _outdated(snapshot, rows, workers, reporter)
     with writer.transaction("embed") as transaction:
         unchecked = np.setdiff1d(waiting, rows["image_key"].to_numpy())
@@ -55,7 +54,7 @@ def drop_outdated(writer: Writer, unreadable: Unreadable, workers: int, reporter
         dropped = np.setdiff1d(outdated, imported_keys(snapshot))
         for model in stored_models(snapshot):
             kept = np.setdiff1d(IMAGE_AXIS.embedded_keys(snapshot, model), dropped)
-            keep_vectors(transaction, model, kept, reporter)
+            keep_vectors(transaction, model, kept)
     reporter.note(
         f"To be embedded again, as an earlier release may have misread them: "
         f"{counted(len(dropped), 'image')}"
@@ -68,7 +67,7 @@ def _outdated(snapshot: Snapshot, rows: pa.Table, workers: int, reporter: Report
     path = pc.field("path")
     is_suspect = path.isin(dicom) | pc.match_substring_regex(path, _MAY_BE_MISREAD)
     outdated = set(rows.filter(is_suspect)["image_key"].to_pylist())
-    masked = rows.filter(~is_suspect & (pc.list_value_length(pc.field("masks")) > 0))
+    masked = rows.filter(~is_suspect & HAS_MASKS)
     features = read_mask_features(snapshot)
     stored = {key: tuple(values) for key, *values in iterate(features, features.column_names)}
     with (

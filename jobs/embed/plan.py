@@ -31,15 +31,23 @@ class Unreadable:
     # Datasets and sources of which no file at all can be read, as on an unmounted disk.
     sources: set[tuple[str, str]]
 
+    def readable(self, rows: pa.Table) -> pa.Table:
+        """Those rows of the catalogue whose files can be read."""
+        ids = iterate(rows, ["dataset", "image_id"])
+        return rows.filter(pa.array([image not in self.images for image in ids], pa.bool_()))
+
 
 @dataclass(frozen=True)
 class Plan:
+    model: str
     texts: pa.Table
     # The catalogue's rows that lack a vector, and one task for each key, both in key order.
     images: pa.Table
     tasks: pa.Table
     # Sources whose images have to wait, because none of their files can be read.
     unreachable: set[str]
+    # It starts with the images that are known to fail without decoding them.
+    failures: ModelFailures
 
     def rows_of(self, key: int) -> list[ImageRow]:
         first, last = np.searchsorted(self.images["image_key"].to_numpy(), [key, key + 1])
@@ -72,10 +80,8 @@ def refresh_catalogue(writer: Writer, reporter: Reporter) -> Unreadable:
     return unreadable
 
 
-def make_plan(
-    snapshot: Snapshot, model: str, unreadable: Unreadable, failures: ModelFailures
-) -> Plan:
-    """Also add to `failures` the images that are known to fail, without decoding them."""
+def make_plan(snapshot: Snapshot, model: str, unreadable: Unreadable) -> Plan:
+    failures = ModelFailures(snapshot, model)
     images = read_images(
         snapshot, columns=["dataset", "image_id", "source", "fingerprint", *TASK_COLUMNS]
     )
@@ -95,9 +101,5 @@ def make_plan(
         to_decode.append(not fault and not failures.is_final(row))
     images = images.filter(pa.array(to_decode, pa.bool_())).sort_by("image_key").combine_chunks()
     _, firsts = np.unique(images["image_key"].to_numpy(), return_index=True)
-    return Plan(
-        texts=texts_to_embed(snapshot, model),
-        images=images,
-        tasks=images.select(TASK_COLUMNS).take(firsts),
-        unreachable=unreachable,
-    )
+    tasks = images.select(TASK_COLUMNS).take(firsts)
+    return Plan(model, texts_to_embed(snapshot, model), images, tasks, unreachable, failures)

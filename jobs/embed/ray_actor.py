@@ -2,6 +2,7 @@
 
 import platform
 from collections import defaultdict
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow as pa
 from lexiscope.jobs.embed.engine import Done, Failed, Outcomes, embed_here
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.framing import Framing
-from lexiscope.jobs.models.encoder import Embedded, Encoder
+from lexiscope.jobs.models.encoder import Encoder
 from lexiscope.jobs.models.provider import ModelProvider
 from lexiscope.store import VERSION
 from lexiscope.store.common.errors import LexiscopeError
@@ -31,31 +32,29 @@ _SCHEMA = pa.schema(
 )
 
 
+@dataclass(eq=False)
 class Embedder:
-    def __init__(
-        self, provider: ModelProvider, identity: ModelIdentity, workers: int, release: str
-    ) -> None:
-        self._provider = provider
-        self._identity = identity
-        self._workers = workers
-        self._release = release
+    provider: ModelProvider
+    identity: ModelIdentity
+    workers: int
+    release: str  # of the job
 
     @cached_property
     def _encoder(self) -> Encoder:
-        encoder = self._provider.load(self._identity.model)
-        check_identity(self._identity, encoder.identity)
+        encoder = self.provider.load(self.identity.model)
+        check_identity(self.identity, encoder.identity)
         return encoder
 
     def __call__(self, tasks: pa.Table) -> pa.Table:
-        framing = Framing.for_model(self._identity.preprocessing)
+        framing = Framing.for_model(self.identity.preprocessing)
         try:
-            if self._release != VERSION:
+            if self.release != VERSION:
                 raise LexiscopeError(
-                    f"it has Lexiscope {VERSION}, and the job {self._release}; "
+                    f"it has Lexiscope {VERSION}, and the job {self.release}; "
                     "install the same release on every node"
                 )
             outcomes = embed_here(
-                tasks, framing, lambda: self._encoder, self._workers, defaultdict(float)
+                tasks, framing, lambda: self._encoder, self.workers, defaultdict(float)
             )
             rows = list(map(_as_row, outcomes))
         except LexiscopeError as error:  # as a row, so that Ray neither retries nor hides it
@@ -67,13 +66,7 @@ def _as_row(outcome: Done | Failed) -> dict[str, object]:
     if isinstance(outcome, Failed):
         fault = outcome.fault
         return {"keys": [outcome.key], "reason": fault.reason, "transient": fault.transient}
-    vectors, computed_on = outcome.embedded.vectors, outcome.embedded.computed_on
-    return {
-        "keys": outcome.keys,
-        "vectors": vectors.tobytes(),
-        "computed_on": computed_on,
-        "keypoints": outcome.keypoints,
-    }
+    return outcome._asdict() | {"vectors": outcome.vectors.tobytes()}
 
 
 def outcomes_of(rows: pa.Table, dimensions: int) -> Outcomes:
@@ -84,4 +77,4 @@ def outcomes_of(rows: pa.Table, dimensions: int) -> Outcomes:
             yield Failed(row["keys"][0], ImageFault(row["reason"], transient=row["transient"]))
         else:
             vectors = np.frombuffer(row["vectors"], np.float32).reshape(-1, dimensions)
-            yield Done(row["keys"], Embedded(vectors, row["computed_on"]), row["keypoints"])
+            yield Done(row["keys"], vectors, row["computed_on"], row["keypoints"])

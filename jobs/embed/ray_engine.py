@@ -60,7 +60,7 @@ def embed_on_ray(
     with _connected(options.ray_address) as ray:
         while len(left):
             nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-            actors = plan_actors(nodes, options.encoder.device)
+            actors = plan_actors(nodes, options.device)
             reporter.note(f"Ray: {counted(actors.count, f'{actors.kind.upper()} actor')}")
             arguments = (provider, identity, options.workers or max(1, actors.cpus), VERSION)
             waiting, cause = set(left["image_key"].to_pylist()), "some images got no result"
@@ -105,7 +105,7 @@ def _stream(
     blocks = [
         tasks.take(np.arange(at, min(at + size, len(tasks)))) for at in range(0, len(tasks), size)
     ]
-    dataset = ray.data.from_arrow(blocks)
+    dataset, count = ray.data.from_arrow(blocks), min(actors.count, len(blocks))
     context = dataset.context
     context.enable_progress_bars = context.print_on_execution_start = False
     embedded = dataset.map_batches(
@@ -113,11 +113,7 @@ def _stream(
         fn_constructor_args=arguments,
         batch_size=None,
         batch_format="pyarrow",
-        compute=ray.data.ActorPoolStrategy(
-            min_size=1,
-            max_size=min(actors.count, len(blocks)),
-            initial_size=min(actors.count, len(blocks)),
-        ),
+        compute=ray.data.ActorPoolStrategy(min_size=1, max_size=count, initial_size=count),
         num_cpus=actors.cpus,
         num_gpus=int(actors.kind == "gpu"),
         # Ray would wait for ever to restart an actor whose node has gone.

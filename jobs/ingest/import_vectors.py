@@ -91,7 +91,7 @@ def import_vectors(
             run.counts["similarities"] = extend_similarities(transaction, model, reporter)
             run.record(transaction)
         find_copies(writer, default_workers(), run, reporter)
-        maintain_index(writer, model, run, reporter, rebuild=False)
+        maintain_index(writer, model, run)
     counts = {name: run.counts[name] for name in _COUNTS}
     least = pa.array([min(importer.cosines, default=None)], pa.float64())
     row = pa.Table.from_pylist([{"dataset": dataset, "model": model, **counts}])

@@ -15,7 +15,7 @@ from lexiscope.store.models import stored_models
 from lexiscope.store.runs import Run
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.upkeep import compaction, erasure
-from lexiscope.store.upkeep.history import bytes_to_free, expired, free, history
+from lexiscope.store.upkeep.history import combined, expired, free, history
 from lexiscope.store.upkeep.removals import Removals
 from lexiscope.store.vectors import Keys
 from lexiscope.store.writer import Writer, writing
@@ -46,7 +46,7 @@ def compact(folder: StoreFolder, options: CompactOptions, reporter: Reporter) ->
     >>> store.compact(dry_run=True)["expired_snapshots"].to_pylist()
     [0]
     """
-    before = folder.latest()
+    folder.latest()  # a mistyped --store must not start a new one
     if options.dry_run:
         return _dry_run(folder, options, reporter)
     run = Run("compact", "erase" if options.erase else "")
@@ -57,12 +57,12 @@ def compact(folder: StoreFolder, options: CompactOptions, reporter: Reporter) ->
         with run.stage("free"):
             run.counts["expired_snapshots"] = len(plan.expired)
             run.counts["freed_bytes"] = free(folder, snapshots, plan.expired)
-        ended = _erase(writer, plan.kept_images, run, reporter) if options.erase else []
+        ended = _erase(writer, plan.kept_images, run) if options.erase else []
         with run.stage("drop vectors"):
             if not ended:  # an erasure has dropped them already
-                compaction.drop_unused_vectors(writer, plan, run, reporter)
+                compaction.drop_unused_vectors(writer, plan, run)
         with run.stage("merge"):
-            compaction.merge_small_files(writer, run, reporter)
+            compaction.merge_small_files(writer, run)
         if writer.snapshot.number != before.number:
             with writer.transaction("compact") as transaction:
                 run.record(transaction)
@@ -73,19 +73,18 @@ def compact(folder: StoreFolder, options: CompactOptions, reporter: Reporter) ->
     return _result(run.counts, before, ended)
 
 
-def _erase(writer: Writer, kept_images: Keys, run: Run, reporter: Reporter) -> list[int]:
+def _erase(writer: Writer, kept: Keys, run: Run) -> list[int]:
     """Return the snapshots that ended. If the job is killed part-way, the next one finishes it."""
-    folder, removals = writer.folder, Removals(writer.snapshot, unerased=True)
+    folder, reporter, before = writer.folder, writer.reporter, writer.snapshot
+    removals = Removals(before, unerased=True)
     if not removals.rows:
         reporter.note("Nothing that was removed is left to erase")
         return []
-    before = writer.snapshot
     with run.stage("erase"):
         ended = erasure.snapshots_holding(history(folder), removals)
         with writer.transaction("erase") as transaction:
-            compaction.check_room(folder, before.size())
-            dropped = erasure.purge(transaction, removals, ended, kept_images, reporter)
-            run.counts["dropped_vectors"] += dropped
+            compaction.check_room(folder, before.files)
+            run.counts["dropped_vectors"] += erasure.purge(transaction, removals, ended, kept)
         # The newest snapshot stays, even if there was nothing in it to purge.
         ended.discard(writer.snapshot.number)
         _report_ended(before, ended, "ends", reporter)
@@ -93,7 +92,7 @@ def _erase(writer: Writer, kept_images: Keys, run: Run, reporter: Reporter) -> l
         with writer.transaction("erase") as transaction:
             erasure.mark_erased(transaction)
     for model in stored_models(writer.snapshot):
-        maintain_index(writer, model, run, reporter, rebuild=False)
+        maintain_index(writer, model, run)
     return sorted(ended)
 
 
@@ -107,13 +106,13 @@ def _dry_run(folder: StoreFolder, options: CompactOptions, reporter: Reporter) -
         ended = erasure.snapshots_holding(snapshots, removals) - plan.expired
     if ended:
         _report_ended(newest, ended, "would end", reporter)
-    counts = (
-        sum(len(files) for _, files in compaction.plan_merges(newest)),
-        sum(plan.unused.values()),
-        len(plan.expired),
-        bytes_to_free(snapshots, plan.expired),
-    )
-    return _result(dict(zip(_COUNTS, counts, strict=True)), newest, sorted(ended))
+    counts = {
+        "merged_files": sum(len(files) for _, files in compaction.plan_merges(newest)),
+        "dropped_vectors": sum(plan.unused.values()),
+        "expired_snapshots": len(plan.expired),
+        "freed_bytes": combined(snapshots).size(since=combined(snapshots, without=plan.expired)),
+    }
+    return _result(counts, newest, sorted(ended))
 
 
 def _report_ended(before: Snapshot, ended: set[int], verb: str, reporter: Reporter) -> None:

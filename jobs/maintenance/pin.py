@@ -1,6 +1,6 @@
 """Pins: names that keep snapshots permanently."""
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
 import pyarrow as pa
@@ -50,14 +50,18 @@ def pin(folder: StoreFolder, options: PinOptions) -> pa.Table:
         _unpin(folder, options.name)
     elif options.name is not None:
         _pin(folder, options.name, options.snapshot)
-    return _list_pins(folder)
+    rows = [
+        {"pin": name, "snapshot": number, "created_at": folder.find(number).created_at}
+        for name, number in folder.latest().pins.items()
+    ]
+    return pa.Table.from_pylist(rows, _SCHEMA)
 
 
 def _pin(folder: StoreFolder, name: str, snapshot: int | str | None) -> None:
     check_name("pin", name)
     if name.isdecimal():
         raise UsageError(f"the pin name {name!r} looks like a snapshot's number; add a letter")
-    folder.latest()
+    folder.latest()  # a mistyped --store must not start a new one
     with writing(folder) as writer, writer.transaction("pin") as transaction:
         pins = transaction.snapshot.pins
         number = (writer.snapshot if snapshot is None else folder.find(snapshot)).number
@@ -66,7 +70,7 @@ def _pin(folder: StoreFolder, name: str, snapshot: int | str | None) -> None:
                 f"the pin {name!r} already keeps snapshot {pins[name]}; choose another name, or "
                 "--remove it first"
             )
-        transaction.snapshot = replace(transaction.snapshot, pins={**pins, name: number})
+        transaction.update(pins={**pins, name: number})
 
 
 def _unpin(folder: StoreFolder, name: str) -> None:
@@ -75,12 +79,4 @@ def _unpin(folder: StoreFolder, name: str) -> None:
         pins = dict(transaction.snapshot.pins)
         if pins.pop(name, None) is None:
             raise unknown("pin", name, pins)
-        transaction.snapshot = replace(transaction.snapshot, pins=pins)
-
-
-def _list_pins(folder: StoreFolder) -> pa.Table:
-    rows = [
-        {"pin": name, "snapshot": number, "created_at": folder.find(number).created_at}
-        for name, number in folder.latest().pins.items()
-    ]
-    return pa.Table.from_pylist(rows, _SCHEMA)
+        transaction.update(pins=pins)

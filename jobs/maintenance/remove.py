@@ -70,7 +70,7 @@ def remove(folder: StoreFolder, options: RemoveOptions, reporter: Reporter) -> p
     [True]
     """
     kind, name, members, undo = options.kind, options.name, options.members, options.undo
-    folder.latest()
+    folder.latest()  # a mistyped --store must not start a new one
     with writing(folder, reporter) as writer, writer.transaction("remove") as transaction:
         if undo:
             names = _undo(transaction, kind, name, members)
@@ -78,31 +78,28 @@ def remove(folder: StoreFolder, options: RemoveOptions, reporter: Reporter) -> p
                 "The next `add`, import, `embed` or `run` may add this to the store again"
             )
         else:
-            names = _remove(transaction, kind, name, members, reporter)
+            names = _remove(transaction, kind, name, members)
             reporter.note("Older snapshots still hold this; `lexiscope compact --erase` erases it")
     rows = [{"kind": kind, "name": one, "removed": not undo} for one in names]
     return pa.Table.from_pylist(rows, _RESULT)
 
 
-def _remove(
-    transaction: Transaction, kind: Kind, name: str, members: Sequence[str], reporter: Reporter
-) -> list[str]:
+def _remove(transaction: Transaction, kind: Kind, name: str, members: Sequence[str]) -> list[str]:
     run = Run("remove", name)
     if kind in _IN_A_DATASET:
-        names, records = _images(transaction, kind, name, members, reporter)
+        names, records = _images(transaction, kind, name, members)
     else:
-        names = {"dataset": _dataset, "set": _sets, "model": _model}[kind](transaction, name)
+        names = _whole(transaction, kind, name)
         records = [{"kind": kind, "name": one} for one in names]
     stamp = {"removed_at": clock.now(), "erased": False}
-    stamped = [record | stamp for record in records]
-    transaction.extend(REMOVALS, REMOVALS.from_rows(stamped))
+    transaction.extend(REMOVALS, REMOVALS.from_rows([record | stamp for record in records]))
     run.counts[kind] = len(names)
     run.record(transaction)
     return names
 
 
 def _images(
-    transaction: Transaction, kind: Kind, dataset: str, members: Sequence[str], reporter: Reporter
+    transaction: Transaction, kind: Kind, dataset: str, members: Sequence[str]
 ) -> tuple[list[str], list[_Row]]:
     """Return the ids that were removed, and the records that keep those images out."""
     check_dataset(transaction.snapshot, dataset)
@@ -129,7 +126,7 @@ def _images(
     copies = [row for row in alike if removals.content_mark(row) in marks]
     if copies:
         names = listing(f"{row['image_id']} in {row['dataset']!r}" for row in copies)
-        reporter.note(
+        transaction.reporter.note(
             f"Identical files stay in the store, with their vectors, as "
             f"{counted(len(copies), 'image')}: {names}"
         )
@@ -144,8 +141,8 @@ def _images(
                 {
                     "kind": kind,
                     "dataset": dataset,
-                    "name": removals.hidden(written.lower() if kind == "group" else name),
-                    "written": removals.hidden(written),
+                    "name": removals.hashed(written.lower() if kind == "group" else name),
+                    "written": removals.hashed(written),
                     "content": None if mark in staying else mark,
                 }
             )
@@ -196,28 +193,22 @@ def _group(row: _Row) -> str:
     return str(row["group_id"] or "").lower()
 
 
-def _dataset(transaction: Transaction, name: str) -> list[str]:
-    check_dataset(transaction.snapshot, name)
-    drop_dataset(transaction, name)
-    return [name]
-
-
-def _sets(transaction: Transaction, pattern: str) -> list[str]:
-    stored = set_names(transaction.snapshot)
-    names = [name for name in stored if fnmatchcase(name, pattern)]
-    if not names:
-        raise unknown("set", pattern, stored)
+def _whole(transaction: Transaction, kind: Kind, written: str) -> list[str]:
+    """Remove a dataset, a model, or the sets that match a pattern. Return their stored names."""
+    snapshot = transaction.snapshot
+    if kind == "dataset":
+        check_dataset(snapshot, written)
+        drop_dataset(transaction, written)
+        return [written]
+    if kind == "model":
+        if (name := stored_name(written, stored_models(snapshot))) is None:
+            raise unknown("model", written, stored_models(snapshot))
+        drop_model(transaction, name)
+        return [name]
+    if not (names := [name for name in set_names(snapshot) if fnmatchcase(name, written)]):
+        raise unknown("set", written, set_names(snapshot))
     drop_sets(transaction, names)
     return names
-
-
-def _model(transaction: Transaction, written: str) -> list[str]:
-    stored = stored_models(transaction.snapshot)
-    name = stored_name(written, stored)
-    if name is None:
-        raise unknown("model", written, stored)
-    drop_model(transaction, name)
-    return [name]
 
 
 def _undo(transaction: Transaction, kind: Kind, name: str, members: Sequence[str]) -> list[str]:
@@ -242,9 +233,9 @@ def _undo(transaction: Transaction, kind: Kind, name: str, members: Sequence[str
 def _is_named(row: _Row, written: str, removals: Removals) -> bool:
     match row["kind"]:
         case "images":
-            return removals.hidden(written) in (row["name"], row["written"])
+            return removals.hashed(written) in (row["name"], row["written"])
         case "group":
-            return bool(row["name"] == removals.hidden(written.lower()))
+            return bool(row["name"] == removals.hashed(written.lower()))
         case "set":
             return fnmatchcase(row["name"], written)
         case "model":

@@ -17,12 +17,31 @@ from lexiscope.store.index import index_files, index_state
 from lexiscope.store.models import stored_models
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tiles import groups_holding, missing_tiles
-from lexiscope.store.upkeep.repair import REMEDIES
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Axis, is_unit, vector_parts
 
 _SCHEMA = pa.schema(dict.fromkeys(("check", "outcome", "file", "detail", "remedy"), pa.string()))
 # Files never change, so a backup of any age that has the file will do.
 _FROM_BACKUP = "copy the file from any backup that has it"
+_REPAIR = "`lexiscope verify --repair`"
+_BY_TABLE = {
+    (tables.SIMILARITIES,): f"{_REPAIR} computes its similarities again from the vectors",
+    (tables.INDEXES, tables.INDEX_CODES): f"{_REPAIR} builds the index again from the vectors",
+    (tables.IMAGE_VECTORS, tables.TEXT_VECTORS): (
+        f"{_REPAIR} drops its vectors, and `embed` or `import-vectors` then makes them again"
+    ),
+    (tables.IMAGE_KEYS, tables.TEXT_KEYS): (
+        f"{_REPAIR} takes the keys from the images and sets, and drops the vectors that none uses"
+    ),
+    (tables.IMAGES, tables.CONCEPTS, tables.HEADERS): (
+        f"{_REPAIR} reads the dataset's sources again, which needs no embedding"
+    ),
+    (tables.FAILURES, tables.MASK_FEATURES, tables.KEYPOINTS, tables.COPIES): (
+        f"{_REPAIR} drops it, and `embed` makes it again"
+    ),
+    (tables.PREDICTIONS, tables.STEPS): f"{_REPAIR} drops it, and the next `run` predicts again",
+    (tables.RUNS,): f"{_REPAIR} drops it, and with it those rows of `runs`",
+}
+REMEDIES = {table.name: remedy for group, remedy in _BY_TABLE.items() for table in group}
 _SAMPLED_CODES = 256
 _MIN_CODE_AGREEMENT = 0.98  # a value on a border may fall either way on another machine
 

@@ -1,33 +1,27 @@
 """The steps of compaction: choosing what to keep, dropping unused vectors, and merging files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lexiscope.store import tables
+from lexiscope.store.catalogue import dataset_names
 from lexiscope.store.common.errors import LexiscopeError
-from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.data_files import DataFile, damage_to
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.models import stored_models
 from lexiscope.store.runs import Run
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import (
-    BY_MODEL,
-    IMAGE_VECTORS,
-    INDEX_CODES,
-    SIMILARITIES,
-    TEXT_VECTORS,
-    Table,
-)
+from lexiscope.store.tables import SIMILARITIES, Table
 from lexiscope.store.tiles import groups_holding, hull, joined, span_of, tiles_of
 from lexiscope.store.transaction import ROW_GROUP_ROWS, Transaction
 from lexiscope.store.upkeep import purging
-from lexiscope.store.upkeep.history import catalogue_files, expired
+from lexiscope.store.upkeep.history import combined, expired
 from lexiscope.store.upkeep.removals import Removals
-from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Keys
+from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Keys, all_keys
 from lexiscope.store.writer import Writer
 
 # Dropping vectors rewrites most of a model's files, so it waits until it is worth that.
@@ -35,7 +29,12 @@ MAX_UNUSED_SHARE = 0.1
 # An image that a recent catalogue had may be back tomorrow, and should not need the model again.
 _RECENT_CATALOGUES = 7
 # A file of this many rows is large enough, and is never merged again.
-_FULL_ROWS = {SIMILARITIES: 2**25, IMAGE_VECTORS: 2**15, TEXT_VECTORS: 2**15, INDEX_CODES: 2**16}
+_FULL_ROWS = {
+    SIMILARITIES: 2**25,
+    tables.IMAGE_VECTORS: 2**15,
+    tables.TEXT_VECTORS: 2**15,
+    tables.INDEX_CODES: 2**16,
+}
 # A file is rewritten once the smaller ones have a quarter of its rows.
 _TIER_RATIO = 4
 _PAIRS_PER_BATCH = 4_000_000
@@ -59,7 +58,8 @@ def make_plan(snapshots: list[Snapshot], keep_days: float, *, erase: bool) -> Pl
     if not (erase and Removals(newest, unerased=True).has_images):
         kept = np.union1d(kept, purging.imported_keys(newest))
     if not erase:
-        versions = catalogue_files([one for one in snapshots if one.number not in ending]).values()
+        past = combined(snapshots, without=ending)
+        versions = (past.files_of(tables.IMAGES, dataset) for dataset in dataset_names(past))
         recent = (file for files in versions for file in files[-_RECENT_CATALOGUES:])
         readable = [file for file in recent if not damage_to(newest.root, file)]
         kept = np.union1d(kept, purging.image_keys_in(newest, readable))
@@ -67,7 +67,7 @@ def make_plan(snapshots: list[Snapshot], keep_days: float, *, erase: bool) -> Pl
 
 
 def _count_unused(snapshot: Snapshot, images: Keys, max_share: float) -> dict[str, int]:
-    used, counts = [(IMAGE_AXIS, images), (TEXT_AXIS, purging.text_keys_in(snapshot))], {}
+    used, counts = [(IMAGE_AXIS, images), (TEXT_AXIS, all_keys(snapshot, tables.TEXT_KEYS))], {}
     for model in stored_models(snapshot):
         unused = [~np.isin(axis.embedded_keys(snapshot, model), keys) for axis, keys in used]
         if any(flags.sum() > max_share * len(flags) for flags in unused):
@@ -75,27 +75,25 @@ def _count_unused(snapshot: Snapshot, images: Keys, max_share: float) -> dict[st
     return counts
 
 
-def drop_unused_vectors(writer: Writer, plan: Plan, run: Run, reporter: Reporter) -> None:
+def drop_unused_vectors(writer: Writer, plan: Plan, run: Run) -> None:
     kept = plan.kept_images
     for model in plan.unused:
-        files = [file for table in BY_MODEL for file in writer.snapshot.files_of(table, model)]
+        files = [file for t in tables.BY_MODEL for file in writer.snapshot.files_of(t, model)]
         with writer.transaction("compact") as transaction:
-            check_room(writer.folder, sum(file.size for file in files))
-            run.counts["dropped_vectors"] += purging.keep_vectors(
-                transaction, model, kept, reporter
-            )
+            check_room(writer.folder, files)
+            run.counts["dropped_vectors"] += purging.keep_vectors(transaction, model, kept)
     if plan.unused:
         with writer.transaction("compact") as transaction:
             embedded = IMAGE_AXIS.embedded_keys(transaction.snapshot)
             purging.keep_image_keys(transaction, np.union1d(kept, embedded))
 
 
-def merge_small_files(writer: Writer, run: Run, reporter: Reporter) -> None:
+def merge_small_files(writer: Writer, run: Run) -> None:
     merges = plan_merges(writer.snapshot)
-    with reporter.progress("Merging files", sum(len(files) for _, files in merges)) as advance:
+    with writer.reporter.progress("Merging files", sum(len(f) for _, f in merges)) as advance:
         for table, files in merges:
             with writer.transaction("compact") as transaction:
-                check_room(writer.folder, sum(file.size for file in files))
+                check_room(writer.folder, files)
                 _merge(transaction, table, files)
             run.counts["merged_files"] += len(files)
             advance(len(files))
@@ -165,8 +163,9 @@ def _in_order(snapshot: Snapshot, files: list[DataFile]) -> Iterator[pa.Table]:
         yield rows[start:end]
 
 
-def check_room(folder: StoreFolder, needed: int) -> None:
-    if needed > (room := folder.free_bytes()):
+def check_room(folder: StoreFolder, rewritten: Iterable[DataFile]) -> None:
+    needed, room = sum(file.size for file in rewritten), folder.free_bytes()
+    if needed > room:
         raise LexiscopeError(
             f"compaction needs about {needed / 1e6:,.0f} MB, and the disk of {folder.root} has "
             f"{room / 1e6:,.0f} MB free; lower --keep-days, so that more is deleted first"

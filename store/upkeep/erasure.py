@@ -1,19 +1,16 @@
 """Erasing what was removed: from the newest snapshot's files, and by ending those that hold it."""
 
-from collections import defaultdict
-from dataclasses import replace
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lexiscope.store import tables
-from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.data_files import DataFile, damage_to
 from lexiscope.store.index import drop_index
 from lexiscope.store.models import stored_models
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.transaction import Transaction
+from lexiscope.store.upkeep.history import combined
 from lexiscope.store.upkeep.purging import image_keys_in, keep_image_keys, keep_vectors
 from lexiscope.store.upkeep.removals import Removals, with_frame
 from lexiscope.store.vectors import Keys
@@ -23,17 +20,14 @@ _IMAGE_COLUMNS = ["image_id", "group_id", "content_hash", "frame", "image_key"]
 
 def snapshots_holding(snapshots: list[Snapshot], removals: Removals) -> set[int]:
     """The snapshots in which anything that was removed can be read. The last is the newest."""
-    newest = snapshots[-1]
-    files = defaultdict(list)
-    for file in {file.path: file for snapshot in snapshots for file in snapshot.files}.values():
-        files[file.table].append(file)
+    newest, past = snapshots[-1], combined(snapshots)
 
     def is_lost(file: DataFile) -> bool:
         """An old file that `verify --repair` dropped cannot be read, so it may hold anything."""
         return file not in newest.files and bool(damage_to(newest.root, file))
 
     affected, removed_keys = set(), set()
-    for file in files[tables.IMAGES.name]:
+    for file in past.files_of(tables.IMAGES):
         dataset = file.partition or ""
         if (whole := removals.has("dataset", dataset)) or dataset in removals.datasets:
             if is_lost(file):
@@ -43,7 +37,7 @@ def snapshots_holding(snapshots: list[Snapshot], removals: Removals) -> set[int]
             if keys := [row["image_key"] for row in rows if whole or removals.covers(dataset, row)]:
                 affected.add(file.path)
                 removed_keys.update(keys)
-    for file in files[tables.SPLITS.name]:
+    for file in past.files_of(tables.SPLITS):
         if file.partition in removals.datasets and (
             is_lost(file) or any(_removed_splits(newest, file, removals))
         ):
@@ -58,7 +52,7 @@ def snapshots_holding(snapshots: list[Snapshot], removals: Removals) -> set[int]
         (tables.REMOVALS, "removed_at", {row["removed_at"] for row in removals.rows}),
     ):
         removed = pc.field(column).isin(pa.array(values, table.schema.field(column).type))
-        for file in files[table.name] if len(values) else ():
+        for file in past.files_of(table) if len(values) else ():
             if is_lost(file) or len(newest.read_files(table, [file], [column]).filter(removed)):
                 affected.add(file.path)
     return {one.number for one in snapshots if any(file.path in affected for file in one.files)}
@@ -69,18 +63,12 @@ def _removed_splits(snapshot: Snapshot, file: DataFile, removals: Removals) -> l
     return [removals.covers(file.partition or "", with_frame(row)) for row in rows]
 
 
-def purge(
-    transaction: Transaction,
-    removals: Removals,
-    ended: set[int],
-    kept_images: Keys,
-    reporter: Reporter,
-) -> int:
+def purge(transaction: Transaction, removals: Removals, ended: set[int], kept_images: Keys) -> int:
     """Drop all that was removed, and the pins of `ended`. Return how many vectors were dropped."""
     before = transaction.snapshot
     dropped = 0
     for model in stored_models(before):
-        dropped += keep_vectors(transaction, model, kept_images, reporter)
+        dropped += keep_vectors(transaction, model, kept_images)
         # The index was trained on the removed vectors, and may resemble some of them.
         if removals.has_images:
             drop_index(transaction, model)
@@ -92,12 +80,12 @@ def purge(
         transaction.overwrite(tables.SPLITS, rows, dataset)
     # These may still name an image that `add` dropped before it was removed.
     for dataset in removals.datasets:
-        ids = before.read(tables.IMAGES, dataset, ["image_id"])["image_id"].combine_chunks()
+        ids = before.column(tables.IMAGES, "image_id", dataset)
         absent = (pc.field("dataset") == dataset) & ~pc.field("image_id").isin(ids)
         for table in (tables.PREDICTIONS, tables.FAILURES):
             transaction.delete(table, absent)
         # The path of a source that has no image left may name the patient.
-        sources = before.read(tables.IMAGES, dataset, ["source"])["source"].unique()
+        sources = before.column(tables.IMAGES, "source", dataset).unique()
         for table in (tables.SOURCES, tables.HEADERS):
             transaction.delete(table, ~pc.field("source").isin(sources), dataset)
     if removals.has_images:  # these steps are named by an unkeyed hash of a source's path
@@ -107,8 +95,7 @@ def purge(
         blank = pa.nulls(len(runs), pa.string())
         position = runs.column_names.index("problem")
         transaction.overwrite(tables.RUNS, runs.set_column(position, "problem", blank))
-    pins = {name: number for name, number in before.pins.items() if number not in ended}
-    transaction.snapshot = replace(transaction.snapshot, pins=pins)
+    transaction.update(pins={name: n for name, n in before.pins.items() if n not in ended})
     return dropped
 
 

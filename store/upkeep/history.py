@@ -1,15 +1,15 @@
 """A store's old snapshots: which are retained, and freeing the rest."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import pairwise
 
 import pyarrow as pa
 
 from lexiscope.store.common import clock
-from lexiscope.store.data_files import DataFile, crc_path, damage_to
+from lexiscope.store.data_files import crc_path, damage_to
 from lexiscope.store.folder import StoreFolder, flush
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import IMAGES
@@ -22,21 +22,19 @@ def history(folder: StoreFolder) -> list[Snapshot]:
     return [Snapshot.load(folder.root, folder.snapshot_path(n)) for n in folder.numbers()]
 
 
+def combined(snapshots: list[Snapshot], without: Container[int] = ()) -> Snapshot:
+    """The last snapshot, with the files of them all, oldest first. `without` leaves some out."""
+    kept = (one for one in snapshots if one.number not in without)
+    files = {file.path: file for one in kept for file in one.files}
+    return replace(snapshots[-1], files=tuple(files.values()))
+
+
 def past_catalogues(folder: StoreFolder, dataset: str, columns: list[str]) -> Iterator[pa.Table]:
     """Each version of a dataset's catalogue that can still be read, newest first."""
-    snapshots = history(folder)
-    for file in reversed(catalogue_files(snapshots)[dataset]):
+    past = combined(history(folder))
+    for file in reversed(past.files_of(IMAGES, dataset)):
         if not damage_to(folder.root, file):
-            yield snapshots[-1].read_files(IMAGES, [file], columns)
-
-
-def catalogue_files(snapshots: list[Snapshot]) -> dict[str | None, list[DataFile]]:
-    """Each version of each dataset's catalogue, oldest first."""
-    files = {file.path: file for snapshot in snapshots for file in snapshot.files_of(IMAGES)}
-    by_dataset = defaultdict(list)
-    for file in files.values():
-        by_dataset[file.partition].append(file)
-    return by_dataset
+            yield past.read_files(IMAGES, [file], columns)
 
 
 def expired(snapshots: list[Snapshot], keep_days: float) -> set[int]:
@@ -49,13 +47,6 @@ def expired(snapshots: list[Snapshot], keep_days: float) -> set[int]:
     }
 
 
-def bytes_to_free(snapshots: list[Snapshot], ended: set[int]) -> int:
-    """The size of the files that only these snapshots list."""
-    needed = _needed_paths(snapshots, ended)
-    sizes = {file.path: file.size for snapshot in snapshots for file in snapshot.files}
-    return sum(size for path, size in sizes.items() if path not in needed)
-
-
 def free(folder: StoreFolder, snapshots: list[Snapshot], ended: set[int]) -> int:
     """End snapshots, and delete the files that no other lists. Return their size.
 
@@ -64,7 +55,7 @@ def free(folder: StoreFolder, snapshots: list[Snapshot], ended: set[int]) -> int
     for number in sorted(ended):
         folder.snapshot_path(number).unlink()
     flush(folder.snapshots)  # no snapshot may outlive its files
-    needed = _needed_paths(snapshots, ended)
+    needed = {file.path for file in combined(snapshots, without=ended).files}
     freed = 0
     # Files that a killed writer never committed go too.
     for path in [*folder.tables.glob("*/*.parquet"), *folder.staging.glob("*.parquet")]:
@@ -76,7 +67,3 @@ def free(folder: StoreFolder, snapshots: list[Snapshot], ended: set[int]) -> int
             crc_path(path).unlink(missing_ok=True)
             path.unlink()
     return freed
-
-
-def _needed_paths(snapshots: list[Snapshot], ended: set[int]) -> set[str]:
-    return {file.path for one in snapshots if one.number not in ended for file in one.files}

@@ -1,7 +1,6 @@
 """Bringing a store of an older format up to date, as part of the next commit to it."""
 
 from contextlib import suppress
-from dataclasses import replace
 
 from lexiscope.store.data_files import MIN_BYTES_FOR_CRC_FILE, crc_path, damage_to, running_crcs
 from lexiscope.store.snapshot import FORMAT_VERSION, Snapshot
@@ -23,12 +22,11 @@ def migrate(transaction: Transaction) -> None:
     if transaction.snapshot.format < FORMAT_VERSION:
         _record_lost_patient_key(transaction)
         _key_removals(transaction)
-        _write_crc_files(transaction)
+        if not transaction.folder.is_scratch:  # a dry run must write nothing beside the real files
+            _write_crc_files(transaction)
         counters = transaction.snapshot.counters
         counters = {**counters, _OLD_IMAGE_KEYS: counters.get("image_key", 0)}
-        transaction.snapshot = replace(
-            transaction.snapshot, format=FORMAT_VERSION, counters=counters
-        )
+        transaction.update(format=FORMAT_VERSION, counters=counters)
 
 
 def _copy_patient_key_out(transaction: Transaction) -> None:
@@ -66,9 +64,6 @@ def _key_removals(transaction: Transaction) -> None:
 def _write_crc_files(transaction: Transaction) -> None:
     root = transaction.snapshot.root
     files = [file for file in transaction.snapshot.files if file.size >= MIN_BYTES_FOR_CRC_FILE]
-    # A dry run must write nothing beside the real files.
-    if transaction.folder.is_scratch:
-        return
     with transaction.reporter.progress("Adding checksums", len(files)) as advance:
         for file in files:
             # They only speed up reading, which reports a damaged file itself.

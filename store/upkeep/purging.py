@@ -1,7 +1,6 @@
 """Dropping images, datasets, sets, models and vectors, with all that was computed from them."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -9,12 +8,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lexiscope.store import tables
-from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.data_files import DataFile
 from lexiscope.store.index import drop_index
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.transaction import Transaction
-from lexiscope.store.vectors import IMAGE_AXIS, IMPORTED, TEXT_AXIS, Keys, vector_count
+from lexiscope.store.vectors import IMAGE_AXIS, IMPORTED, TEXT_AXIS, Keys, all_keys, vector_count
 
 
 def drop_images(transaction: Transaction, dataset: str, ids: list[str], paths: list[str]) -> None:
@@ -23,7 +21,7 @@ def drop_images(transaction: Transaction, dataset: str, ids: list[str], paths: l
     for table in (tables.IMAGES, tables.CONCEPTS, tables.PREDICTIONS):
         transaction.delete(table, named, dataset)
     transaction.delete(tables.FAILURES, named & (pc.field("dataset") == dataset))
-    used = transaction.snapshot.read(tables.IMAGES, dataset, ["path"])[0].combine_chunks()
+    used = transaction.snapshot.column(tables.IMAGES, "path", dataset)
     path = pc.field("path")
     transaction.delete(tables.HEADERS, path.isin(paths) & ~path.isin(used), dataset)
 
@@ -36,14 +34,11 @@ def drop_dataset(transaction: Transaction, dataset: str) -> None:
 
 def drop_sets(transaction: Transaction, names: list[str]) -> None:
     """Drop these sets, and the keys of the texts that no other set has."""
-    named, key = pc.field("set_name").isin(names), pc.field("text_key")
-    members = transaction.snapshot.read(tables.DESCRIPTORS)
-    dropped, kept = (
-        members.filter(which)["text_key"].combine_chunks() for which in (named, ~named)
-    )
+    before = transaction.snapshot.column(tables.DESCRIPTORS, "text_key")
     for table in (tables.SETS, tables.DESCRIPTORS, tables.GENERATIONS):
-        transaction.delete(table, named)
-    transaction.delete(tables.TEXT_KEYS, key.isin(dropped) & ~key.isin(kept))
+        transaction.delete(table, pc.field("set_name").isin(names))
+    after, key = transaction.snapshot.column(tables.DESCRIPTORS, "text_key"), pc.field("text_key")
+    transaction.delete(tables.TEXT_KEYS, key.isin(before) & ~key.isin(after))
 
 
 def drop_model(transaction: Transaction, model: str) -> None:
@@ -54,34 +49,26 @@ def drop_model(transaction: Transaction, model: str) -> None:
         transaction.delete(table, pc.field("model") == model)
     ordinals = [axis.sequence(model) for axis in (IMAGE_AXIS, TEXT_AXIS)]
     counters = {key: value for key, value in snapshot.counters.items() if key not in ordinals}
-    transaction.snapshot = replace(transaction.snapshot, counters=counters)
+    transaction.update(counters=counters)
 
 
 def image_keys_in(snapshot: Snapshot, files: list[DataFile] | None = None) -> Keys:
     """The keys that the catalogue, or some of its files, refer to."""
     files = snapshot.files_of(tables.IMAGES) if files is None else files
-    rows = snapshot.read_files(tables.IMAGES, files, ["image_key"])
-    keys: Keys = np.unique(rows["image_key"].drop_null().to_numpy())
-    return keys
+    return np.unique(snapshot.read_files(tables.IMAGES, files, ["image_key"])[0].drop_null())
 
 
 def imported_keys(snapshot: Snapshot) -> Keys:
     rows = snapshot.read(IMAGE_AXIS.table, columns=["image_key", "computed_on"])
-    keys: Keys = rows.filter(pc.field("computed_on") == IMPORTED)["image_key"].to_numpy()
-    return keys
+    return np.asarray(rows.filter(pc.field("computed_on") == IMPORTED)["image_key"])
 
 
-def text_keys_in(snapshot: Snapshot) -> Keys:
-    keys: Keys = snapshot.read(tables.TEXT_KEYS, columns=["text_key"])["text_key"].to_numpy()
-    return keys
-
-
-def keep_vectors(transaction: Transaction, model: str, images: Keys, reporter: Reporter) -> int:
+def keep_vectors(transaction: Transaction, model: str, images: Keys) -> int:
     """Keep the vectors of these images and of the store's texts. Return how many were dropped."""
-    before = transaction.snapshot
+    before, reporter = transaction.snapshot, transaction.reporter
     wanted = {
         axis.key: np.intersect1d(keys, axis.embedded_keys(before, model))
-        for axis, keys in ((IMAGE_AXIS, images), (TEXT_AXIS, text_keys_in(before)))
+        for axis, keys in ((IMAGE_AXIS, images), (TEXT_AXIS, all_keys(before, tables.TEXT_KEYS)))
     }
     keyed = (IMAGE_AXIS.table, TEXT_AXIS.table, tables.INDEX_CODES, tables.SIMILARITIES)
     files = [(table, file) for table in keyed for file in before.files_of(table, model)]
@@ -97,9 +84,7 @@ def keep_vectors(transaction: Transaction, model: str, images: Keys, reporter: R
 def keep_image_keys(transaction: Transaction, images: Keys) -> None:
     for table in (tables.IMAGE_KEYS, tables.MASK_FEATURES, tables.KEYPOINTS):
         transaction.delete(table, ~pc.field("image_key").isin(pa.array(images, pa.int32())))
-    catalogued = transaction.snapshot.read(tables.IMAGES, columns=["content_hash"])[
-        0
-    ].combine_chunks()
+    catalogued = transaction.snapshot.column(tables.IMAGES, "content_hash")
     transaction.delete(tables.COPIES, ~pc.field("content_hash").isin(catalogued))
 
 
@@ -113,8 +98,7 @@ def _keep_keys(
         flags[column][wanted[column]] = True
 
     def is_kept(rows: pa.Table) -> NDArray[np.bool_]:
-        kept: NDArray[np.bool_] = np.all([f[rows[c].to_numpy()] for c, f in flags.items()], axis=0)
-        return kept
+        return np.asarray(np.all([f[rows[c].to_numpy()] for c, f in flags.items()], axis=0))
 
     def groups(columns: list[str] | None) -> Iterator[pa.Table]:
         with snapshot.opened(file) as parquet:

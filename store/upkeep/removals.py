@@ -42,13 +42,13 @@ class Removals:
         """A store of format 2 has no key."""
         return stored_key(self._snapshot, "removals")
 
-    def hidden(self, text: str) -> str:
+    def hashed(self, text: str) -> str:
         """Hash a name. The record outlives an erasure, so it must not reveal any id."""
         sha256 = hashlib.sha256(text.encode()).hexdigest()
         return keyed(self._key, sha256) if self._key else sha256
 
     def content_mark(self, row: _Row) -> str | None:
-        return row["content_hash"] and self.hidden(f"{row['content_hash']} {row.get('frame')}")
+        return row["content_hash"] and self.hashed(f"{row['content_hash']} {row.get('frame')}")
 
     def has(self, kind: Kind, name: str) -> bool:
         """Whether a whole dataset, set or model was removed."""
@@ -75,8 +75,8 @@ class Removals:
     def covers(self, dataset: str, row: _Row) -> bool:
         """Whether an image was removed. It is recognised by its id, its group or its bytes."""
         return dataset in self.datasets and (
-            ("images", dataset, self.hidden(row["image_id"])) in self._names
-            or ("images", dataset, self.hidden(file_id(row))) in self._names
-            or ("group", dataset, self.hidden((row["group_id"] or "").lower())) in self._names
+            ("images", dataset, self.hashed(row["image_id"])) in self._names
+            or ("images", dataset, self.hashed(file_id(row))) in self._names
+            or ("group", dataset, self.hashed((row["group_id"] or "").lower())) in self._names
             or (dataset, self.content_mark(row)) in self._contents
         )

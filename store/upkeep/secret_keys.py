@@ -9,7 +9,6 @@ import os
 import secrets
 import tempfile
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -64,8 +63,7 @@ def ensure_key(transaction: Transaction, purpose: Purpose) -> bytes:
 
 def record_key(transaction: Transaction, purpose: Purpose, name: str) -> None:
     """A store keeps its first key permanently."""
-    snapshot = transaction.snapshot
-    transaction.snapshot = replace(snapshot, keys={purpose: name, **snapshot.keys})
+    transaction.update(keys={purpose: name, **transaction.snapshot.keys})
 
 
 def save_key(store: StoreFolder, key: bytes) -> Path:

@@ -7,12 +7,10 @@ from threading import Condition, Thread
 
 from lexiscope.jobs.descriptors.generation.record import ACCEPTED, GenerationRecord
 from lexiscope.jobs.descriptors.generation.replies import Reply, UnusableReply
-from lexiscope.jobs.descriptors.generation.request import Request
 from lexiscope.jobs.descriptors.generation.server import NotSent, Server
 from lexiscope.store.common import clock
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.reporting import Advance, Reporter, counted
-from lexiscope.store.descriptor_sets import Pair
 
 # An LLM that refuses everything should not be paid for every attempt at every set.
 MAX_FAILED_SETS_IN_A_ROW = 4
@@ -20,15 +18,9 @@ MAX_FAILED_SETS_IN_A_ROW = 4
 
 class RequestPool:
     def __init__(
-        self,
-        server: Server,
-        request: Request,
-        record: GenerationRecord,
-        attempts: int,
-        reporter: Reporter,
+        self, server: Server, record: GenerationRecord, attempts: int, reporter: Reporter
     ) -> None:
         self._server = server
-        self._request = request
         self._record = record
         self._attempts = attempts
         self._reporter = reporter
@@ -95,16 +87,14 @@ class RequestPool:
             return False
 
     def _ask_once(self, name: str) -> bool:
-        request = self._request
+        request = self._record.request
         requested_at, started = clock.now(), time.perf_counter()
         response, with_schema = self._server.ask(request)
         reply = Reply.from_response(response)
-        pairs: list[Pair] | None = None
-        fault = None
         try:
-            pairs = reply.descriptors(request.classes, request.count)
+            pairs, fault = reply.descriptors(request.classes, request.count), None
         except UnusableReply as unusable:
-            fault = unusable
+            pairs, fault = None, unusable
         settings = {key: value for key, value in vars(request).items() if key != "prompt"}
         row = {
             "set_name": name,

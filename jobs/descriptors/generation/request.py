@@ -116,10 +116,8 @@ def make_request(options: RequestOptions) -> Request:
 
 
 def _class_names(classes: str | Sequence[str]) -> list[str]:
-    names = [
-        tidy(name)
-        for name in (classes.split(",") if isinstance(classes, str) else map(str, listed(classes)))
-    ]
+    given = classes.split(",") if isinstance(classes, str) else listed(classes)
+    names = [tidy(str(name)) for name in given]
     if len(names) < 2 or not all(names) or len(set(map(fold, names))) < len(names):
         raise UsageError(f"--classes takes two or more different names, as A,B, not {classes!r}")
     for name in names:

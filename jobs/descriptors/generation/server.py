@@ -88,11 +88,8 @@ class Server:
                 **self._arguments(request, with_schema=with_schema)
             )
         except openai.APIStatusError as error:
-            if (
-                with_schema
-                and error.status_code != 429
-                and _ABOUT_THE_SCHEMA.search(_error_text(error))
-            ):
+            is_refusal = error.status_code != 429 and _ABOUT_THE_SCHEMA.search(_error_text(error))
+            if with_schema and is_refusal:
                 self._takes_schema = False
                 self._note_once(f"{self.address} does not accept a JSON schema; asking without one")
                 return self.ask(request)
@@ -111,6 +108,7 @@ class Server:
 
     def _arguments(self, request: Request, *, with_schema: bool) -> dict[str, Any]:
         schema = {"name": "descriptors", "strict": True, "schema": request.schema()}
+        response_format = {"type": "json_schema", "json_schema": schema}
         # OpenAI's reasoning models refuse the older name, and some servers know no other.
         token_limit = "max_completion_tokens" if self._is_openai else "max_tokens"
         arguments = {
@@ -118,9 +116,7 @@ class Server:
             "messages": [{"role": "user", "content": request.prompt}],
             "temperature": request.temperature,
             token_limit: request.max_tokens,
-            "response_format": {"type": "json_schema", "json_schema": schema}
-            if with_schema
-            else None,
+            "response_format": response_format if with_schema else None,
         }
         return {name: value for name, value in arguments.items() if value is not None}
 
