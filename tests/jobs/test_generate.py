@@ -250,6 +250,7 @@ def test_a_reply_that_a_full_disk_refuses_is_shown(cli, llm, monkeypatch):
 def test_odd_sizes_and_repeated_sets_are_reported(cli, llm):
     llm.otherwise = says(GOOD)
     outcome = cli(*GENERATE, "--sets", 2, "--count", 3)
+    assert f"Asking {llm.url} for 2 sets" in outcome.err
     assert "Not exactly 3 descriptors in each class: gpt/001, gpt/002" in outcome.err
     assert "repeat an earlier one: 1" in outcome.err
 
