@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Annotated, Any, NamedTuple, get_origin
 
 from lexiscope.jobs.descriptors.builtin_sets import PREFIX
-from lexiscope.jobs.io.text_files import read_text
+from lexiscope.jobs.io.paths import read_text
 from lexiscope.jobs.models.names import absolute_name
 from lexiscope.render.output import Layout, format_for
 from lexiscope.store.common.errors import LexiscopeError, OptionError, UsageError

@@ -7,7 +7,7 @@ import yaml
 
 from lexiscope.jobs.ingest.tables.cells import column_key
 from lexiscope.jobs.ingest.tables.sheet import SHEET_ENDINGS, check_readable_workbook, read_sheet
-from lexiscope.jobs.io.text_files import read_text
+from lexiscope.jobs.io.paths import read_text
 from lexiscope.store import classifier_file
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.files import check_input

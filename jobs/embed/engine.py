@@ -4,7 +4,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from dataclasses import dataclass
 from itertools import chain, compress, islice
 from typing import NamedTuple
 
@@ -12,20 +11,13 @@ import pyarrow as pa
 
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.framing import Framing, Pixels
-from lexiscope.jobs.images.loader import INPUT_COLUMNS, ImageInput
-from lexiscope.jobs.images.pool import DecodeTask, decode_all
-from lexiscope.jobs.images.tasks import iterate
+from lexiscope.jobs.images.pool import decode_all
+from lexiscope.jobs.images.tasks import tasks_of
 from lexiscope.jobs.images.worker import Request
 from lexiscope.jobs.models.encoder import Encoder
 from lexiscope.store.vectors import Vectors, is_unit
 
-TASK_COLUMNS = ("image_key", "input_hash", *INPUT_COLUMNS)
 _NOT_FINITE = ImageFault("the model gave a vector that is zero or not finite", transient=True)
-
-
-@dataclass(frozen=True, slots=True)
-class KeyedTask(DecodeTask):
-    image_key: int
 
 
 class Done(NamedTuple):
@@ -41,11 +33,6 @@ class Failed(NamedTuple):
 
 
 Outcomes = Generator[Done | Failed, None, None]
-
-
-def keyed_tasks(rows: pa.Table) -> Iterator[KeyedTask]:
-    for key, input_hash, *fields in iterate(rows, TASK_COLUMNS):
-        yield KeyedTask(ImageInput(*fields), input_hash, key)
 
 
 def embed_here(
@@ -71,7 +58,7 @@ def embed_here(
             asked = time.perf_counter()
 
     request = Request("pixels and keypoints", framing)
-    with closing(decode_all(keyed_tasks(tasks), request, workers)) as outcomes:
+    with closing(decode_all(tasks_of(tasks), request, workers)) as outcomes:
         images = decoded()
         first = list(islice(images, 1))
         batches = encoder().embed_images(chain(first, images), len(tasks)) if first else iter(())

@@ -6,10 +6,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lexiscope.jobs.descriptors.builtin_sets import add_shape_set
-from lexiscope.jobs.embed.engine import TASK_COLUMNS, KeyedTask, keyed_tasks
 from lexiscope.jobs.embed.plan import Unreadable
 from lexiscope.jobs.images.pool import DecodeTask, decode_all
-from lexiscope.jobs.images.tasks import save_outcomes
+from lexiscope.jobs.images.tasks import TASK_COLUMNS, save_outcomes, tasks_of
 from lexiscope.jobs.images.worker import Decoded, Request
 from lexiscope.store.catalogue import keys_with_mask_features, read_images
 from lexiscope.store.common.errors import listing
@@ -44,10 +43,9 @@ def measure_masks(
             inverted.append(task.image_input.path)
         return decoded.features._asdict()
 
-    keys = [task.image_key for task in tasks]
     with run.stage("masks"), reporter.progress("Measuring masks", len(tasks)) as advance:
         outcomes = decode_all(tasks, Request("mask features"), workers)
-        faults = save_outcomes(writer, MASK_FEATURES, keys, outcomes, as_row, advance)
+        faults = save_outcomes(writer, MASK_FEATURES, outcomes, as_row, advance)
     run.counts["masks"] += len(tasks) - len(faults)
     if inverted:
         reporter.note(
@@ -62,12 +60,12 @@ def measure_masks(
         )
 
 
-def _unmeasured(snapshot: Snapshot, model: str, unreadable: Unreadable) -> list[KeyedTask]:
+def _unmeasured(snapshot: Snapshot, model: str, unreadable: Unreadable) -> list[DecodeTask]:
     embedded = pa.array(IMAGE_AXIS.embedded_keys(snapshot, model))
     measured = keys_with_mask_features(snapshot)
     key = pc.field("image_key")
     rows = read_images(snapshot, columns=_COLUMNS).filter(
         HAS_MASKS & key.isin(embedded) & ~key.isin(measured)
     )
-    tasks = {task.image_key: task for task in keyed_tasks(unreadable.readable(rows))}
+    tasks = {task.image_key: task for task in tasks_of(unreadable.readable(rows))}
     return [tasks[image_key] for image_key in sorted(tasks)]

@@ -9,12 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.jobs.embed.engine import TASK_COLUMNS, keyed_tasks
 from lexiscope.jobs.embed.masks import HAS_MASKS
 from lexiscope.jobs.embed.plan import Unreadable
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.pool import decode_all
-from lexiscope.jobs.images.tasks import iterate
+from lexiscope.jobs.images.tasks import TASK_COLUMNS, iterate, tasks_of
 from lexiscope.jobs.images.worker import Request
 from lexiscope.store import tables
 from lexiscope.store.catalogue import read_headers, read_images, read_mask_features
@@ -72,7 +71,7 @@ def _outdated(snapshot: Snapshot, rows: pa.Table, workers: int, reporter: Report
     stored = {key: tuple(values) for key, *values in iterate(features, features.column_names)}
     with (
         reporter.progress("Checking masks", len(masked)) as advance,
-        closing(decode_all(keyed_tasks(masked), Request("mask features"), workers)) as outcomes,
+        closing(decode_all(tasks_of(masked), Request("mask features"), workers)) as outcomes,
     ):
         for task, now in outcomes:
             if isinstance(now, ImageFault) or now.features[:4] != stored.get(task.image_key):

@@ -7,10 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.jobs.embed.engine import TASK_COLUMNS
 from lexiscope.jobs.embed.failures import ImageRow, ModelFailures
 from lexiscope.jobs.images.faults import ImageFault
-from lexiscope.jobs.images.tasks import iterate
+from lexiscope.jobs.images.tasks import TASK_COLUMNS, iterate
 from lexiscope.jobs.ingest.catalogue.hashing import identify, without_identities
 from lexiscope.jobs.io.archives import Reader
 from lexiscope.store.catalogue import dataset_names, read_failures, read_images

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from lexiscope.jobs.embed.engine import Done, Failed, Outcomes, keyed_tasks
+from lexiscope.jobs.embed.engine import Done, Failed, Outcomes
 from lexiscope.jobs.embed.options import EmbedOptions
 from lexiscope.jobs.embed.ray_actor import Embedder, outcomes_of
 from lexiscope.jobs.images.loader import Loader
+from lexiscope.jobs.images.tasks import tasks_of
 from lexiscope.jobs.models.provider import ModelProvider
 from lexiscope.store import VERSION
 from lexiscope.store.common.errors import LexiscopeError
@@ -89,7 +90,7 @@ def _check_outcome(outcome: Done | Failed, waiting: set[int], tasks: pa.Table) -
     if isinstance(outcome, Failed) and outcome.fault.is_unreadable:
         # Otherwise a node that lacks a mount would turn its share of the images into failures.
         position = int(np.searchsorted(tasks["image_key"].to_numpy(), outcome.key))
-        (task,) = keyed_tasks(tasks.slice(position, 1))
+        (task,) = tasks_of(tasks.slice(position, 1))
         with Loader() as loader:
             if loader.can_load(task.image_input):
                 raise LexiscopeError(

@@ -18,7 +18,7 @@ from collections.abc import Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
-from typing import IO, TypeVar, cast
+from typing import IO, cast
 
 import numpy as np
 
@@ -40,9 +40,9 @@ _REQUESTS_AHEAD_PER_WORKER = 4
 class DecodeTask:
     image_input: ImageInput
     input_hash: str
+    image_key: int
 
 
-_Task = TypeVar("_Task", bound=DecodeTask)
 Outcome = Decoded | ImageFault
 
 
@@ -51,8 +51,8 @@ def default_workers() -> int:
 
 
 def decode_all(
-    tasks: Iterable[_Task], request: Request, workers: int | None = None
-) -> Generator[tuple[_Task, Outcome], None, None]:
+    tasks: Iterable[DecodeTask], request: Request, workers: int | None = None
+) -> Generator[tuple[DecodeTask, Outcome], None, None]:
     """Each task with its outcome, in order. Decoding runs only a bounded way ahead."""
     workers = workers or default_workers()
     reader = Reader()
@@ -61,7 +61,7 @@ def decode_all(
     for decoder in decoders:
         idle.put(decoder)
 
-    def decode_chunk(chunk: list[_Task]) -> list[tuple[_Task, Outcome]]:
+    def decode_chunk(chunk: list[DecodeTask]) -> list[tuple[DecodeTask, Outcome]]:
         decoder = idle.get()
         try:
             return list(zip(chunk, decoder.decode(chunk), strict=True))
@@ -70,7 +70,7 @@ def decode_all(
 
     tasks = iter(tasks)
     chunks = iter(lambda: list(islice(tasks, _FILES_PER_REQUEST)), [])
-    ahead: deque[Future[list[tuple[_Task, Outcome]]]] = deque()
+    ahead: deque[Future[list[tuple[DecodeTask, Outcome]]]] = deque()
     threads = ThreadPoolExecutor(workers, thread_name_prefix="decode")
     try:
         while True:
@@ -97,7 +97,7 @@ class _Decoder:
         self._stopped = False
         self._starting = threading.Lock()
 
-    def decode(self, tasks: list[_Task]) -> list[Outcome]:
+    def decode(self, tasks: list[DecodeTask]) -> list[Outcome]:
         outcomes: list[Outcome] = []
         while len(outcomes) < len(tasks):
             remaining = tasks[len(outcomes) :]
@@ -126,7 +126,7 @@ class _Decoder:
             pass  # leaving the block closes the pipes
         return process.wait()
 
-    def _send(self, tasks: list[_Task]) -> IO[bytes]:
+    def _send(self, tasks: list[DecodeTask]) -> IO[bytes]:
         process = self._process or self._start()
         paths = (path for task in tasks for path in task.image_input.files)
         files = [(task.image_input, task.input_hash) for task in tasks]

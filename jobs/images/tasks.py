@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
@@ -18,6 +18,7 @@ from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import Table
 from lexiscope.store.writer import Writer
 
+TASK_COLUMNS = ("image_key", "input_hash", *INPUT_COLUMNS)
 ROWS_PER_BATCH = 8192
 _IMAGES_PER_COMMIT = 8192
 
@@ -29,13 +30,13 @@ def iterate(rows: pa.Table, columns: Sequence[str]) -> Iterator[tuple[Any, ...]]
 
 
 def tasks_of(rows: pa.Table) -> Iterator[DecodeTask]:
-    for input_hash, *fields in iterate(rows, ["input_hash", *INPUT_COLUMNS]):
-        yield DecodeTask(ImageInput(*fields), input_hash)
+    for key, input_hash, *fields in iterate(rows, TASK_COLUMNS):
+        yield DecodeTask(ImageInput(*fields), input_hash, key)
 
 
 def decode_tasks(snapshot: Snapshot, dataset: str, image_ids: Sequence[str]) -> list[DecodeTask]:
     """In the order of the ids. A task fails if its files have changed since `add`."""
-    columns = ["image_id", "input_hash", *INPUT_COLUMNS]
+    columns = ["image_id", *TASK_COLUMNS]
     rows = read_images(snapshot, dataset, columns).filter(pc.field("image_id").isin(image_ids))
     tasks = dict(zip(rows["image_id"].to_pylist(), tasks_of(rows), strict=True))
     return [tasks[image_id] for image_id in image_ids]
@@ -44,21 +45,20 @@ def decode_tasks(snapshot: Snapshot, dataset: str, image_ids: Sequence[str]) -> 
 def save_outcomes(
     writer: Writer,
     table: Table,
-    keys: Sequence[int],
     outcomes: Generator[tuple[DecodeTask, Outcome], None, None],
     as_row: Callable[[DecodeTask, Decoded], dict[str, Any]],
     advance: Advance,
 ) -> list[str]:
-    """Add a row for each image key. Return the path and reason of each image that failed."""
-    faults, keyed = [], zip(keys, outcomes, strict=True)
+    """Add a row for each image. Return the path and reason of each image that failed."""
+    faults = []
     with closing(outcomes):
-        for _ in range(0, len(keys), _IMAGES_PER_COMMIT):
+        for first in outcomes:
             rows = []
-            for key, (task, outcome) in islice(keyed, _IMAGES_PER_COMMIT):
+            for task, outcome in chain([first], islice(outcomes, _IMAGES_PER_COMMIT - 1)):
                 if isinstance(outcome, ImageFault):
                     faults.append(f"{task.image_input.path} ({outcome.reason})")
                 else:
-                    rows.append({"image_key": key, **as_row(task, outcome)})
+                    rows.append({"image_key": task.image_key, **as_row(task, outcome)})
                 advance(1)
             with writer.transaction("embed") as transaction:
                 transaction.extend(table, table.from_rows(rows))

@@ -1,12 +1,17 @@
 """Whole files, named by a local path or by `s3://bucket/key`. Every error is an `OSError`."""
 
+import io
 import os
 import posixpath
 import stat
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from lexiscope.store.common.errors import LexiscopeError
+
 S3_PREFIX = "s3://"
+
+MAX_FILE_BYTES = 1024**3
 
 
 class Stamp(NamedTuple):
@@ -90,3 +95,21 @@ def open_file(path: str) -> IO[bytes]:
         return s3.open_object(path)
     stamp(path)  # opening a pipe would wait for ever
     return open(path, "rb")  # noqa: PTH123
+
+
+def read_bytes(path: Path | str) -> bytes:
+    if stamp(str(path)).size > MAX_FILE_BYTES:
+        raise LexiscopeError(f"{path} is larger than the limit of {MAX_FILE_BYTES:,} bytes")
+    with open_file(str(path)) as stream:
+        return stream.read()
+
+
+def read_text(path: Path | str) -> str:
+    try:
+        text = io.TextIOWrapper(io.BytesIO(read_bytes(path)), encoding="utf-8-sig").read()
+    except UnicodeDecodeError:
+        text = "\0"
+    # UTF-16 with no byte-order mark decodes without complaint, but is full of NULs.
+    if "\0" in text:
+        raise LexiscopeError(f'{path} is not UTF-8 text; save it as UTF-8 (in Excel, "CSV UTF-8")')
+    return text

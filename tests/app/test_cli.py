@@ -57,7 +57,7 @@ def test_tables_state_the_positive_class_and_what_was_left_out(cli, embedded, sc
         (
             (*EVALUATE, "--shots", "1,8"),
             1,
-            "to draw from: 9 sick, 7 well; choose from 0 to 7",
+            "has only these images: 9 sick, 7 well; choose from 0 to 7",
         ),
         ((*EVALUATE, "--train-split", "fit"), 1, "unknown split 'fit'; choose from: test, train"),
         (("select", *EVALUATE[1:], "--test-split", "tst"), 1, "unknown split 'tst'"),
@@ -76,7 +76,7 @@ def test_tables_state_the_positive_class_and_what_was_left_out(cli, embedded, sc
         ((*EVALUATE, "--seed", "-1"), 2, "--seed must be"),
         ((*EVALUATE, "--sensitivity", "90"), 2, "below 1"),
         (("embed", "--device", "tpu"), 2, "unknown device 'tpu'; choose from: cpu, cuda"),
-        (("status", "--output", "x.tsv"), 2, "choose --format from: table, json, csv, parquet"),
+        (("status", "--output", "x.tsv"), 2, "give --format, one of: table, json, csv, parquet"),
         (("embed", "--batch-size", "0"), 2, "--batch-size must be 1 or more"),
         (
             ("descriptors", "import", "builtin:x"),

@@ -30,7 +30,7 @@ worker.serve()
 @pytest.fixture
 def tasks(tmp_path):
     inputs = [ImageInput(str(save(tmp_path / f"{n}.png", noise(n))), [], 0) for n in range(40)]
-    return [pool.DecodeTask(one, one.input_hash(Loader().load(one).digests)) for one in inputs]
+    return [pool.DecodeTask(one, one.input_hash(Loader().load(one).digests), 0) for one in inputs]
 
 
 def test_a_crash_or_a_hang_fails_only_its_own_file(tasks, monkeypatch):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from lexiscope.jobs.io.text_files import read_text
+from lexiscope.jobs.io.paths import read_text
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.files import check_input
 from lexiscope.store.common.names import check_name, fold, tidy

@@ -13,9 +13,8 @@ from lexiscope.jobs.images.copies.alignment import Alignment, align, copy_correl
 from lexiscope.jobs.images.copies.keypoints import KEYPOINT, Keypoints
 from lexiscope.jobs.images.copies.shortlist import Positions, shortlist
 from lexiscope.jobs.images.faults import ImageFault
-from lexiscope.jobs.images.loader import INPUT_COLUMNS
 from lexiscope.jobs.images.pool import decode_all
-from lexiscope.jobs.images.tasks import save_outcomes, tasks_of
+from lexiscope.jobs.images.tasks import TASK_COLUMNS, save_outcomes, tasks_of
 from lexiscope.jobs.images.worker import Request
 from lexiscope.store.catalogue import keys_with_keypoints, read_images, read_keypoints, with_copies
 from lexiscope.store.common.reporting import Reporter, counted
@@ -26,7 +25,7 @@ from lexiscope.store.transaction import Transaction
 from lexiscope.store.vectors import IMAGE_AXIS
 from lexiscope.store.writer import Writer
 
-_COLUMNS = ["content_hash", "image_key", "input_hash", "fingerprint", *INPUT_COLUMNS]
+_COLUMNS = ["content_hash", "fingerprint", *TASK_COLUMNS]
 # Each slice of a series aligns with several others, and comparing pixels takes far longer.
 _MAX_COMPARED = 3
 _BATCH_PAIRS = 256
@@ -122,12 +121,7 @@ def _find_missing_keypoints(
     with reporter.progress("Finding keypoints", len(keys)) as advance:
         outcomes = decode_all(tasks_of(rows.take(firsts)), Request("keypoints"), workers)
         faults = save_outcomes(
-            writer,
-            KEYPOINTS,
-            keys.tolist(),
-            outcomes,
-            lambda _, decoded: {"keypoints": decoded.keypoints},
-            advance,
+            writer, KEYPOINTS, outcomes, lambda _, found: {"keypoints": found.keypoints}, advance
         )
     if faults:
         reporter.note(

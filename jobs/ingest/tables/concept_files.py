@@ -13,7 +13,7 @@ from lexiscope.jobs.ingest.tables.sheet import (
     of_one_sheet,
     read_grids,
 )
-from lexiscope.jobs.io.text_files import read_text
+from lexiscope.jobs.io.paths import read_text
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.names import fold, tidy
 from lexiscope.store.common.reporting import SILENT, Reporter

@@ -17,7 +17,7 @@ from lexiscope.jobs.ingest.tables.cells import (
     filled_rows,
 )
 from lexiscope.jobs.io import paths
-from lexiscope.jobs.io.text_files import read_text
+from lexiscope.jobs.io.paths import read_text
 from lexiscope.store.common.errors import LexiscopeError
 
 _BATCH_ROWS = 8192

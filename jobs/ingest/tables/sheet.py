@@ -18,7 +18,7 @@ from lexiscope.jobs.ingest.tables.cells import (
 )
 from lexiscope.jobs.ingest.tables.records import json_lines_grid, parquet_grid
 from lexiscope.jobs.io import paths
-from lexiscope.jobs.io.text_files import read_text
+from lexiscope.jobs.io.paths import read_text
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.formulas import unguarded
 

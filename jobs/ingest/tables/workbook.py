@@ -10,7 +10,7 @@ from typing import Any
 import openpyxl
 
 from lexiscope.jobs.ingest.tables.cells import HEADER_WITHIN_ROWS, Grid, Line, cell_text
-from lexiscope.jobs.io.text_files import read_bytes
+from lexiscope.jobs.io.paths import read_bytes
 from lexiscope.store.common.errors import LexiscopeError, unknown
 
 MAX_UNPACKED_BYTES = 512 * 1024**2
