@@ -100,6 +100,7 @@ def test_the_index_lists_every_page(repository):
     assert {"README.md", *listed} == {str(page.relative_to(docs)) for page in docs.rglob("*.md")}
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs(cli, store, models, repository, tmp_path, monkeypatch):
     cases = [("CaseID", "Image_filename", "Mask_tumor_filename", "Classification")]
     for number in range(1, 13):
@@ -117,6 +118,7 @@ def test_the_tutorial_runs(cli, store, models, repository, tmp_path, monkeypatch
     assert list(tmp_path.glob("figures/*.png"))
 
 
+@pytest.mark.slow
 def test_the_readmes_python_runs(after_readme, repository, tmp_path):
     after_readme.path.rename(tmp_path / "lexiscope-store")
     (code,), names = blocks(repository / "README.md", "python"), {}
@@ -124,6 +126,7 @@ def test_the_readmes_python_runs(after_readme, repository, tmp_path):
     assert names["figures"]["shots"].to_pylist() == ["0", "10"]
 
 
+@pytest.mark.slow
 def test_every_worked_query_gives_rows_and_agrees_with_its_command(
     after_generation, repository, tmp_path
 ):
@@ -185,6 +188,7 @@ def test_the_reference_page_is_current(repository):
         "detect-concepts",
     ],
 )
+@pytest.mark.slow
 def test_a_guides_commands_run(after_readme, cli, repository, guide, tmp_path):
     page = repository / f"docs/how-to/{guide}.md"
     make_figures(tmp_path / "figures")
@@ -194,6 +198,7 @@ def test_a_guides_commands_run(after_readme, cli, repository, guide, tmp_path):
     assert run_commands(cli, script_of(page)) > 1
 
 
+@pytest.mark.slow
 def test_the_nightly_and_maintenance_guides_run(after_readme, cli, llm, repository, tmp_path):
     llm.classes = ("pneumonia", "normal")
     page = repository / "docs/how-to/run-nightly.md"

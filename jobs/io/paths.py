@@ -11,7 +11,7 @@ from lexiscope.store.common.errors import LexiscopeError
 
 S3_PREFIX = "s3://"
 
-MAX_FILE_BYTES = 1024**3
+_MAX_WHOLE_FILE_BYTES = 1024**3
 
 
 class Stamp(NamedTuple):
@@ -98,8 +98,8 @@ def open_file(path: str) -> IO[bytes]:
 
 
 def read_bytes(path: Path | str) -> bytes:
-    if stamp(str(path)).size > MAX_FILE_BYTES:
-        raise LexiscopeError(f"{path} is larger than the limit of {MAX_FILE_BYTES:,} bytes")
+    if stamp(str(path)).size > _MAX_WHOLE_FILE_BYTES:
+        raise LexiscopeError(f"{path} is larger than the limit of {_MAX_WHOLE_FILE_BYTES:,} bytes")
     with open_file(str(path)) as stream:
         return stream.read()
 

@@ -103,14 +103,14 @@ def test_tables_state_the_positive_class_and_what_was_left_out(cli, embedded, sc
     ],
 )
 def test_a_mistake_gets_one_line_with_the_cause_and_choices(
-    cli, catalogued, models, tmp_path, arguments, status, message
+    cli, catalogued, models, embed_quickly, tmp_path, arguments, status, message
 ):
     catalogued.add("lone", make_scans(tmp_path / "lone", train=(1, 1), test=(2, 0)))
     for name, classes in (("other", "ab"), ("three", "abc")):
         catalogued.import_descriptors(
             write_descriptors(tmp_path / f"{name}.json", {c: [c] for c in classes})
         )
-    catalogued.embed(workers=1)
+    embed_quickly(catalogued)
     outcome = cli(*arguments)
     assert (outcome.status, outcome.out) == (status, "")
     (line,) = outcome.err.splitlines()
@@ -181,6 +181,7 @@ def test_output_is_utf8_in_any_locale(catalogued):
     ],
     ids=lambda arguments: arguments[0],
 )
+@pytest.mark.slow
 def test_no_torch_is_imported_and_no_image_is_needed(embedded, scans, arguments):
     shutil.rmtree(scans)
     command = [sys.executable, "-X", "importtime", "-m", "lexiscope", *arguments]

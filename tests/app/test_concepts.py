@@ -121,6 +121,7 @@ def test_stored_predictions_are_replaced_and_go_with_their_image(annotated, tmp_
     assert value(annotated, count) == 15 * 3
 
 
+@pytest.mark.slow
 def test_the_cnn_learns_and_is_stored_scored_and_drawn(annotated, tmp_path):
     options = {"method": "cnn", "input_size": 46, "epochs": 60, "by_modality": False}
     assert (
@@ -141,6 +142,7 @@ def test_the_cnn_learns_and_is_stored_scored_and_drawn(annotated, tmp_path):
         annotated.concepts.predict("figures", **options | {"seed": 1})
 
 
+@pytest.mark.slow
 def test_by_default_each_modality_has_its_own_seeded_cnn(annotated, tmp_path):
     options = {"method": "cnn", "input_size": 46, "epochs": 1, "feature_maps": tmp_path / "maps"}
     first, again = (annotated.concepts.predict("figures", **options) for _ in range(2))
@@ -151,6 +153,7 @@ def test_by_default_each_modality_has_its_own_seeded_cnn(annotated, tmp_path):
         assert {"is-ct", "is-mr"} & set(row["concepts"]) <= {f"is-{own}"}
 
 
+@pytest.mark.slow
 def test_the_network_is_the_papers():
     weights = [tuple(p.shape) for p in Network(600, 5).parameters() if p.ndim > 1]
     assert weights == [(16, 3, 3, 3), (16, 16, 3, 3), (32, 16, 3, 3), (32, 32, 3, 3), (5, 39200)]

@@ -26,6 +26,7 @@ def store(tmp_path):
 
 
 @pytest.mark.parametrize("text", TEXTS)
+@pytest.mark.slow
 def test_as_ids_labels_groups_and_names(store, cli, models, tmp_path, monkeypatch, text):
     work = tmp_path / "a/b/work"
     lines = [("id", "path", "label", "group", text)]

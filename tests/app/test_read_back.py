@@ -70,6 +70,7 @@ def test_a_submission_reads_back(store, models, scans, cli, tmp_path, concept):
 @example(["1.10", "1.1"])
 @example(["12345678901234567890123"])
 @example(["'+1", "''=a", "'tis", "a\rb"])
+@pytest.mark.slow
 def test_any_label_reads_back_and_is_no_formula(catalogued, cli, tmp_path, labels):
     path, listed = tmp_path / "labels.csv", ", ".join(map(literal, labels))
     cli("sql", f"SELECT -0.5 AS score, unnest([{listed}]) AS label", "--output", path)

@@ -26,6 +26,8 @@ from support.files import (
     write_descriptors,
 )
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = "<script>alert(1)</script>"
 ODD_TEXTS = [SCRIPT, "$x^$", '" onload="x', "{{ 7 * 7 }}", "_a & \\b", "丸い形"]
 TESTED = ["Classification", "Methods compared", "Ablations"]

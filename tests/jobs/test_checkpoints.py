@@ -9,6 +9,8 @@ from lexiscope import LexiscopeError
 from support.clip_models import cosines_with_plain_open_clip, save_tiny_model
 from support.files import noise, rows, save, value, vectors, write, write_descriptors
 
+pytestmark = pytest.mark.slow
+
 OPENAI = {"mean": open_clip.OPENAI_DATASET_MEAN, "std": open_clip.OPENAI_DATASET_STD}
 SQUASHED = {
     "mean": (0.5,) * 3,

@@ -179,6 +179,7 @@ def test_imported_vectors_of_files_that_are_at_hand_are_searched_too(store, tmp_
     assert clusters(store) == [["a.png", "b.png"]]
 
 
+@pytest.mark.slow
 def test_erasure_leaves_no_keypoints_and_repair_finds_the_copies_again(store, study):
     content = value(store, "SELECT content_hash FROM images WHERE image_id = 'train/sick/00.png'")
     store.remove("images", "study", ["train/sick/00.png"])

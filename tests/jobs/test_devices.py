@@ -7,6 +7,8 @@ from lexiscope import LexiscopeError
 from lexiscope.jobs.models.devices import CPU, choose_device
 from support.clip_models import save_tiny_model
 
+pytestmark = pytest.mark.slow
+
 NO_KERNEL = "CUDA error: no kernel image is available for execution on the device\nFor debugging…"
 
 

@@ -335,6 +335,7 @@ def test_twins_in_any_encoding_get_one_vector(store, models, tmp_path):
     assert len(set(map(tuple, found.values()))) == 1
 
 
+@pytest.mark.slow
 def test_pydicoms_samples_decode_or_name_their_fault(store, models, tmp_path):
     store.add("d", SAMPLES, preview=tmp_path / "sheet.png", preview_count=200)
     store.embed(workers=2)

@@ -20,6 +20,8 @@ from support.clip_models import (
 from support.files import noise, rows, save, value, write_descriptors
 from support.nights import assert_sound
 
+pytestmark = pytest.mark.slow
+
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=[needs_gpu, pytest.mark.cuda])]
 MIN_IMAGE_COSINE = {"cpu": 0.99999, "cuda": 0.999}

@@ -53,6 +53,7 @@ def test_a_reply_is_kept_with_all_that_produced_it(store, llm):
     assert value(store, "SELECT counts['completion_tokens'] FROM runs") == 7
 
 
+@pytest.mark.slow
 def test_every_kind_of_trouble_is_outlasted_and_every_reply_kept(store, llm):
     too_slow = Answer(held_until=threading.Event())
     llm.script = [
@@ -293,6 +294,7 @@ def test_a_wrong_option_is_refused_before_anything_is_asked(store, llm, options)
 @pytest.mark.parametrize(
     ("ending", "saved"), [(signal.SIGKILL, 3), (signal.SIGINT, 5), (signal.SIGTERM, 5)]
 )
+@pytest.mark.slow
 def test_a_job_that_is_ended_part_way_is_resumed(store, llm, ending, saved):
     llm.script, llm.otherwise = [Answer()] * 3, Answer(held_until=threading.Event())
     options = ["--sets", "8", "--count", "2", "--concurrency", "2", "--store", store.path]
@@ -318,6 +320,7 @@ def test_a_job_that_is_ended_part_way_is_resumed(store, llm, ending, saved):
     assert rows(store, OUTCOMES) == [(f"gpt/00{n}", 1, "accepted") for n in range(1, 9)]
 
 
+@pytest.mark.slow
 def test_a_closed_terminal_loses_no_reply(store, llm):
     llm.otherwise = Answer(held_until=threading.Event())
     command = [sys.executable, "-m", "lexiscope", *GENERATE, "--count", "2", "--store", store.path]

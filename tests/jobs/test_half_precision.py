@@ -19,6 +19,8 @@ from support.clip_models import overflow_half_precision, save_tiny_model
 from support.encoder import unit
 from support.files import noise
 
+pytestmark = pytest.mark.slow
+
 OTHER_DEVICE = torch.device("cpu", 0)  # not equal to CPU, so it is treated as an accelerator
 IMAGES = [(number, noise(number, (1 + 2 * (number % 2), 32, 32))) for number in range(11)]
 

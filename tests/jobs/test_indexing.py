@@ -7,6 +7,8 @@ from lexiscope.store.folder import StoreFolder
 from lexiscope.store.tables import INDEX_CODES
 from support.files import DESCRIPTORS, noise, rows, save, value, write_descriptors
 
+pytestmark = pytest.mark.slow
+
 TEXTS = [text for texts in DESCRIPTORS.values() for text in texts]
 
 

@@ -21,6 +21,7 @@ def readings(monkeypatch):
 
 
 @pytest.mark.parametrize("is_manifest", [False, True])
+@pytest.mark.slow
 def test_a_source_is_read_again_exactly_when_something_changed(
     store, scans, tmp_path, readings, monkeypatch, is_manifest
 ):

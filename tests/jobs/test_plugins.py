@@ -177,6 +177,7 @@ assert not {"openpyxl", "pydicom", "tifffile", "matplotlib", "torch"} & set(sys.
     subprocess.run([sys.executable, "-P", "-c", script, store.path, scans], check=True)
 
 
+@pytest.mark.slow
 def test_a_new_model_back_end_is_one_new_file(catalogued, tmp_path, monkeypatch, request):
     add_plugin(backends, TOY_BACKEND, tmp_path, monkeypatch, request)
     (done,) = catalogued.embed("toy:5", device="cpu", workers=1).to_pylist()

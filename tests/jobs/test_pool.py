@@ -33,6 +33,7 @@ def tasks(tmp_path):
     return [pool.DecodeTask(one, one.input_hash(Loader().load(one).digests), 0) for one in inputs]
 
 
+@pytest.mark.slow
 def test_a_crash_or_a_hang_fails_only_its_own_file(tasks, monkeypatch):
     monkeypatch.setattr(pool, "_WORKER_ARGUMENTS", ["-c", TREACHEROUS_WORKER])
     request = PIXELS._replace(timeout=3)

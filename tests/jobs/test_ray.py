@@ -16,6 +16,8 @@ from support.files import make_scans, write, write_descriptors
 from support.nights import assert_sound, contents
 from support.ray_job import offline_environment
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("kind", ["own", "cluster"])
 def test_ray_gives_what_the_local_engine_does_even_if_a_node_is_killed(

@@ -155,6 +155,7 @@ def shuffle_labels(split, records):
     ("fixture", "folder", "set_name"),
     [("embedded", "scans", "signs"), ("three_classes", "three", "trio")],
 )
+@pytest.mark.slow
 def test_the_test_labels_change_nothing_that_is_fitted(
     request, tmp_path, fixture, folder, set_name
 ):

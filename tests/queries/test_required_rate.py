@@ -42,6 +42,7 @@ def wide(store, tmp_path):
 
 @pytest.mark.parametrize("rate", ["sensitivity", "specificity"])
 @pytest.mark.parametrize(("images_per_patient", "replace"), [(1, False), (1, True), (8, False)])
+@pytest.mark.slow
 def test_new_images_reach_the_rate(wide, rate, images_per_patient, replace):
     result = wide(images_per_patient).evaluate(
         "wide",
@@ -55,6 +56,7 @@ def test_new_images_reach_the_rate(wide, rate, images_per_patient, replace):
     assert 0.87 <= result[rate][0].as_py() <= 0.97
 
 
+@pytest.mark.slow
 def test_every_method_reaches_the_rate(wide):
     options = {"shots": 20, "bootstrap": 0, "positive": "sick", "sensitivity": 0.9}
     result = wide(patients=4000).evaluate("wide", "phrases", method=METHODS, **options)

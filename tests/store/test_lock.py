@@ -40,6 +40,7 @@ def test_the_lock_of_a_killed_job_lapses(store, scans, capsys):
     assert "is still running" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_that_of_a_living_job_holds(store, scans, monkeypatch):
     monkeypatch.setattr(lock, "LEASE_SECONDS", 3.0)
     with writing(StoreFolder(store.path)), pytest.raises(LexiscopeError, match="is writing"):

@@ -18,6 +18,8 @@ from support.faulty_run import INDEXED_ABOVE
 from support.files import noise, rows, save, value, write, write_descriptors
 from support.nights import CONFIG, assert_sound, contents, write_config
 
+pytestmark = pytest.mark.slow
+
 POINTS = int(os.environ.get("LEXISCOPE_FAULT_POINTS", "15"))
 NIGHT = """
 [[datasets]]

@@ -11,6 +11,8 @@ from lexiscope.store.folder import StoreFolder
 from support.files import make_scans, rows, value, write_descriptors
 from support.nights import assert_sound, write_config
 
+pytestmark = pytest.mark.slow
+
 STALLING = """
 import itertools, time
 from lexiscope.cli import main

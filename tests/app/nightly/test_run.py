@@ -53,6 +53,7 @@ def test_a_run_gives_what_the_commands_do_from_any_folder(config, embedded, tmp_
     assert contents(nightly) == contents(embedded)
 
 
+@pytest.mark.slow
 def test_each_night_does_only_what_is_new(config, store, models, llm, scans, tmp_path):
     llm.classes = ("sick", "well")
     assert done(store.run(write_config(tmp_path, GENERATION))) == [

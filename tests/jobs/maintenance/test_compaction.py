@@ -20,6 +20,7 @@ def grow(store, scans, night):
     store.embed(workers=1)
 
 
+@pytest.mark.slow
 def test_seeded_nights_with_compaction_equal_a_store_built_at_once(
     embedded, scans, tmp_path, days_pass, monkeypatch
 ):
