@@ -111,23 +111,30 @@ def models(monkeypatch):
     return tiny
 
 
+def _answer_in_process(decoder, tasks):
+    """Starting a decoding process is most of the time of a small `embed`."""
+    replies = io.BytesIO()
+    with Loader() as loader:
+        for task in tasks:
+            head, body = worker._answer(task.image_input, task.input_hash, decoder._request, loader)
+            replies.write(json.dumps(head).encode() + b"\n" + body)
+    replies.seek(0)
+    return replies
+
+
+@pytest.fixture(autouse=True)
+def _no_decoding_process_where_only_vectors_matter(request, monkeypatch):
+    if request.node.nodeid.startswith(("tests/queries/", "tests/store/")):
+        monkeypatch.setattr(pool._Decoder, "_send", _answer_in_process)
+
+
 @pytest.fixture(scope="session")
 def embed_quickly():
-    """For fixtures. Starting a decoding process is most of the time of a small `embed`."""
-
-    def answers(decoder, tasks):
-        with Loader() as loader:
-            replies = [
-                worker._answer(task.image_input, task.input_hash, decoder._request, loader)
-                for task in tasks
-            ]
-        return io.BytesIO(
-            b"".join(json.dumps(head).encode() + b"\n" + body for head, body in replies)
-        )
+    """For the fixtures of any test."""
 
     def embed(store):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(pool._Decoder, "_send", answers)
+            patch.setattr(pool._Decoder, "_send", _answer_in_process)
             store.embed(workers=1)
 
     return embed

@@ -133,10 +133,7 @@ def test_every_option_means_the_same_in_all_three(verb, store, cli, tmp_path, mo
         with pytest.raises(Called) as called:
             front_end(*arguments, **keywords)
         # The command line has only text where an option takes a number or a word.
-        return {
-            n: str(v) if n in ("count", "snapshot") else v
-            for n, v in vars(*called.value.args).items()
-        }
+        return {n: str(v) if n == "snapshot" else v for n, v in vars(*called.value.args).items()}
 
     monkeypatch.setattr(Verb, "call", call)
     for name, parameter in verb.parameters.items():

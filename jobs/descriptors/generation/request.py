@@ -58,6 +58,15 @@ class Request:
         }
 
 
+def _parse_count(count: int | str) -> int | str:
+    word = str(count).strip().lower()
+    if word == "any":
+        return word
+    if not (word.isdecimal() and len(word) < 20 and 1 <= int(word) <= MAX_COUNT):
+        raise UsageError(f"--count takes a number from 1 to {MAX_COUNT}, or 'any', not {count!r}")
+    return int(word)
+
+
 @dataclass(frozen=True, kw_only=True)
 class RequestOptions(Options):
     classes: Annotated[
@@ -77,6 +86,7 @@ class RequestOptions(Options):
             f"The descriptors in each class, up to {MAX_COUNT}; by default {DEFAULT_COUNT}. With "
             "any, the LLM decides.",
             "N|any",
+            parse=_parse_count,
         ),
     ] = None
     positive: Annotated[
@@ -87,9 +97,10 @@ class RequestOptions(Options):
         Option("Your own prompt. It may use {subject}, {classes} and {count}.", "FILE"),
     ] = None
     llm: Annotated[str | None, Option(f"The LLM's name; by default {DEFAULT_LLM}.", "NAME")] = None
-    temperature: Annotated[float | None, Option("By default the server chooses it.", minimum=0)] = (
-        None
-    )
+    temperature: Annotated[
+        float | None,
+        Option("How random the replies are; by default the server chooses.", minimum=0),
+    ] = None
     max_tokens: Annotated[
         int | None, Option("The longest reply. By default the server chooses it.", minimum=1)
     ] = None
@@ -103,7 +114,7 @@ def make_request(options: RequestOptions) -> Request:
     template = PROMPT if options.prompt is None else _read_prompt(Path(options.prompt))
     # A prompt without {count} may state its own, which ours would contradict.
     usual_count = DEFAULT_COUNT if "{count}" in template else None
-    number = usual_count if count is None else _parse_count(count)
+    number = usual_count if count is None else None if count == "any" else int(count)
     return Request(
         prompt=_fill(template, tidy(options.subject or ""), names, number),
         classes=names,
@@ -123,15 +134,6 @@ def _class_names(classes: str | Sequence[str]) -> list[str]:
     for name in names:
         check_name("class", name)
     return names
-
-
-def _parse_count(count: int | str) -> int | None:
-    word = str(count).strip().lower()
-    if word == "any":
-        return None
-    if not (word.isdecimal() and len(word) < 20 and 1 <= int(word) <= MAX_COUNT):
-        raise UsageError(f"--count takes a number from 1 to {MAX_COUNT}, or 'any', not {count!r}")
-    return int(word)
 
 
 def _read_prompt(path: Path) -> str:

@@ -43,6 +43,7 @@ PREDICTION = '[[predictions]]\ndataset = "a"\n'
         (SELECT + 'save = "lexiscope.toml"', "is also an input"),
         ('[[sets]]\nsource = "s.json"\n' + SELECT + 'save = "s.json"', "is also an input"),
         ((SELECT + 'save = "c.json"\n') * 2, "or another output"),
+        ('[[generations]]\nname = "g"\nclasses = "a,b"\ncount = 2.5', "count takes a number"),
         ("store = ", "is not valid TOML"),
     ],
 )
