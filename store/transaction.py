@@ -18,7 +18,7 @@ from lexiscope.store.folder import StoreFolder
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import Table
 
-_LARGEST_KEY = 2**31 - 1
+_MAX_KEY = 2**31 - 1
 ROW_GROUP_ROWS = 131_072
 
 
@@ -37,8 +37,8 @@ class Transaction:
     def take(self, sequence: str, count: int) -> range:
         """Reserve the next `count` integers of a sequence."""
         start = self.snapshot.counters.get(sequence, 0)
-        if start + count > _LARGEST_KEY:
-            raise LexiscopeError(f"the store has used up its {_LARGEST_KEY:,} values of {sequence}")
+        if start + count > _MAX_KEY:
+            raise LexiscopeError(f"the store has used up its {_MAX_KEY:,} values of {sequence}")
         self.update(counters={**self.snapshot.counters, sequence: start + count})
         return range(start, start + count)
 
