@@ -27,9 +27,12 @@ from lexiscope.store.folder import StoreFolder
 from lexiscope.store.models import stored_models
 from lexiscope.store.snapshot import Snapshot
 
-STORE_VARIABLE, USUAL_STORE = "LEXISCOPE_STORE", "lexiscope-store"
-
 Rows: TypeAlias = pa.Table | pa.RecordBatchReader
+
+
+def store_root(path: PathLike | None, base: Path = Path()) -> Path:
+    """The store that is named, else that of the environment, else the usual one in `base`."""
+    return Path(path or os.environ.get("LEXISCOPE_STORE") or base / "lexiscope-store")
 
 
 @dataclass
@@ -40,8 +43,7 @@ class OpenStore:
 
     @classmethod
     def at(cls, path: PathLike | None, snapshot: int | str | None, reporter: Reporter) -> Self:
-        root = Path(path or os.environ.get(STORE_VARIABLE) or USUAL_STORE)
-        return cls(StoreFolder(root, snapshot), reporter, is_named=bool(path))
+        return cls(StoreFolder(store_root(path), snapshot), reporter, is_named=bool(path))
 
 
 @dataclass(frozen=True)

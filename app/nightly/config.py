@@ -40,6 +40,17 @@ class Entry(NamedTuple):
     given: _Table  # the options that the file names
     output: Path | None = None
 
+    @property
+    def reads(self) -> list[Path]:
+        named = self.verb.files(self.options)
+        return [Path(path).resolve() for parameter, path in named if not parameter.option.is_output]
+
+    @property
+    def writes(self) -> set[Path]:
+        named = self.verb.files(self.options)
+        paths = [path for parameter, path in named if parameter.option.is_output]
+        return {Path(path).resolve() for path in (*paths, self.output) if path}
+
 
 @dataclass
 class Config:
@@ -234,20 +245,9 @@ def _clashes(path: Path, config: Config) -> Iterator[str]:
     # An analysis in [[commands]] may read what an earlier step wrote. No other input is replaced.
     entries = [entry for section in config.sections.values() for entry in section]
     readers = [one for one in config.sections["commands"] if one.verb.path.startswith("queries.")]
-    taken = {path.resolve()}.union(*(_files(one)[0] for one in entries if one not in readers))
+    taken = {path.resolve()}.union(*(one.reads for one in entries if one not in readers))
     for entry in entries:
-        inputs, outputs = _files(entry)
-        for file in sorted(outputs & (taken | inputs)):
+        taken.update(entry.reads)
+        for file in sorted(entry.writes & taken):
             yield f"output: {file} is also an input, or another output"
-        taken |= inputs | outputs
-
-
-def _files(entry: Entry) -> tuple[set[Path], set[Path]]:
-    """Those that it reads, and those that it writes."""
-    named = [
-        (Path(file).resolve(), p.option.is_output) for p, file in entry.verb.files(entry.options)
-    ]
-    named += [(entry.output.resolve(), True)] if entry.output else []
-    return {file for file, is_output in named if not is_output}, {
-        f for f, is_output in named if is_output
-    }
+        taken |= entry.writes

@@ -1,6 +1,5 @@
 """The verb `run`. A step that fails does not stop the others."""
 
-import os
 import shutil
 import time
 from dataclasses import KW_ONLY, dataclass
@@ -18,7 +17,7 @@ from lexiscope.store.common.reporting import SILENT, Reporter
 from lexiscope.store.folder import StoreFolder, scratch_copy
 from lexiscope.store.runs import Run
 from lexiscope.store.writer import writing
-from lexiscope.wrapper import STORE_VARIABLE, USUAL_STORE, OpenStore
+from lexiscope.wrapper import OpenStore, store_root
 
 _SCHEMA = pa.schema(
     {
@@ -61,8 +60,7 @@ def run(store: OpenStore, options: RunOptions) -> pa.Table:
     path = Path(options.config).absolute()
     config = read_config(path)
     if not store.is_named:
-        root = config.store or os.environ.get(STORE_VARIABLE) or path.parent / USUAL_STORE
-        store.folder = StoreFolder(Path(root), store.folder.shown)
+        store.folder = StoreFolder(store_root(config.store, path.parent), store.folder.shown)
     return _dry_run(store, config) if options.dry_run else _real_run(store, path, config)
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -212,8 +211,7 @@ def _datasets(entry: Entry) -> list[str]:
 
 def _inputs_hash(snapshot: Snapshot, entry: Entry) -> str:
     """Compaction and other datasets do not change it."""
-    read = (Path(path) for one, path in entry.verb.files(entry.options) if not one.option.is_output)
-    files = [hash_file(path) for path in read if path.is_file()]
+    files = [hash_file(path) for path in entry.reads if path.is_file()]
     return digest(
         VERSION,
         entry.given | {"output": str(entry.output)},
