@@ -33,7 +33,10 @@ def _column(holds: str) -> Option:
 
 
 def _absolute(paths: _Paths) -> list[str]:
-    return list(dict.fromkeys(str(Path(path).expanduser().absolute()) for path in listed(paths)))
+    named = (os.fspath(path) for path in listed(paths) if path != "")
+    return list(
+        dict.fromkeys(p if "://" in p else str(Path(p).expanduser().absolute()) for p in named)
+    )
 
 
 def renamings(given: Mapping[str, str] | Names) -> dict[str, str]:
@@ -78,6 +81,12 @@ class RowOptions(Options):
 class ImageOptions(RowOptions):
     """The options that only a source of images has."""
 
+    labels: Annotated[
+        _Paths | None,
+        Option(
+            "A table of labels, splits or groups to join to the images.", "FILE", parse=_absolute
+        ),
+    ] = None
     layout: Annotated[Layout | None, Option("What the names of the subfolders mean.")] = None
     sheet: Annotated[str | None, Option("The sheet to read from a workbook.", "NAME")] = None
     mask_column: Annotated[str | None, _column("the masks")] = None
@@ -135,6 +144,10 @@ class SourceOptions(ImageOptions):
     def root_for(self, table: str) -> str:
         """The folder from which the paths in a table start."""
         return os.fspath(self.root or posixpath.dirname(table))
+
+    @property
+    def label_files(self) -> list[str]:
+        return _absolute(self.labels or ())
 
     @property
     def concept_files(self) -> list[str]:

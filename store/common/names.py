@@ -2,12 +2,15 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 from lexiscope.store.common.errors import UsageError
 
 USUAL_SPLITS = ("train", "valid", "test")
 BANK_SET, CONTROL_SET = "bank", "control"
-_SPLIT_SYNONYMS = {"training": "train", "val": "valid", "validation": "valid", "testing": "test"}
+_SPLIT_SYNONYMS = {"training": "train", "testing": "test"} | dict.fromkeys(
+    ("val", "validate", "validation", "dev"), "valid"
+)
 
 
 def tidy(name: str) -> str:
@@ -18,6 +21,14 @@ def tidy(name: str) -> str:
 def fold(name: str) -> str:
     """The form in which classes and labels are compared; it matches DuckDB's NOCASE."""
     return tidy(name).lower()
+
+
+def distinct(names: Iterable[str]) -> list[str]:
+    """Each once, whatever its case, and without blanks."""
+    firsts: dict[str, str] = {}
+    for name in filter(None, map(tidy, names)):
+        firsts.setdefault(name.lower(), name)
+    return list(firsts.values())
 
 
 def split_name(name: str) -> str:

@@ -131,6 +131,7 @@ def _rows(source: str, entries: list[Entry], options: SourceOptions, pads_masks:
             "frame": entry.frame,
             "pad": (pads_masks if entry.masks else options.pad) or None,
             "label": labels.get(entry.label),
+            "concepts": entry.concepts,
             "split": split or splits.get(entry.split),
             "group_id": entry.group_id,
             "metadata": list(entry.metadata.items()),

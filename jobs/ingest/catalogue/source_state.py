@@ -59,7 +59,7 @@ def _digest_files(source: str, options: SourceOptions) -> str:
     if paths.is_folder(source):
         names, endings = file_names(source), tuple(image_endings())
         others = [f"{source}/{name}" for name in names if not name.lower().endswith(endings)]
-    others += [*options.concept_files, *options.metadata_files]
+    others += [*options.label_files, *options.concept_files, *options.metadata_files]
     with Loader() as loader:
         stamps = [loader.settled_fingerprint(ImageInput(path, (), 0)) for path in others]
     return digest(VERSION, options.given(), names, stamps)

@@ -4,7 +4,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from operator import itemgetter
 
 import pyarrow as pa
@@ -22,7 +22,7 @@ from lexiscope.jobs.ingest.catalogue.hashing import (
 from lexiscope.jobs.ingest.catalogue.reading import choose_labels, read_source
 from lexiscope.jobs.ingest.catalogue.source_state import SourceState
 from lexiscope.jobs.ingest.image_files.headers import Headers
-from lexiscope.jobs.ingest.joining.annotations import concept_rows
+from lexiscope.jobs.ingest.joining.annotations import Findings, concept_rows
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.splitting import check_split_options, make_split
 from lexiscope.jobs.io import paths
@@ -87,6 +87,7 @@ class _Update:
     prune: bool
     headers: Headers
     reporter: Reporter
+    findings: Findings = field(default_factory=dict, init=False)  # which the source itself gave
 
     def apply(self, state: SourceState) -> dict[str, int]:
         """Read the source, replace its rows in each table, and count what changed."""
@@ -142,6 +143,7 @@ class _Update:
             raise LexiscopeError(
                 f"--ignore-label leaves out every image of {self.source}; nothing was changed"
             )
+        self.findings = {r["image_id"]: r["concepts"] for r in rows if r["concepts"] is not None}
         removals = Removals(self.transaction.snapshot)
         first_new_key = next_image_key(self.transaction.snapshot)
         # A removed image is known by its id or group before hashing, and by its bytes after it.
@@ -203,7 +205,7 @@ class _Update:
         return bool(row["pads_masks"] or json.loads(row["options"]).get("pad"))
 
     def _save_concepts(self, images: list[Row], replaced: list[str]) -> None:
-        annotated = concept_rows(images, self.options.concept_files, self.reporter)
+        annotated = concept_rows(images, self.options.concept_files, self.findings, self.reporter)
         stored = read_concepts(self.transaction.snapshot, self.dataset)
         is_replaced = pc.field("source").isin(replaced)
         old_rows = stored.filter(is_replaced).to_pylist()

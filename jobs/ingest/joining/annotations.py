@@ -21,6 +21,8 @@ from lexiscope.store.common.image_ids import without_ending
 from lexiscope.store.common.names import fold
 from lexiscope.store.common.reporting import Reporter, counted
 
+Findings = dict[str, tuple[str, ...]]  # by image id
+
 
 class MetadataTable(NamedTuple):
     path: Path
@@ -75,25 +77,25 @@ def _fill(values: Row, name: str, value: str, where: str) -> None:
     values[name] = values.get(name) or value or None
 
 
-def concept_rows(rows: list[Row], paths: list[str], reporter: Reporter) -> list[Row]:
-    """The rows for the table `concepts`, in the files' order."""
-    if not paths:
+def concept_rows(rows: list[Row], paths: list[str], own: Findings, reporter: Reporter) -> list[Row]:
+    """The rows for the table `concepts`, in the files' order. Files replace the source's `own`."""
+    if not paths and not own:
         return []
-    finder = ImageFinder(rows, reporter)
+    finder = ImageFinder(rows if paths else [], reporter)
     annotated: dict[str, Row] = {}
     for path in (file for given in paths for file in concept_files(Path(given))):
         annotations = read_concepts(path, reporter)
         matched = finder.match(path, list(annotations), "annotation")
         for written, row in ((name, one) for name, found in matched.items() for one in found):
-            new = {name: row[name] for name in ("dataset", "image_id", "source")}
-            frame = f"#{row['frame']}" if row["frame"] else ""
-            name = without_ending(written.removesuffix(frame)) + frame
-            new |= {"written_id": name, "concepts": annotations[written]}
+            new = _concept_row(row, written, annotations[written])
             earlier = annotated.setdefault(row["image_id"], new)
             if not same_concepts(earlier["concepts"], new["concepts"]):
                 raise LexiscopeError(
                     f"{path}: {written!r} already has other concepts; list each image only once"
                 )
+    for row in rows:
+        if (image_id := row["image_id"]) in own and not paths:
+            annotated[image_id] = _concept_row(row, image_id, list(own[image_id]))
     distinct = {fold(concept) for row in annotated.values() for concept in row["concepts"]}
     empty = sum(not row["concepts"] for row in annotated.values())
     reporter.note(
@@ -101,3 +103,10 @@ def concept_rows(rows: list[Row], paths: list[str], reporter: Reporter) -> list[
         f"{counted(len(rows), 'image')}" + (f", of which {empty:,} have none" if empty else "")
     )
     return list(annotated.values())
+
+
+def _concept_row(image: Row, written: str, concepts: list[str]) -> Row:
+    frame = f"#{image['frame']}" if image["frame"] else ""
+    name = without_ending(written.removesuffix(frame)) + frame
+    row = {column: image[column] for column in ("dataset", "image_id", "source")}
+    return row | {"written_id": name, "concepts": concepts}

@@ -24,11 +24,12 @@ class Entry:
     image_id: str
     path: str
     masks: tuple[str, ...] = ()
-    label: str | None = None
+    label: str | None = None  # "" is a blank, which --relabel can name
     split: str | None = None
     group_id: str | None = None
     metadata: dict[str, str | None] = field(default_factory=dict)
     frame: int | None = None
+    concepts: tuple[str, ...] | None = None  # None if it is not annotated
     # For an image that is known only by its vector.
     vector_hash: str | None = None
     content_hash: str | None = None

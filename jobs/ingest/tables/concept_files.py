@@ -15,7 +15,7 @@ from lexiscope.jobs.ingest.tables.sheet import (
 )
 from lexiscope.jobs.io.paths import read_text
 from lexiscope.store.common.errors import LexiscopeError, listing
-from lexiscope.store.common.names import fold, tidy
+from lexiscope.store.common.names import distinct, fold, tidy
 from lexiscope.store.common.reporting import SILENT, Reporter
 
 Annotations = dict[str, list[str]]  # by the id as written, in the file's order
@@ -107,7 +107,7 @@ def read_concepts(path: Path, reporter: Reporter = SILENT) -> Annotations:
     for line, written, concepts in rows:
         earlier = annotations.setdefault(written, concepts)
         if one_a_row:
-            annotations[written] = _distinct([*earlier, *concepts])
+            annotations[written] = distinct([*earlier, *concepts])
         elif not same_concepts(earlier, concepts):
             raise LexiscopeError(
                 f"{path}, line {line}: {written!r} has other concepts on an earlier line; "
@@ -211,15 +211,7 @@ def _concepts(path: Path, line: int, cells: list[str]) -> list[str]:
     for cell in cells:
         for part in map(tidy, _listed(f"{path}, line {line}", cell)):
             concepts += re.split(r"[ ,]+", part) if _CUIS.fullmatch(part) else [part]
-    return _distinct(concepts)
-
-
-def _distinct(concepts: list[str]) -> list[str]:
-    """Each once, whatever its case."""
-    firsts: dict[str, str] = {}
-    for concept in filter(None, concepts):
-        firsts.setdefault(fold(concept), concept)
-    return list(firsts.values())
+    return distinct(concepts)
 
 
 def _listed(where: str, cell: str) -> list[str]:
