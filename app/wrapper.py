@@ -23,16 +23,11 @@ from lexiscope.render.output import PLAIN, Destination, Layout
 from lexiscope.store.common.errors import UsageError
 from lexiscope.store.common.options import Options, Parameter, PathLike, listed, parameters
 from lexiscope.store.common.reporting import Reporter
-from lexiscope.store.folder import StoreFolder
+from lexiscope.store.folder import StoreFolder, store_root
 from lexiscope.store.models import stored_models
 from lexiscope.store.snapshot import Snapshot
 
 Rows: TypeAlias = pa.Table | pa.RecordBatchReader
-
-
-def store_root(path: PathLike | None, base: Path = Path()) -> Path:
-    """The store that is named, else that of the environment, else the usual one in `base`."""
-    return Path(path or os.environ.get("LEXISCOPE_STORE") or base / "lexiscope-store")
 
 
 @dataclass

@@ -11,10 +11,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from lexiscope.store.common.errors import LexiscopeError, unknown
+from lexiscope.store.common.options import PathLike
 from lexiscope.store.snapshot import Snapshot, ended_message, snapshot_name
 
 MARKER_NAME = "lexiscope-store.txt"
 _MARKER_TEXT = "This folder is a Lexiscope store. Copy or move it whole; edit nothing in it.\n"
+
+
+def store_root(path: PathLike | None, base: Path = Path()) -> Path:
+    """The store that is named, else that of the environment, else the usual one in `base`."""
+    return Path(path or os.environ.get("LEXISCOPE_STORE") or base / "lexiscope-store")
 
 
 class StoreFolder:

@@ -14,10 +14,10 @@ from lexiscope.store.common import clock
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.options import DryRun, Option, Options, PathLike
 from lexiscope.store.common.reporting import SILENT, Reporter
-from lexiscope.store.folder import StoreFolder, scratch_copy
+from lexiscope.store.folder import StoreFolder, scratch_copy, store_root
 from lexiscope.store.runs import Run
 from lexiscope.store.writer import writing
-from lexiscope.wrapper import OpenStore, store_root
+from lexiscope.wrapper import OpenStore
 
 _SCHEMA = pa.schema(
     {

@@ -13,6 +13,7 @@ from lexiscope.jobs.images.previews import write_preview
 from lexiscope.jobs.ingest.catalogue.update import update_source
 from lexiscope.jobs.ingest.options import ImageOptions, Prune, SourceOptions
 from lexiscope.jobs.ingest.sources import locate_source
+from lexiscope.jobs.ingest.suggestions import suggesting
 from lexiscope.store.catalogue import read_images
 from lexiscope.store.common.errors import UsageError
 from lexiscope.store.common.files import check_target
@@ -83,7 +84,11 @@ def add(
     if options.preview is not None:
         check_target(Path(options.preview))
     source, given = locate_source(os.fspath(options.source)), SourceOptions.taken_from(options)
-    with writing(folder, reporter) as writer, writer.transaction("add") as transaction:
+    with (
+        suggesting(options, folder.root),
+        writing(folder, reporter) as writer,
+        writer.transaction("add") as transaction,
+    ):
         update_source(
             transaction,
             dataset,

@@ -23,10 +23,10 @@ def check_split_options(options: SourceOptions, previous: SourceOptions) -> None
     fraction = options.test_fraction
     if fraction is None and not previous.test_fraction:
         if options.seed is not None:
-            raise UsageError("--seed is for --test-fraction")
+            raise UsageError("--seed is for --test-fraction", fix={"seed": None})
         return
     if options.split:
-        raise UsageError("a source takes --split or --test-fraction, not both")
+        raise UsageError("a source takes --split or --test-fraction, not both", fix={"split": None})
     before = (previous.test_fraction, previous.seed or 0)
     if previous.test_fraction and before != (fraction, options.seed or 0):
         raise LexiscopeError(
@@ -51,7 +51,8 @@ def make_split(
     if not unsplit:
         raise LexiscopeError(
             f"every image already has a split ({listing(sorted({row['split'] for row in rows}))}); "
-            'leave out --test-fraction, or add --split-column "" to ignore those splits'
+            'leave out --test-fraction, or add --split-column "" to ignore those splits',
+            fix={"test_fraction": None, "seed": None},
         )
     past = read_splits(transaction.snapshot, dataset).to_pylist()
     assigned = {row["image_id"] for row in past}

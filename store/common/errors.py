@@ -1,13 +1,21 @@
 """The errors that Lexiscope raises on purpose."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 
 _MAX_LISTED = 12
 
 
 class LexiscopeError(Exception):
-    """The work could not be done. The message is one line that names the cause."""
+    """The work could not be done. The message is one line that names the cause.
+
+    `fix` has the options, by their Python names, with which the call would probably work. None
+    leaves one out. `add` ends its message with that command.
+    """
+
+    def __init__(self, *args: object, fix: Mapping[str, object] | None = None) -> None:
+        super().__init__(*args)
+        self.fix = fix or {}
 
 
 class UsageError(LexiscopeError):

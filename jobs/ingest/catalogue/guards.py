@@ -63,7 +63,8 @@ def check_few_gone(source: str, old_rows: list[Row], rows: list[Row]) -> None:
         if len(gone) > _MAX_GONE_WITHOUT_PRUNE * len(was_readable):
             raise LexiscopeError(
                 f"{len(gone):,} of the {len(before):,} {kind} of {source} are missing, such as for "
-                f"{gone[0]['image_id']}; nothing was changed; if that is intended, add --prune"
+                f"{gone[0]['image_id']}; nothing was changed; if that is intended, add --prune",
+                fix={"prune": True},
             )
 
 
@@ -78,7 +79,8 @@ def check_annotations_stay(
     if not prune and len(gone) > _MAX_GONE_WITHOUT_PRUNE * len(before):
         raise LexiscopeError(
             f"{len(gone):,} of {len(before):,} images would lose their concepts, such as "
-            f"{gone[0]}; nothing was changed; repeat --concepts for every file, or add --prune"
+            f"{gone[0]}; nothing was changed; repeat --concepts for every file, or add --prune",
+            fix={"prune": True},
         )
     changed = sum(not same_concepts(old, now.get(name, old)) for name, old in before.items())
     if gone or changed:
@@ -94,7 +96,8 @@ def check_columns_stay(old_rows: list[Row], rows: list[Row]) -> None:
     if gone := [name for key, name in before.items() if key not in now]:
         raise LexiscopeError(
             f"the images would lose their metadata in the columns {listing(gone)}; nothing was "
-            "changed; repeat --metadata for every file, or add --prune"
+            "changed; repeat --metadata for every file, or add --prune",
+            fix={"prune": True},
         )
 
 
@@ -107,5 +110,6 @@ def check_roles_stay(old_rows: list[Row], rows: list[Row]) -> None:
         if len(lost) > max(1, _MAX_GONE_WITHOUT_PRUNE * len(before)):
             raise LexiscopeError(
                 f"{len(lost):,} of {len(before):,} images would lose their {role}, such as "
-                f"{lost[0]}; nothing was changed; give --layout or --{role}-column, or add --prune"
+                f"{lost[0]}; nothing was changed; give --layout or --{role}-column, or add --prune",
+                fix={"prune": True},
             )

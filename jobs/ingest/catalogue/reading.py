@@ -24,7 +24,8 @@ def read_source(
 ) -> list[Row]:
     if options.group_pattern and options.group_column:
         raise UsageError(
-            'give --group-pattern or --group-column, not both; to clear a stored one, give ""'
+            'give --group-pattern or --group-column, not both; to clear a stored one, give ""',
+            fix={"group_pattern": ""},
         )
     tables = read_metadata(options)
     # The column of groups may be in a --metadata file, and then the source need not have it.
@@ -118,7 +119,8 @@ def _rows(source: str, entries: list[Entry], options: SourceOptions, pads_masks:
     if split and listed_splits - {split}:
         raise LexiscopeError(
             f"{source} already has splits ({listing(sorted(listed_splits))}), which --split "
-            f'{split} would overwrite; leave out --split, or add --split-column "" to ignore them'
+            f'{split} would overwrite; leave out --split, or add --split-column "" to ignore them',
+            fix={"split": None},
         )
     margin = DEFAULT_MARGIN if options.margin is None else options.margin
     return [

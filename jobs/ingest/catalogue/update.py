@@ -189,7 +189,8 @@ class _Update:
         if not self.prune:
             raise LexiscopeError(
                 f"these images are already in dataset {self.dataset!r}, from {moved}, which no "
-                "longer exists; if it has moved here, add --prune to replace it"
+                "longer exists; if it has moved here, add --prune to replace it",
+                fix={"prune": True},
             )
         # A forgotten --group-column would switch the leak check off. Only --root is outdated.
         self.previous = stored_options(self.transaction.snapshot, self.dataset, moved)

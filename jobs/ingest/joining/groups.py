@@ -115,7 +115,8 @@ def check_no_unused_identifier(images: list[Row], options: SourceOptions) -> Non
                 f"the column {name!r} may identify a patient or case, because several images have "
                 f"the value {uses.most_common(1)[0][0]!r}; to keep such images in the same split, "
                 f"add --group-column {shlex.quote(name)}; if the images have no groups, add "
-                '--group-column ""'
+                '--group-column ""',
+                fix={"group_column": name},
             )
 
 

@@ -61,7 +61,8 @@ class SourceKind:
                 others = (k.name for k in _kinds() if name in k.options and k is not self)
                 raise UsageError(
                     f"{parameters(SourceOptions)[name].spelling} is for "
-                    f"{' or '.join(sorted(others))}, but {source} is {self.name}"
+                    f"{' or '.join(sorted(others))}, but {source} is {self.name}",
+                    fix={name: None},
                 )
 
 

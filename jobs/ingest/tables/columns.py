@@ -1,5 +1,7 @@
 """Which column of a manifest has which role."""
 
+from difflib import get_close_matches
+
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.tables.cells import column_key
 from lexiscope.store.common.errors import LexiscopeError, listing
@@ -35,9 +37,11 @@ def assign_columns(manifest: str, header: list[str], options: SourceOptions) -> 
         if key is None:
             continue
         if key not in keys:
+            likely = get_close_matches(key, keys, n=1)
             raise LexiscopeError(
                 f"{manifest} has no column {name!r}; choose --{role}-column from: "
-                f"{listing(filter(None, header))}"
+                f"{listing(filter(None, header))}",
+                fix={f"{role}_column": header[keys.index(close)] for close in likely},
             )
         if keys.count(key) > 1:
             raise LexiscopeError(

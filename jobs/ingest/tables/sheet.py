@@ -52,7 +52,9 @@ def read_grids(path: Path | str, sheet: str | None = None) -> list[Grid]:
 
         return workbook_grids(path, sheet)
     if sheet:
-        raise UsageError(f"--sheet is for an Excel workbook, but {path} is not one")
+        raise UsageError(
+            f"--sheet is for an Excel workbook, but {path} is not one", fix={"sheet": None}
+        )
     check_readable_workbook(path)
     if ending in (".parquet", ".jsonl", ".ndjson"):
         return [parquet_grid([path]) if ending == ".parquet" else json_lines_grid(path)]
