@@ -1,32 +1,39 @@
-"""Whole files, named by a local path or by `s3://bucket/key`. Every error is an `OSError`."""
+"""Files and folders, named by a local path or by `s3://bucket/key`. Every error is an `OSError`.
 
+An archive, which is a zip or tar file, is both a file and a folder: `data.zip/train/a.png`.
+"""
+
+import errno
 import io
 import os
 import posixpath
-import stat
+import re
+import threading
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
+from lexiscope.jobs.io import storage
+from lexiscope.jobs.io.containers import FormatError, Index, Span, check_size
+from lexiscope.jobs.io.containers import tar as tar_files
+from lexiscope.jobs.io.containers import zip as zip_files
+from lexiscope.jobs.io.storage import S3_PREFIX as S3_PREFIX
+from lexiscope.jobs.io.storage import Stamp
+from lexiscope.jobs.io.storage import is_remote as is_remote
 from lexiscope.store.common.errors import LexiscopeError
 
-S3_PREFIX = "s3://"
-
+_ARCHIVES = {".tar": tar_files, ".zip": zip_files}
+_ARCHIVE = re.compile(r"\.(tar|zip)/", re.IGNORECASE)
 _MAX_WHOLE_FILE_BYTES = 1024**3
+_MAX_CACHED_MEMBERS = 1_000_000
+_MIN_CACHED_INDEXES = 4
+
+# In the order of their last use. A fault is kept too, so that a bad file is read only once.
+_indexes: dict[tuple[str, Stamp], Index | str] = {}
+_indexing = threading.RLock()
 
 
-class Stamp(NamedTuple):
-    """Changes whenever the file's bytes might."""
-
-    size: int
-    modified_ns: int
-    changed_ns: int
-
-    def __str__(self) -> str:
-        return f"{self.size}:{self.modified_ns}:{self.changed_ns}"
-
-
-def is_remote(path: str) -> bool:
-    return path.startswith(S3_PREFIX)
+class ArchiveError(LexiscopeError, OSError):
+    """It refuses a source, or becomes the reason of an image's failure."""
 
 
 def absolute(path: str) -> str:
@@ -50,12 +57,15 @@ def ending(path: str) -> str:
     return posixpath.splitext(path)[1].lower()
 
 
-def is_folder(path: str) -> bool:
-    if is_remote(path):
-        from lexiscope.jobs.io import s3
+def is_archive(path: str) -> bool:
+    """By its name alone."""
+    return path[-4:].lower() in _ARCHIVES
 
-        return s3.is_folder(path)
-    return Path(path).is_dir()
+
+def is_folder(path: str) -> bool:
+    if is_archive(path) and is_file(path):
+        return True
+    return bool(names_below(path)) if _split(path) else storage.is_folder(path)
 
 
 def is_file(path: str) -> bool:
@@ -75,32 +85,95 @@ def is_broken_link(path: str) -> bool:
     return os.path.lexists(path) and not os.path.exists(path)  # noqa: PTH110 - Path.exists may raise
 
 
-def stamp(path: str) -> Stamp:
-    if is_remote(path):
-        from lexiscope.jobs.io import s3
+def names_below(folder: str) -> list[str]:
+    """The files at any depth of a folder that is on S3 or in an archive."""
+    if inside := _split(f"{folder}/"):
+        archive, prefix = inside
+        names = index(archive, stamp(archive))
+        return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
+    if not is_remote(folder):
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), folder)
+    from lexiscope.jobs.io import s3
 
-        size, modified_ns = s3.size_and_time(path)
-        return Stamp(size, modified_ns, modified_ns)
-    status = os.stat(path)  # noqa: PTH116 - a Path for each file would double a nightly check
-    if not stat.S_ISREG(status.st_mode):
-        raise (IsADirectoryError if stat.S_ISDIR(status.st_mode) else OSError)("not a regular file")
-    return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return s3.list_objects(folder)
+
+
+def stamp(path: str) -> Stamp:
+    """A member has the stamp of its archive."""
+    return _member(path, *inside)[0] if (inside := _split(path)) else storage.stamp(path)
 
 
 def open_file(path: str) -> IO[bytes]:
-    """For reading and seeking."""
-    if is_remote(path):
-        from lexiscope.jobs.io import s3
+    """For reading and seeking. A member of an archive is held in memory."""
+    if not (inside := _split(path)):
+        return storage.open_file(path)
+    archive, (_, span) = inside[0], _member(path, *inside)
+    try:
+        check_size(span[1], _MAX_WHOLE_FILE_BYTES)
+    except OSError as error:
+        raise ArchiveError(f"cannot read {path}: {error}; unpack the archive first") from error
+    try:
+        with open_file(archive) as stream:
+            return io.BytesIO(read_member(archive, stream, span))
+    except OSError as error:
+        raise ArchiveError(f"cannot read {path}: {error}") from error
 
-        return s3.open_object(path)
-    stamp(path)  # opening a pipe would wait for ever
-    return open(path, "rb")  # noqa: PTH123
+
+def read_member(archive: str, stream: IO[bytes], span: Span) -> bytes:
+    check_size(span[1])
+    content: bytes = _ARCHIVES[ending(archive)].read_member(stream, span)
+    return content
+
+
+def index(archive: str, current: Stamp) -> Index:
+    """An archive's members. They are read once for as long as it has this stamp."""
+    key = (archive, current)
+    with _indexing:
+        if key not in _indexes:
+            _indexes[key] = _read_index(archive)
+            while (
+                len(_indexes) > _MIN_CACHED_INDEXES
+                and sum(map(len, _indexes.values())) > _MAX_CACHED_MEMBERS
+            ):
+                del _indexes[next(iter(_indexes))]
+        found = _indexes[key] = _indexes.pop(key)
+    if isinstance(found, str):
+        raise ArchiveError(f"cannot read {archive}: {found}")
+    return found
+
+
+def _read_index(archive: str) -> Index | str:
+    # A disk or server that fails may work the next time, so that is raised and not kept.
+    with open_file(archive) as stream:
+        try:
+            found: Index = _ARCHIVES[ending(archive)].read_index(stream)
+        except FormatError as error:
+            return str(error)
+    return found
+
+
+def _split(path: str) -> tuple[str, str] | None:
+    """The innermost archive that the path leads through, and the rest of the path."""
+    for found in reversed(list(_ARCHIVE.finditer(path))):
+        if is_file(archive := path[: found.end() - 1]):
+            return archive, path[found.end() :]
+    return None
+
+
+def _member(path: str, archive: str, name: str) -> tuple[Stamp, Span]:
+    current = stamp(archive)
+    if span := index(archive, current).get(name):
+        return current, span
+    raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
 
 
 def read_bytes(path: Path | str) -> bytes:
-    if stamp(str(path)).size > _MAX_WHOLE_FILE_BYTES:
-        raise LexiscopeError(f"{path} is larger than the limit of {_MAX_WHOLE_FILE_BYTES:,} bytes")
     with open_file(str(path)) as stream:
+        if stream.seek(0, io.SEEK_END) > _MAX_WHOLE_FILE_BYTES:
+            raise LexiscopeError(
+                f"{path} is larger than the limit of {_MAX_WHOLE_FILE_BYTES:,} bytes"
+            )
+        stream.seek(0)
         return stream.read()
 
 

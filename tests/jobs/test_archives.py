@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lexiscope import LexiscopeError
-from lexiscope.jobs.io import archives
+from lexiscope.jobs.io import containers
 from lexiscope.jobs.io.archives import Reader
 from support.files import lesion_mask, noise, rows, save, value, vectors, write, write_tar
 from support.pictures import dicom, encoded
@@ -117,7 +117,7 @@ def test_a_damaged_shard_is_not_taken_for_a_short_one(store, tmp_path, spoil, ca
 
 
 def test_too_many_members_are_refused(store, tmp_path, monkeypatch):
-    monkeypatch.setattr(archives, "MAX_MEMBERS", 2)
+    monkeypatch.setattr(containers, "MAX_MEMBERS", 2)
     with pytest.raises(LexiscopeError, match="more than the limit of 2 members"):
         store.add("d", write_tar(tmp_path / "s.tar", dict.fromkeys("abc", "")))
 

@@ -136,7 +136,7 @@ def test_parquet_as_pandas_writes_it(tmp_path):
         ("m.csv", f"path,label\na.png,{'x' * 5000}", "limit of 4,096 characters"),
         ("m.csv", "path,patient\na.png,#N/A", "line 2: the group is #N/A"),
         ("m.jsonl", "", "has no rows"),
-        ("m.zip", "packed", "unpack it first"),
+        ("m.7z", "packed", "unpack it first"),
     ],
     ids=lambda case: case[:30],
 )

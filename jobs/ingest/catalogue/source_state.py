@@ -10,7 +10,7 @@ from lexiscope.jobs.images.loader import INPUT_COLUMNS, ImageInput, Loader
 from lexiscope.jobs.ingest.catalogue.hashing import is_current
 from lexiscope.jobs.ingest.image_files.trees import file_names
 from lexiscope.jobs.ingest.options import SourceOptions
-from lexiscope.jobs.io import paths
+from lexiscope.jobs.io import paths, storage
 from lexiscope.store import VERSION
 from lexiscope.store.catalogue import catalogue_checksums, read_images, read_sources
 from lexiscope.store.runs import digest, save_step_state, step_state
@@ -56,7 +56,7 @@ class SourceState:
 def _digest_files(source: str, options: SourceOptions) -> str:
     """Covers the options, the names of all files, and the stamps of those that are not images."""
     names, others = [], [source]
-    if paths.is_folder(source):
+    if storage.is_folder(source):  # one stamp covers all that is in an archive
         names, endings = file_names(source), tuple(image_endings())
         others = [f"{source}/{name}" for name in names if not name.lower().endswith(endings)]
     others += [*options.label_files, *options.concept_files, *options.metadata_files]

@@ -14,7 +14,7 @@ from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.image_files.mask_pairing import Folders, pair_masks
 from lexiscope.jobs.ingest.options import Layout
 from lexiscope.jobs.ingest.sources import Entry, Listing
-from lexiscope.jobs.io import paths, s3
+from lexiscope.jobs.io import paths
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.names import USUAL_SPLITS, split_name
 from lexiscope.store.common.reporting import counted
@@ -32,8 +32,8 @@ _NOT_DICOM = frozenset(
 
 def file_names(root: str) -> list[str]:
     """The sorted names of the files at any depth, without hidden and system files."""
-    if paths.is_remote(root):
-        return sorted(without_clutter(s3.list_objects(root)))
+    if not Path(root).is_dir():
+        return sorted(without_clutter(paths.names_below(root)))
     return sorted(_walk(Path(root), "", frozenset()))
 
 

@@ -14,7 +14,7 @@ from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.options import parameters
 from lexiscope.store.common.plugins import Plugins
 
-_COMPRESSED_ENDINGS = (".gz", ".tgz", ".bz2", ".xz", ".zst", ".zip", ".7z")
+_COMPRESSED_ENDINGS = (".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z")
 
 
 @dataclass(frozen=True, slots=True)

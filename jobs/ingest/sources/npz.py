@@ -12,7 +12,8 @@ from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Entry, Listing, SourceKind
 from lexiscope.jobs.ingest.tables.cells import cell_text
 from lexiscope.jobs.io import paths
-from lexiscope.jobs.io.archives import MAX_FILE_BYTES, MAX_MEMBERS, ArrayStream, array_names
+from lexiscope.jobs.io.containers import MAX_FILE_BYTES, MAX_MEMBERS
+from lexiscope.jobs.io.containers.npz import ArrayStream, array_names
 from lexiscope.store.common.errors import LexiscopeError, listing
 
 

@@ -16,6 +16,7 @@ from lexiscope.jobs.ingest.sources import Entry, Listing, SourceKind
 from lexiscope.jobs.ingest.tables.cells import cell_text, column_key
 from lexiscope.jobs.ingest.tables.columns import USUAL_COLUMNS, named_columns
 from lexiscope.jobs.ingest.tables.records import check_cell, json_record
+from lexiscope.jobs.io import paths
 from lexiscope.jobs.io.archives import Reader
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.names import USUAL_SPLITS, split_name
@@ -43,10 +44,7 @@ def list_shards(root: str, shards: list[str], options: SourceOptions, headers: H
     samples: dict[str, _Fields] = {}
     with headers.reporter.progress("Listing shards", len(shards)) as advance:
         for shard in shards:
-            try:
-                index = headers.reader.index(f"{root}/{shard}")
-            except OSError as error:
-                raise LexiscopeError(f"cannot read {root}/{shard}: {error}") from error
+            index = headers.reader.index(f"{root}/{shard}")
             names = [f"{shard}/{name}" for name in without_clutter(index)]
             found = find_pictures(root, names, headers)
             headers.inspect(f"{root}/{name}" for name in found)  # while this shard's index is kept
@@ -141,5 +139,9 @@ def _with_fields(entry: Entry, fields: _Fields, columns: dict[str, str]) -> Entr
 
 
 SOURCE = SourceKind(
-    name="a tar file", list_images=_list_tar, endings=[".tar"], options=("layout", *FIELD_OPTIONS)
+    name="a tar file",
+    list_images=_list_tar,
+    recognises=lambda source, _: paths.ending(source) == ".tar" and paths.is_file(source),
+    priority=2,  # it is also a folder, but one whose samples have fields
+    options=("layout", *FIELD_OPTIONS),
 )
