@@ -213,7 +213,7 @@ def _check_framing(images: DatasetImages, training: TrainingRecord) -> None:
             padded, hint = False, '; if it was fitted with --pad, add "padded": true to its file'
         else:
             padded = images.framing.is_padded
-    if (needed := Framing(saved.cropped_to_masks, padded)) != images.framing:
+    if (needed := Framing(saved.cropped_to_masks, padded, saved.window)) != images.framing:
         raise LexiscopeError(
             f"the classifier was fitted on {needed}, and cannot score {images.name!r}, which has "
             f"mostly {images.framing}; add its source again as a dataset with that framing{hint}"

@@ -155,6 +155,7 @@ def _saved_form(study: Study, fitted: Classifier, shots: Shots) -> SavedClassifi
         model=dataset.model,
         cropped_to_masks=dataset.framing.is_cropped,
         padded=dataset.framing.is_padded,
+        window=dataset.framing.window,
         training_images=record_training(
             dataset, split_name(study.options.train_split), study.train
         ),

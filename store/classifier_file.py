@@ -49,6 +49,7 @@ class SavedClassifier(_Part):
     model: ModelIdentity
     cropped_to_masks: bool
     padded: bool | None = None  # version 1 has neither this nor `training_images`
+    window: str | None = None
     fitted_on: dict[str, Any]
     training_images: TrainingImages | None = None
 

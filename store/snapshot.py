@@ -16,7 +16,7 @@ from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.data_files import CheckedFile, DataFile, damage_message, damage_to
 from lexiscope.store.tables import Table
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 def snapshot_name(number: int) -> str:

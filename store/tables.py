@@ -31,10 +31,13 @@ _TIME = pa.timestamp("us", tz="UTC")
 _VECTOR = pa.list_(pa.float32())
 
 # `pads_masks` is the framing of the source's masked images. It stays until `add` changes it.
+# Without `joins_series`, its DICOM files are single images, as they were before format 4.
 SOURCES = Table(
     "sources",
-    _schema(dataset=_TEXT, source=_TEXT, options=_TEXT, pads_masks=pa.bool_()),
-    added=("pads_masks",),
+    _schema(
+        dataset=_TEXT, source=_TEXT, options=_TEXT, pads_masks=pa.bool_(), joins_series=pa.bool_()
+    ),
+    added=("pads_masks", "joins_series"),
 )
 
 # The fingerprint of a row of IMAGES that came from imported vectors, and has no file.
@@ -60,8 +63,12 @@ IMAGES = Table(
         image_key=_KEY,
         frame=pa.int32(),
         pad=pa.bool_(),
+        volume=_TEXT,
+        slice=pa.int32(),
+        window=pa.list_(pa.float64()),
+        orientation=pa.int32(),
     ),
-    added=("frame", "pad"),
+    added=("frame", "pad", "volume", "slice", "window", "orientation"),
 )
 
 # The columns of IMAGES by which an export says exactly what each vector is of.
@@ -77,7 +84,13 @@ HEADERS = Table(
         is_dicom=pa.bool_(),
         frames=pa.int32(),
         patient_hash=_TEXT,
+        series_hash=_TEXT,
+        positions=pa.list_(pa.float64()),
+        orientation=pa.int32(),
+        window=pa.list_(pa.float64()),
+        may_be_ct=pa.bool_(),
     ),
+    added=("series_hash", "positions", "orientation", "window", "may_be_ct"),
 )
 
 # Partitioned by dataset. Every split that --test-fraction has chosen, so that none ever changes.

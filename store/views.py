@@ -140,7 +140,8 @@ def _public_views(read: _Scan, every_model: Sequence[str], shown: Sequence[str])
                 CASE WHEN v.models = {needed} THEN 'embedded'
                      WHEN coalesce(v.models, 0) + f.models = {needed} THEN 'failed'
                      ELSE 'pending' END AS status,
-                i.masks, i.source, i.content_hash, i.frame, coalesce(i.pad, false) AS pad
+                i.masks, i.source, i.content_hash, i.frame, coalesce(i.pad, false) AS pad,
+                i.volume, i.slice
             FROM stored.images i
             LEFT JOIN (SELECT image_key, count(*) AS models FROM stored.image_vectors GROUP BY ALL)
                 v USING (image_key)

@@ -10,6 +10,15 @@ from lexiscope.jobs.images.faults import ImageFault
 
 DEEP_GREY_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 
+# The values that are shown as black and as white.
+Window = tuple[float, float]
+
+
+def window_ends(centre: float, width: float, *, is_exact: bool = False) -> Window:
+    """DICOM's usual window counts whole values, and so ends one short of its width."""
+    black = centre - width / 2
+    return black, black + width if is_exact or width < 1 else black + width - 1
+
 
 def used_bits(brightest: int) -> int:
     """Cameras put 10, 12 or 14 bits in a 16-bit sample, and seldom say so."""
@@ -33,7 +42,7 @@ def check_finite(values: NDArray[Any]) -> None:
 
 
 def stretched(
-    values: NDArray[Any], ends: tuple[float, float] | None = None, *, inverted: bool = False
+    values: NDArray[Any], ends: Window | None = None, *, inverted: bool = False
 ) -> Image.Image:
     """Map `ends`, by default the minimum and the maximum, to black and white."""
     check_finite(values)

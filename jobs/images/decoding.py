@@ -25,17 +25,19 @@ def decode_whole_and_cropped(
     image_input: ImageInput, contents: Sequence[bytes]
 ) -> tuple[Image.Image, Image.Image]:
     if not image_input.masks:
-        whole = _with_square_pixels(_upright_picture(contents[0], image_input.frame))
+        whole = _with_square_pixels(_upright_picture(contents[0], image_input))
         return whole, whole
     whole, (inside, _) = decode_with_region(image_input, contents)
-    return whole, whole.crop(bounding_box(inside, image_input.margin)) if inside.any() else whole
+    if image_input.margin is None or not inside.any():
+        return whole, whole
+    return whole, whole.crop(bounding_box(inside, image_input.margin))
 
 
 def decode_with_region(
     image_input: ImageInput, contents: Sequence[bytes]
 ) -> tuple[Image.Image, Region]:
     """The whole picture, and which of its pixels are inside any of its masks."""
-    stored = _upright_picture(contents[0], image_input.frame)
+    stored = _upright_picture(contents[0], image_input)
     picture = _with_square_pixels(stored)
     inside, is_inverted = np.zeros(picture.size[::-1], dtype=bool), False
     for mask, content in zip(image_input.masks, contents[1:], strict=True):
@@ -49,8 +51,23 @@ def decode_with_region(
     return picture, Region(inside, is_inverted)
 
 
-def _upright_picture(content: bytes, frame: int | None) -> Frame:
-    opened = read_frame(content, frame)
+def marked_area(image_input: ImageInput, contents: Sequence[bytes]) -> int:
+    """The pixels inside its masks, at their own size, so that the image need not be decoded."""
+    regions: dict[tuple[int, ...], Inside] = {}
+    for content in contents[1:]:
+        inside = find_region(read_frame(content, image_input.frame, mask_of=contents[0])).inside
+        regions[inside.shape] = inside | regions.get(inside.shape, False)
+    return sum(int(np.count_nonzero(inside)) for inside in regions.values())
+
+
+def _upright_picture(content: bytes, image_input: ImageInput) -> Frame:
+    window = image_input.window
+    opened = read_frame(
+        content, image_input.frame, window=(window[0], window[1]) if window else None
+    )
+    if turn := image_input.orientation:
+        aspect = 1 / opened.pixel_aspect if turn in _SIDEWAYS else opened.pixel_aspect
+        opened = opened._replace(orientation=turn, pixel_aspect=aspect)
     return opened._replace(image=_upright(_eight_bit(opened.image), opened))
 
 

@@ -16,7 +16,7 @@ from lexiscope.jobs.io.paths import is_broken_link
 # tests/jobs/test_decoding.py pins the pixels of this version.
 DECODER_VERSION = 1
 # The catalogue's columns that make an `ImageInput`, in its order.
-INPUT_COLUMNS = ("path", "masks", "margin", "frame", "pad")
+INPUT_COLUMNS = ("path", "masks", "margin", "frame", "pad", "window", "orientation")
 
 _PLAIN = f"v{DECODER_VERSION} m0 "
 _Result = TypeVar("_Result")
@@ -25,9 +25,11 @@ _Result = TypeVar("_Result")
 class ImageInput(NamedTuple):
     path: str
     masks: Sequence[str]
-    margin: int
+    margin: int | None  # None if the masks are only measured, and crop nothing
     frame: int | None = None  # from 1; None for a file of one picture
     pad: bool | None = None
+    window: Sequence[float] | None = None  # black and white, in place of the file's own
+    orientation: int | None = None  # as EXIF numbers the turn that sets a DICOM slice upright
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -41,9 +43,17 @@ class ImageInput(NamedTuple):
             recipe += [f"margin {self.margin}", *sorted(set(masks))]
         if self.frame:
             recipe.append(f"frame {self.frame}")
-        if self.pad:
-            recipe.append("pad")
-        return hashlib.sha256("\n".join(recipe).encode()).hexdigest()
+        return hashlib.sha256("\n".join(recipe + self.display).encode()).hexdigest()
+
+    @property
+    def display(self) -> list[str]:
+        """In words, whatever is not as usual in how the picture is shown."""
+        words = ["pad"] if self.pad else []
+        if self.window:
+            words.append(f"window {float(self.window[0])} {float(self.window[1])}")
+        if self.orientation:
+            words.append(f"orientation {self.orientation}")
+        return words
 
     def mask_fault(self, mask: str, fault: ImageFault) -> ImageFault:
         return ImageFault(f"mask {mask} of {self.path}: {fault.reason}", transient=fault.transient)
@@ -64,7 +74,7 @@ class Loader(Reader):
     def fingerprint(self, image: ImageInput) -> str:
         """Changes whenever the hash might, and costs only a `stat` for each file."""
         stamps = " ".join(map(str, _each(image, self.stamp)))
-        return f"v{DECODER_VERSION} m{image.margin} {stamps}{' pad' if image.pad else ''}"
+        return " ".join([f"v{DECODER_VERSION} m{image.margin} {stamps}", *image.display])
 
     def settled_fingerprint(self, image: ImageInput) -> str:
         """Wait for the file clock to tick, so that any later write changes the fingerprint."""
@@ -78,14 +88,16 @@ class Loader(Reader):
         return fingerprint
 
     def load(self, image: ImageInput) -> Contents:
-        if image.frame is None:
-            return self._contents(image)
-        # Otherwise a file would be read and hashed once for each of its frames.
-        state = (image.files, self.fingerprint(image))
-        if getattr(self._last, "state", None) != state:
-            self._last.contents, self._last.state = self._contents(image), state
-        contents: Contents = self._last.contents
-        return contents
+        if image.frame is None and not image.masks:
+            loaded = _each(image, self._hashed)
+        else:
+            # Otherwise a file would be read and hashed once for each slice that it holds or masks.
+            stamps = dict(zip(image.files, _each(image, self.stamp), strict=True))
+            last = getattr(self._last, "files", {})
+            last = self._last.files = {key: last[key] for key in stamps.items() if key in last}
+            loaded = _each(image, lambda path: last.get((path, stamps[path])) or self._hashed(path))
+            last.update(zip(((path, stamps[path]) for path in image.files), loaded, strict=True))
+        return Contents([data for data, _ in loaded], [digest for _, digest in loaded])
 
     def can_load(self, image: ImageInput) -> bool:
         try:
@@ -94,13 +106,13 @@ class Loader(Reader):
             return False
         return True
 
-    def _contents(self, image: ImageInput) -> Contents:
-        data = _each(image, self.read)
-        return Contents(data, [hashlib.sha256(content).hexdigest() for content in data])
+    def _hashed(self, path: str) -> tuple[bytes, str]:
+        data = self.read(path)
+        return data, hashlib.sha256(data).hexdigest()
 
 
 def is_plainly_unchanged(path: str, fingerprint: str | None) -> bool:
-    """`Loader.fingerprint` for a local file with no mask or padding, in a third of the time."""
+    """`Loader.fingerprint` for a local file with no mask or `display`, in a third of the time."""
     try:
         status = os.stat(path)  # noqa: PTH116
     except OSError:

@@ -19,6 +19,7 @@ from lexiscope.jobs.images.decoding import (
     decode_picture,
     decode_whole_and_cropped,
     decode_with_region,
+    marked_area,
 )
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.framing import Framing, Pixels
@@ -33,7 +34,16 @@ class Request(NamedTuple):
     """What to compute for each file."""
 
     # "grey" is the whole picture, small and grey, as height × width. "pixels" need a framing.
-    output: Literal["pixels", "pixels and keypoints", "keypoints", "grey", "mask features"]
+    # A "grey range" is of a DICOM slice, and comes as the bytes of two floats.
+    output: Literal[
+        "pixels",
+        "pixels and keypoints",
+        "keypoints",
+        "grey",
+        "mask features",
+        "marked area",
+        "grey range",
+    ]
     framing: Framing | None = None
     timeout: float = 120.0  # in seconds, for each file
 
@@ -47,11 +57,17 @@ class Decoded(NamedTuple):
 
 
 def decode(image_input: ImageInput, input_hash: str, request: Request, loader: Loader) -> Decoded:
-    """Decode exactly the bytes that were hashed, or fail."""
+    """Decode exactly the bytes that were hashed, or fail. Before hashing, the hash is empty."""
     output, framing, _ = request
     contents, digests = loader.load(image_input)
-    if image_input.input_hash(digests) != input_hash:
+    if input_hash and image_input.input_hash(digests) != input_hash:
         raise ImageFault("changed during the run; the next run embeds it", transient=True)
+    if output == "marked area":
+        return Decoded(features=MaskFeatures(marked_area(image_input, contents)))
+    if output == "grey range":
+        from lexiscope.jobs.images.dicom.frames import grey_range
+
+        return Decoded(np.array(grey_range(contents[0], image_input.frame), float).view(np.uint8))
     if output == "mask features":
         _, (inside, is_inverted) = decode_with_region(image_input, contents)
         return Decoded(features=measure_mask(inside)._replace(is_inverted=is_inverted))

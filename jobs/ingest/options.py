@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
+from lexiscope.jobs.ingest.volumes.options import slice_choice, window_name
 from lexiscope.store.common.errors import UsageError
 from lexiscope.store.common.names import fold
 from lexiscope.store.common.options import Names, Option, Options, PathLike, as_text, listed
@@ -118,6 +119,24 @@ class ImageOptions(RowOptions):
             "Show the model the whole image, or only its central square. By default, images with "
             "a mask are shown whole.",
             flag="--pad/--no-pad",
+        ),
+    ] = None
+    window: Annotated[
+        str | tuple[float, float] | None,
+        Option(
+            "Show CT in this window: lung, bone, soft-tissue, brain, or CENTRE,WIDTH in Hounsfield "
+            "units.",
+            "WINDOW",
+            parse=window_name,
+        ),
+    ] = None
+    slices: Annotated[
+        str | None,
+        Option(
+            "The slices to take from each volume: all, which is the default; masked; largest, "
+            "where the mask is largest; or middle. With masked and largest, the masks crop them.",
+            "CHOICE",
+            parse=slice_choice,
         ),
     ] = None
     concepts: Annotated[

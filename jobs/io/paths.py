@@ -54,7 +54,8 @@ def join(base: str, path: str) -> str:
 
 
 def ending(path: str) -> str:
-    return posixpath.splitext(path)[1].lower()
+    found = posixpath.splitext(path)[1].lower()
+    return ".nii.gz" if found == ".gz" and path.lower().endswith(".nii.gz") else found
 
 
 def is_archive(path: str) -> bool:

@@ -1,7 +1,9 @@
 """A dataset's images: which an analysis may use, and why the others are left out."""
 
+import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +15,13 @@ from lexiscope.queries.data.cohorts import Cohort, Identities, among, case_numbe
 from lexiscope.queries.data.features import similarity_matrix
 from lexiscope.queries.stats.metrics import NO_CLASS, Floats, Indices
 from lexiscope.store import views
-from lexiscope.store.catalogue import check_dataset, keys_with_keypoints, read_images, with_copies
+from lexiscope.store.catalogue import (
+    check_dataset,
+    keys_with_keypoints,
+    read_images,
+    read_sources,
+    with_copies,
+)
 from lexiscope.store.common.errors import LexiscopeError, listing, unknown
 from lexiscope.store.common.image_ids import IdMatcher, file_stem
 from lexiscope.store.common.names import fold
@@ -29,10 +37,12 @@ class Framing(NamedTuple):
 
     is_cropped: bool  # to their masks
     is_padded: bool
+    window: str | None  # as --window names it
 
     def __str__(self) -> str:
         images = "images cropped to their masks" if self.is_cropped else "whole images"
-        return f"{images} (--{'' if self.is_padded else 'no-'}pad)"
+        window = f" --window {self.window}" if self.window else ""
+        return f"{images} (--{'' if self.is_padded else 'no-'}pad{window})"
 
 
 @dataclass(frozen=True)
@@ -78,8 +88,25 @@ class DatasetImages:
         self.splits = distinct(self._rows["split"])
         self._ignored: set[str] = set()
         self.has_masks: bool = pc.any(self._rows["masked"]).as_py() or False
-        shares = (pc.mean(self._rows[name].fill_null(False)).as_py() for name in ("masked", "pad"))
-        self.framing = Framing(*((share or 0) > 0.5 for share in shares))
+
+    @cached_property
+    def framing(self) -> Framing:
+        rows = read_images(self.snapshot, self.name, ["source", "masks", "margin", "pad"])
+        is_cropped = pc.and_(
+            pc.greater(pc.list_value_length(rows["masks"]), 0), rows["margin"].is_valid()
+        )
+        cropped, padded = (
+            pc.mean(flags.fill_null(False)).as_py() or 0 for flags in (is_cropped, rows["pad"])
+        )
+        sizes = dict(
+            zip(
+                *(part.to_pylist() for part in rows["source"].value_counts().flatten()), strict=True
+            )
+        )
+        sources = read_sources(self.snapshot, self.name)
+        largest = max(sources, key=lambda row: sizes.get(row["source"], 0), default=None)
+        window = json.loads(largest["options"]).get("window") if largest else None
+        return Framing(cropped > 0.5, padded > 0.5, window or None)
 
     def check_copies_are_known(self, reporter: Reporter) -> None:
         """Call it before relying on `identities`."""

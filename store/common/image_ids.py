@@ -10,13 +10,15 @@ from lexiscope.store.common.names import tidy_descriptor
 # The endings that an id may leave out. `add` also knows those of any further image format.
 _USUAL_ENDINGS = frozenset(
     {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp"}
-    | {".jp2", ".pgm", ".ppm", ".dcm", ".dicom", ".ima"}
+    | {".jp2", ".pgm", ".ppm", ".dcm", ".dicom", ".ima", ".nii", ".nii.gz"}
 )
 
 
 def without_ending(name: str, endings: frozenset[str] = _USUAL_ENDINGS) -> str:
     """Only an image's ending: the dots in `1.2.840.113` are part of the id."""
     stem, dot, ending = name.rpartition(".")
+    if ending.lower() == "gz" and stem.lower().endswith(".nii"):
+        stem, ending = stem.rpartition(".")[0], "nii.gz"
     return stem if stem and (dot + ending).lower() in endings else name
 
 

@@ -19,14 +19,16 @@ def old_image_keys(snapshot: Snapshot) -> range:
 
 def migrate(transaction: Transaction) -> None:
     _copy_patient_key_out(transaction)
-    if transaction.snapshot.format < FORMAT_VERSION:
+    if transaction.snapshot.format < 3:
         _record_lost_patient_key(transaction)
         _key_removals(transaction)
         if not transaction.folder.is_scratch:  # a dry run must write nothing beside the real files
             _write_crc_files(transaction)
         counters = transaction.snapshot.counters
         counters = {**counters, _OLD_IMAGE_KEYS: counters.get("image_key", 0)}
-        transaction.update(format=FORMAT_VERSION, counters=counters)
+        transaction.update(counters=counters)
+    if transaction.snapshot.format < FORMAT_VERSION:  # format 4 only adds columns
+        transaction.update(format=FORMAT_VERSION)
 
 
 def _copy_patient_key_out(transaction: Transaction) -> None:

@@ -24,6 +24,12 @@ def drop_images(transaction: Transaction, dataset: str, ids: list[str], paths: l
     used = transaction.snapshot.column(tables.IMAGES, "path", dataset)
     path = pc.field("path")
     transaction.delete(tables.HEADERS, path.isin(paths) & ~path.isin(used), dataset)
+    # A series also has headers for the slices that --slices left out.
+    volumes = transaction.snapshot.column(tables.IMAGES, "volume", dataset).drop_null()
+    series = pc.field("series_hash")
+    transaction.delete(
+        tables.HEADERS, series.is_valid() & ~series.isin(volumes) & ~path.isin(used), dataset
+    )
 
 
 def drop_dataset(transaction: Transaction, dataset: str) -> None:

@@ -40,6 +40,8 @@ VALUES = {
     "only": ["vectors"],
     "figure_format": ["svg"],
     "relabel": {"a": "b"},
+    "window": "-500,1400",
+    "slices": "middle",
     "tables": {"t": "/data/t.csv"},
     "preview": "/data/preview.png",
     "output": "/data/page.html",

@@ -43,8 +43,8 @@ def test_each_frame_is_an_image_with_the_vector_of_its_own_picture(store, models
 
 
 def test_a_file_is_not_read_once_for_each_frame(store, films, monkeypatch):
-    read, contents = [], loader.Loader._contents
-    monkeypatch.setattr(loader.Loader, "_contents", lambda s, i: read.append(i) or contents(s, i))
+    read, contents = [], loader.Loader.read
+    monkeypatch.setattr(loader.Loader, "read", lambda s, i: read.append(i) or contents(s, i))
     store.add("d", films)
     assert len(read) == len(FILES)
 

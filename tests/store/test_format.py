@@ -17,6 +17,7 @@ FIXTURE = Path(__file__).with_name("format-1")
 VIEWS = json.loads((FIXTURE / "views.json").read_text())
 SECOND = FIXTURE.with_name("format-2")
 THIRD = FIXTURE.with_name("format-3")
+FOURTH = FIXTURE.with_name("format-4")
 
 
 def as_text(store, view, names):
@@ -58,7 +59,7 @@ def second(tmp_path):
 
 
 @pytest.mark.parametrize("snapshot", [None, "paper"])
-@pytest.mark.parametrize("fixture", [SECOND, THIRD], ids=["2", "3"])
+@pytest.mark.parametrize("fixture", [SECOND, THIRD, FOURTH], ids=["2", "3", "4"])
 def test_later_versions_open_whole(fixture, snapshot):
     store = lexiscope.open(fixture / "store", snapshot=snapshot)
     views = json.loads((fixture / "views.json").read_text())[snapshot or "newest"]
@@ -86,6 +87,15 @@ def test_version_3_finds_its_keys_and_a_version_2_classifier_scores_as_it_did(tm
     assert table["in_training"].to_pylist() == [False, False, False, True, False, True]
     store.add("clinic", FIXTURE.with_name("format-2-with-files") / "files/clinic", prune=True)
     assert value(store, "SELECT count(group_id) FROM images") == 3
+
+
+def test_version_3_holds_the_same_after_its_migration(tmp_path):
+    store = lexiscope.open(shutil.copytree(THIRD / "store", tmp_path / "third"))
+    views = json.loads((THIRD / "views.json").read_text())["newest"]
+    before = {view: as_text(store, view, own["columns"].split()) for view, own in views.items()}
+    store.pin("migrated")
+    assert {view: as_text(store, view, held) for view, held in before.items()} == before
+    assert value(store, "SELECT count(volume) + count(slice) FROM images") == 0
 
 
 def test_version_2_can_be_searched_extended_and_erased(second, models, tmp_path):

@@ -10,7 +10,7 @@ from PIL import Image
 from pydicom import pixels
 from pydicom.dataset import Dataset
 
-from lexiscope.jobs.images.bit_depth import check_finite, from_colours, stretched, used_bits
+from lexiscope.jobs.images.bit_depth import Window, check_finite, from_colours, stretched, used_bits
 from lexiscope.jobs.images.dicom import parsing, pixel_data
 from lexiscope.jobs.images.dicom.pixel_data import Values, stored_values
 from lexiscope.jobs.images.faults import ImageFault, frame_index
@@ -33,7 +33,9 @@ _PADDING_TAGS = [
 ]
 
 
-def read_frame(content: bytes, frame: int | None, is_mask: bool) -> Frame:
+def read_frame(
+    content: bytes, frame: int | None, is_mask: bool, window: Window | None = None
+) -> Frame:
     reused = frame or is_mask
     dataset = parsing.cached_dicom(content) if reused else parsing.read_dicom(io.BytesIO(content))
     if parsing.is_segmentation(dataset):
@@ -53,12 +55,20 @@ def read_frame(content: bytes, frame: int | None, is_mask: bool) -> Frame:
     if colours == _PALETTE:
         picture = _from_palette(values, dataset)
     elif colours not in _COLOURS:
-        picture = _from_grey(content, _GreyFrame(dataset, index, values))
+        grey = _GreyFrame(dataset, index, values)
+        picture = grey.in_window(window) if window else _from_grey(content, grey)
     elif dataset.BitsStored < 16:
         picture = from_colours(values, dataset.BitsStored)
     else:
         picture = from_colours(values, _colour_bits(content) if frames > 1 else None)
     return Frame(picture, frames, pixel_aspect=_pixel_aspect(dataset, index))
+
+
+def grey_range(content: bytes, frame: int | None) -> Window:
+    dataset = parsing.cached_dicom(content)
+    pixel_data.check_has_pixels(dataset)
+    index = frame_index(frame, parsing.count_frames(dataset), is_mask=False)
+    return _GreyFrame(dataset, index, stored_values(dataset, index)).grey_range()
 
 
 @lru_cache(1)
@@ -97,25 +107,19 @@ class _GreyFrame:
         self._modality = parsing.for_frame(dataset, index, "PixelValueTransformationSequence")
         self._view = parsing.for_frame(dataset, index, "FrameVOILUTSequence")
         self._values = self._after_modality_lut(stored)
-        self._padding = _padding(stored, dataset)
+        self._tagged_padding = self._padding = _padding(stored, dataset)
+        if self._padding is not None:
+            rest = stored[~self._padding]
+            if not rest.size or rest.min() == rest.max():  # alone, the frame would show nothing
+                self._padding = None
 
     def by_window(self) -> Image.Image | None:
-        """By DICOM PS3.3 C.11.2.1. None if there is no window, or it is malformed."""
-        names = ("WindowCenter", "WindowWidth")
-        centres, widths = (parsing.numbers(self._view, name) for name in names)
-        # A comma may be a decimal one, or may stand between two windows.
-        has_comma = any("," in parsing.text(self._view, name) for name in names)
-        if has_comma or not centres or not widths or widths[0] <= 0:
+        if (window := parsing.window_of(self._view)) is None:
             return None
-        centre, width, values = centres[0], widths[0], self._values
-        function, low = parsing.text(self._view, "VOILUTFunction"), centre - width / 2
-        if function == "SIGMOID":
-            return self._shown(np.tanh(2 * (values - centre) / width), -1, 1)
-        if function == "LINEAR_EXACT" or width < 1:
-            return self._shown(values, low, low + width)
-        if width == 1:
-            return self._shown(values > low, 0, 1)
-        return self._shown(values, low, low + width - 1)
+        (black, white), values = window, self._values
+        if parsing.text(self._view, "VOILUTFunction") == "SIGMOID":
+            return self._shown(np.tanh((2 * values - black - white) / (white - black)), -1, 1)
+        return self._shown(values > black, 0, 1) if black == white else self._shown(values, *window)
 
     def by_voi_lut(self) -> Image.Image | None:
         if not self._view.get("VOILUTSequence"):
@@ -126,16 +130,33 @@ class _GreyFrame:
         return self._shown(shown, 0, 2**bits - 1)
 
     def by_range(self) -> Image.Image:
-        bits = self._dataset.get("BitsStored") or 16
-        is_plain = self._stored.dtype.kind == "u" and not self._modality.get("ModalityLUTSequence")
-        if is_plain and bits <= 8:  # ready to be shown, as a PNG is
-            ends = self._after_modality_lut(np.array([0, 2**bits - 1]))
-            return self._shown(self._values, *sorted(ends))
+        if ends := self._range_of_bytes():
+            return self._shown(self._values, *ends)
         visible = self._without_padding(self._values)
-        picture = self._shown(self._values, visible.min(), visible.max())
-        if self._padding is None:
-            return picture
-        return Image.fromarray(np.asarray(picture) * ~self._padding)
+        return self._blanked(self._shown(self._values, visible.min(), visible.max()), self._padding)
+
+    def in_window(self, window: Window) -> Image.Image:
+        return self._blanked(self._shown(self._values, *window), self._tagged_padding)
+
+    def grey_range(self) -> Window:
+        """As part of a volume. A frame of padding alone gives infinities, which change nothing."""
+        is_visible = True if self._tagged_padding is None else ~self._tagged_padding
+        return self._range_of_bytes() or (
+            float(np.min(self._values.astype(float), initial=np.inf, where=is_visible)),
+            float(np.max(self._values.astype(float), initial=-np.inf, where=is_visible)),
+        )
+
+    def _range_of_bytes(self) -> Window | None:
+        """Unsigned values of up to 8 bits are ready to be shown, as a PNG is."""
+        bits = self._dataset.get("BitsStored") or 16
+        if bits > 8 or self._stored.dtype.kind != "u" or self._modality.get("ModalityLUTSequence"):
+            return None
+        low, high = sorted(self._after_modality_lut(np.array([0, 2**bits - 1])).tolist())
+        return low, high
+
+    @staticmethod
+    def _blanked(picture: Image.Image, padding: NDArray[np.bool_] | None) -> Image.Image:
+        return picture if padding is None else Image.fromarray(np.asarray(picture) * ~padding)
 
     def varies(self, picture: Image.Image | None = None) -> bool:
         """Whether the values, or a picture made of them, differ outside the padding."""
@@ -189,15 +210,13 @@ def _hides_all(content: bytes, view: _View) -> bool:
 
 
 def _padding(stored: Values, dataset: Dataset) -> NDArray[np.bool_] | None:
-    """The pixels that only fill out the rectangle. None if nothing could be seen without them."""
+    """The pixels that only fill out the rectangle."""
     for names in _PADDING_TAGS:
         ends = [end for end in map(dataset.get, names) if isinstance(end, int | float)]
         if stored.dtype == np.int16:  # a negative value is often written as an unsigned one
             ends = [end - 2**16 if end >= 2**15 else end for end in ends]
         if ends:
-            padding = (stored >= min(ends)) & (stored <= max(ends))
-            rest = stored[~padding]
-            return padding if rest.size and rest.min() != rest.max() else None
+            return np.asarray((stored >= min(ends)) & (stored <= max(ends)))
     return None
 
 

@@ -4,7 +4,7 @@ import io
 import math
 import zlib
 from functools import lru_cache
-from typing import IO
+from typing import IO, NamedTuple
 
 import pydicom
 from pydicom import uid
@@ -12,6 +12,7 @@ from pydicom.dataset import Dataset
 from pydicom.filereader import _read_file_meta_info, read_preamble
 from pydicom.multival import MultiValue
 
+from lexiscope.jobs.images.bit_depth import Window, window_ends
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.io.archives import MAX_FILE_BYTES
 
@@ -26,6 +27,14 @@ _SEGMENTATIONS = (
     *(f"1.2.840.10008.5.1.4.1.1.66.{n}" for n in (4, 5, 7, 8)),
     uid.RTStructureSetStorage,
 )
+
+
+class Plane(NamedTuple):
+    """Each is empty where the file does not say."""
+
+    position: list[float]
+    orientation: list[float]  # the direction of a row, and then of a column
+    spacing: list[float]  # between rows, and then between columns
 
 
 def read_dicom(stream: IO[bytes], *, header_only: bool = False) -> Dataset:
@@ -93,6 +102,32 @@ def frame_items(dataset: Dataset, index: int, sequence: str) -> list[Dataset]:
 def for_frame(dataset: Dataset, index: int, sequence: str) -> Dataset:
     """Where to look for a frame's own values: in that sequence, or else in the file itself."""
     return next(iter(frame_items(dataset, index, sequence)), dataset)
+
+
+def plane_of(dataset: Dataset, index: int, frames: int) -> Plane:
+    def values(sequence: str, name: str, count: int) -> list[float]:
+        found = numbers(for_frame(dataset, index, sequence), name)
+        return found if len(found) == count else []
+
+    # The position of a whole file is only that of its first frame.
+    has_position = frames == 1 or frame_items(dataset, index, "PlanePositionSequence")
+    return Plane(
+        values("PlanePositionSequence", "ImagePositionPatient", 3) if has_position else [],
+        values("PlaneOrientationSequence", "ImageOrientationPatient", 6),
+        values("PixelMeasuresSequence", "PixelSpacing", 2),
+    )
+
+
+def window_of(view: Dataset) -> Window | None:
+    """The first window, by DICOM PS3.3 C.11.2.1. None if there is none, or it is malformed."""
+    names = ("WindowCenter", "WindowWidth")
+    centres, widths = (numbers(view, name) for name in names)
+    # A comma may be a decimal one, or may stand between two windows.
+    has_comma = any("," in text(view, name) for name in names)
+    if has_comma or not centres or not widths or widths[0] <= 0:
+        return None
+    is_exact = text(view, "VOILUTFunction") in ("SIGMOID", "LINEAR_EXACT")
+    return window_ends(centres[0], widths[0], is_exact=is_exact)
 
 
 def _check_inflated_size(stream: IO[bytes]) -> None:

@@ -2,27 +2,19 @@
 
 from collections import defaultdict
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 from pydicom.dataset import Dataset
 
 from lexiscope.jobs.images.dicom import parsing
+from lexiscope.jobs.images.dicom.parsing import Plane
 from lexiscope.jobs.images.dicom.pixel_data import check_has_pixels, stored_values
 from lexiscope.jobs.images.faults import MAX_FRAMES, ImageFault
 from lexiscope.jobs.images.formats import Frame
 
 # In millimetres: more than the rounding of a position, and less than the step between two slices.
 _SAME_PLANE = 0.1
-
-
-class Plane(NamedTuple):
-    """Each is empty where the file does not say."""
-
-    position: list[float]
-    orientation: list[float]  # the direction of a row, and then of a column
-    spacing: list[float]  # between rows, and then between columns
 
 
 class Slices:
@@ -34,7 +26,7 @@ class Slices:
         self.space = parsing.text(dataset, "FrameOfReferenceUID")
         self.study = parsing.text(dataset, "StudyInstanceUID")
         frames = min(parsing.count_frames(dataset), MAX_FRAMES)
-        self.planes = [_plane(dataset, index, frames) for index in range(frames)]
+        self.planes = [parsing.plane_of(dataset, index, frames) for index in range(frames)]
 
 
 class Segmentation(Slices):
@@ -91,20 +83,6 @@ class Segmentation(Slices):
         normal = _normal(plane)
         near = np.flatnonzero(np.abs(offsets @ normal) < _SAME_PLANE).tolist()
         return [index for index in near if abs(_normal(self.planes[index]) @ normal) > 0.999]
-
-
-def _plane(dataset: Dataset, index: int, frames: int) -> Plane:
-    def values(sequence: str, name: str, count: int) -> list[float]:
-        found = parsing.numbers(parsing.for_frame(dataset, index, sequence), name)
-        return found if len(found) == count else []
-
-    # The position of a whole file is only that of its first frame.
-    has_position = frames == 1 or parsing.frame_items(dataset, index, "PlanePositionSequence")
-    return Plane(
-        values("PlanePositionSequence", "ImagePositionPatient", 3) if has_position else [],
-        values("PlaneOrientationSequence", "ImageOrientationPatient", 6),
-        values("PixelMeasuresSequence", "PixelSpacing", 2),
-    )
 
 
 def _normal(plane: Plane) -> np.ndarray:

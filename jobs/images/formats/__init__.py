@@ -12,10 +12,22 @@ from typing import IO, NamedTuple
 
 from PIL import Image, UnidentifiedImageError
 
+from lexiscope.jobs.images.bit_depth import Window
 from lexiscope.jobs.images.faults import MAX_FRAMES, ImageFault
 from lexiscope.store.common.plugins import Plugins
 
 SIGNATURE_BYTES = 512
+
+
+class Place(NamedTuple):
+    """Where a file's frames lie in a volume, and how they are to be shown."""
+
+    # For each frame. They rise to the patient's head, back or left. Empty if they are not known.
+    positions: Sequence[float] = ()
+    orientation: int | None = None  # as EXIF numbers the turn that sets them upright
+    # The file's own black and white; empty if it has a curve, and None if it has no one window.
+    window: Sequence[float] | None = None
+    may_be_ct: bool = False
 
 
 class Header(NamedTuple):
@@ -25,6 +37,9 @@ class Header(NamedTuple):
     frames: int = 1  # 0 for a segmentation, which is not an image
     patient: bytes = b""
     is_whole: bool = True  # if not, the next `add` reads it again
+    # Equal in the DICOM files of one volume. It begins with a space if the series has no UID.
+    series: bytes = b""
+    place: Place = Place()
 
 
 class Frame(NamedTuple):
@@ -53,6 +68,8 @@ class Format:
     single_frame_endings: Sequence[str] = ()
     # Given a mask's bytes, the frame and its image's bytes. None means an ordinary mask.
     read_segmentation: Callable[[bytes, int | None, bytes], Frame | None] = lambda *_: None
+    # Given the file's bytes and the frame. Only a format whose header gives a place needs it.
+    read_in_window: Callable[[bytes, int | None, Window], Frame] | None = None
     describe_damage: Callable[[Exception], str] = "damaged image: {}".format
 
 
@@ -92,14 +109,18 @@ def read_header(stream: IO[bytes]) -> Header:
         return Header()
     except Exception:  # the libraries raise many kinds
         return Header(is_whole=False)
-    return header if header.frames <= MAX_FRAMES else header._replace(frames=1)
+    return header if header.frames <= MAX_FRAMES else header._replace(frames=1, place=Place())
 
 
-def read_frame(content: bytes, frame: int | None, mask_of: bytes | None = None) -> Frame:
+def read_frame(
+    content: bytes, frame: int | None, mask_of: bytes | None = None, window: Window | None = None
+) -> Frame:
     """Read an image, or a mask if `mask_of` gives its image's bytes. Errors become faults."""
     format = _format_of(content)
     try:
         with without_warnings():
+            if window and format.read_in_window:
+                return format.read_in_window(content, frame, window)
             if mask_of is None:
                 return format.read_frame(content, frame, False)
             segmentation = format.read_segmentation(content, frame, mask_of)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, groupby, islice
 from typing import Any
 
 import pyarrow as pa
@@ -59,8 +60,10 @@ def _changed(
     loader.prefetch_stamps(_remote_files(images))
     for first in range(0, len(images), ROWS_PER_BATCH):
         rows = images.slice(first, ROWS_PER_BATCH)
-        # One `stat` is enough for an unchanged file that has no mask or padding.
+        # One `stat` is enough for an unchanged file that has no mask and the usual display.
         is_plain = pc.equal(pc.list_value_length(rows["masks"]), 0)
+        for name in ("window", "orientation"):
+            is_plain = pc.and_(is_plain, rows[name].is_null())
         is_plain = pc.and_not(is_plain, rows["pad"].fill_null(False)).to_pylist()
         fingerprints = rows["fingerprint"].to_pylist()
         candidates = enumerate(zip(rows["path"].to_pylist(), fingerprints, is_plain, strict=True))
@@ -122,7 +125,9 @@ def _hash_all(
     stale: list[tuple[int, ImageInput]], loader: Loader, reporter: Reporter
 ) -> Iterator[tuple[int, Identity | ImageFault]]:
     step = _FILES_PER_HASHING_TASK
-    chunks = (stale[start : start + step] for start in range(0, len(stale), step))
+    # The frames of a file stay together, or every thread would read it.
+    files = (list(frames) for _, frames in groupby(stale, lambda row: row[1].path))
+    chunks = iter(lambda: list(chain.from_iterable(islice(files, step))), [])
 
     def hash_chunk(chunk: list[tuple[int, ImageInput]]) -> list[tuple[int, Identity | ImageFault]]:
         return [(position, _hash(image, loader)) for position, image in chunk]

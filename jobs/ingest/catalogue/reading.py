@@ -10,6 +10,8 @@ from lexiscope.jobs.ingest.joining.groups import fill_groups, group_by_pattern
 from lexiscope.jobs.ingest.options import DEFAULT_MARGIN, SourceOptions, renamings
 from lexiscope.jobs.ingest.sources import Entry, list_source
 from lexiscope.jobs.ingest.tables.cells import UNSTORABLE
+from lexiscope.jobs.ingest.volumes.arranging import arrange_volumes
+from lexiscope.jobs.ingest.volumes.folders import expand_folders
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing, unknown
 from lexiscope.store.common.names import fold, split_name, tidy
 from lexiscope.store.common.reporting import Reporter, counted
@@ -36,7 +38,7 @@ def read_source(
     _check_texts(source, found.entries)
     for note in found.notes:
         headers.reporter.note(note)
-    entries = _expand_frames(found.entries, headers)
+    entries = _expand_frames(expand_folders(found.entries, headers), headers)
     if not entries:
         raise LexiscopeError(f"the source {source} holds no images; nothing was changed")
     _check_ids(source, entries)
@@ -45,6 +47,7 @@ def read_source(
     if options.group_pattern:
         group_by_pattern(rows, options.group_pattern, found.root or source)
     attach_metadata(rows, tables, headers.reporter)
+    rows = arrange_volumes(rows, source, options, headers)
     fill_groups(rows, options, headers)
     return rows
 

@@ -226,6 +226,7 @@ class _Update:
             "source": self.source,
             "options": json.dumps(self.options.given()),
             "pads_masks": self._pads_masks(),
+            "joins_series": self.headers.joins_series(self.source, self.options),
         }
         others = (row for row in stored if row["source"] not in replaced)
         rows = sorted([*others, new_row], key=itemgetter("source"))

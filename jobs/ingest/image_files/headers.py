@@ -4,7 +4,8 @@ import hmac
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple, Self
 
 import pyarrow.compute as pc
 
@@ -14,9 +15,10 @@ from lexiscope.jobs.images.formats import (
     single_frame_endings,
     without_warnings,
 )
+from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.io import paths
 from lexiscope.jobs.io.archives import Reader
-from lexiscope.store.catalogue import read_headers
+from lexiscope.store.catalogue import read_headers, read_sources
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.tables import HEADERS
@@ -25,7 +27,7 @@ from lexiscope.store.upkeep.secret_keys import ensure_key, key_name
 
 _TO_READ_AGAIN = "?"
 # Part of each stamp. Raise it when an unchanged file may give another header.
-_READER_VERSION = 2
+_READER_VERSION = 3
 _THREADS = 4
 _FILES_PER_BATCH = 1024
 
@@ -35,6 +37,16 @@ class FileHeader(NamedTuple):
     is_dicom: bool = False
     frames: int = 1  # 0 for a segmentation
     patient_hash: str | None = None
+    series_hash: str | None = None
+    # The rest are those of `Place`.
+    positions: tuple[float, ...] = ()
+    orientation: int | None = None
+    window: tuple[float, ...] | None = None
+    may_be_ct: bool = False
+
+    @classmethod
+    def of(cls, values: Iterable[Any]) -> Self:
+        return cls._make(tuple(value) if isinstance(value, list) else value for value in values)
 
 
 _ORDINARY = FileHeader()
@@ -48,11 +60,11 @@ class Headers:
     ) -> None:
         self.reader = reader
         self.reporter = reporter
-        self._transaction = transaction
-        self._dataset = dataset
+        self.transaction = transaction
+        self.dataset = dataset
         self._table = read_headers(transaction.snapshot, dataset)
         self._stored = {
-            row["path"]: FileHeader(*(row[name] for name in FileHeader._fields))
+            row["path"]: FileHeader.of(row[name] for name in FileHeader._fields)
             for row in self._table.to_pylist()
         }
         self._current: dict[str, FileHeader] = {}
@@ -60,6 +72,9 @@ class Headers:
 
     def __getitem__(self, path: str) -> FileHeader:
         return self._current.get(path, _ORDINARY)
+
+    def __contains__(self, path: str) -> bool:
+        return path in self._current
 
     def assume(self, path: str, frames: int) -> None:
         """For an item of an array, whose shape gives the frames."""
@@ -84,9 +99,24 @@ class Headers:
             self._read(stale)
 
     def forget(self, files: Iterable[str]) -> None:
+        """The rest of a series goes with its slices, as --slices may have given it no rows."""
         self._has_gaps = True
-        for path in files:
-            self._current.pop(path, None)
+        series = {self._current.pop(path, _ORDINARY).series_hash for path in files} - {None}
+        self.do_not_store(
+            [p for p, header in self._current.items() if header.series_hash in series]
+        )
+
+    def read_again_next_time(self) -> None:
+        """For a source that can change although the files of its images stay the same."""
+        self._has_gaps = True
+
+    def joins_series(self, source: str, options: SourceOptions) -> bool:
+        """A dataset whose DICOM files were added as single images keeps them so, until asked."""
+        if options.window or options.slices or not any(h.is_dicom for h in self._stored.values()):
+            return True
+        stored = read_sources(self.transaction.snapshot, self.dataset)
+        own = [row for row in stored if row["source"] == source]
+        return all(row["joins_series"] for row in own or stored)
 
     def do_not_store(self, files: Iterable[str]) -> None:
         """For files that are not images: erasing their patient would not find their rows."""
@@ -109,17 +139,17 @@ class Headers:
             for path, header in self._current.items()
             if header.stamp
         ]
-        keys = {row["patient_hash"].partition("-")[0] for row in rows if row["patient_hash"]}
-        keys |= {h.patient_hash.partition("-")[0] for h in self._stored.values() if h.patient_hash}
-        if len(keys) > 1:
+        both = chain(self._stored.values(), self._current.values())
+        hashes = filter(None, (header.patient_hash or header.series_hash for header in both))
+        if len({hashed.partition("-")[0] for hashed in hashes}) > 1:
             raise LexiscopeError(
-                f"the groups of dataset {self._dataset!r} were made with another secret key than "
+                f"the groups of dataset {self.dataset!r} were made with another secret key than "
                 "the store has now, so one patient would count as two; add the source to a new "
                 "dataset"
             )
         table = HEADERS.from_rows(rows).sort_by([("source", "ascending"), ("path", "ascending")])
         if not table.equals(self._table):
-            self._transaction.overwrite(HEADERS, table, self._dataset)
+            self.transaction.overwrite(HEADERS, table, self.dataset)
 
     def _stamp(self, path: str) -> str:
         return f"v{_READER_VERSION} {self.reader.stamp(path)}"
@@ -143,15 +173,21 @@ class Headers:
                 for path, header in zip(some, threads.map(read, some), strict=True):
                     self._has_gaps |= not header
                     if header:
-                        patient = self._hash(header.patient) if header.patient else None
                         stamp = stamps[path] if header.is_whole else _TO_READ_AGAIN
-                        self._current[path] = FileHeader(stamp, *header[:2], patient)
+                        self._current[path] = self._without_tags(path, stamp, header)
                     advance(1)
 
-    def _hash(self, patient: bytes) -> str:
+    def _without_tags(self, path: str, stamp: str, header: Header) -> FileHeader:
+        series = header.series and header.series + b" " + header.patient
+        if series.startswith(b" "):  # with no UID, the folder must stand for it
+            series += path.rpartition("/")[0].encode(errors="replace")
+        hashes = (self._hash(tag) if tag else None for tag in (header.patient, series))
+        return FileHeader.of([stamp, header.is_dicom, header.frames, *hashes, *header.place])
+
+    def _hash(self, tag: bytes) -> str:
         """Its first part names the key, so that hashes under two keys are never mixed."""
-        return f"{key_name(self._key)[:6]}-{hmac.digest(self._key, patient, 'sha256').hex()[:20]}"
+        return f"{key_name(self._key)[:6]}-{hmac.digest(self._key, tag, 'sha256').hex()[:20]}"
 
     @cached_property
     def _key(self) -> bytes:
-        return ensure_key(self._transaction, "patients")
+        return ensure_key(self.transaction, "patients")

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from lexiscope.jobs.images.formats import image_endings
+from lexiscope.jobs.ingest.volumes.cases import is_nifti, without_sequence
 from lexiscope.store.common.image_ids import without_ending
 
 _MASK_WORDS = (
@@ -30,7 +31,9 @@ _QUALIFIED_SUFFIX = re.compile(
 _LIKELY_PREFIX = re.compile(rf"^({_MASK_WORDS})(?:[_. -]|(?=\d)|$)", re.IGNORECASE)
 _LIKELY = (_LIKELY_SUFFIX, _LIKELY_PREFIX, _QUALIFIED_SUFFIX)
 # nnU-Net numbers an image's first channel `_0000`.
-_IMAGE_AFFIX = re.compile(r"^(image|img)([_. -]|(?=\d)|$)|[_. -](image|img|0000)$", re.IGNORECASE)
+_IMAGE_AFFIX = re.compile(
+    r"^(image|img|imaging|volume)([_. -]|(?=\d)|$)|[_. -](image|img|0000)$", re.IGNORECASE
+)
 # Neither images nor outlines of the lesion: ISIC's maps, and BrEaST's further findings.
 _SURE_MAP = re.compile(r"[_.-](superpixels?|attribute_\w+)$", re.IGNORECASE)
 _MAP_FOLDERS = frozenset({"superpixel", "superpixels"})
@@ -157,7 +160,10 @@ def _paired(images: list[str], masks: list[str]) -> tuple[dict[str, list[str]], 
 def _by_key(images: Iterable[str]) -> _Index:
     index = defaultdict(list)
     for image in images:
-        for stem in {_stem(image), _IMAGE_AFFIX.sub("", _stem(image))}:
+        stems = {_stem(image), _IMAGE_AFFIX.sub("", _stem(image))}
+        if is_nifti(image):  # one mask serves each MR sequence of its case
+            stems.add(without_sequence(_stem(image)))
+        for stem in stems:
             index[_folder(image).key, stem].append(image)
     return index
 

@@ -26,7 +26,7 @@ _SYSTEM_NAMES = frozenset(
 # A file with any other ending, or none, is opened to see whether it is DICOM.
 _NOT_DICOM = frozenset(
     {".txt", ".md", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".cls", ".xlsx", ".parquet"}
-    | {".pdf", ".html", ".py", ".npy", ".npz", ".nii", ".gz", ".zip", ".tar"}
+    | {".pdf", ".html", ".py", ".npy", ".npz", ".gz", ".zip", ".tar"}
 )
 
 

@@ -9,6 +9,7 @@ from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.tables.cells import column_key
+from lexiscope.jobs.ingest.volumes.cases import group_by_volume, is_grouped_by_volume
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.reporting import Reporter, counted
 
@@ -60,6 +61,7 @@ def fill_groups(rows: list[Row], options: SourceOptions, headers: Headers) -> No
     _group_by_columns(rows, _PATIENT_COLUMNS if uses_columns else (), headers.reporter)
     from_tags = _group_by_patient_tag(rows, options, headers)
     _group_by_columns(rows, _CASE_COLUMNS if uses_columns else (), headers.reporter)
+    group_by_volume(rows)
     _report(rows, from_tags, headers.reporter)
 
 
@@ -105,7 +107,11 @@ def check_no_unused_identifier(images: list[Row], options: SourceOptions) -> Non
     units: defaultdict[str, defaultdict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for row in images:
         group = row["group_id"]
-        if not group or any(v == group and column_key(n) in cases for n, v in row["metadata"]):
+        if (
+            not group
+            or is_grouped_by_volume(row)
+            or any(v == group and column_key(n) in cases for n, v in row["metadata"])
+        ):
             for name, value in (pair for pair in row["metadata"] if pair[1]):
                 units[name][value].add(group or row["path"])
     for name, by_value in units.items():

@@ -1,0 +1,1 @@
+"""Volumes: which images are their slices, how those are shown, and which of them are kept."""

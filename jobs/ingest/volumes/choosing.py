@@ -1,0 +1,132 @@
+"""Which slices become images, and whether their masks crop them.
+
+Where only some slices are cropped, the model can see which ones had a mask. So slices are either
+all whole or all cropped, unless there are no labels to give away.
+"""
+
+from collections import Counter, defaultdict
+
+from lexiscope.jobs.ingest.catalogue import Row
+from lexiscope.jobs.ingest.image_files.headers import Headers
+from lexiscope.jobs.ingest.options import SourceOptions
+from lexiscope.jobs.ingest.volumes.measuring import Measurements
+from lexiscope.store.common.errors import UsageError, listing
+from lexiscope.store.common.image_ids import file_id
+from lexiscope.store.common.reporting import counted
+
+
+def choose_slices(
+    rows: list[Row],
+    volumes: list[list[Row]],
+    options: SourceOptions,
+    headers: Headers,
+    measurements: Measurements,
+) -> list[Row]:
+    choice, reporter = options.slices, headers.reporter
+    stacks = _stacks(volumes + (_other_stacks(rows) if choice else []))
+    if choice and not stacks:
+        raise UsageError(
+            "--slices is for volumes and files of several frames, and this source has none; give "
+            '--slices ""',
+            fix={"slices": ""},
+        )
+    areas = _marked_areas(stacks, measurements)
+    slices = [row for stack in stacks for row in stack]
+    if any(area == 0 for area in areas.values()) or choice not in (None, "", "all"):
+        headers.read_again_next_time()  # some files will be in no row of the catalogue
+    for row in slices:
+        if areas.get(id(row)) == 0:
+            row.update(masks=[], margin=0, pad=options.pad or None)
+    if choice in ("masked", "largest"):
+        return _with_masks(rows, stacks, areas, choice, headers)
+    whole = [row for row in slices if row["masks"]]
+    if not choice and _may_crop(slices):
+        whole = [row for row in whole if not headers[row["path"]].is_dicom]
+    for row in whole:
+        row.update(margin=None, pad=options.pad or None)
+    if whole and not choice:
+        reporter.note(
+            f"Masks mark {counted(len(whole), 'slice')} but crop none, as a crop would show which "
+            "slices have one; to keep and crop only those, give --slices masked or largest"
+        )
+    if choice != "middle":
+        return rows
+    left_out = set()
+    for stack in stacks:
+        numbers = sorted(set(map(_number, stack)))
+        left_out |= {id(row) for row in stack if _number(row) != numbers[len(numbers) // 2]}
+    reporter.note(f"Slices: the middle one of each volume, leaving out {len(left_out):,}")
+    return [row for row in rows if id(row) not in left_out]
+
+
+def _other_stacks(rows: list[Row]) -> list[list[Row]]:
+    """Such as a TIFF stack or an ultrasound clip."""
+    files = defaultdict(list)
+    for row in rows:
+        if row["frame"] and not row.get("volume") and not row["input_hash"]:
+            files[row["path"]].append(row)
+    return list(files.values())
+
+
+def _stacks(volumes: list[list[Row]]) -> list[list[Row]]:
+    """A manifest may list a volume once for each lesion, and then each gets its own slices."""
+    stacks = defaultdict(list)
+    seen: Counter[tuple[str, int | None]] = Counter()
+    for at, slices in enumerate(volumes):
+        for row in slices:
+            seen[row["path"], row["frame"]] += 1
+            stacks[at, seen[row["path"], row["frame"]]].append(row)
+    return list(stacks.values())
+
+
+def _number(row: Row) -> int:
+    number: int = row.get("slice") or row["frame"]
+    return number
+
+
+def _marked_areas(stacks: list[list[Row]], measurements: Measurements) -> dict[int, float | None]:
+    """By the `id` of each row that has masks. With None it stays, and fails in `embed`."""
+    masked = list(filter(None, ([row for row in stack if row["masks"]] for stack in stacks)))
+    return {
+        id(row): area
+        for stack, areas in zip(masked, measurements.marked_areas(masked), strict=True)
+        for row, area in zip(stack, areas, strict=True)
+    }
+
+
+def _may_crop(slices: list[Row]) -> bool:
+    findings = {(row["label"], row["concepts"]) for row in slices}
+    return len(findings) == 1 or all(row["masks"] for row in slices)
+
+
+def _with_masks(
+    rows: list[Row],
+    stacks: list[list[Row]],
+    areas: dict[int, float | None],
+    choice: str,
+    headers: Headers,
+) -> list[Row]:
+    smaller, unmarked = set(), []
+    for stack in stacks:
+        if not (marked := [row for row in stack if row["masks"]]):
+            unmarked.append(stack[0])
+        elif choice == "largest":
+            largest = min(marked, key=lambda row: (-(areas[id(row)] or 0), _number(row)))
+            smaller |= {id(row) for row in marked if _number(row) != _number(largest)}
+    if len(unmarked) == len(stacks):
+        raise UsageError(
+            f"--slices {choice} needs masks, and no slice of this source has one that marks "
+            "anything; give --masks, or --slices all or middle",
+            fix={"slices": "middle" if choice == "largest" else "all"},
+        )
+    kept = [row for row in rows if row["masks"] and id(row) not in smaller]
+    note = headers.reporter.note
+    note(f"Slices: {len(kept):,} of {len(rows):,}, cropped to their masks")
+    if unmarked:
+        names = listing(map(file_id, unmarked))
+        note(
+            f"Left out {counted(len(unmarked), 'volume')} in which no mask marks anything: {names}"
+        )
+    if lost := {row["label"] for row in rows} - {row["label"] for row in kept} - {None}:
+        note(f"Warning: no image is left with these labels: {listing(sorted(lost))}")
+    return kept
