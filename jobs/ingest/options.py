@@ -9,14 +9,15 @@ import posixpath
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from lexiscope.jobs.ingest.volumes.options import slice_choice, window_name
 from lexiscope.store.common.errors import UsageError
 from lexiscope.store.common.names import fold
 from lexiscope.store.common.options import Names, Option, Options, PathLike, as_text, listed
 
-Layout = Literal["unlabelled", "class", "split", "split-class"]
+Role = Literal["split", "class", "group", "skip"]  # of one level of folders
+USUAL_LAYOUTS = "unlabelled, class, split-class, split"
 DEFAULT_MARGIN = 20
 
 Prune = Annotated[
@@ -38,6 +39,22 @@ def _absolute(paths: _Paths) -> list[str]:
     return list(
         dict.fromkeys(p if "://" in p else str(Path(p).expanduser().absolute()) for p in named)
     )
+
+
+def layout_roles(layout: str) -> list[Role]:
+    known: dict[str, Role] = {role: role for role in get_args(Role)}
+    names = [] if layout in ("", "unlabelled") else layout.split("-")
+    if not known.keys() >= set(names) or any(names.count(n) > 1 for n in names if n != "skip"):
+        raise UsageError(
+            f"unknown layout {layout!r}; choose from: {USUAL_LAYOUTS}, or join split, class, group "
+            "and skip with '-', in the order of the folders"
+        )
+    return [known[name] for name in names]
+
+
+def _layout(layout: str) -> str:
+    layout_roles(layout)
+    return layout
 
 
 def renamings(given: Mapping[str, str] | Names) -> dict[str, str]:
@@ -88,7 +105,14 @@ class ImageOptions(RowOptions):
             "A table of labels, splits or groups to join to the images.", "FILE", parse=_absolute
         ),
     ] = None
-    layout: Annotated[Layout | None, Option("What the names of the subfolders mean.")] = None
+    layout: Annotated[
+        str | None,
+        Option(
+            "What the levels of folders mean: unlabelled, or split, class, group and skip in their "
+            "order, as in split-class.",
+            parse=_layout,
+        ),
+    ] = None
     sheet: Annotated[str | None, Option("The sheet to read from a workbook.", "NAME")] = None
     mask_column: Annotated[str | None, _column("the masks")] = None
     frame_column: Annotated[str | None, _column("the frames, counted from 1")] = None
@@ -163,6 +187,11 @@ class SourceOptions(ImageOptions):
     def root_for(self, table: str) -> str:
         """The folder from which the paths in a table start."""
         return os.fspath(self.root or posixpath.dirname(table))
+
+    @property
+    def has_class_folders(self) -> bool:
+        """Whether the names of folders may give labels."""
+        return not self.labels and self.label_column != ""
 
     @property
     def label_files(self) -> list[str]:

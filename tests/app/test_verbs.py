@@ -42,6 +42,7 @@ VALUES = {
     "relabel": {"a": "b"},
     "window": "-500,1400",
     "slices": "middle",
+    "layout": "class-group",
     "tables": {"t": "/data/t.csv"},
     "preview": "/data/preview.png",
     "output": "/data/page.html",

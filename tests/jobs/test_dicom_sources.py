@@ -89,7 +89,7 @@ def test_one_patient_id_for_all_cannot_be_split(store, clinic):
 
 
 def test_a_new_folder_cannot_quietly_change_the_layout(store, clinic):
-    for old, new in (("p1", "train"), ("p2", "test"), ("p3", "val")):
+    for old, new in (("p1", "external"), ("p2", "test"), ("p3", "val")):
         (clinic / old).rename(clinic / new)
     store.add("d", clinic)
     write(clinic / "incoming/a.dcm", dicom(GREY))

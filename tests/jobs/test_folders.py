@@ -23,21 +23,21 @@ def add_tree(store, tmp_path):
     [
         ([("a.JPG", None, None), ("b.png", None, None)], {}),
         ([("x/a.png", None, "x"), ("y/a.png", None, "y")], {}),
-        ([("x/a.png", "valid", "x")], {"split": "Val"}),
+        ([("x/a.png", "valid", None)], {"split": "Val"}),
         ([("Train/x/a.png", "train", "x"), ("outside/x/a.png", "outside", "x")], {}),
         ([("val/x/a.png", "valid", "x"), ("validation/x/a.png", "valid", "x")], {}),
         ([("test/a.png", "test", None), ("train/x/a.png", "train", "x")], {}),
         ([("x/patient/a.png", None, "x")], {"layout": "class"}),
         ([("x/a.png", None, None)], {"layout": "unlabelled"}),
-        ([('[é] *\'/"a" b?.png', None, "[é] *'")], {}),
-        ([("e\u0301/a.png", None, "\u00e9")], {}),
+        ([('[é] *\'/"a" b?.png', None, "[é] *'")], {"layout": "class"}),
+        ([("e\u0301/a.png", None, "\u00e9")], {"layout": "class"}),
     ],
 )
 def test_splits_and_labels_come_from_folder_names(add_tree, expected, options):
     assert add_tree([name for name, _, _ in expected], **options) == expected
 
 
-@pytest.mark.parametrize("names", [["a.png", "x/b.png"], ["patient/study/a.png"]])
+@pytest.mark.parametrize("names", [["a.png", "x/b.png"], ["x/y/a.png", "z/w/a.png"]])
 def test_an_unclear_tree_needs_a_layout(add_tree, names):
     with pytest.raises(LexiscopeError, match="--layout: unlabelled, class, split-class"):
         add_tree(names)
@@ -50,7 +50,7 @@ def test_split_does_not_overwrite_a_trees_own(add_tree):
 
 def test_clutter_is_passed_over(add_tree, capsys):
     clutter = [".DS_Store", "x/Thumbs.db", "x/._a.jpg", "__MACOSX/x/a.jpg", "README", "x/notes.txt"]
-    assert add_tree(["x/a.jpg", *clutter]) == [("x/a.jpg", None, "x")]
+    assert add_tree(["x/a.jpg", *clutter]) == [("x/a.jpg", None, None)]
     assert "Skipped 2 other files" in capsys.readouterr().err
 
 
@@ -66,7 +66,7 @@ def test_clutter_is_passed_over(add_tree, capsys):
     ],
 )
 def test_masks_are_paired_and_never_listed_as_images(add_tree, tmp_path, image, masks):
-    found = add_tree([image, *masks, "x/stray_mask.png"], "image_id, label, masks")
+    found = add_tree([image, *masks, "x/stray_mask.png"], "image_id, label, masks", layout="class")
     assert found == [(image, "x", [str(tmp_path / "tree" / mask) for mask in masks])]
 
 

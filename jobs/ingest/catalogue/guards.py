@@ -4,14 +4,28 @@ from collections import defaultdict
 
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.ingest.catalogue import Row
+from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.tables.cells import column_key
 from lexiscope.jobs.ingest.tables.concept_files import same_concepts
 from lexiscope.jobs.ingest.tables.sheet import SHEET_ENDINGS
 from lexiscope.jobs.io import paths
 from lexiscope.store.common.errors import LexiscopeError, listing
-from lexiscope.store.common.reporting import Reporter
+from lexiscope.store.common.names import fold, split_name
+from lexiscope.store.common.reporting import Reporter, counted
 
 _MAX_GONE_WITHOUT_PRUNE = 0.1
+_ROLES = {"label": "label", "split": "split", "group_id": "group"}  # by column
+_LEVELS = {"split": "split", "label": "class"}  # their names in --layout
+# A user who changes one of these asks for other labels or splits.
+_NAMING_OPTIONS = (
+    "layout",
+    "labels",
+    "relabel",
+    "label_column",
+    "split",
+    "split_column",
+    "test_fraction",
+)
 
 
 def input_files(row: Row) -> tuple[object, ...]:
@@ -101,10 +115,56 @@ def check_columns_stay(old_rows: list[Row], rows: list[Row]) -> None:
         )
 
 
+def check_folders_mean_the_same(
+    old_rows: list[Row], rows: list[Row], options: SourceOptions, previous: SourceOptions
+) -> None:
+    """A new folder, or a new version of Lexiscope, can change what a folder's name is taken for."""
+    if options.labels or any(vars(options)[n] != vars(previous)[n] for n in _NAMING_OPTIONS):
+        return
+    now = {row["image_id"]: row for row in rows}
+    pairs = [(old, now[old["image_id"]]) for old in old_rows if old["image_id"] in now]
+    for role in ("label", "split"):
+        changed = [
+            (old, new)
+            for old, new in pairs
+            if old[role] and fold(old[role]) != fold(new[role] or "")
+            if _is_from_folder(old, role) or _is_from_folder(new, role)
+        ]
+        if changed:
+            old, new = changed[0]
+            roles = [_LEVELS[name] for name in _LEVELS if _is_from_folder(old, name)]
+            layout = None if options.layout else "-".join(roles) or "unlabelled"
+            outcome = f"get {new[role]!r}" if new[role] else "have none"
+            raise LexiscopeError(
+                f"the folders are now read in another way, so {len(changed):,} of "
+                f"{counted(len(pairs), 'image')} would lose their {role}, such as "
+                f"{old['image_id']}, which has {old[role]!r} and would {outcome}; nothing was "
+                "changed; add --prune to accept that, or give --layout to keep what they have",
+                fix={"layout": layout} if layout else {"prune": True},
+            )
+
+
+def _is_from_folder(row: Row, role: str) -> bool:
+    name = dict(row["metadata"]).get(f"original_{role}") or row[role] or ""
+    return split_name(name) in map(split_name, row["image_id"].split("/")[:-1])
+
+
+def describe_new_roles(old_rows: list[Row], rows: list[Row], reporter: Reporter) -> None:
+    now = {row["image_id"]: row for row in rows}
+    for column, role in _ROLES.items():
+        changed = [r for r in old_rows if now.get(r["image_id"], r)[column] != r[column]]
+        if changed:
+            first = changed[0]["image_id"]
+            reporter.note(
+                f"The {role} of {counted(len(changed), 'image')} has changed, such as that of "
+                f"{first}, from {changed[0][column] or 'none'} to {now[first][column] or 'none'}"
+            )
+
+
 def check_roles_stay(old_rows: list[Row], rows: list[Row]) -> None:
     """A new folder can change which layout is guessed, and a renamed column is not recognised."""
     now = {row["image_id"]: row for row in rows}
-    for column, role in (("label", "label"), ("split", "split"), ("group_id", "group")):
+    for column, role in _ROLES.items():
         before = [row["image_id"] for row in old_rows if row[column] and row["image_id"] in now]
         lost = [image_id for image_id in before if not now[image_id][column]]
         if len(lost) > max(1, _MAX_GONE_WITHOUT_PRUNE * len(before)):

@@ -48,7 +48,7 @@ def read_source(
         group_by_pattern(rows, options.group_pattern, found.root or source)
     attach_metadata(rows, tables, headers.reporter)
     rows = arrange_volumes(rows, source, options, headers)
-    fill_groups(rows, options, headers)
+    fill_groups(rows, options, headers, {e.path: e.patient_folder for e in entries})
     return rows
 
 

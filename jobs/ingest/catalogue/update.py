@@ -120,8 +120,11 @@ class _Update:
                 guards.check_columns_stay(old_rows, rows)
         _unify_label_spellings(rows + others)
         make_split(transaction, dataset, rows, others, self.options, self.reporter)
+        if not self.prune and paths.is_folder(source):
+            guards.check_folders_mean_the_same(old_rows, rows, self.options, self.previous)
         if not self.prune and self.options == self.previous:
             guards.check_roles_stay(old_rows, rows)
+        guards.describe_new_roles(old_rows, rows, self.reporter)
 
         updated = IMAGES.from_rows(others + rows).sort_by("image_id")
         if not updated.equals(catalogue):

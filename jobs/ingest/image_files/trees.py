@@ -1,4 +1,4 @@
-"""What the names in a tree of files say: `split/class/*`, `class/*` or flat, and masks."""
+"""What the names in a tree of files say: which are images, their masks, and their folders."""
 
 import os
 from collections import Counter
@@ -11,12 +11,12 @@ from lexiscope.jobs.images.formats import image_endings
 from lexiscope.jobs.images.loader import ImageInput
 from lexiscope.jobs.images.masks import looks_like_mask
 from lexiscope.jobs.ingest.image_files.headers import Headers
+from lexiscope.jobs.ingest.image_files.layouts import read_folders
 from lexiscope.jobs.ingest.image_files.mask_pairing import Folders, pair_masks
-from lexiscope.jobs.ingest.options import Layout
+from lexiscope.jobs.ingest.image_files.second_copies import case_twins, refuse_second_copy
 from lexiscope.jobs.ingest.sources import Entry, Listing
 from lexiscope.jobs.io import paths
-from lexiscope.store.common.errors import LexiscopeError, listing
-from lexiscope.store.common.names import USUAL_SPLITS, split_name
+from lexiscope.store.common.errors import listing
 from lexiscope.store.common.reporting import counted
 from lexiscope.store.folder import MARKER_NAME
 
@@ -80,24 +80,32 @@ def skipped_files(root: str, names: Collection[str]) -> list[str]:
 def list_tree(
     root: str,
     pictures: list[str],
-    layout: Layout | None,
+    layout: str | None,
     headers: Headers,
     containers: Collection[str],
+    *,
+    has_classes: bool = True,
 ) -> Listing:
     """`containers` are paths, such as those of tar files, that are neither a split nor a class."""
+    notes = []
+    if copies := case_twins(root, pictures, headers):
+        notes.append(
+            f"Skipped {counted(len(copies), 'file')}, such as {min(copies)}, as each is also "
+            "in a folder whose name differs only in upper and lower case"
+        )
+        pictures = [name for name in pictures if name not in copies]
     headers.inspect(f"{root}/{name}" for name in pictures)
     segmentations = [name for name in pictures if not headers[f"{root}/{name}"].frames]
     others = [name for name in pictures if headers[f"{root}/{name}"].frames]
     pairing = pair_masks(others, lambda name: _shows_mask(f"{root}/{name}", headers))
     images = {name: _folders_of(name, pairing.image_folders, containers) for name in pairing.masks}
     headers.do_not_store(f"{root}/{name}" for name in pictures if name not in images)
-    notes = []
-    if images and not layout:
-        is_dicom = sum(headers[f"{root}/{name}"].is_dicom for name in images) > len(images) / 2
-        folders = set(images.values())
-        layout = _dicom_layout(folders) if is_dicom else _guess_layout(root, folders)
-        hint = "; if the folders are classes, give --layout" if is_dicom and any(folders) else ""
-        notes.append(f"Layout: {layout}{hint}")
+    refuse_second_copy(root, list(images), headers)
+    is_dicom = sum(headers[f"{root}/{name}"].is_dicom for name in images) > len(images) / 2
+    meanings, layout_notes = read_folders(
+        root, Counter(images.values()), layout, has_classes=has_classes, is_dicom=is_dicom
+    )
+    notes += layout_notes
     if pairing.unpaired:
         notes.append(f"Skipped masks that match no image: {listing(pairing.unpaired)}")
     if pairing.maps:
@@ -108,12 +116,14 @@ def list_tree(
         notes += attach_segmentations(root, segmentations, pairing.masks, headers)
 
     entries = []
-    for image, folder_names in images.items():
-        names = iter(folder_names)
-        split = next(names, None) if layout in ("split", "split-class") else None
-        label = next(names, None) if layout in ("class", "split-class") else None
+    for image, folders in images.items():
+        split, label, group = meanings[folders]
         masks = tuple(f"{root}/{mask}" for mask in pairing.masks[image])
-        entries.append(Entry(image, f"{root}/{image}", masks, label, split))
+        # A group that was only guessed gives way to those in tables and tags.
+        sure, guessed = (group, None) if layout else (None, group)
+        entries.append(
+            Entry(image, f"{root}/{image}", masks, label, split, sure, patient_folder=guessed)
+        )
     return Listing(entries, notes)
 
 
@@ -132,27 +142,4 @@ def _folders_of(image: str, image_folders: set[Folders], containers: Collection[
         name
         for depth, name in enumerate(names, start=1)
         if names[:depth] not in image_folders and "/".join(names[:depth]) not in containers
-    )
-
-
-def _dicom_layout(folders: set[Folders]) -> Layout:
-    """The folders of DICOM files are usually patients and studies, not classes."""
-    only_splits = all(names and split_name(names[0]) in USUAL_SPLITS for names in folders)
-    return "split" if only_splits else "unlabelled"
-
-
-def _guess_layout(root: str, folders: set[Folders]) -> Layout:
-    depths = {len(names) for names in folders}
-    has_splits = any(split_name(names[0]) in USUAL_SPLITS for names in folders if names)
-    if depths == {0}:
-        return "unlabelled"
-    if has_splits and depths <= {1, 2}:
-        return "split-class"
-    if depths == {1}:
-        return "class"
-    shapes = {len(names): "/".join((*names, "*")) for names in sorted(folders)}
-    raise LexiscopeError(
-        f"cannot tell which folders of {root} are classes (it has images at "
-        f"{listing(sorted(shapes.values()))}); choose with --layout: unlabelled, class, "
-        "split-class, split"
     )

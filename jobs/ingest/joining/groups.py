@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.image_files.headers import Headers
@@ -55,11 +55,15 @@ def group_by_pattern(rows: list[Row], pattern: str, base: str) -> None:
         )
 
 
-def fill_groups(rows: list[Row], options: SourceOptions, headers: Headers) -> None:
+def fill_groups(
+    rows: list[Row], options: SourceOptions, headers: Headers, folders: Mapping[str, str | None]
+) -> None:
     """Find a group for the rows that got none from the group column or the pattern."""
     uses_columns = options.group_column is None and not options.group_pattern
     _group_by_columns(rows, _PATIENT_COLUMNS if uses_columns else (), headers.reporter)
     from_tags = _group_by_patient_tag(rows, options, headers)
+    if options.group_column is None and options.group_pattern is None and not from_tags:
+        _group_by_folder(rows, folders)
     _group_by_columns(rows, _CASE_COLUMNS if uses_columns else (), headers.reporter)
     group_by_volume(rows)
     _report(rows, from_tags, headers.reporter)
@@ -86,6 +90,14 @@ def _group_by_patient_tag(rows: list[Row], options: SourceOptions, headers: Head
     return len(tagged)
 
 
+def _group_by_folder(rows: list[Row], folders: Mapping[str, str | None]) -> None:
+    """`folders` has the name of the patient's folder, by a file's path."""
+    inside = [(row, folder) for row in rows if (folder := folders.get(row["path"]))]
+    groups = {folder: row["group_id"] for row, folder in inside if row["group_id"]}
+    for row, folder in inside:
+        row["group_id"] = row["group_id"] or groups.get(folder, folder)
+
+
 def _group_by_columns(rows: list[Row], usual_names: Sequence[str], reporter: Reporter) -> None:
     """Fill the gaps from the metadata, where the column also stays."""
     columns = {column_key(name): name for name in {n for row in rows for n, _ in row["metadata"]}}
@@ -107,8 +119,10 @@ def check_no_unused_identifier(images: list[Row], options: SourceOptions) -> Non
     units: defaultdict[str, defaultdict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for row in images:
         group = row["group_id"]
+        is_folder = f"/{group}/" in row["path"]  # which may be only one study of the patient
         if (
             not group
+            or is_folder
             or is_grouped_by_volume(row)
             or any(v == group and column_key(n) in cases for n, v in row["metadata"])
         ):

@@ -30,6 +30,7 @@ class Entry:
     metadata: dict[str, str | None] = field(default_factory=dict)
     frame: int | None = None
     concepts: tuple[str, ...] | None = None  # None if it is not annotated
+    patient_folder: str | None = None  # its group, if no table or tag gives one
     # For an image that is known only by its vector.
     vector_hash: str | None = None
     content_hash: str | None = None

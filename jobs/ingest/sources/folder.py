@@ -21,7 +21,8 @@ def _list_folder(root: str, options: SourceOptions, headers: Headers) -> Listing
     if shards and not pictures:
         found, used = list_shards(root, shards, options, headers), shards
     else:
-        found, used = list_tree(root, pictures, options.layout, headers, ()), pictures
+        has_classes, used = options.has_class_folders, pictures
+        found = list_tree(root, pictures, options.layout, headers, (), has_classes=has_classes)
         SOURCE.refuse(FIELD_OPTIONS, root, options)
     unused = sorted(set(names) - set(used))
     return Listing(found.entries, [*found.notes, *skipped_files(root, unused)])

@@ -59,11 +59,15 @@ def list_shards(root: str, shards: list[str], options: SourceOptions, headers: H
             advance(1)
 
     columns = _assign_fields(list(dict.fromkeys(n for s in samples.values() for n in s)), options)
-    layout = options.layout
-    if not layout and "label" in columns:
-        in_splits = any(split_name(shard.partition("/")[0]) in USUAL_SPLITS for shard in shards)
-        layout = "split" if in_splits else "unlabelled"
-    tree = list_tree(root, pictures, layout, headers, _containers(shards, pictures))
+    has_classes = options.has_class_folders and bool(options.layout or "label" not in columns)
+    tree = list_tree(
+        root,
+        pictures,
+        options.layout,
+        headers,
+        _containers(shards, pictures),
+        has_classes=has_classes,
+    )
     entries = [_with_fields(e, samples.get(e.image_id, {}), columns) for e in tree.entries]
     roles = ", ".join(f"{role} = {name}" for role, name in columns.items())
     notes = [counted(len(shards), "shard") + (f"; fields: {roles}" if roles else "")]
@@ -133,7 +137,7 @@ def _with_fields(entry: Entry, fields: _Fields, columns: dict[str, str]) -> Entr
         image_id=value("id") or entry.image_id,
         label=value("label") or entry.label,
         split=value("split") or entry.split or _split_of(shard),
-        group_id=value("group"),
+        group_id=value("group") or entry.group_id,
         metadata={k: text or None for k, text in fields.items() if k not in columns.values()},
     )
 

@@ -1,0 +1,137 @@
+"""What the words in a folder's name suggest: a split, a patient, a class, or only structure."""
+
+import re
+from collections.abc import Collection
+from functools import lru_cache
+
+from lexiscope.jobs.ingest.options import Role
+from lexiscope.store.common.names import USUAL_SPLITS, split_name
+
+_STRUCTURE = (
+    r"images?|imgs?|pics?|pictures?|photos?|files?|folders?|data|datasets?|database|sets?|subset"
+    r"|parts?|batch|chunk|shard|archive|downloads?|zip|disc|disk|fold|stage(?= \d+ [a-z])|inputs?"
+    r"|png|jpe?g|jpegimages|tiff?|bmp|dicoms?|dcm|nifti|nii|px|(?<=\d )x"
+)
+# Alone they say what all the images are, but `CT` beside `MRI` may be classes.
+_MEDIUM = re.compile(r"scans?|slices?|frames?|volumes?|patches|tiles|ct|mri?|cxr|xrays?|us|fundus")
+# The same images in another form, which are no classes and had better not be added twice.
+_VERSION = re.compile(
+    r"v|version|originals?|raw|(pre)?processed|aug|augmented|cropped|resized|copy|backup|old|new"
+    r"|thumbnails?|thumbs|previews?|overlays?|all"
+)
+_STRUCTURE_WORD = re.compile(rf"\b({_STRUCTURE})\b")
+_PART = re.compile(rf"\b({_STRUCTURE}) (\d+|[a-e]|[iv]+)( of \d+)?$")
+_SUBJECT = re.compile(
+    r"\b(patient(en)?|pat|pt|pid|id|subject|subj|sub|person|participant|volunteer|donor|animal|mouse"
+    r"|rat|case|lesion|study|exam|series|scan|volume|video|slide|specimen|sample)( id| no)? \d"
+    r"|^(patient|subject|case) [a-z]$|^p \d+$"
+)
+_GRADE = re.compile(
+    r"\b(class|label|category|cat|grade|stage|level|type|score|severity|kl|rads|birads|gleason"
+    r"|isup|cin|dr) \d"
+)
+_PLACE = re.compile(r"\b(site|cent(er|re)|hospital|scanner|device|reader|run|day|week|visit) \d")
+# Three digits that are not a year, a UID or a hash.
+_CODE = re.compile(r"(?<!\d)(?!(19|20)\d\d(?!\d))\d{3}|(\d+\.){3}\d|^(?=.*\d)[\da-f-]{8,}$", re.I)
+_CLASS = re.compile(r"benign|malignant|normal|abnormal|healthy|sick|positive|negative")
+_OTHER_SPLIT = re.compile(r"\b(external|internal|h[eo]ld ?out|eval(uation)?|tune|tuning|ood)\b")
+_NNUNET_SPLITS = {"images tr": "train", "images ts": "test"}
+_MAX_GRADE_FROM_ONE = 5  # beyond it, folders that count from 1 are as likely patients
+
+
+@lru_cache(4096)
+def _spaced(name: str) -> str:
+    """`TrainingData2` is `training data 2`."""
+    return " ".join(re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+
+def stem(name: str) -> str:
+    """The same for folders that differ only in their numbers."""
+    return re.sub(r"\d+", "#", name)
+
+
+def split_in(name: str) -> str | None:
+    """The split in a name such as `Training`, `test_images` or `chest_val_3`."""
+    words = re.sub(r"(?<=[a-z])(set|data)\b", "", _spaced(name))
+    found = set(map(split_name, words.split())).intersection(USUAL_SPLITS)
+    return found.pop() if len(found) == 1 else _NNUNET_SPLITS.get(words)
+
+
+def own_words(name: str) -> tuple[str, ...]:
+    """The words that are not about splits or structure."""
+    if _spaced(name) in _NNUNET_SPLITS:
+        return ()
+    words = _STRUCTURE_WORD.sub("", _PART.sub("", _spaced(name))).split()
+    return tuple(word for word in words if not word.isdecimal() and not split_in(word))
+
+
+def topic(name: str) -> tuple[str, ...]:
+    """The same for `ISIC_Training_Data` and `ISIC_Test_v2_Data`."""
+    return tuple(w for w in own_words(name) if not _MEDIUM.fullmatch(w) and w != "v")
+
+
+def is_structure(name: str) -> bool:
+    """Such as `images`, `train_images` and `HAM10000_images_part_1`."""
+    return bool(_PART.search(_spaced(name))) or (has_structure_word(name) and not own_words(name))
+
+
+def has_structure_word(name: str) -> bool:
+    return bool(_STRUCTURE_WORD.search(_spaced(name))) or _spaced(name) in _NNUNET_SPLITS
+
+
+def is_medium(name: str) -> bool:
+    return any(map(_MEDIUM.fullmatch, own_words(name)))
+
+
+def is_subject(name: str) -> bool:
+    return bool(_SUBJECT.search(_spaced(name)))
+
+
+def is_code(name: str) -> bool:
+    return bool(_CODE.search(name))
+
+
+def is_usual_class(name: str) -> bool:
+    return bool(_CLASS.fullmatch(_spaced(name)))
+
+
+def is_other_split(name: str) -> bool:
+    return bool(_OTHER_SPLIT.search(_spaced(name)))
+
+
+def is_unlabelled(name: str) -> bool:
+    return _spaced(name) in ("unlabelled", "unlabeled")
+
+
+def likely_role(names: Collection[str]) -> tuple[Role, bool]:
+    """What the several folders of one level are, and whether their names make that sure."""
+    if all(_GRADE.search(_spaced(name)) and not is_subject(name) for name in names):
+        return "class", True
+    if subjects := sum(map(is_subject, names)):
+        return "group" if subjects > len(names) / 2 else "class", subjects == len(names)
+    if any(map(_is_no_class, names)):
+        return "skip", False
+    if all(map(is_code, names)):
+        # `001_cyst` and `002_mass` may be numbered classes, or patients with their names.
+        is_named = len(set(map(own_words, names))) == len(names)
+        return "group", not is_named or any(stem(name).count("#") > 1 for name in names)
+    if len({stem(name).lower() for name in names}) == 1:
+        return _numbered_role(names)
+    # As with `normal_01`, `normal_02` and `tumour_01`.
+    numbered = len({stem(name) for name in names}) <= len(names) / 2
+    return ("group", False) if numbered else ("class", True)
+
+
+def _is_no_class(name: str) -> bool:
+    words = own_words(name)
+    is_version = bool(words) and all(map(_VERSION.fullmatch, words))
+    return is_structure(name) or is_version or bool(_PLACE.search(_spaced(name)))
+
+
+def _numbered_role(names: Collection[str]) -> tuple[Role, bool]:
+    """`0` to `4` are grades, but `01` to `40` may be patients."""
+    numbers = [number for name in names for number in re.findall(r"\d+", name)]
+    if any(len(number) > 1 for number in numbers):
+        return "group", False
+    values, is_bare = set(map(int, numbers)), not any(map(own_words, names))
+    return "class", 0 in values or (is_bare and max(values, default=0) <= _MAX_GRADE_FROM_ONE)

@@ -1,0 +1,88 @@
+"""Finding a tree that holds its images twice, as many downloads do."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from lexiscope.jobs.ingest.image_files import folder_names
+from lexiscope.jobs.ingest.image_files.headers import Headers
+from lexiscope.store.common.errors import LexiscopeError
+
+_SAMPLES = 7
+_MIN_SHARE = 0.25  # of the files; a few repeated ones are for `audit`
+
+_Twins = tuple[str, str]
+
+
+def case_twins(root: str, pictures: list[str], headers: Headers) -> set[str]:
+    """`Part_1/a.jpg` and an equal `part_1/a.jpg` are one file, once unpacked on Windows."""
+    twins = _twins((picture.lower(), picture) for picture in pictures)
+    twins = [(a, b) for a, b in twins if a.rpartition("/")[2] == b.rpartition("/")[2]]
+    if len(twins) < _MIN_SHARE * len(pictures) or not twins:
+        return set()
+    copies: set[str] = set()
+    with headers.reporter.progress("Comparing files", len(twins)) as advance:
+        for pair in twins:
+            copies.update(pair[1:] if _are_equal(root, pair, headers) else ())
+            advance(1)
+    return copies
+
+
+def refuse_second_copy(root: str, pictures: list[str], headers: Headers) -> None:
+    keys = {picture: _key(f"{root}/{picture}") for picture in pictures}
+    twins = [pair for pair in _twins((k, p) for p, k in keys.items()) if _may_be_copy(pair)]
+    if len(twins) < _MIN_SHARE * len(pictures) or not twins:
+        return
+    samples = twins[:: -(-len(twins) // _SAMPLES)]
+    equal = [pair for pair in samples if _are_equal(root, pair, headers)]
+    if len(equal) <= len(samples) / 2:
+        return
+    tops = ["/".join(top) for top in _tops(equal[0])]
+    # The inner one first, and only if it has every image.
+    whole = [
+        f"{root}/{top}"
+        for top in reversed(tops)
+        if top and {k for p, k in keys.items() if p.startswith(f"{top}/")} == set(keys.values())
+    ]
+    raise LexiscopeError(
+        f"{root} holds a second copy of its images, such as {equal[0][1]} of {equal[0][0]}, so "
+        "each would count twice; give a folder that holds them once as the source, or take one "
+        "copy away",
+        fix={"source": whole[0]} if whole else None,
+    )
+
+
+def _key(path: str) -> str:
+    """The file's name, with that of its folder."""
+    return "/".join(path.rsplit("/", 2)[1:])
+
+
+def _twins(keyed: Iterable[tuple[str, str]]) -> list[_Twins]:
+    """Each further file with a key, after the least deep one."""
+    alike = defaultdict(list)
+    for key, picture in keyed:
+        alike[key].append(picture)
+    ordered = (sorted(some, key=lambda p: p.count("/")) for some in alike.values() if some[1:])
+    return [(first, other) for first, *others in ordered for other in others]
+
+
+def _tops(pair: _Twins) -> tuple[list[str], list[str]]:
+    """The two folders below which the paths agree."""
+    first, second = (picture.split("/") for picture in pair)
+    while first and second and first[-1] == second[-1]:
+        first, second = first[:-1], second[:-1]
+    return first, second
+
+
+def _may_be_copy(pair: _Twins) -> bool:
+    """Splits and patients often name their files alike. If those are equal too, `audit` says so."""
+    first, second = _tops(pair)
+    return len(first) != len(second) or not any(
+        folder_names.split_in(name) or folder_names.is_subject(name) for name in second[-1:]
+    )
+
+
+def _are_equal(root: str, pair: _Twins, headers: Headers) -> bool:
+    try:
+        return len({headers.reader.read(f"{root}/{name}") for name in pair}) == 1
+    except OSError:
+        return False  # as an image it gets a failure, with the cause
