@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, get_args
 
+from lexiscope.jobs.ingest.tables.cells import label_key, whole
 from lexiscope.jobs.ingest.volumes.options import slice_choice, window_name
 from lexiscope.store.common.errors import UsageError
-from lexiscope.store.common.names import fold
+from lexiscope.store.common.names import split_name, tidy
 from lexiscope.store.common.options import Names, Option, Options, PathLike, as_text, listed
 
 Role = Literal["split", "class", "group", "skip"]  # of one level of folders
@@ -63,10 +64,22 @@ def renamings(given: Mapping[str, str] | Names) -> dict[str, str]:
     renamed: dict[str, str] = {}
     for text in map(str, filter(None, listed(given))):
         old, equals, new = text.rpartition("=")
-        if not equals or not old.strip() or fold(old) in map(fold, renamed):
+        if not equals or label_key(old) in map(label_key, renamed):
             raise UsageError(f"--relabel takes OLD=NEW, once for each old label, not {text!r}")
         renamed[old] = new
     return renamed
+
+
+def _split_lists(given: Mapping[str, PathLike] | Names) -> dict[str, str]:
+    if isinstance(given, Mapping):
+        given = [f"{name}={os.fspath(path)}" for name, path in given.items()]
+    lists: dict[str, str] = {}
+    for text in map(as_text, filter(None, listed(given))):
+        name, _, path = text.partition("=")
+        if not name.strip() or not path or split_name(name) in lists:
+            raise UsageError(f"--split-list takes NAME=FILE, once for each split, not {text!r}")
+        lists[split_name(name)] = _absolute(path)[0]
+    return lists
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +91,7 @@ class RowOptions(Options):
         Option("Where the table's paths start. By default it is the table's folder.", "DIR"),
     ] = None
     path_column: Annotated[str | None, _column("the paths")] = None
-    id_column: Annotated[str | None, _column("the image ids")] = None
+    id_column: Annotated[str | None, _column("the image ids, or the key of --labels")] = None
     label_column: Annotated[str | None, _column("the labels")] = None
     split_column: Annotated[str | None, _column("the splits")] = None
     group_column: Annotated[str | None, _column("the patients or other groups")] = None
@@ -113,12 +126,24 @@ class ImageOptions(RowOptions):
             parse=_layout,
         ),
     ] = None
+    split_list: Annotated[
+        Mapping[str, PathLike] | None,
+        Option(
+            "Put the images or patients that a file lists in this split.",
+            "NAME=FILE",
+            parse=_split_lists,
+        ),
+    ] = None
     sheet: Annotated[str | None, Option("The sheet to read from a workbook.", "NAME")] = None
     mask_column: Annotated[str | None, _column("the masks")] = None
     frame_column: Annotated[str | None, _column("the frames, counted from 1")] = None
     relabel: Annotated[
         Mapping[str, str] | Names | None,
-        Option("Rename a class, or merge it with another.", "OLD=NEW", parse=renamings),
+        Option(
+            "Rename a class, or merge it with another. =NEW names the blanks.",
+            "OLD=NEW",
+            parse=renamings,
+        ),
     ] = None
     ignore_labels: Annotated[
         Names | None,
@@ -192,6 +217,16 @@ class SourceOptions(ImageOptions):
     def has_class_folders(self) -> bool:
         """Whether the names of folders may give labels."""
         return not self.labels and self.label_column != ""
+
+    @property
+    def new_labels(self) -> dict[str, str]:
+        """By the `label_key` of the old ones."""
+        pairs = renamings(self.relabel or {}).items()
+        return {label_key(old): whole(tidy(new)) for old, new in pairs}
+
+    @property
+    def split_files(self) -> dict[str, str]:
+        return _split_lists(self.split_list or {})
 
     @property
     def label_files(self) -> list[str]:

@@ -4,11 +4,13 @@ An archive, which is a zip or tar file, is both a file and a folder: `data.zip/t
 """
 
 import errno
+import gzip
 import io
 import os
 import posixpath
 import re
 import threading
+import zlib
 from pathlib import Path
 from typing import IO
 
@@ -178,9 +180,23 @@ def read_bytes(path: Path | str) -> bytes:
         return stream.read()
 
 
-def read_text(path: Path | str) -> str:
+def _inflated(path: Path | str, content: bytes) -> bytes:
     try:
-        text = io.TextIOWrapper(io.BytesIO(read_bytes(path)), encoding="utf-8-sig").read()
+        content = gzip.open(io.BytesIO(content)).read(_MAX_WHOLE_FILE_BYTES + 1)  # noqa: SIM115
+    except (OSError, EOFError, zlib.error) as error:
+        raise LexiscopeError(f"{path} is a damaged gzip file; download it again") from error
+    if len(content) > _MAX_WHOLE_FILE_BYTES:
+        raise LexiscopeError(f"{path} unpacks to over the limit of {_MAX_WHOLE_FILE_BYTES:,} bytes")
+    return content
+
+
+def read_text(path: Path | str) -> str:
+    """It may be compressed with gzip."""
+    content = read_bytes(path)
+    if content.startswith(b"\x1f\x8b"):
+        content = _inflated(path, content)
+    try:
+        text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
     except UnicodeDecodeError:
         text = "\0"
     # UTF-16 with no byte-order mark decodes without complaint, but is full of NULs.

@@ -1,7 +1,7 @@
 """Matching the ids in users' files to the catalogue's, with or without folders and file ending."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from lexiscope.store.common.errors import LexiscopeError, listing
@@ -33,33 +33,74 @@ def file_id(row: Mapping[str, Any]) -> str:
 
 
 class IdMatcher:
-    def __init__(self, ids: Iterable[str], endings: frozenset[str] = _USUAL_ENDINGS) -> None:
+    """`spelling` gives the form in which a stem or folder is compared."""
+
+    def __init__(
+        self,
+        ids: Iterable[str],
+        endings: frozenset[str] = _USUAL_ENDINGS,
+        spelling: Callable[[str], str] = str,
+    ) -> None:
         self._endings = endings
+        self._spelling = spelling
+        self._exact = dict.fromkeys(ids)
         self._by_stem: defaultdict[str, list[str]] = defaultdict(list)
-        for image_id in ids:
-            self._by_stem[self._parts(image_id)[-1]].append(image_id)
-        self._exact = {image_id for same in self._by_stem.values() for image_id in same}
+        for image_id in self._exact:
+            self._by_stem[spelling(self.parts(image_id)[-1])].append(image_id)
+        self._by_folder: dict[tuple[str, ...], dict[str | None, list[str]]] = {}
 
     def find(self, written: str, where: str) -> str | None:
-        """The one id that agrees in its stem, and in as many folders as both name."""
-        if written in self._exact:
-            return written
-        parts = self._parts(written)
-        found = [i for i in self._by_stem.get(parts[-1], ()) if _ends_alike(self._parts(i), parts)]
-        if len(found) > 1:
-            ending = written[len(without_ending(written, self._endings)) :]
-            found = [i for i in found if ending and i.endswith(ending)] or found
-            found = [i for i in found if self._parts(i) == parts] or found
+        found = self.closest(written)
         if len(found) > 1:
             raise LexiscopeError(
                 f"{where}: {written!r} could be any of {listing(found)}; give its whole id"
             )
         return found[0] if found else None
 
-    def _parts(self, name: str) -> list[str]:
+    def closest(self, written: str) -> Sequence[str]:
+        """Of the ids that are alike, those with the same stem, ending or folders, if any."""
+        if written in self._exact:
+            return [written]
+        found = self.alike(written)
+        if len(found) > 1:
+            parts, ending = (
+                self.parts(written),
+                written[len(without_ending(written, self._endings)) :],
+            )
+            found = [i for i in found if self.parts(i)[-1] == parts[-1]] or found
+            found = [i for i in found if ending and i.endswith(ending)] or found
+            found = [i for i in found if self.parts(i) == parts] or found
+        return found
+
+    def alike(self, written: str) -> Sequence[str]:
+        """The ids that agree in their stem, and in as many folders as both name."""
+        *folders, stem = self.parts(written)
+        found: Sequence[str] = self._by_stem.get(self._spelling(stem), ())
+        if not folders or not found:
+            return found
+        # Thousands of files may have one name, so those are indexed a folder at a time.
+        parts = [*map(self._spelling, (*folders, stem))]
+        shorter: list[str] = []
+        for depth in range(1, len(parts)):
+            if len(found) > 1:
+                by_folder = self._index(tuple(parts[-depth:]), found)
+                shorter += by_folder.get(None, ())
+                found = by_folder.get(parts[-depth - 1], ())
+        return [*shorter, *(i for i in found if self._ends_with(i, parts))]
+
+    def parts(self, name: str) -> list[str]:
         stem = without_ending(tidy_descriptor(name), self._endings)
-        return stem.replace("\\", "/").removeprefix("./").split("/")
+        return stem.replace("\\", "/").removeprefix("./").rstrip("/").split("/")
 
+    def _index(self, tail: tuple[str, ...], ids: Sequence[str]) -> dict[str | None, list[str]]:
+        """The ids that end with `tail`, by the folder before it."""
+        if tail not in self._by_folder:
+            index = self._by_folder[tail] = {}
+            for image_id in ids:
+                above = self.parts(image_id)[: -len(tail)]
+                index.setdefault(self._spelling(above[-1]) if above else None, []).append(image_id)
+        return self._by_folder[tail]
 
-def _ends_alike(first: list[str], second: list[str]) -> bool:
-    return all(a == b for a, b in zip(reversed(first), reversed(second), strict=False))
+    def _ends_with(self, image_id: str, parts: list[str]) -> bool:
+        own = map(self._spelling, reversed(self.parts(image_id)))
+        return all(a == b for a, b in zip(own, reversed(parts), strict=False))

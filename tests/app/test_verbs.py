@@ -44,6 +44,7 @@ VALUES = {
     "slices": "middle",
     "layout": "class-group",
     "tables": {"t": "/data/t.csv"},
+    "split_list": {"test": "/data/t.txt"},
     "preview": "/data/preview.png",
     "output": "/data/page.html",
     "classes": "a,b",

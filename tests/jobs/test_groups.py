@@ -124,10 +124,5 @@ def test_metadata_is_never_read_from_a_data_dictionary(store, tmp_path, key):
     for name in ("type", "Case_ID", key, "Age", "Shape"):
         dictionary.append([name, "what it means"])
     book.save(tmp_path / "clinical.xlsx")
-    arguments = ("d", save(tmp_path / "images/a.png").parent)
-    if key == "picture":
-        with pytest.raises(LexiscopeError, match="its columns are: Case ID No, picture"):
-            store.add(*arguments, metadata=tmp_path / "clinical.xlsx")
-    else:
-        store.add(*arguments, metadata=tmp_path / "clinical.xlsx")
-        assert value(store, "SELECT metadata['Age'] FROM images") == "57"
+    store.add("d", save(tmp_path / "images/a.png").parent, metadata=tmp_path / "clinical.xlsx")
+    assert value(store, "SELECT metadata['Age'] FROM images") == "57"

@@ -1,5 +1,6 @@
 import csv
 import io
+from operator import itemgetter
 
 import pytest
 from hypothesis import given
@@ -89,10 +90,11 @@ def test_accents_and_ampersands_in_file_names_are_found(store, add_manifest, tmp
 @pytest.mark.parametrize(
     ("text", "options", "cause"),
     [
-        ("scan;dx\na;b\n", {}, "no column 'path'.*--path-column.*its columns are: scan, dx"),
+        ("scan;dx\nz;b\n", {}, "no column 'path'.*--path-column.*its columns are: scan, dx"),
         (CLEAN, {"label_column": "dx"}, "no column 'dx'.*path, label, split, age"),
         (CLEAN.replace("age", "Label"), {}, "two columns named 'label'"),
-        (CLEAN + "im/a.png,x,train,1\n", {}, r"same id \(im/a.png\)"),
+        ("id,path\n1,im/a.png\n1,im/b.png", {}, r"same id \(1\)"),
+        (CLEAN + "im/a.png,benign,test,1\n", {}, "the split 'train' and also 'test'"),
         (CLEAN + ",x,train,1\n", {}, "line 5: the column 'path' is empty"),
         (CLEAN.replace("NA", "a,b"), {}, "line 4: the row has 5 cells, but the header has 4"),
         (CLEAN.replace("07", '"07'), {}, "line 2: cannot read the row .* check its quotes"),
@@ -112,11 +114,14 @@ def test_a_bad_manifest_names_its_fault(add_manifest, text, options, cause):
 cells = st.text(st.sampled_from("ab0 ,;\t|\"'\n=é"), min_size=1, max_size=8).map(str.strip)
 
 
-@given(st.lists(st.tuples(cells.filter(bool), cells), min_size=1), st.sampled_from(",;\t"))
+@given(
+    st.lists(st.tuples(cells.filter(bool), cells), min_size=1, unique_by=itemgetter(0)),
+    st.sampled_from(",;\t"),
+)
 def test_what_a_csv_writer_writes_is_read_back(tmp_path_factory, records, delimiter):
     text = io.StringIO()
-    lines = [("id", "label", "path"), *((*map(guarded, record), "a.png") for record in records)]
+    lines = [("id", "split", "path"), *((*map(guarded, record), "a.png") for record in records)]
     csv.writer(text, delimiter=delimiter).writerows(lines)
     path = write(tmp_path_factory.getbasetemp() / "written.csv", text.getvalue())
     entries = list_manifest(str(path), SourceOptions(), Reader()).entries
-    assert [(entry.image_id, entry.label) for entry in entries] == records
+    assert [(entry.image_id, entry.split) for entry in entries] == records

@@ -1,6 +1,7 @@
 """Manifests, descriptors and concepts as workbooks, Parquet and JSON Lines."""
 
 from datetime import datetime
+from operator import itemgetter
 
 import openpyxl
 import pyarrow as pa
@@ -152,7 +153,12 @@ cells = st.lists(words | st.sampled_from(",;\t|\n"), max_size=3).map("".join).ma
 formats = st.tuples(st.sampled_from(ENDINGS), st.sampled_from(",;\t"))
 
 
-@given(st.lists(st.tuples(cells.filter(bool), cells, cells), min_size=1, max_size=5), formats)
+@given(
+    st.lists(
+        st.tuples(cells.filter(bool), words, cells), min_size=1, max_size=5, unique_by=itemgetter(0)
+    ),
+    formats,
+)
 def test_a_manifest_is_read_back_as_it_was_written(tmp_path_factory, records, kind):
     path = tmp_path_factory.getbasetemp() / f"written{kind[0]}"
     spelt = str if kind[0] in (".xlsx", ".parquet", ".jsonl") else guarded

@@ -5,20 +5,20 @@ from dataclasses import replace
 
 from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.image_files.headers import Headers
-from lexiscope.jobs.ingest.joining.annotations import attach_metadata, read_metadata
 from lexiscope.jobs.ingest.joining.groups import fill_groups, group_by_pattern
-from lexiscope.jobs.ingest.options import DEFAULT_MARGIN, SourceOptions, renamings
+from lexiscope.jobs.ingest.joining.table_files import left_for_source, read_table_files
+from lexiscope.jobs.ingest.joining.table_joins import join_tables
+from lexiscope.jobs.ingest.options import DEFAULT_MARGIN, SourceOptions
 from lexiscope.jobs.ingest.sources import Entry, list_source
 from lexiscope.jobs.ingest.tables.cells import UNSTORABLE
 from lexiscope.jobs.ingest.volumes.arranging import arrange_volumes
 from lexiscope.jobs.ingest.volumes.folders import expand_folders
-from lexiscope.store.common.errors import LexiscopeError, UsageError, listing, unknown
-from lexiscope.store.common.names import fold, split_name, tidy
-from lexiscope.store.common.reporting import Reporter, counted
+from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.names import split_name, tidy
+from lexiscope.store.common.reporting import counted
 from lexiscope.store.tables import NO_FILE
 
 MAX_NAME_CHARACTERS = 4096
-ORIGINAL_LABEL = "original_label"
 
 
 def read_source(
@@ -29,12 +29,8 @@ def read_source(
             'give --group-pattern or --group-column, not both; to clear a stored one, give ""',
             fix={"group_pattern": ""},
         )
-    tables = read_metadata(options)
-    # The column of groups may be in a --metadata file, and then the source need not have it.
-    in_metadata = options.group_column and any(table.group is not None for table in tables)
-    found = list_source(
-        source, replace(options, group_column="") if in_metadata else options, headers
-    )
+    tables = read_table_files(source, options)
+    found = list_source(source, left_for_source(source, tables, options), headers)
     _check_texts(source, found.entries)
     for note in found.notes:
         headers.reporter.note(note)
@@ -43,43 +39,15 @@ def read_source(
         raise LexiscopeError(f"the source {source} holds no images; nothing was changed")
     _check_ids(source, entries)
 
-    rows = _rows(source, entries, options, pads_masks)
+    rows, base = _rows(source, entries, options), found.root or source
     if options.group_pattern:
-        group_by_pattern(rows, options.group_pattern, found.root or source)
-    attach_metadata(rows, tables, headers.reporter)
+        group_by_pattern(rows, options.group_pattern, base)
+    rows, keys = join_tables(rows, base, tables, options, headers)
+    _set_split(source, rows, options)
+    _set_framing(rows, options, pads_masks)
     rows = arrange_volumes(rows, source, options, headers)
-    fill_groups(rows, options, headers, {e.path: e.patient_folder for e in entries})
+    fill_groups(rows, options, headers, {e.path: e.patient_folder for e in entries}, keys)
     return rows
-
-
-def choose_labels(
-    rows: list[Row], options: SourceOptions, previous: SourceOptions, reporter: Reporter
-) -> tuple[list[Row], set[str]]:
-    """Apply --relabel and --ignore-label. Return the rows that stay, and the ids of the others."""
-    if not options.relabel and not options.ignore_labels:
-        return rows, set()
-    renamed = {fold(old): tidy(new) for old, new in renamings(options.relabel or {}).items()}
-    ignored = set(map(fold, options.ignore_labels or ()))
-    labels = {row["label"] for row in rows} - {None}
-    # A class may vanish from a source in time, but a new option that names no class is a mistake.
-    known = set(map(fold, [*labels, *(previous.relabel or ()), *(previous.ignore_labels or ())]))
-    for name in [*renamed.keys() - known, *ignored - known - set(map(fold, renamed.values()))]:
-        raise unknown("label", name, labels)
-
-    kept, left_out = [], set()
-    for row in rows:
-        old = row["label"] or ""
-        new = renamed.get(fold(old), old)
-        if ignored & {fold(old), fold(new)}:
-            left_out.add(row["image_id"])
-            continue
-        if renamed:
-            row["metadata"] = list((dict(row["metadata"]) | {ORIGINAL_LABEL: old or None}).items())
-            row["label"] = new or None
-        kept.append(row)
-    if left_out:
-        reporter.note(f"Left out by label: {counted(len(left_out), 'image')}")
-    return kept, left_out
 
 
 def _expand_frames(entries: list[Entry], headers: Headers) -> list[Entry]:
@@ -111,33 +79,23 @@ def _frames(entry: Entry, count: int) -> list[Entry]:
     return [replace(entry, image_id=f"{entry.image_id}#{n}", frame=n) for n in range(1, count + 1)]
 
 
-def _rows(source: str, entries: list[Entry], options: SourceOptions, pads_masks: bool) -> list[Row]:
+def _rows(source: str, entries: list[Entry], options: SourceOptions) -> list[Row]:
     # An empty name also drops the splits, labels or masks that come from folder and file names.
     used = {role: vars(options)[f"{role}_column"] != "" for role in ("split", "label", "mask")}
     splits = {s: split_name(s or "") or None for s in {e.split for e in entries} if used["split"]}
-    labels = {s: tidy(s or "") or None for s in {e.label for e in entries} if used["label"]}
+    labels = {s: s and tidy(s) for s in {e.label for e in entries} if used["label"]}
     if not used["mask"]:
         entries = [replace(entry, masks=()) for entry in entries]
-    split, listed_splits = split_name(options.split or ""), set(filter(None, splits.values()))
-    if split and listed_splits - {split}:
-        raise LexiscopeError(
-            f"{source} already has splits ({listing(sorted(listed_splits))}), which --split "
-            f'{split} would overwrite; leave out --split, or add --split-column "" to ignore them',
-            fix={"split": None},
-        )
-    margin = DEFAULT_MARGIN if options.margin is None else options.margin
     return [
         {
             "image_id": entry.image_id,
             "source": source,
             "path": entry.path,
             "masks": list(entry.masks),
-            "margin": margin if entry.masks else 0,
             "frame": entry.frame,
-            "pad": (pads_masks if entry.masks else options.pad) or None,
             "label": labels.get(entry.label),
-            "concepts": entry.concepts,
-            "split": split or splits.get(entry.split),
+            "concepts": entry.concepts if used["label"] else None,
+            "split": splits.get(entry.split),
             "group_id": entry.group_id,
             "metadata": list(entry.metadata.items()),
             "fingerprint": entry.vector_hash and NO_FILE,
@@ -146,6 +104,26 @@ def _rows(source: str, entries: list[Entry], options: SourceOptions, pads_masks:
         }
         for entry in entries
     ]
+
+
+def _set_split(source: str, rows: list[Row], options: SourceOptions) -> None:
+    if not (split := split_name(options.split or "")):
+        return
+    if (listed := {row["split"] for row in rows} - {None}) - {split}:
+        raise LexiscopeError(
+            f"{source} already has splits ({listing(sorted(listed))}), which --split {split} would "
+            'overwrite; leave out --split, or add --split-column "" to ignore them',
+            fix={"split": None},
+        )
+    for row in rows:
+        row["split"] = split
+
+
+def _set_framing(rows: list[Row], options: SourceOptions, pads_masks: bool) -> None:
+    margin = DEFAULT_MARGIN if options.margin is None else options.margin
+    for row in rows:
+        row["margin"] = margin if row["masks"] else 0
+        row["pad"] = (pads_masks if row["masks"] else options.pad) or None
 
 
 def _check_ids(source: str, entries: list[Entry]) -> None:

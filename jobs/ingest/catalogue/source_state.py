@@ -60,6 +60,7 @@ def _digest_files(source: str, options: SourceOptions) -> str:
         names, endings = file_names(source), tuple(image_endings())
         others = [f"{source}/{name}" for name in names if not name.lower().endswith(endings)]
     others += [*options.label_files, *options.concept_files, *options.metadata_files]
+    others += options.split_files.values()
     with Loader() as loader:
         stamps = [loader.settled_fingerprint(ImageInput(path, (), 0)) for path in others]
     return digest(VERSION, options.given(), names, stamps)

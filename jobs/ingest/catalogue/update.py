@@ -19,10 +19,11 @@ from lexiscope.jobs.ingest.catalogue.hashing import (
     with_keys,
     without_identities,
 )
-from lexiscope.jobs.ingest.catalogue.reading import choose_labels, read_source
+from lexiscope.jobs.ingest.catalogue.reading import read_source
 from lexiscope.jobs.ingest.catalogue.source_state import SourceState
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.joining.annotations import Findings, concept_rows
+from lexiscope.jobs.ingest.joining.relabelling import choose_labels
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.splitting import check_split_options, make_split
 from lexiscope.jobs.io import paths

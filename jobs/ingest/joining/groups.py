@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.options import SourceOptions
-from lexiscope.jobs.ingest.tables.cells import column_key
+from lexiscope.jobs.ingest.tables.cells import column_key, whole
+from lexiscope.jobs.ingest.tables.columns import NAMES_A_PROPERTY, NAMES_A_SUBJECT, USUAL_COLUMNS
 from lexiscope.jobs.ingest.volumes.cases import group_by_volume, is_grouped_by_volume
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.reporting import Reporter, counted
@@ -19,16 +20,7 @@ _PATIENT_COLUMNS = (
 )
 # One patient can have several, so whatever names the patient comes first.
 _CASE_COLUMNS = ("case_id", "lesion_id")
-_NAMES_A_SUBJECT = re.compile(
-    r"(patient(en)?|pat|pt|p|subject|subj|sub|person|participant|proband|volunteer|individual|donor"
-    r"|animal|mouse|rat|case|lesion|study|exam|visit|encounter|accession|record|specimen|slide"
-    r"|series|scan|volume|video)(name|u?id|no|nr|num|number|code|key)?\.?|name"
-)
 _NAMES_AN_IDENTIFIER = re.compile(r"(id|identifier|no|nr|num|number|code|key|#)\.?$")
-_NAMES_A_PROPERTY = re.compile(
-    r"(label|class|category|diagnosis|icd|site|cent(re|er)|scanner|device|reader|rad)"
-    r"(id|no|nr|number|code)?$|hospital(id)?$|(^|patient|subject)age|date$|^date"
-)
 # Such as P017, HAM_0001234, 000123, a UID or a hash.
 _CODE = re.compile(r"[a-z]+[-_]?\d[\w-]*|0\d{2,}|\d{6,}|(\d+\.){3,}\d+|[\da-f-]{16,}", re.I)
 # With fewer values, a column that does not name a patient or case is a category.
@@ -56,15 +48,22 @@ def group_by_pattern(rows: list[Row], pattern: str, base: str) -> None:
 
 
 def fill_groups(
-    rows: list[Row], options: SourceOptions, headers: Headers, folders: Mapping[str, str | None]
+    rows: list[Row],
+    options: SourceOptions,
+    headers: Headers,
+    folders: Mapping[str, str | None],
+    keys: Sequence[str],
 ) -> None:
-    """Find a group for the rows that got none from the group column or the pattern."""
+    """Find a group for the rows that got none from the group column or the pattern.
+
+    `keys` are the columns by which one row of labels was joined to several files.
+    """
     uses_columns = options.group_column is None and not options.group_pattern
     _group_by_columns(rows, _PATIENT_COLUMNS if uses_columns else (), headers.reporter)
     from_tags = _group_by_patient_tag(rows, options, headers)
     if options.group_column is None and options.group_pattern is None and not from_tags:
         _group_by_folder(rows, folders)
-    _group_by_columns(rows, _CASE_COLUMNS if uses_columns else (), headers.reporter)
+    _group_by_columns(rows, (*_CASE_COLUMNS, *keys) if uses_columns else (), headers.reporter)
     group_by_volume(rows)
     _report(rows, from_tags, headers.reporter)
 
@@ -102,7 +101,7 @@ def _group_by_columns(rows: list[Row], usual_names: Sequence[str], reporter: Rep
     """Fill the gaps from the metadata, where the column also stays."""
     columns = {column_key(name): name for name in {n for row in rows for n, _ in row["metadata"]}}
     for name in filter(None, (columns.get(column_key(usual)) for usual in usual_names)):
-        valued = [(row, value) for row in rows if (value := dict(row["metadata"]).get(name))]
+        valued = [(row, whole(value)) for row in rows if (value := dict(row["metadata"]).get(name))]
         groups = {value: row["group_id"] for row, value in valued if row["group_id"]}
         if gaps := [(row, value) for row, value in valued if not row["group_id"]]:
             reporter.note(f"The column {name!r} gives the group of {counted(len(gaps), 'image')}")
@@ -114,7 +113,7 @@ def check_no_unused_identifier(images: list[Row], options: SourceOptions) -> Non
     """Before a split is made, refuse a column that looks like a patient id and is not the group."""
     if options.group_column is not None or options.group_pattern:
         return
-    cases = set(map(column_key, _CASE_COLUMNS))
+    cases = set(map(column_key, _CASE_COLUMNS)) | _keys_that_group(images)
     # By column and value, the groups or files that have it. A patient's group needs no check.
     units: defaultdict[str, defaultdict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for row in images:
@@ -124,7 +123,7 @@ def check_no_unused_identifier(images: list[Row], options: SourceOptions) -> Non
             not group
             or is_folder
             or is_grouped_by_volume(row)
-            or any(v == group and column_key(n) in cases for n, v in row["metadata"])
+            or any(column_key(n) in cases and whole(v or "") == group for n, v in row["metadata"])
         ):
             for name, value in (pair for pair in row["metadata"] if pair[1]):
                 units[name][value].add(group or row["path"])
@@ -140,13 +139,23 @@ def check_no_unused_identifier(images: list[Row], options: SourceOptions) -> Non
             )
 
 
+def _keys_that_group(images: list[Row]) -> set[str]:
+    """Of the columns that gave every group, such as a study's id, those that name no patient."""
+    is_group: dict[str, bool] = {}
+    for row in images:
+        for name, value in (pair for pair in row["metadata"] if pair[1]):
+            is_group[name] = is_group.get(name, True) and whole(value) == row["group_id"]
+    patients = set(map(column_key, (*USUAL_COLUMNS["group"], *_PATIENT_COLUMNS)))
+    return {column_key(name) for name, always in is_group.items() if always} - patients
+
+
 def _is_repeated_identifier(name: str, uses: Counter[str]) -> bool:
     key = column_key(name)
     if not 3 <= len(uses) < uses.total():
         return False
-    if _NAMES_A_SUBJECT.fullmatch(key):
+    if NAMES_A_SUBJECT.fullmatch(key):
         return True
-    if len(uses) < min(_MIN_IDENTIFIERS, uses.total() / 4) or _NAMES_A_PROPERTY.search(key):
+    if len(uses) < min(_MIN_IDENTIFIERS, uses.total() / 4) or NAMES_A_PROPERTY.search(key):
         return False
     codes = sum(bool(_CODE.fullmatch(value)) for value in uses)
     return bool(_NAMES_AN_IDENTIFIER.search(key)) or codes > 0.9 * len(uses)

@@ -1,61 +1,194 @@
-"""Finding a dataset's images by the ids or file names that another file uses."""
+"""Finding a dataset's images by the names that another file uses: files, folders or values."""
 
 import re
 from collections import defaultdict
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, lru_cache
+from itertools import takewhile
 from pathlib import Path
 
 from lexiscope.jobs.images.formats import image_endings
 from lexiscope.jobs.ingest.catalogue import Row
+from lexiscope.jobs.ingest.tables.cells import whole
 from lexiscope.store.common.errors import LexiscopeError, listing
-from lexiscope.store.common.image_ids import IdMatcher, file_id, without_ending
+from lexiscope.store.common.image_ids import IdMatcher, file_id
 from lexiscope.store.common.names import USUAL_SPLITS, split_name
 from lexiscope.store.common.reporting import Reporter, counted
 
+# For each name as it is written, the rows of each file or folder that it may mean.
+Places = dict[str, list[list[Row]]]
+
+_PREFIXED = re.compile(r"([^\W\d_]+)[ _-]*(\d+)")
+_SLASH = re.compile(r"[/\\]")
+
+
+def loosely(name: str) -> str:
+    """A spreadsheet drops the zeros of `007`, pandas writes `7.0`, and Windows ignores case."""
+    name = whole(name)
+    return name.lstrip("0") or "0" if name.isdecimal() else name.lower()
+
+
+def prefix_and_number(folder: str) -> tuple[str, str]:
+    """`p0017` gives `p` and `17`. Other names give two blanks."""
+    found = _PREFIXED.fullmatch(folder)
+    return (found[1].lower(), loosely(found[2])) if found else ("", "")
+
+
+@lru_cache(1024)
+def split_in(name: str) -> str | None:
+    """The split in a name such as `train_images`, `chest_val_3.tar` or `ISIC_Test_Input`."""
+    words = re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+    found = set(map(split_name, words)).intersection(USUAL_SPLITS)
+    return found.pop() if len(found) == 1 else None
+
 
 class ImageFinder:
-    def __init__(self, rows: list[Row], reporter: Reporter) -> None:
-        # A file's id stands for each of its frames.
-        self._rows: defaultdict[str, list[Row]] = defaultdict(list)
-        for row in rows:
-            for name in {row["image_id"], file_id(row)}:
-                self._rows[name].append(row)
-        self._ids = IdMatcher(self._rows, image_endings())
-        self._reporter = reporter
+    """`base` is where the rows' paths start. `spelling` is the form in which names are compared."""
 
-    @cached_property
-    def _by_path(self) -> tuple[IdMatcher, dict[str, list[str]]]:
-        ids = defaultdict(list)
-        for image_id, (row, *_) in self._rows.items():
-            if image_id == file_id(row):
-                ids[row["path"]].append(image_id)
-        return IdMatcher(ids, image_endings()), ids
+    def __init__(
+        self, rows: list[Row], base: str = "", spelling: Callable[[str], str] = str
+    ) -> None:
+        self.rows = rows
+        self.base = base
+        self._base = f"{base}/"
+        self._spelling = spelling
 
-    def _find(self, written: str, where: str) -> str | None:
-        image_id = self._ids.find(written, where)
-        if image_id is None and without_ending(written, image_endings()) != written:
-            paths, ids = self._by_path
-            sharing = ids.get(paths.find(written, where) or "", [])
-            image_id = sharing[0] if len(sharing) == 1 else None
-        if image_id is None or image_id == written:
-            return image_id
-        # A source that is one split's folder has ids without it, and names may recur in another.
-        named = set(map(split_name, re.split(r"[/\\]", written)[:-1])) & set(USUAL_SPLITS)
-        row = self._rows[image_id][0]
-        splits = {row["split"], *map(split_name, row["path"].split("/"))}
-        return image_id if not named or named & splits or not splits & set(USUAL_SPLITS) else None
+    def among(self, rows: list[Row]) -> "ImageFinder":
+        return ImageFinder(rows, self.base, self._spelling)
 
-    def match(self, path: Path | str, written_ids: list[str], kind: str) -> dict[str, list[Row]]:
+    def match(
+        self, path: Path | str, written_ids: list[str], kind: str, reporter: Reporter
+    ) -> dict[str, list[Row]]:
         """The rows for each written id. An id that matches no image is reported."""
-        found = {written: self._find(written, str(path)) for written in written_ids}
-        unmatched = [written for written, image_id in found.items() if image_id is None]
-        if len(unmatched) == len(found):
-            example = min(self._rows)
+        found = self.files(written_ids)
+        for written, places in found.items():
+            if len(places) > 1:
+                ids = listing(file_id(rows[0]) for rows in places)
+                raise LexiscopeError(
+                    f"{path}: {written!r} could be any of {ids}; give its whole id"
+                )
+        unmatched = [written for written in dict.fromkeys(written_ids) if written not in found]
+        if not found:
             raise LexiscopeError(
                 f"no id in {path} matches an image; it has ids such as {listing(unmatched[:3])}, "
-                f"but the source has ids such as {example!r}"
+                f"but the source has ids such as {self.rows[0]['image_id']!r}"
             )
         if unmatched:
             some = f"{counted(len(unmatched), kind)}: {listing(unmatched)}"
-            self._reporter.note(f"{Path(path).name}: no image for {some}")
-        return {written: self._rows[image_id] for written, image_id in found.items() if image_id}
+            reporter.note(f"{Path(path).name}: no image for {some}")
+        return {written: places[0] for written, places in found.items()}
+
+    def files(self, names: Iterable[str]) -> Places:
+        """By id or file name, with or without folders and ending."""
+        found = {name: places for name in names if (places := self._files(name))}
+        # Of `a/1` and `b/1`, or `7` and `007`, only one can mean the file `a/007.png`.
+        first: dict[int, str] = {}
+        rivals: dict[int, list[str]] = {}
+        for name, (rows, *others) in found.items():
+            if not others and (earlier := first.setdefault(id(rows), name)) != name:
+                rivals.setdefault(id(rows), [earlier]).append(name)
+        for same in rivals.values():
+            likeness = {name: self._likeness(name, found[name][0][0]) for name in same}
+            best = max(likeness.values())
+            closest = [name for name in same if likeness[name] == best]
+            # If all name other folders than the file's, there is no telling which is meant.
+            is_settled = best[1] or len({tuple(self._ids.parts(n)) for n in closest}) == 1
+            for name in same:
+                is_right = likeness[name][:2] == best[:2] if best[1] else name in closest
+                if not is_right or not is_settled:
+                    del found[name]
+        return found
+
+    def folders(self, names: Iterable[str]) -> dict[str, Places]:
+        """By what the folders have before the name: nothing, or such as `p` in `p17`."""
+        rows, matcher, by_number = self._folders
+        found: defaultdict[str, Places] = defaultdict(dict)
+        for name in names if rows else ():
+            if alike := matcher.alike(name):
+                found[""][name] = [rows[folder] for folder in alike]
+            for prefix, folder in by_number.get(loosely(name), ()):
+                found[prefix].setdefault(name, []).append(rows[folder])
+        return found
+
+    def folders_of(self, row: Row) -> list[str]:
+        path: str = row["path"]
+        inside = path.removeprefix(self._base) if path.startswith(self._base) else path
+        return inside.split("/")[:-1]
+
+    def depth_of(self, rows: list[Row]) -> int:
+        """Of the folder whose rows these are, as `folders` gave them."""
+        return self._depths[id(rows)]
+
+    def split_of(self, row: Row) -> str | None:
+        return row["split"] or next(filter(None, map(split_in, self.folders_of(row))), None)
+
+    def _files(self, written: str) -> list[list[Row]]:
+        if rows := self._rows.get(written):
+            return [rows]
+        places = [self._rows[image_id] for image_id in self._ids.closest(written)]
+        # A bare number that is no id is hardly the name of a file that has another id.
+        if not places and self._by_path and not whole(written).isdecimal():
+            places = [self._by_path[path] for path in self._paths.closest(written)]
+        # A source that is one split's folder has ids without it, and names may recur in another.
+        if places and (named := _splits_among(_SLASH.split(written)[:-1])):
+            splits = (_splits_among([r["split"] or "", *r["path"].split("/")]) for r, *_ in places)
+            places = [p for p, own in zip(places, splits, strict=True) if not own or own & named]
+        return places
+
+    def _likeness(self, written: str, row: Row) -> tuple[bool, bool, int]:
+        """Whether the stem is spelt alike, whether no folder differs, and how many parts agree."""
+        parts = self._ids.parts(written)
+        own = [*self._ids.parts(row["path"])[:-1], self._ids.parts(file_id(row))[-1]]
+        pairs = list(zip(reversed(parts[:-1]), reversed(own[:-1]), strict=False))
+        agreeing = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+        return whole(parts[-1]) == own[-1], agreeing == len(pairs), agreeing
+
+    @cached_property
+    def _rows(self) -> dict[str, list[Row]]:
+        """A file's id stands for each of its frames."""
+        rows: dict[str, list[Row]] = {}
+        for row in self.rows:
+            for name in {row["image_id"], file_id(row)}:
+                rows.setdefault(name, []).append(row)
+        return rows
+
+    @cached_property
+    def _ids(self) -> IdMatcher:
+        return IdMatcher(self._rows, image_endings(), self._spelling)
+
+    @cached_property
+    def _by_path(self) -> dict[str, list[Row]]:
+        """The images whose ids are not their paths."""
+        rows: dict[str, list[Row]] = {}
+        for row in self.rows:
+            if row["path"] != self._base + file_id(row):
+                rows.setdefault(row["path"], []).append(row)
+        return rows
+
+    @cached_property
+    def _paths(self) -> IdMatcher:
+        return IdMatcher(self._by_path, image_endings(), self._spelling)
+
+    @cached_property
+    def _folders(self) -> tuple[dict[str, list[Row]], IdMatcher, dict[str, list[tuple[str, str]]]]:
+        rows: defaultdict[str, list[Row]] = defaultdict(list)
+        for row in self.rows:
+            names = self.folders_of(row)
+            for depth, name in enumerate(names):
+                # Unpacking often makes `P1/P1`, which is one folder.
+                if name not in names[:depth]:
+                    rows["/".join(names[: depth + 1])].append(row)
+        by_number = defaultdict(list)
+        for folder in rows:
+            prefix, number = prefix_and_number(folder.rpartition("/")[2])
+            if prefix:
+                by_number[number].append((prefix, folder))
+        return rows, IdMatcher(rows, frozenset(), self._spelling), by_number
+
+    @cached_property
+    def _depths(self) -> dict[int, int]:
+        return {id(rows): folder.count("/") for folder, rows in self._folders[0].items()}
+
+
+def _splits_among(folders: Sequence[str]) -> set[str]:
+    return set(map(split_name, folders)).intersection(USUAL_SPLITS)

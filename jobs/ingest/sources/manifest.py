@@ -1,125 +1,185 @@
-"""Manifests: a table with a row for each image."""
+"""Manifests: a table with a row for each image, or for each box or reader."""
 
-import json
-import unicodedata
-from collections.abc import Iterator
-from contextlib import suppress
+import posixpath
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
+from lexiscope.jobs.ingest.image_files.headers import Headers
+from lexiscope.jobs.ingest.joining.findings import as_concepts, lesion_id, merged
+from lexiscope.jobs.ingest.joining.keys import Key, KeyChooser, Kind
+from lexiscope.jobs.ingest.joining.links import Join, link
+from lexiscope.jobs.ingest.joining.matching import ImageFinder, loosely
 from lexiscope.jobs.ingest.options import SourceOptions
-from lexiscope.jobs.ingest.sources import Entry, Listing, SourceKind
-from lexiscope.jobs.ingest.tables.cells import Grid, column_key
-from lexiscope.jobs.ingest.tables.columns import USUAL_COLUMNS, assign_columns, other_columns
-from lexiscope.jobs.ingest.tables.sheet import SHEET_ENDINGS, Sheet, read_grids, read_sheet
+from lexiscope.jobs.ingest.sources import Entry, Listing, SourceKind, list_source
+from lexiscope.jobs.ingest.tables.cells import Grid, Line, column_key
+from lexiscope.jobs.ingest.tables.columns import USUAL_COLUMNS, columns_named
+from lexiscope.jobs.ingest.tables.entries import Files, Table, read_table
+from lexiscope.jobs.ingest.tables.sheet import SHEET_ENDINGS, read_grids, read_sheet, table_ending
 from lexiscope.jobs.io import paths
 from lexiscope.jobs.io.archives import Reader
-from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.errors import LexiscopeError, listing
+from lexiscope.store.common.image_ids import file_stem
+from lexiscope.store.common.reporting import counted
 
-_SPREADSHEET_ERRORS = frozenset(
-    {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
-)
+_PATHS_TRIED = 100
 
 
 def list_manifest(
     manifest: str, options: SourceOptions, reader: Reader, grids: list[Grid] | None = None
 ) -> Listing:
+    """With the paths as they are written."""
+    table = _table(manifest, options, grids)
+    if "path" not in table.columns:
+        raise _no_paths(table, options)
+    return _listing(table, options, _as_written(table, table.sheet.rows, options, reader))
+
+
+def find_manifest(
+    manifest: str, options: SourceOptions, headers: Headers, grids: list[Grid] | None = None
+) -> Listing:
+    """An image that is not where its path says is looked for at any depth under the root."""
+    table, reader = _table(manifest, options, grids), headers.reader
+    root, rows = options.root_for(manifest), table.sheet.rows
+    there, lost = _there_and_lost(table, root, reader)
+    found = _images_below(root, there, table, headers) if lost else []
+    finder = ImageFinder([_as_row(entry) for entry in found], root, loosely)
+    key = _key(table, lost, finder, options) if found else None
+    join = key and link(manifest, replace(table.sheet, rows=lost), key, finder, None)
+    used = {row["path"] for _, images in join.links for row in images} if join else set()
+    if lost:  # the next `add` must look again
+        headers.forget(entry.path for entry in found if entry.path not in used)
+    if not join:
+        if "path" not in table.columns:
+            raise _no_paths(table, options)
+        return _listing(table, options, _as_written(table, rows, options, reader))
+    spare = (path for e in found for path in (e.path, *e.masks) if path not in used)
+    entries = list(_as_found(table, join, Files(root, reader, spare)))
+    notes = [f"Found {counted(len(used), 'file')} under {root} by {join.describe()}"]
+    if there:  # then a row with no image is a file that is missing, and becomes a failure
+        entries += _as_written(table, there + join.lost, options, reader)
+    else:
+        notes += [f"Left out, as there is {join.describe_lost()}"] if join.lost else []
+        if unused := len(found) - len(used):
+            notes.append(f"Left out {counted(unused, 'image')} with no row")
+    return _listing(table, options, entries, notes)
+
+
+def _table(manifest: str, options: SourceOptions, grids: list[Grid] | None) -> Table:
     names = (options.path_column,) if options.path_column else USUAL_COLUMNS["path"]
     keys = set(map(column_key, names))
-    needed = f"column {names[0]!r} (--path-column names the column of image files)"
     grids = grids or read_grids(manifest, options.sheet)
-    sheet = read_sheet(manifest, lambda cell: column_key(cell) in keys, needed, grids)
-    columns = assign_columns(manifest, sheet.header, options)
-    if "path" not in columns:
-        raise LexiscopeError(
-            f"{manifest} needs a column of image files; name it with --path-column"
-        )
-    root = options.root_for(manifest)
-    files = _Files(root, reader)
-    entries = [
-        make_entry(where, value, metadata, files.locate(value["path"]), files.masks(value))
-        for where, value, metadata in records(manifest, sheet, columns)
-    ]
-    return Listing(entries, [describe_columns(sheet, columns)], root)
+    cells = (cell for grid in grids for _, cells in grid.first_rows for cell in cells)
+    if options.path_column or any(column_key(cell) in keys for cell in cells):
+        needed = f"column {names[0]!r} (--path-column names the column of image files)"
+        sheet = read_sheet(manifest, lambda cell: column_key(cell) in keys, needed, grids)
+    else:
+        sheet = read_table(manifest, options, grids)
+    if options.labels and not columns_named(sheet.header, options.id_column):
+        options = replace(options, id_column=options.id_column and None)  # it names their key
+    return Table(manifest, sheet, options)
 
 
-def records(
-    manifest: str, sheet: Sheet, columns: dict[str, int]
-) -> Iterator[tuple[str, dict[str, str], dict[str, str | None]]]:
-    """Each row's line for messages, its values by role, and its other values by column name."""
-    others = other_columns(sheet.header, set(columns.values()))
-    for line, cells in sheet.rows:
-        where, value = f"{manifest}, line {line}", {r: cells[at] for r, at in columns.items()}
-        for role in (role for role, text in value.items() if text in _SPREADSHEET_ERRORS):
-            raise LexiscopeError(f"{where}: the {role} is {value[role]}; correct or clear the cell")
-        for role in ("path", "id"):
-            if role in value and not value[role]:
-                raise LexiscopeError(
-                    f"{where}: the column {sheet.header[columns[role]]!r} is empty"
-                )
-        yield where, value, {name: cells[at] or None for name, at in others.items()}
-
-
-def describe_columns(sheet: Sheet, columns: dict[str, int]) -> str:
-    roles = ", ".join(f"{role} = {sheet.header[at]}" for role, at in columns.items())
-    return f"Columns{f' of sheet {sheet.name!r}' if sheet.name else ''}: {roles}"
-
-
-def written_id(value: dict[str, str]) -> str:
-    return value.get("id") or paths.join("", value["path"].replace("\\", "/"))
-
-
-def make_entry(
-    where: str,
-    value: dict[str, str],
-    metadata: dict[str, str | None],
-    path: str,
-    masks: tuple[str, ...],
-) -> Entry:
-    frame = _frame(where, value.get("frame", ""))
-    return Entry(
-        image_id=written_id(value) + (f"#{frame}" if frame else ""),
-        path=path,
-        masks=masks,
-        label=value.get("label"),
-        split=value.get("split"),
-        group_id=value.get("group") or None,
-        metadata=metadata,
-        frame=frame,
+def _no_paths(table: Table, options: SourceOptions) -> LexiscopeError:
+    return LexiscopeError(
+        f"{table.path} has no column 'path' (--path-column names the column of image files), and "
+        f"no other column matches the images under {options.root_for(table.path)} (--root names "
+        f"their folder); its columns are: {listing(filter(None, table.sheet.header))}"
     )
 
 
-def _frame(where: str, written: str) -> int | None:
-    number = written.removesuffix(".0")
-    if written and not (number.isdecimal() and len(number) < 10 and int(number)):
-        raise LexiscopeError(f"{where}: the frame must be a whole number from 1, not {written!r}")
-    return int(number) if written else None
+def _there_and_lost(table: Table, root: str, reader: Reader) -> tuple[list[Line], list[Line]]:
+    """Where some paths are right, only a bare name can be elsewhere."""
+    rows, files = table.sheet.rows, Files(root, reader)
+    if "path" not in table.columns:
+        return [], rows
+
+    def exists(written: str) -> bool:
+        path = files.locate(written)
+        return reader.exists(path) or paths.is_folder(path)
+
+    names = table.sheet.values(table.columns["path"])
+    if not any(map(exists, names[:: max(1, len(names) // _PATHS_TRIED)])):
+        return [], rows
+    bare = [name for name in names if "/" not in name and "\\" not in name]
+    reader.prefetch_stamps(map(files.locate, bare if paths.is_remote(root) else ()))
+    lost, at = {name for name in bare if not exists(name)}, table.columns["path"]
+    return [r for r in rows if r[1][at] not in lost], [r for r in rows if r[1][at] in lost]
 
 
-class _Files:
-    def __init__(self, base: str, reader: Reader) -> None:
-        self._base = base
-        self._reader = reader
+def _images_below(root: str, there: list[Line], table: Table, headers: Headers) -> list[Entry]:
+    try:
+        if not paths.is_folder(root):
+            return []
+        entries = list_source(root, SourceOptions(layout="unlabelled"), headers).entries
+    except OSError:
+        return []
+    # A folder that repeats the names of files that are there holds old copies or thumbnails.
+    stems = {file_stem(table.cell(line, "path")) for line in there}
+    copies = {posixpath.dirname(e.path) for e in entries if stems and file_stem(e.path) in stems}
+    return [entry for entry in entries if posixpath.dirname(entry.path) not in copies]
 
-    def locate(self, written: str) -> str:
-        """A sheet made on Windows has backslashes, and macOS may spell accents otherwise."""
-        path = written.replace("\\", "/")
-        forms = (unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path))
-        tried = [paths.join(self._base, name) for name in dict.fromkeys((path, written, *forms))]
-        return next(filter(self._reader.exists, tried), tried[0]) if len(tried) > 1 else tried[0]
 
-    def masks(self, value: dict[str, str]) -> tuple[str, ...]:
-        """A cell may hold a list, or join several with `&` unless that is in a file's name."""
-        written = value.get("mask", "")
-        whole = "&" in written and self._reader.exists(self.locate(written))
-        names = [written] if whole else written.split("&")
-        if written.startswith(('["', "[]")):
-            with suppress(ValueError):
-                names = [str(name) for name in json.loads(written)]
-        return tuple(self.locate(name.strip()) for name in names if name.strip())
+def _as_row(entry: Entry) -> dict[str, object]:
+    blank = dict.fromkeys(("frame", "split", "group_id"))
+    return blank | {"image_id": entry.image_id, "path": entry.path, "metadata": []}
+
+
+def _key(table: Table, lost: list[Line], finder: ImageFinder, options: SourceOptions) -> Key | None:
+    sheet = replace(table.sheet, rows=lost)
+    if "path" in table.columns:
+        return KeyChooser(table.path, sheet, finder, [table.columns["path"]], named=True).best()
+    named = columns_named(sheet.header, options.id_column)
+    return KeyChooser(table.path, sheet, finder, named or table.free, named=bool(named)).best()
+
+
+def _as_written(
+    table: Table, lines: list[Line], options: SourceOptions, reader: Reader
+) -> Iterator[Entry]:
+    files = Files(options.root_for(table.path), reader)
+    for line in lines:
+        image_id, path = table.written_id(line), files.locate(table.cell(line, "path"))
+        yield table.entry(line, image_id, path, files.masks(table.cell(line, "mask")))
+
+
+def _as_found(table: Table, join: Join, files: Files) -> Iterator[Entry]:
+    """An id is kept if it stands for one file. Otherwise it is the file's path under the root."""
+    key = join.key
+    is_own = "id" in table.columns and key.kind == Kind.FILE
+    is_own &= not key.is_ambiguous or key.column != table.columns.get("id")
+    for lines, images in join.links:
+        table.check_one_subject(lines, len(images))
+        for line in lines:
+            masks = files.masks(table.cell(line, "mask"))
+            for image in images:
+                image_id = table.written_id(line) if is_own else image["image_id"]
+                yield table.entry(line, image_id, image["path"], masks)
+
+
+def _listing(
+    table: Table, options: SourceOptions, described: Iterable[Entry], notes: Iterable[str] = ()
+) -> Listing:
+    root, new_labels = options.root_for(table.path), options.new_labels
+    by_image: dict[tuple[str, str], list[Entry]] = {}
+    for entry in described:
+        by_image.setdefault((entry.image_id, entry.path), []).append(entry)
+    entries = []
+    for same in by_image.values():
+        lesions = merged(table.path, same, new_labels)
+        if len(lesions) > 1 and "id" not in table.columns:
+            lesions = [replace(e, image_id=lesion_id(e.image_id, e.masks, root)) for e in lesions]
+        entries += lesions
+    notes = [*table.notes(), *notes]
+    if len(entries) < (rows := sum(map(len, by_image.values()))):
+        notes.append(f"Some images have several rows: {rows:,} rows for {len(entries):,} images")
+    if any(entry.concepts is not None for entry in entries):
+        entries = [replace(e, concepts=as_concepts(e.label, e.concepts)) for e in entries]
+    return Listing(entries, notes, root)
 
 
 SOURCE = SourceKind(
     name="a manifest",
-    list_images=lambda source, options, headers: list_manifest(source, options, headers.reader),
+    list_images=find_manifest,
     endings=SHEET_ENDINGS,
+    recognises=lambda source, _: table_ending(source) in SHEET_ENDINGS,
     options=("root", "sheet", *(f"{role}_column" for role in USUAL_COLUMNS)),
 )

@@ -6,7 +6,7 @@ from dataclasses import replace
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Listing, SourceKind, manifest
-from lexiscope.jobs.ingest.vectors.files import VectorFile, id_columns, is_clip_retrieval_folder
+from lexiscope.jobs.ingest.vectors.files import VectorFile, id_table, is_clip_retrieval_folder
 from lexiscope.store.tables import EXPORT_MARKS
 
 
@@ -15,21 +15,21 @@ def _list_vectors(source: str, options: SourceOptions, headers: Headers) -> List
     vectors = VectorFile(source, options.vectors_only)
     if options.vectors_only is None:
         return manifest.list_manifest(source, options, headers.reader, [vectors.grid])
-    sheet = vectors.sheet()
-    columns = id_columns(source, sheet, options)
+    table = id_table(source, vectors.sheet(), options)
     hashes = (hashlib.sha256(row).hexdigest() for block in vectors.blocks() for row in block)
-    records = manifest.records(source, sheet, columns)
     entries = []
-    for (where, value, other), digest in zip(records, hashes, strict=True):
+    for line, digest in zip(table.sheet.rows, hashes, strict=True):
+        image_id = table.written_id(line)
+        entry = table.entry(line, image_id, table.cell(line, "path") or image_id)
         # An export tells which images were copies, or frames of one file.
-        marks = {name: other.pop(name) for name in EXPORT_MARKS} if vectors.is_export else {}
-        path = value.get("path") or manifest.written_id(value)
-        entry = manifest.make_entry(where, value, other, path, ())
+        marks = (
+            {name: entry.metadata.pop(name) for name in EXPORT_MARKS} if vectors.is_export else {}
+        )
         frame = int(written) if (written := marks.get("frame") or "").isdecimal() else entry.frame
         entries.append(
             replace(entry, frame=frame, vector_hash=digest, content_hash=marks.get("content_hash"))
         )
-    return Listing(entries, [manifest.describe_columns(sheet, columns)], options.root_for(source))
+    return Listing(entries, table.notes(), options.root_for(source))
 
 
 def _has_vectors(source: str, options: SourceOptions) -> bool:

@@ -7,11 +7,16 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, time
 
+from lexiscope.store.common.names import fold
+
 Line = tuple[int, list[str]]  # a row's number and its cells
 
 MAX_CELL_CHARACTERS = 131_072  # the csv module's limit, and four times Excel's
 HEADER_WITHIN_ROWS = 30
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_WHOLE = re.compile(r"(-?\d+)(\.0+|,00?)")
+_NUMBER = re.compile(r"[-\d., %]*")
+_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -31,9 +36,30 @@ def filled_rows(rows: Iterable[Line]) -> Iterator[Line]:
     return ((line, cells) for line, cells in rows if any(cells))
 
 
+def without_footer(rows: list[Line]) -> list[Line]:
+    """A table may end with a row of totals, or with the fence of a Markdown block."""
+    while rows:
+        first, *others = filter(None, rows[-1][1])
+        is_total = _TOTAL.fullmatch(first) and all(map(_NUMBER.fullmatch, others))
+        if not is_total and first != "```":
+            break
+        rows.pop()
+    return rows
+
+
 def column_key(name: str) -> str:
     """`Image ID`, `image-id` and `image_id` are one column."""
     return re.sub(r"[\s_-]+", "", name).lower()
+
+
+def whole(cell: str) -> str:
+    """pandas writes 1 as `1.0` in a column that has a blank."""
+    return found[1] if cell.endswith("0") and (found := _WHOLE.fullmatch(cell)) else cell
+
+
+def label_key(label: str) -> str:
+    """The form in which --relabel and --ignore-label compare labels."""
+    return whole(fold(label))
 
 
 def cell_text(value: object) -> str:

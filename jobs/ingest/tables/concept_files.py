@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from lexiscope.jobs.ingest.tables.cells import Grid, Line, column_key
+from lexiscope.jobs.ingest.tables.cells import Grid, Line, column_key, without_footer
+from lexiscope.jobs.ingest.tables.columns import ID_COLUMNS, is_id_column
 from lexiscope.jobs.ingest.tables.sheet import (
     SHEET_ENDINGS,
     Heading,
@@ -13,40 +14,22 @@ from lexiscope.jobs.ingest.tables.sheet import (
     of_one_sheet,
     read_grids,
 )
-from lexiscope.jobs.io.paths import read_text
+from lexiscope.jobs.io.paths import is_file, read_text
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.names import distinct, fold, tidy
 from lexiscope.store.common.reporting import SILENT, Reporter
 
 Annotations = dict[str, list[str]]  # by the id as written, in the file's order
 
-_LIST = re.compile(r"""\[\s*(["'].*|\d[\d,. ]*|.*[, ].*)?\]""", re.DOTALL)
+LIST = re.compile(r"""\[\s*(["'].*|\d[\d,. ]*|.*[, ].*)?\]""", re.DOTALL)
 _CUIS = re.compile(r"C\d{7}([ ,]+C\d{7})+[ ,]*", re.IGNORECASE)
 _FLAG = re.compile(r"-?[01](\.0)?|true|false", re.IGNORECASE)
 
-# The preferred first. Beside a file name, a bare `id` is often only the row's number.
-_ID_COLUMNS = (
-    "imageid",
-    "filename",
-    "file",
-    "imagepath",
-    "path",
-    "image",
-    "imagename",
-    "id",
-    "name",
-    "imagefilename",
-)
-_ENDS_LIKE_AN_ID = re.compile(r"\D*([\s_-](?i:id|index|name|file|filename|path)|[a-z]I[Dd])")
 _CONCEPT_COLUMNS = [
     re.compile(rf"[a-z]*{kind}s?(ids?)?\d*") for kind in ("cui", "concept", "label", "tag")
 ]
 _SURELY_A_HEADER = ("cuis", "concepts", "labels", "tags")
 _QUALIFIERS = ("present", "value", "score", "probability")
-
-
-def is_id_column(name: str) -> bool:
-    return column_key(name) in _ID_COLUMNS or bool(_ENDS_LIKE_AN_ID.fullmatch(name))
 
 
 def is_header(cells: list[str]) -> bool:
@@ -62,7 +45,7 @@ def is_header(cells: list[str]) -> bool:
 
 def id_column(header: list[str]) -> int:
     keys = list(map(column_key, header))
-    usual = (keys.index(name) for name in _ID_COLUMNS if name in keys)
+    usual = (keys.index(name) for name in ID_COLUMNS if name in keys)
     return next(usual, next((at for at, name in enumerate(header) if is_id_column(name)), 0))
 
 
@@ -123,7 +106,7 @@ def read_concepts(path: Path, reporter: Reporter = SILENT) -> Annotations:
     return annotations
 
 
-def read_ids(path: Path) -> list[str]:
+def read_ids(path: Path | str) -> list[str]:
     """The ids alone. The file need not have concepts."""
     header, rows = _sheet(path)
     at = id_column(header) if header else 0
@@ -150,18 +133,18 @@ def _records(path: Path, reporter: Reporter) -> Iterator[tuple[int, str, list[st
         yield line, _id(path, line, cells, at), [*(cells[column] for column in columns), *ragged]
 
 
-def _id(path: Path, line: int, cells: list[str], at: int) -> str:
+def _id(path: Path | str, line: int, cells: list[str], at: int) -> str:
     if not cells[at]:
         raise LexiscopeError(f"{path}, line {line}: there is no id")
     return cells[at]
 
 
-def _sheet(path: Path) -> tuple[list[str], list[Line]]:
+def _sheet(path: Path | str) -> tuple[list[str], list[Line]]:
     """The header, which may be empty, and rows that are at least as long."""
-    if not path.is_file():
+    if not is_file(str(path)):
         raise LexiscopeError(f"the concept file {path} does not exist")
     grid, line, header = _heading(path, read_grids(path))
-    rows = list(grid.rows_after(line))
+    rows = without_footer(list(grid.rows_after(line)))
     if not header and _opens_with_other_names(rows):
         header = rows.pop(0)[1]
     while header and not header[-1]:
@@ -176,7 +159,7 @@ def _sheet(path: Path) -> tuple[list[str], list[Line]]:
     return header, rows
 
 
-def _heading(path: Path, grids: list[Grid]) -> Heading:
+def _heading(path: Path | str, grids: list[Grid]) -> Heading:
     """The header row. If the file has no header, its cells are empty."""
     if found := of_one_sheet(path, headings(grids, is_header)):
         # A lone cell may be a title.
@@ -209,14 +192,14 @@ def _concepts(path: Path, line: int, cells: list[str]) -> list[str]:
     """A comma or space separates only UMLS identifiers."""
     concepts: list[str] = []
     for cell in cells:
-        for part in map(tidy, _listed(f"{path}, line {line}", cell)):
+        for part in map(tidy, listed_names(f"{path}, line {line}", cell)):
             concepts += re.split(r"[ ,]+", part) if _CUIS.fullmatch(part) else [part]
     return distinct(concepts)
 
 
-def _listed(where: str, cell: str) -> list[str]:
+def listed_names(where: str, cell: str) -> list[str]:
     """pandas saves a list as Python writes it."""
-    if _LIST.fullmatch(cell):
+    if LIST.fullmatch(cell):
         try:
             cell = ";".join(map(str, ast.literal_eval(cell.replace("' '", "', '"))))
         except (ValueError, SyntaxError, MemoryError, RecursionError):

@@ -3,10 +3,11 @@
 import csv
 import io
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from statistics import median_high
 from typing import NamedTuple
 
 from lexiscope.jobs.ingest.tables.cells import (
@@ -15,6 +16,7 @@ from lexiscope.jobs.ingest.tables.cells import (
     Grid,
     Line,
     column_key,
+    without_footer,
 )
 from lexiscope.jobs.ingest.tables.records import json_lines_grid, parquet_grid
 from lexiscope.jobs.io import paths
@@ -23,7 +25,8 @@ from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.formulas import unguarded
 
 WORKBOOK_ENDINGS = (".xlsx", ".xlsm")
-SHEET_ENDINGS = (".csv", ".tsv", ".txt", *WORKBOOK_ENDINGS, ".parquet", ".jsonl", ".ndjson")
+_TEXT_ENDINGS = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson")
+SHEET_ENDINGS = (*_TEXT_ENDINGS, *WORKBOOK_ENDINGS, ".parquet")
 _OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
 
 _DELIMITERS = ",\t;|"
@@ -34,6 +37,14 @@ class Sheet:
     header: list[str]
     rows: list[Line]  # each has as many cells as the header
     name: str | None = None  # in its workbook
+    _values: dict[int, list[str]] = field(default_factory=dict, init=False, compare=False)
+
+    def values(self, column: int) -> list[str]:
+        """Each once, without the blank."""
+        if column not in self._values:
+            cells = dict.fromkeys(cells[column] for _, cells in self.rows)
+            self._values[column] = list(filter(None, cells))
+        return self._values[column]
 
 
 class Heading(NamedTuple):
@@ -44,9 +55,15 @@ class Heading(NamedTuple):
     cells: list[str]
 
 
+def table_ending(path: str) -> str:
+    """That of `a.csv.gz` is `.csv`. Only text is read through gzip."""
+    inner = paths.ending(path[: -len(".gz")]) if paths.ending(path) == ".gz" else ""
+    return inner if inner in _TEXT_ENDINGS else paths.ending(path)
+
+
 def read_grids(path: Path | str, sheet: str | None = None) -> list[Grid]:
     path = str(path)
-    ending = paths.ending(path)
+    ending = table_ending(path)
     if ending in WORKBOOK_ENDINGS:
         from lexiscope.jobs.ingest.tables.workbook import workbook_grids
 
@@ -125,7 +142,39 @@ def read_sheet(
         likely: list[str] = max(rows, key=len, default=[])
         raise LexiscopeError(f"{path} has no {needed}; its columns are: {listing(likely)}")
     heading = min(found, key=lambda one: (one.line, -len(one.cells)))
-    return Sheet(heading.cells, list(_rows_under(path, heading)), heading.grid.sheet)
+    return _sheet(path, heading)
+
+
+def read_any_sheet(path: str, is_known_column: Callable[[str], bool], grids: list[Grid]) -> Sheet:
+    """For a table whose key column may have any name. Its header is as full as most rows."""
+    if grids[0].delimiter:  # with a wrong one, most rows have one cell
+        grids = [grid for grid in grids if _usual(grid, len) > 1] or grids[:1]
+    widths = {id(grid): _usual(grid, _filled) for grid in grids}
+
+    def is_full(heading: Heading) -> bool:
+        # pandas leaves the column of row numbers without a name.
+        filled = _filled(heading.cells) + (not heading.cells[0])
+        return heading.grid.is_named or filled >= widths[id(heading.grid)]
+
+    known = headings(grids, lambda cells: any(map(is_known_column, cells)))
+    known = [one for one in known if is_full(one) or _filled(one.cells) > 1]
+    found = of_one_sheet(path, known or list(filter(is_full, headings(grids, bool))))
+    if not found:
+        raise LexiscopeError(f"{path} has no rows")
+    return _sheet(path, min(found, key=lambda one: (not is_full(one), one.line, -len(one.cells))))
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def _usual(grid: Grid, measure: Callable[[list[str]], int]) -> int:
+    return median_high([measure(cells) for _, cells in grid.first_rows] or [0])
+
+
+def _sheet(path: Path | str, heading: Heading) -> Sheet:
+    rows = without_footer(list(_rows_under(path, heading)))
+    return Sheet(heading.cells, rows, heading.grid.sheet)
 
 
 def _rows_under(path: Path | str, heading: Heading) -> Iterator[Line]:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.tables.cells import Grid, column_key
-from lexiscope.jobs.ingest.tables.columns import assign_columns
+from lexiscope.jobs.ingest.tables.entries import Table
 from lexiscope.jobs.ingest.tables.records import is_vector, opened_parquet, parquet_grid
 from lexiscope.jobs.ingest.tables.sheet import Sheet
 from lexiscope.store.common.errors import LexiscopeError, listing
@@ -103,14 +103,14 @@ class VectorFile:
         )
 
 
-def id_columns(source: str, sheet: Sheet, options: SourceOptions) -> dict[str, int]:
-    columns = assign_columns(source, sheet.header, replace(options, mask_column=""))
-    if not columns.keys() & {"id", "path"}:
+def id_table(source: str, sheet: Sheet, options: SourceOptions) -> Table:
+    table = Table(source, sheet, replace(options, mask_column=""))
+    if not table.columns.keys() & {"id", "path"}:
         raise LexiscopeError(
             f"{source} has no column of ids or paths; name one with --id-column or --path-column; "
             f"its columns are: {listing(sheet.header)}"
         )
-    return columns
+    return table
 
 
 def _vector_column(path: str, name: str | None) -> str:

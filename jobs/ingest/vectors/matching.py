@@ -11,8 +11,7 @@ from lexiscope.jobs.ingest.catalogue.hashing import identify, without_identities
 from lexiscope.jobs.ingest.catalogue.update import stored_options, update_source
 from lexiscope.jobs.ingest.joining.matching import ImageFinder
 from lexiscope.jobs.ingest.options import SourceOptions
-from lexiscope.jobs.ingest.sources.manifest import records, written_id
-from lexiscope.jobs.ingest.vectors.files import VectorFile, id_columns
+from lexiscope.jobs.ingest.vectors.files import VectorFile, id_table
 from lexiscope.jobs.io import paths
 from lexiscope.jobs.io.archives import Reader
 from lexiscope.store.catalogue import read_images
@@ -89,16 +88,13 @@ def _check_same_inputs(source: str, rows: pa.Table, input_hashes: list[str]) -> 
 
 def _written(vectors: VectorFile, options: SourceOptions) -> tuple[list[str], ...]:
     """The rows' ids and, if the file has them, their paths and input hashes."""
-    sheet = vectors.sheet()
-    columns = id_columns(vectors.source, sheet, options)
-    ids, files, input_hashes = [], [], []
-    is_export = vectors.is_export
-    for _, value, other in records(vectors.source, sheet, columns):
-        ids.append(written_id(value))
-        if "path" in value:
-            files.append(value["path"])
-        if is_export:
-            input_hashes.append(other["input_hash"] or "")
+    table = id_table(vectors.source, vectors.sheet(), options)
+    lines = table.sheet.rows
+    ids = list(map(table.written_id, lines))
+    files = [table.cell(line, "path") for line in lines if "path" in table.columns]
+    input_hashes = (
+        [cells[table.others["input_hash"]] for _, cells in lines] if vectors.is_export else []
+    )
     return ids, files, input_hashes
 
 
@@ -127,7 +123,7 @@ def _positions(
         written = files if files and exact.null_count == len(ids) else ids
         rows = images.select(["image_id", "path", "frame", "split"]).to_pylist()
         position_of = {row["image_id"]: at for at, row in enumerate(rows)}
-        matched = ImageFinder(rows, reporter).match(source, written, "vector")
+        matched = ImageFinder(rows).match(source, written, "vector", reporter)
         for at, name in enumerate(written):
             if len(found := matched.get(name, [])) > 1:
                 raise LexiscopeError(

@@ -1,0 +1,205 @@
+"""Which rows of a table describe which images, once its key is known.
+
+Where the key is not enough, further columns decide: the split of `1.png`, or a patient's slice.
+"""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import NamedTuple
+
+from lexiscope.jobs.images.formats import image_endings
+from lexiscope.jobs.ingest.catalogue import Row
+from lexiscope.jobs.ingest.joining.keys import Key, Kind
+from lexiscope.jobs.ingest.joining.matching import ImageFinder, loosely, prefix_and_number, split_in
+from lexiscope.jobs.ingest.tables.cells import Line, column_key, whole
+from lexiscope.jobs.ingest.tables.columns import (
+    NAMES_A_SUBJECT,
+    NAMES_AN_IMAGE,
+    names_an_identifier,
+)
+from lexiscope.jobs.ingest.tables.sheet import Sheet
+from lexiscope.jobs.io import paths
+from lexiscope.store.common.errors import LexiscopeError, listing
+from lexiscope.store.common.image_ids import file_id, without_ending
+from lexiscope.store.common.names import USUAL_SPLITS, split_name
+from lexiscope.store.common.reporting import counted
+
+_Names = Callable[[Row], Iterable[str]]  # by which a further column may know an image
+
+
+class Link(NamedTuple):
+    lines: list[Line]
+    images: list[Row]
+
+
+class _Doubt(NamedTuple):
+    """The lines describe one of these files or folders."""
+
+    lines: list[Line]
+    places: list[list[Row]]
+
+
+@dataclass(frozen=True)
+class Join:
+    key: Key
+    further: list[str]  # the other columns that took part
+    links: list[Link]  # no image is in two
+    lost: list[Line]  # the rows that found no image
+
+    def describe(self) -> str:
+        return f"{' + '.join([self.key.name or 'no name', *self.further])} ({self.key.matches})"
+
+    def describe_lost(self) -> str:
+        cells = dict.fromkeys(cells[self.key.column] for _, cells in self.lost)
+        return f"no image for {counted(len(self.lost), 'row')}: {listing(filter(None, cells))}"
+
+
+def link(
+    path: str,
+    sheet: Sheet,
+    key: Key,
+    finder: ImageFinder,
+    frame: int | None = None,
+    split: str = "",
+) -> Join:
+    """`frame` is the position of the column of frames. `split` is that of all rows, if known."""
+    if key.kind == Kind.FILE and finder.files([key.name]) and not names_an_identifier(key.name):
+        raise LexiscopeError(f"{path} has no header; add a first row such as: image,label")
+    by_cell = defaultdict(list)
+    for line in sheet.rows:
+        by_cell[line[1][key.column]].append(line)
+    doubts = [_Doubt(by_cell[cell], places) for cell, places in key.places.items()]
+    further = []
+    for at, name in enumerate(sheet.header):
+        if at in (key.column, frame) or not _is_open(doubts, at):
+            continue
+        if names := _names_for(name, sheet.values(at), finder):
+            narrowed = _narrowed(doubts, itemgetter(at), names)
+            if _keeps_most(doubts, narrowed):
+                doubts = narrowed
+                further.append(name)
+    if frame is not None:
+        doubts = _narrowed(doubts, itemgetter(frame), lambda row: [str(row["frame"] or 1)])
+    if key.is_weak or key.is_ambiguous:
+        doubts = _in_own_split(path, split, _in_own_folder(path, doubts), finder)
+    for lines, places in doubts:
+        if len(places) > 1:
+            raise LexiscopeError(
+                f"{path}, line {lines[0][0]}: {lines[0][1][key.column]!r} could be any of "
+                f"{listing(file_id(rows[0]) for rows in places)}; write its folders too, or add a "
+                "column of splits"
+            )
+    found = {number for lines, _ in doubts for number, _ in lines}
+    lost = [line for line in sheet.rows if line[0] not in found]
+    if not doubts:
+        raise LexiscopeError(f"no row of {path} matches an image in its own split or frame")
+    return Join(key, further, _disjoint([Link(lines, rows) for lines, (rows,) in doubts]), lost)
+
+
+def _is_open(doubts: list[_Doubt], at: int) -> bool:
+    """Whether a key has several meanings, or its rows differ in this column."""
+    return any(
+        len(places) > 1 or (len(lines) > 1 and any(c[at] != lines[0][1][at] for _, c in lines))
+        for lines, places in doubts
+    )
+
+
+def _names_for(column: str, cells: Collection[str], finder: ImageFinder) -> _Names | None:
+    def stem(row: Row) -> list[str]:
+        return [posixpath.basename(row["path"])]
+
+    def folders(row: Row) -> list[str]:
+        names = finder.folders_of(row)
+        return [*names, *(prefix_and_number(name)[1] for name in names)]
+
+    if all(split_name(cell) in USUAL_SPLITS for cell in cells):
+        return lambda row: [finder.split_of(row) or ""]
+    if not any(whole(cell).lstrip("-").isdecimal() for cell in cells):
+        return lambda row: [*finder.folders_of(row), *stem(row)]
+    if NAMES_AN_IMAGE.fullmatch(column_key(column)):
+        return stem
+    return folders if NAMES_A_SUBJECT.fullmatch(column_key(column)) else None
+
+
+def _spelling(name: str) -> str:
+    return loosely(split_name(without_ending(name, image_endings())))
+
+
+def _narrowed(
+    doubts: list[_Doubt], cell: Callable[[list[str]], str], names: _Names
+) -> list[_Doubt]:
+    """Each line keeps the images that have its cell among their names. A blank keeps them all."""
+    narrowed = []
+    for lines, places in doubts:
+        known: defaultdict[str, dict[int, list[Row]]] = defaultdict(dict)
+        for number, rows in enumerate(places):
+            for row in rows:
+                for name in set(map(_spelling, names(row))):
+                    known[name].setdefault(number, []).append(row)
+        by_cell = defaultdict(list)
+        for line in lines:
+            by_cell[_spelling(cell(line[1]))].append(line)
+        for name, same in by_cell.items():
+            if kept := list(known[name].values()) if name else places:
+                narrowed.append(_Doubt(same, kept))
+    return narrowed
+
+
+def _keeps_most(before: list[_Doubt], after: list[_Doubt]) -> bool:
+    """Of the lines or of the images. Otherwise the column does not name them."""
+
+    def sizes(doubts: list[_Doubt]) -> tuple[int, int]:
+        images = {id(row) for _, places in doubts for rows in places for row in rows}
+        return sum(len(lines) for lines, _ in doubts), len(images)
+
+    old, new = sizes(before), sizes(after)
+    is_other = (new, len(after)) != (old, len(before)) or any(len(d.places) > 1 for d in before)
+    return is_other and any(now > 0.9 * earlier for earlier, now in zip(old, new, strict=True))
+
+
+def _in_own_folder(path: str, doubts: list[_Doubt]) -> list[_Doubt]:
+    """Where each folder has its own table, `site1/labels.csv` means the files of `site1`."""
+    folder = f"{paths.absolute(path).rpartition('/')[0]}/"
+    inside = [
+        _Doubt(lines, [rows for rows in places if rows[0]["path"].startswith(folder)])
+        for lines, places in doubts
+    ]
+    is_decided = any(
+        0 < len(new.places) < len(old.places) for new, old in zip(inside, doubts, strict=True)
+    )
+    return [doubt for doubt in inside if doubt.places] if is_decided else doubts
+
+
+def _in_own_split(path: str, given: str, doubts: list[_Doubt], finder: ImageFinder) -> list[_Doubt]:
+    """Where each split numbers its files from 1, `train.csv` means those of `train`."""
+    split = given or split_in(posixpath.basename(path))
+    splits = [{finder.split_of(rows[0]) for rows in places} for _, places in doubts if split]
+    if any(len(own) > 1 for own in splits):
+        return _narrowed(doubts, lambda _: split or "", lambda row: [finder.split_of(row) or ""])
+    found = set().union(*splits)
+    if not given and len(found) == 1 and {split, *found} == {"train", "test"}:
+        raise LexiscopeError(
+            f"{path} is named for the split {split}, but its numbers match only images of "
+            f"{found.pop()}; if it does describe those images, rename the file"
+        )
+    return doubts
+
+
+def _disjoint(links: list[Link]) -> list[Link]:
+    """Two spellings of one name, or a file and one of its frames, share images."""
+    images = [id(row) for _, rows in links for row in rows]
+    if len(set(images)) == len(images):
+        return links
+    shared: dict[int, tuple[Row, list[int]]] = {}
+    for number, (_, rows) in enumerate(links):
+        for row in rows:
+            shared.setdefault(id(row), (row, []))[1].append(number)
+    joined: dict[tuple[int, ...], Link] = {}
+    for row, numbers in shared.values():
+        if (same := tuple(numbers)) not in joined:
+            joined[same] = Link(sorted(line for n in numbers for line in links[n].lines), [])
+        joined[same].images.append(row)
+    return list(joined.values())

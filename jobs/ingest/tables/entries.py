@@ -1,0 +1,179 @@
+"""What each row of a table says of an image, by the roles of the table's columns."""
+
+import json
+import posixpath
+import unicodedata
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+from lexiscope.jobs.images.formats import image_endings
+from lexiscope.jobs.ingest.options import SourceOptions
+from lexiscope.jobs.ingest.sources import Entry
+from lexiscope.jobs.ingest.tables.cells import Grid, Line, column_key, whole
+from lexiscope.jobs.ingest.tables.columns import (
+    USUAL_COLUMNS,
+    assign_columns,
+    columns_named,
+    named_columns,
+    names_a_part,
+    names_an_identifier,
+    other_columns,
+)
+from lexiscope.jobs.ingest.tables.label_columns import FURTHER_NAMES, label_columns
+from lexiscope.jobs.ingest.tables.sheet import Sheet, read_any_sheet
+from lexiscope.jobs.io import paths
+from lexiscope.jobs.io.archives import Reader
+from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.image_ids import IdMatcher
+
+_SPREADSHEET_ERRORS = frozenset(
+    {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
+)
+
+
+class Table:
+    def __init__(self, path: str, sheet: Sheet, options: SourceOptions) -> None:
+        self.path = path
+        self.sheet = sheet
+        named = columns_named(sheet.header, options.label_column)
+        is_list = len(named) == (options.label_column or "").count(",") + 1 > 1
+        for_roles = replace(options, label_column="") if is_list else options
+        self.columns = assign_columns(path, sheet.header, for_roles)
+        self.labels = label_columns(path, sheet, self.columns, options)
+        # The metadata, by name.
+        self.others = other_columns(sheet.header, set(self.columns.values()))
+        taken = [self.columns.get(role) for role in ("split", "mask", "frame")]
+        taken += self.labels.positions if self.labels else []
+        # Any of these may be the key.
+        self.free = [at for at in range(len(sheet.header)) if at not in taken]
+
+    def entry(self, line: Line, image_id: str, path: str, masks: tuple[str, ...] = ()) -> Entry:
+        """A blank label is the empty text."""
+        cells = line[1]
+        value = {role: self.cell(line, role) for role in self.columns}
+        label, concepts = None, None
+        if self.labels:
+            findings = self.labels.findings(cells)
+            self._checked(line, "label", cells[self.labels.positions[0]])
+            label, concepts = (
+                (None, findings) if self.labels.are_concepts else ("".join(findings), None)
+            )
+        frame = self._frame(line) if "frame" in value else None
+        return Entry(
+            image_id=image_id + (f"#{frame}" if frame else ""),
+            path=path,
+            masks=masks,
+            label=label,
+            concepts=concepts,
+            split=value.get("split"),
+            group_id=whole(value.get("group", "")) or None,
+            metadata={name: cells[at] or None for name, at in self.others.items()},
+            frame=frame,
+        )
+
+    def cell(self, line: Line, role: str) -> str:
+        return (
+            self._checked(line, role, line[1][self.columns[role]]) if role in self.columns else ""
+        )
+
+    def written_id(self, line: Line) -> str:
+        for role in ("path", "id"):
+            if role in self.columns and not self.cell(line, role):
+                name = self.sheet.header[self.columns[role]]
+                raise LexiscopeError(f"{self.path}, line {line[0]}: the column {name!r} is empty")
+        return self.cell(line, "id") or paths.join("", self.cell(line, "path").replace("\\", "/"))
+
+    def check_one_subject(self, lines: list[Line], images: int) -> None:
+        """Rows that differ are readers or boxes, unless a column says they are other images."""
+        if images < 2 or len(lines) < 2 or not self.labels:
+            return
+        if len({self.labels.findings(cells) for _, cells in lines}) == 1:
+            return
+        for at, name in enumerate(self.sheet.header):
+            if names_a_part(name) and len({cells[at] for _, cells in lines}) > 1:
+                raise LexiscopeError(
+                    f"{self.path}, lines {lines[0][0]} to {lines[-1][0]}: the labels differ by "
+                    f"{name!r}, but that column does not tell which of {images:,} images each row "
+                    "means; add a column of file names, or name one of frames with --frame-column"
+                )
+
+    def describe(self) -> str:
+        roles = {role: self.sheet.header[at] for role, at in self.columns.items()}
+        if self.labels:
+            roles.pop("label" if self.labels.are_concepts else "", None)
+            roles["concepts" if self.labels.are_concepts else "label"] = self.labels.description
+        return ", ".join(f"{role} = {name}" for role, name in roles.items())
+
+    def notes(self) -> list[str]:
+        """Of a table that is itself the source."""
+        sheet = f" of sheet {self.sheet.name!r}" if self.sheet.name else ""
+        return [f"Columns{sheet}: {self.describe()}", *self.remarks()]
+
+    def remarks(self) -> list[str]:
+        remark = self.labels and self.labels.remark
+        return [f"{posixpath.basename(self.path)}: {remark}"] if remark else []
+
+    def _checked(self, line: Line, role: str, text: str) -> str:
+        if text in _SPREADSHEET_ERRORS:
+            raise LexiscopeError(
+                f"{self.path}, line {line[0]}: the {role} is {text}; correct or clear the cell"
+            )
+        return text
+
+    def _frame(self, line: Line) -> int | None:
+        written = self.cell(line, "frame")
+        number = whole(written)
+        if written and not (number.isdecimal() and len(number) < 10 and int(number)):
+            raise LexiscopeError(
+                f"{self.path}, line {line[0]}: the frame must be a whole number from 1, not "
+                f"{written!r}"
+            )
+        return int(number) if written else None
+
+
+def read_table(path: str, options: SourceOptions, grids: list[Grid]) -> Sheet:
+    """A table whose key may have any name."""
+    named = [name for name in named_columns(options).values() if name]
+    known = {column_key(name) for names in (named, *USUAL_COLUMNS.values()) for name in names}
+    known.update(FURTHER_NAMES)
+    return read_any_sheet(path, lambda c: column_key(c) in known or names_an_identifier(c), grids)
+
+
+class Files:
+    """The files that a table names, by paths that start from `base`."""
+
+    def __init__(self, base: str, reader: Reader, spare: Iterable[str] = ()) -> None:
+        """A mask that is not where its path says may be one of the `spare` files."""
+        self._base = base
+        self._reader = reader
+        self._spare = list(spare)
+
+    def locate(self, written: str) -> str:
+        """A sheet made on Windows has backslashes, and macOS may spell accents otherwise."""
+        path = written.replace("\\", "/")
+        forms = (unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path))
+        tried = [paths.join(self._base, name) for name in dict.fromkeys((path, written, *forms))]
+        return next(filter(self._reader.exists, tried), tried[0]) if len(tried) > 1 else tried[0]
+
+    def masks(self, written: str) -> tuple[str, ...]:
+        """A cell may hold a list, or join several with `&` unless that is in a file's name."""
+        if not written:
+            return ()
+        is_one = "&" in written and self._reader.exists(self.locate(written))
+        names = [written] if is_one else written.split("&")
+        if written.startswith(('["', "[]")):
+            with suppress(ValueError):
+                names = [str(name) for name in json.loads(written)]
+        return tuple(self._mask(name.strip()) for name in names if name.strip())
+
+    def _mask(self, written: str) -> str:
+        path = self.locate(written)
+        if not self._spare or self._reader.exists(path):
+            return path
+        return self._matcher.find(written, "the column of masks") or path
+
+    @cached_property
+    def _matcher(self) -> IdMatcher:
+        return IdMatcher(self._spare, image_endings())
