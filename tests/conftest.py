@@ -122,10 +122,15 @@ def _answer_in_process(decoder, tasks):
     return replies
 
 
+@pytest.fixture
+def decoding_in_process(monkeypatch):
+    monkeypatch.setattr(pool._Decoder, "_send", _answer_in_process)
+
+
 @pytest.fixture(autouse=True)
-def _no_decoding_process_where_only_vectors_matter(request, monkeypatch):
+def _no_decoding_process_where_only_vectors_matter(request):
     if request.node.nodeid.startswith(("tests/queries/", "tests/store/")):
-        monkeypatch.setattr(pool._Decoder, "_send", _answer_in_process)
+        request.getfixturevalue("decoding_in_process")
 
 
 @pytest.fixture(scope="session")
