@@ -61,18 +61,24 @@ def write_preview(
     model = next(iter(stored_models(snapshot).values()), None)
     framing = Framing.for_model(model.preprocessing if model else USUAL_PREPROCESSING)
     columns = ["image_id", "source", "path", "split", "label", "frame", "fingerprint"]
-    images = read_images(snapshot, dataset, columns)
+    images = read_images(snapshot, dataset, [*columns, "volume", "slice"])
     rows = images.filter(pc.field("source") == source).to_pylist()
     chosen = {row["image_id"]: row for row in _varied(rows, count)}
     with reporter.progress("Drawing the preview", len(chosen)) as advance:
         pictures = _decode(snapshot, dataset, list(chosen), framing, advance)
     tiles = [
         (row, "only its vector was imported" if row["fingerprint"] == NO_FILE else pictures[name])
-        for name, row in sorted(chosen.items())
+        for name, row in sorted(chosen.items(), key=lambda item: _reading_order(item[1]))
     ]
     model_name = model.model if model else "the default models"
     title = f"{dataset}: {len(tiles):,} of {len(rows):,} images, as given to {model_name}"
     _write_sheet(title, tiles, framing, path)
+
+
+def _reading_order(row: _Row) -> tuple[str, str, int, str]:
+    """By id, except that the slices of a volume follow in their order in space."""
+    folder = row["image_id"].rpartition("/")[0]
+    return folder, row["volume"] or row["image_id"], row["slice"] or 0, row["image_id"]
 
 
 def _decode(
@@ -140,7 +146,8 @@ def _write_sheet(
             draw.multiline_text((left + GAP, top + GAP), "\n".join(lines), "white", font)
         else:
             sheet.paste(shown, (left, top))
-        about = " · ".join(filter(None, (row["split"], row["label"])))
+        number = row["slice"] and f"slice {row['slice']}"
+        about = " · ".join(filter(None, (row["split"], row["label"], number)))
         for line, text in enumerate((row["image_id"], about)):
             draw.text((left, top + height + line * LINE), fitted(text), _INK, font)
     with replacing(path, binary=True) as stream:
