@@ -9,7 +9,7 @@ from lexiscope.jobs.images.bit_depth import DEEP_GREY_MODES, stretched
 from lexiscope.jobs.images.faults import ImageFault, check_pixels
 from lexiscope.jobs.images.formats import Frame, read_frame
 from lexiscope.jobs.images.loader import ImageInput
-from lexiscope.jobs.images.masks import Inside, Region, bounding_box, find_region
+from lexiscope.jobs.images.masks import Inside, Region, bounding_box, find_region, looks_like_mask
 
 _SIDEWAYS = (5, 6, 7, 8)
 
@@ -49,6 +49,11 @@ def decode_with_region(
         except ImageFault as fault:
             raise image_input.mask_fault(mask, fault) from fault
     return picture, Region(inside, is_inverted)
+
+
+def shows_mask(content: bytes, frame: int) -> bool:
+    """Judged before its pixels are made square, which would blur the labels."""
+    return looks_like_mask(_eight_bit(read_frame(content, frame).image))
 
 
 def marked_area(image_input: ImageInput, contents: Sequence[bytes]) -> int:

@@ -4,7 +4,7 @@ import hashlib
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from lexiscope.jobs.images.faults import BROKEN_LINK, CANNOT_READ, NOT_FOUND, ImageFault
@@ -19,6 +19,7 @@ DECODER_VERSION = 1
 INPUT_COLUMNS = ("path", "masks", "margin", "frame", "pad", "window", "orientation")
 
 _PLAIN = f"v{DECODER_VERSION} m0 "
+_Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
@@ -109,6 +110,22 @@ class Loader(Reader):
     def _hashed(self, path: str) -> tuple[bytes, str]:
         data = self.read(path)
         return data, hashlib.sha256(data).hexdigest()
+
+
+def in_chunks(
+    items: Iterable[_Item], image_of: Callable[[_Item], ImageInput], usual: int, most: int
+) -> Iterator[list[_Item]]:
+    """A chunk grows to keep a file's frames together, as whoever gets one must load the file."""
+    chunk: list[_Item] = []
+    for item in items:
+        if len(chunk) >= usual and (
+            len(chunk) >= most or image_of(item).path != image_of(chunk[-1]).path
+        ):
+            yield chunk
+            chunk = []
+        chunk.append(item)
+    if chunk:
+        yield chunk
 
 
 def is_plainly_unchanged(path: str, fingerprint: str | None) -> bool:

@@ -23,7 +23,7 @@ from typing import IO, cast
 import numpy as np
 
 from lexiscope.jobs.images.faults import ImageFault
-from lexiscope.jobs.images.loader import ImageInput
+from lexiscope.jobs.images.loader import ImageInput, in_chunks
 from lexiscope.jobs.images.masks import MaskFeatures
 from lexiscope.jobs.images.worker import READY, Decoded, Request
 from lexiscope.jobs.io.archives import Reader
@@ -34,6 +34,7 @@ _WORKER_ARGUMENTS = ["-m", "lexiscope.jobs.images.worker"]
 _MAX_DEFAULT_WORKERS = 16
 _FILES_PER_REQUEST = 16
 _REQUESTS_AHEAD_PER_WORKER = 4
+_MOST_FRAMES = 64  # in one request
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,8 +69,7 @@ def decode_all(
         finally:
             idle.put(decoder)
 
-    tasks = iter(tasks)
-    chunks = iter(lambda: list(islice(tasks, _FILES_PER_REQUEST)), [])
+    chunks = in_chunks(tasks, lambda task: task.image_input, _FILES_PER_REQUEST, _MOST_FRAMES)
     ahead: deque[Future[list[tuple[DecodeTask, Outcome]]]] = deque()
     threads = ThreadPoolExecutor(workers, thread_name_prefix="decode")
     try:

@@ -183,14 +183,33 @@ def test_masks_that_crop_nothing_are_still_measured(store, models, embed_quickly
 
 
 def test_some_dicom_slices_are_cropped_only_where_no_label_is_given_away(store, tmp_path):
-    write_series(tmp_path / "a", BODY)
+    write_series(tmp_path / "a", BODY, ((0, 2, 1), (False, True, False)))
     write_series(tmp_path / "b", body(1))
-    write_nifti(tmp_path / "a.nii", lesion())
-    manifest = write(tmp_path / "m.csv", "path,mask,label\na,a.nii,sick\nb,,well\n")
+    save(tmp_path / "a/0_mask.png", lesion()[3, ::-1].T)
+    manifest = write(tmp_path / "m.csv", "path,label\na,sick\nb,well\n")
     store.add("labelled", manifest, margin=0)
     store.add("unlabelled", manifest, margin=0, label_column="")
     assert set(map(len, shown(store, "labelled"))) == {20}
-    assert set(map(len, shown(store, "unlabelled"))) == {3, 6, 20}
+    assert set(map(len, shown(store, "unlabelled"))) == {6, 20}
+
+
+def test_a_tables_frames_must_be_in_the_order_of_the_slices(store, tmp_path):
+    write_nifti(tmp_path / "a.nii", BODY)
+    store.add("d", write(tmp_path / "m.csv", "path,z\na.nii,2\n"), frame_column="z")
+    assert shown(store, "d") == greys(BODY[1:2], BODY.min(), BODY.max())
+    write_nifti(tmp_path / "a.nii", BODY, ((2, 1, 0), (True, True, True)))
+    with pytest.raises(LexiscopeError, match="stored in another order"):
+        store.add("d", tmp_path / "m.csv")
+
+
+def test_neighbouring_slices_are_not_copies(store, models, embed_quickly, tmp_path):
+    picture = noise(0, (24, 24)).repeat(6, 0).repeat(6, 1).astype(np.int16)
+    store.add("d", write_series(tmp_path / "ct", np.stack([picture] * 3)))
+    embed_quickly(store)
+    assert value(store, "SELECT count(*) FROM copies") == 0
+    store.add("e", write_series(tmp_path / "again", np.stack([picture] * 2)))
+    embed_quickly(store)
+    assert value(store, "SELECT count(DISTINCT dataset) FROM copies") == 2
 
 
 def test_slices_chooses_among_the_frames_of_any_file(store, tmp_path):

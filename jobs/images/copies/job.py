@@ -25,7 +25,7 @@ from lexiscope.store.transaction import Transaction
 from lexiscope.store.vectors import IMAGE_AXIS
 from lexiscope.store.writer import Writer
 
-_COLUMNS = ["content_hash", "fingerprint", *TASK_COLUMNS]
+_COLUMNS = ["dataset", "group_id", "volume", "content_hash", "fingerprint", *TASK_COLUMNS]
 # Each slice of a series aligns with several others, and comparing pixels takes far longer.
 _MAX_COMPARED = 3
 _BATCH_PAIRS = 256
@@ -98,8 +98,7 @@ def find_copies(writer: Writer, workers: int, run: Run, reporter: Reporter) -> N
         first_new = pc.sum(pictures["is_compared"], min_count=0).as_py()
         if first_new == len(pictures):  # none of the new ones could be read
             return
-        files = pictures["content_hash"].combine_chunks().dictionary_encode().indices.to_numpy()
-        candidates = shortlist(keypoints["code"], starts[:-1], files, first_new, reporter)
+        candidates = shortlist(keypoints["code"], starts[:-1], _files(pictures), first_new, reporter)
         clusters = Clusters(pictures)
         pairs = _aligned(*candidates, keypoints, starts, clusters, reporter)
         _confirm(pairs, pictures, clusters, workers, reporter)
@@ -110,6 +109,13 @@ def find_copies(writer: Writer, workers: int, run: Run, reporter: Reporter) -> N
             f"Found to be copies of other images: {counted(len(clusters.linked), 'image')}; "
             "`lexiscope audit` lists them"
         )
+
+
+def _files(pictures: pa.Table) -> Positions:
+    """A series counts as one file: its slices are alike, but no copies, and share their group."""
+    names = (pictures[name] for name in ("dataset", "group_id", "volume"))
+    files = pc.coalesce(pc.binary_join_element_wise(*names, "\n"), pictures["content_hash"])
+    return np.asarray(files.combine_chunks().dictionary_encode().indices)
 
 
 def _find_missing_keypoints(

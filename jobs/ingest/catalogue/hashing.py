@@ -2,14 +2,13 @@
 
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain, groupby, islice
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.jobs.images.faults import ImageFault
-from lexiscope.jobs.images.loader import INPUT_COLUMNS, ImageInput, Loader, is_plainly_unchanged
+from lexiscope.jobs.images.faults import MAX_FRAMES, ImageFault
+from lexiscope.jobs.images.loader import INPUT_COLUMNS, ImageInput, Loader, in_chunks, is_plainly_unchanged
 from lexiscope.jobs.images.tasks import ROWS_PER_BATCH, iterate
 from lexiscope.jobs.io.paths import S3_PREFIX
 from lexiscope.store.common.reporting import Advance, Reporter
@@ -124,10 +123,7 @@ def _remote_files(images: pa.Table) -> list[str]:
 def _hash_all(
     stale: list[tuple[int, ImageInput]], loader: Loader, reporter: Reporter
 ) -> Iterator[tuple[int, Identity | ImageFault]]:
-    step = _FILES_PER_HASHING_TASK
-    # The frames of a file stay together, or every thread would read it.
-    files = (list(frames) for _, frames in groupby(stale, lambda row: row[1].path))
-    chunks = iter(lambda: list(chain.from_iterable(islice(files, step))), [])
+    chunks = in_chunks(stale, lambda row: row[1], _FILES_PER_HASHING_TASK, MAX_FRAMES)
 
     def hash_chunk(chunk: list[tuple[int, ImageInput]]) -> list[tuple[int, Identity | ImageFault]]:
         return [(position, _hash(image, loader)) for position, image in chunk]

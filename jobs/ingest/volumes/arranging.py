@@ -6,6 +6,8 @@ from collections import defaultdict
 from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.options import SourceOptions
+from lexiscope.jobs.ingest.volumes.cases import is_nifti
+from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.jobs.ingest.volumes.choosing import choose_slices
 from lexiscope.jobs.ingest.volumes.measuring import Measurements
 from lexiscope.jobs.ingest.volumes.scaling import set_windows
@@ -26,6 +28,8 @@ def arrange_volumes(
         )
         for name in series:
             del volumes[name]
+    if options.frame_column and (files := list(filter(is_nifti, volumes))):
+        _check_frame_order(files, headers)
     for slices in volumes.values():
         _number_slices(slices, headers)
     if volumes:
@@ -47,6 +51,20 @@ def _find_volumes(rows: list[Row], headers: Headers) -> dict[str, list[Row]]:
         if (header := headers[row["path"]]).series_hash or header.positions:
             found[header.series_hash or row["path"]].append(row)
     return {name: slices for name, slices in found.items() if len(_places(slices, headers)) > 1}
+
+
+def _check_frame_order(files: list[str], headers: Headers) -> None:
+    """A table would count a NIfTI file's slices as they are stored, and not as they are turned."""
+    from lexiscope.jobs.images.nifti.parsing import read_grid
+    from lexiscope.jobs.images.nifti.slices import Slicing
+
+    for path in files:
+        with headers.reader.opened(path) as stream:
+            if Slicing.of(read_grid(stream)).axes[0] != (2, False):
+                raise LexiscopeError(
+                    f"--frame-column is unclear for {path}, whose slices are stored in another "
+                    "order than they are shown; save it in RAS orientation, and count from the feet"
+                )
 
 
 _Place = tuple[float, tuple[str | int, ...]]

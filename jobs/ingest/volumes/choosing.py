@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.options import SourceOptions
+from lexiscope.jobs.ingest.volumes.cases import is_nifti
 from lexiscope.jobs.ingest.volumes.measuring import Measurements
 from lexiscope.store.common.errors import UsageError, listing
 from lexiscope.store.common.image_ids import file_id
@@ -39,9 +40,9 @@ def choose_slices(
             row.update(masks=[], margin=0, pad=options.pad or None)
     if choice in ("masked", "largest"):
         return _with_masks(rows, stacks, areas, choice, headers)
-    whole = [row for row in slices if row["masks"]]
     if not choice and _may_crop(slices):
-        whole = [row for row in whole if not headers[row["path"]].is_dicom]
+        return rows
+    whole = [row for row in slices if row["masks"]]
     for row in whole:
         row.update(margin=None, pad=options.pad or None)
     if whole and not choice:
@@ -95,6 +96,9 @@ def _marked_areas(stacks: list[list[Row]], measurements: Measurements) -> dict[i
 
 
 def _may_crop(slices: list[Row]) -> bool:
+    """Without --slices, a DICOM slice is cropped like any image where that gives nothing away."""
+    if any(is_nifti(path) for row in slices for path in (row["path"], *row["masks"])):
+        return False
     findings = {(row["label"], row["concepts"]) for row in slices}
     return len(findings) == 1 or all(row["masks"] for row in slices)
 
