@@ -98,7 +98,9 @@ def find_copies(writer: Writer, workers: int, run: Run, reporter: Reporter) -> N
         first_new = pc.sum(pictures["is_compared"], min_count=0).as_py()
         if first_new == len(pictures):  # none of the new ones could be read
             return
-        candidates = shortlist(keypoints["code"], starts[:-1], _files(pictures), first_new, reporter)
+        candidates = shortlist(
+            keypoints["code"], starts[:-1], _files(pictures), first_new, reporter
+        )
         clusters = Clusters(pictures)
         pairs = _aligned(*candidates, keypoints, starts, clusters, reporter)
         _confirm(pairs, pictures, clusters, workers, reporter)

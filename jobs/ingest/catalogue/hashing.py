@@ -8,7 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lexiscope.jobs.images.faults import MAX_FRAMES, ImageFault
-from lexiscope.jobs.images.loader import INPUT_COLUMNS, ImageInput, Loader, in_chunks, is_plainly_unchanged
+from lexiscope.jobs.images.loader import (
+    INPUT_COLUMNS,
+    ImageInput,
+    Loader,
+    in_chunks,
+    is_plainly_unchanged,
+)
 from lexiscope.jobs.images.tasks import ROWS_PER_BATCH, iterate
 from lexiscope.jobs.io.paths import S3_PREFIX
 from lexiscope.store.common.reporting import Advance, Reporter

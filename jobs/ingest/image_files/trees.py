@@ -5,11 +5,9 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from lexiscope.jobs.images.decoding import decode_picture
+from lexiscope.jobs.images.decoding import shows_mask
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.formats import image_endings
-from lexiscope.jobs.images.loader import ImageInput
-from lexiscope.jobs.images.masks import looks_like_mask
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.image_files.layouts import read_folders
 from lexiscope.jobs.ingest.image_files.mask_pairing import Folders, pair_masks
@@ -128,9 +126,8 @@ def list_tree(
 
 
 def _shows_mask(path: str, headers: Headers) -> bool:
-    middle_frame = ImageInput(path, (), 0, (headers[path].frames + 1) // 2)
     try:
-        return looks_like_mask(decode_picture(middle_frame, [headers.reader.read(path)]))
+        return shows_mask(headers.reader.read(path), frame=(headers[path].frames + 1) // 2)
     except (ImageFault, OSError):
         return False  # as an image it gets a failure, with the cause
 
