@@ -146,8 +146,8 @@ def _write_sheet(
             draw.multiline_text((left + GAP, top + GAP), "\n".join(lines), "white", font)
         else:
             sheet.paste(shown, (left, top))
-        number = row["slice"] and f"slice {row['slice']}"
-        about = " · ".join(filter(None, (row["split"], row["label"], number)))
+        place = row["slice"] and f"slice {row['slice']}"
+        about = " · ".join(filter(None, (row["split"], row["label"], place)))
         for line, text in enumerate((row["image_id"], about)):
             draw.text((left, top + height + line * LINE), fitted(text), _INK, font)
     with replacing(path, binary=True) as stream:
