@@ -15,7 +15,7 @@ from lexiscope.jobs.ingest.joining.table_files import TableFile
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Entry
 from lexiscope.jobs.ingest.tables.cells import column_key, label_key, whole
-from lexiscope.jobs.ingest.tables.columns import USUAL_COLUMNS
+from lexiscope.jobs.ingest.tables.columns import USUAL_COLUMNS, columns_named
 from lexiscope.jobs.ingest.tables.entries import Files
 from lexiscope.jobs.ingest.tables.label_columns import FURTHER_NAMES
 from lexiscope.store.common.errors import LexiscopeError, listing
@@ -109,6 +109,8 @@ class _Joiner:
             else:
                 described += [(entry, images) for entry in lesions]
         _set_metadata(file, described)
+        if file.is_metadata and key.kind == Kind.FOLDER:
+            self._label_folders(file, described)
         if key.kind != Kind.FILE and not file.is_metadata:
             self.shared_keys.append(key.name)
         roles = ", ".join(filter(None, [f"key = {join.describe()}", table.describe()]))
@@ -122,6 +124,17 @@ class _Joiner:
         if "mask" in table.columns:
             self._set_masks(join, described)
         return described
+
+    def _label_folders(self, file: TableFile, described: _Described) -> None:
+        """A table of patients or series labels a source that gets no labels in any other way."""
+        usual = columns_named(file.table.sheet.header, ",".join(USUAL_COLUMNS["label"]))
+        is_settled = self._options.labels or self._options.label_column is not None
+        if usual and not is_settled and not any(row["label"] for row in self.finder.rows):
+            name = file.table.sheet.header[usual[0]]
+            self._note(f"{file.name}: label = {name}, as the images have no other")
+            for entry, images in described:
+                for row in images:
+                    row["label"] = row["label"] or tidy(entry.metadata.get(name) or "") or None
 
     def _mask_files(self, file: TableFile, join: Join) -> Files:
         spare: list[str] = []
