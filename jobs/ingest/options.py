@@ -7,12 +7,13 @@ column or a pattern.
 import os
 import posixpath
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal, get_args
 
 from lexiscope.jobs.ingest.tables.cells import label_key, whole
 from lexiscope.jobs.ingest.volumes.options import slice_choice, window_name
+from lexiscope.jobs.io.paths import absolute
 from lexiscope.store.common.errors import UsageError
 from lexiscope.store.common.names import split_name, tidy
 from lexiscope.store.common.options import Names, Option, Options, PathLike, as_text, listed
@@ -40,6 +41,11 @@ def _absolute(paths: _Paths) -> list[str]:
     return list(
         dict.fromkeys(p if "://" in p else str(Path(p).expanduser().absolute()) for p in named)
     )
+
+
+def _folders(given: _Paths) -> list[str]:
+    """Spelled as a source is, so that it shows whether they are inside one."""
+    return list(dict.fromkeys(map(absolute, _absolute(given))))
 
 
 def layout_roles(layout: str) -> list[Role]:
@@ -135,6 +141,10 @@ class ImageOptions(RowOptions):
         ),
     ] = None
     sheet: Annotated[str | None, Option("The sheet to read from a workbook.", "NAME")] = None
+    masks: Annotated[
+        _Paths | None,
+        Option("A folder of masks, which are named after their images.", "FOLDER", parse=_folders),
+    ] = None
     mask_column: Annotated[str | None, _column("the masks")] = None
     frame_column: Annotated[str | None, _column("the frames, counted from 1")] = None
     relabel: Annotated[
@@ -207,6 +217,8 @@ class SourceOptions(ImageOptions):
     ] = None
 
     def with_defaults(self, defaults: "SourceOptions") -> "SourceOptions":
+        if self.masks or self.mask_column is not None:  # each takes the other's place
+            defaults = replace(defaults, masks=None, mask_column=None)
         return SourceOptions(**defaults.given() | self.given())
 
     def root_for(self, table: str) -> str:
@@ -227,6 +239,10 @@ class SourceOptions(ImageOptions):
     @property
     def split_files(self) -> dict[str, str]:
         return _split_lists(self.split_list or {})
+
+    @property
+    def mask_folders(self) -> list[str]:
+        return _absolute(self.masks or ())
 
     @property
     def label_files(self) -> list[str]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.image_files.headers import Headers
+from lexiscope.jobs.ingest.image_files.mask_folders import attach_masks
 from lexiscope.jobs.ingest.joining.groups import fill_groups, group_by_pattern
 from lexiscope.jobs.ingest.joining.table_files import left_for_source, read_table_files
 from lexiscope.jobs.ingest.joining.table_joins import join_tables
@@ -34,7 +35,8 @@ def read_source(
     _check_texts(source, found.entries)
     for note in found.notes:
         headers.reporter.note(note)
-    entries = _expand_frames(expand_folders(found.entries, headers), headers)
+    entries = attach_masks(expand_folders(found.entries, headers), options, headers)
+    entries = _expand_frames(entries, headers)
     if not entries:
         raise LexiscopeError(f"the source {source} holds no images; nothing was changed")
     _check_ids(source, entries)

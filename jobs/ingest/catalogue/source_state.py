@@ -29,7 +29,7 @@ class SourceState:
         self._step = f"read {digest(dataset, source)}"
         self._files_digest = None
         with suppress(ImageFault, OSError):  # reading the source reports the same fault
-            if not paths.is_remote(source):
+            if not any(map(paths.is_remote, (source, *options.mask_folders))):
                 self._files_digest = _digest_files(source, options)
 
     def unchanged_images(self) -> int:
@@ -55,10 +55,14 @@ class SourceState:
 
 def _digest_files(source: str, options: SourceOptions) -> str:
     """Covers the options, the names of all files, and the stamps of those that are not images."""
-    names, others = [], [source]
-    if storage.is_folder(source):  # one stamp covers all that is in an archive
-        names, endings = file_names(source), tuple(image_endings())
-        others = [f"{source}/{name}" for name in names if not name.lower().endswith(endings)]
+    names: list[str] = []
+    others, endings = [], tuple(image_endings())
+    for top in (source, *options.mask_folders):
+        if storage.is_folder(top):
+            names += (inside := file_names(top))
+            others += [f"{top}/{name}" for name in inside if not name.lower().endswith(endings)]
+        else:  # one stamp covers all that is in an archive
+            others.append(top)
     others += [*options.label_files, *options.concept_files, *options.metadata_files]
     others += options.split_files.values()
     with Loader() as loader:

@@ -63,7 +63,7 @@ class _Folder(NamedTuple):
 
 def pair_masks(pictures: list[str], looks_like_mask: Callable[[str], bool]) -> Pairing:
     """`looks_like_mask` opens a file. It is asked about a few for each doubtful name."""
-    maps = {picture for picture in pictures if _is_map(picture)}
+    maps = {picture for picture in pictures if is_map(picture)}
     rest = [picture for picture in pictures if picture not in maps]
     masks = _sure_masks(rest)
     others = [picture for picture in rest if picture not in masks]
@@ -92,7 +92,31 @@ def named_after(masks: list[str], images: Iterable[str]) -> dict[str, list[str]]
     return {mask: _partners(mask, by_key) for mask in masks}
 
 
-def _is_map(picture: str) -> bool:
+def image_stems(image: str) -> set[str]:
+    """The names by which a mask may point to it."""
+    stems = {_stem(image), _IMAGE_AFFIX.sub("", _stem(image))}
+    if is_nifti(image):  # one mask serves each MR sequence of its case
+        stems.add(without_sequence(_stem(image)))
+    return stems
+
+
+def mask_stems(mask: str) -> tuple[str, ...]:
+    """Its whole name, and then that without the usual words for a mask."""
+    whole = _stem(mask)
+    bare = _SURE_SUFFIX.sub("", whole)
+    return (
+        whole,
+        bare,
+        *(affix.sub("", bare) for affix in _LIKELY),
+        _LIKELY_PREFIX.sub("", whole),
+    )
+
+
+def folder_key(picture: str) -> Folders:
+    return _folder(picture).key
+
+
+def is_map(picture: str) -> bool:
     folder = picture.rpartition("/")[0].rpartition("/")[2]
     return folder.lower() in _MAP_FOLDERS or bool(_SURE_MAP.search(_stem(picture)))
 
@@ -160,10 +184,7 @@ def _paired(images: list[str], masks: list[str]) -> tuple[dict[str, list[str]], 
 def _by_key(images: Iterable[str]) -> _Index:
     index = defaultdict(list)
     for image in images:
-        stems = {_stem(image), _IMAGE_AFFIX.sub("", _stem(image))}
-        if is_nifti(image):  # one mask serves each MR sequence of its case
-            stems.add(without_sequence(_stem(image)))
-        for stem in stems:
+        for stem in image_stems(image):
             index[_folder(image).key, stem].append(image)
     return index
 
@@ -175,14 +196,7 @@ def _partners(mask: str, images: _Index) -> list[str]:
 
 def _first(images: _Index, folder_key: Folders, mask: str) -> list[str]:
     """The images that have the mask's name, after removing as few of its words as possible."""
-    whole = _stem(mask)
-    bare = _SURE_SUFFIX.sub("", whole)
-    stems = (
-        whole,
-        bare,
-        *(affix.sub("", bare) for affix in _LIKELY),
-        _LIKELY_PREFIX.sub("", whole),
-    )
+    stems = mask_stems(mask)
     candidates = (
         [image for image in images.get((folder_key, stem), ()) if image != mask] for stem in stems
     )

@@ -1,6 +1,7 @@
 """A folder of images or of tar shards, on disk or on S3."""
 
 from lexiscope.jobs.ingest.image_files.headers import Headers
+from lexiscope.jobs.ingest.image_files.mask_folders import outside_masks
 from lexiscope.jobs.ingest.image_files.trees import (
     file_names,
     find_pictures,
@@ -22,6 +23,7 @@ def _list_folder(root: str, options: SourceOptions, headers: Headers) -> Listing
         found, used = list_shards(root, shards, options, headers), shards
     else:
         has_classes, used = options.has_class_folders, pictures
+        pictures = outside_masks(root, pictures, options)
         found = list_tree(root, pictures, options.layout, headers, (), has_classes=has_classes)
         SOURCE.refuse(FIELD_OPTIONS, root, options)
     unused = sorted(set(names) - set(used))

@@ -1,0 +1,129 @@
+"""--masks: folders in which every picture is a mask, to be paired with the images by name."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from lexiscope.jobs.ingest.image_files import mask_pairing as names
+from lexiscope.jobs.ingest.image_files.headers import Headers
+from lexiscope.jobs.ingest.image_files.mask_pairing import Folders
+from lexiscope.jobs.ingest.image_files.trees import file_names, find_pictures
+from lexiscope.jobs.ingest.options import SourceOptions
+from lexiscope.jobs.ingest.sources import Entry
+from lexiscope.jobs.io import paths
+from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.reporting import counted
+
+# As in `21_training.tif`, whose mask is `21_manual1.gif`.
+_SPLIT_SUFFIX = re.compile(r"[_. -](train|training|test|val)$")
+
+
+class _Match(NamedTuple):
+    mask: str
+    images: list[str]
+    shared_folders: int
+    is_loose: bool  # the mask's name had to lose words that are not usual for masks
+
+
+def outside_masks(root: str, pictures: list[str], options: SourceOptions) -> list[str]:
+    """If that leaves none, the masks are beside their images."""
+    inside = tuple(f"{folder}/" for folder in options.mask_folders)
+    return [name for name in pictures if not f"{root}/{name}".startswith(inside)] or pictures
+
+
+def attach_masks(entries: list[Entry], options: SourceOptions, headers: Headers) -> list[Entry]:
+    """They take the place of any masks that the source itself gives."""
+    if not options.mask_folders or not entries:
+        return entries
+    if options.mask_column is not None:
+        raise UsageError(
+            "give --masks or --mask-column, not both",
+            fix={"mask_column": None},
+        )
+    inside = tuple(f"{folder}/" for folder in options.mask_folders)
+    entries = [entry for entry in entries if not entry.path.startswith(inside)] or entries
+    images = dict.fromkeys(entry.path for entry in entries)
+    masks: dict[str, str] = {}  # with the folder that was given
+    for folder in options.mask_folders:
+        masks |= {mask: folder for mask in _masks_in(folder, headers) if mask not in images}
+    headers.do_not_store(masks)
+    paired = pair_by_name(images, masks)
+    used = {mask for some in paired.values() for mask in some}
+    for folder in sorted(set(options.mask_folders) - {masks[mask] for mask in used}):
+        mask = next((mask for mask in masks if masks[mask] == folder), "")
+        found = f"it has masks such as {posixpath.basename(mask)}" if mask else "it has no masks"
+        raise LexiscopeError(
+            f"no mask in {folder} is named after an image: {found}, and the images have names such "
+            f"as {posixpath.basename(entries[0].path)}; check --masks, or pair them in a manifest"
+        )
+    note = (
+        f"Masks: {len(used):,} from --masks, for {len(paired):,} of {counted(len(images), 'file')}"
+    )
+    if others := {mask for entry in entries for mask in entry.masks} - used:
+        note += f", in place of {len(others):,} that the source has"
+    headers.reporter.note(note)
+    if unpaired := [mask.removeprefix(f"{masks[mask]}/") for mask in masks if mask not in used]:
+        headers.reporter.note(f"Skipped masks that match no image: {listing(unpaired)}")
+    return [replace(entry, masks=tuple(paired.get(entry.path, ()))) for entry in entries]
+
+
+def _masks_in(folder: str, headers: Headers) -> list[str]:
+    if not paths.is_folder(folder):
+        raise LexiscopeError(f"--masks takes a folder, but {folder} is none or cannot be reached")
+    pictures = find_pictures(folder, file_names(folder), headers)
+    return [f"{folder}/{picture}" for picture in pictures if not names.is_map(picture)]
+
+
+def pair_by_name(images: Collection[str], masks: Iterable[str]) -> dict[str, list[str]]:
+    """The masks of each image that has any. Where names repeat, the folders decide."""
+    matches = list(_matches(images, sorted(masks)))
+    # `test/1.png` is not the mask of `train/1.png`, if there are masks in a `train` too.
+    closest: defaultdict[str, int] = defaultdict(int)
+    for match in matches:
+        for folder in map(posixpath.dirname, match.images):
+            closest[folder] = max(closest[folder], match.shared_folders)
+    # Nor is `a_1.png` a second mask of `a.png`, as it may be that of an image that is missing.
+    served = {image for match in matches if not match.is_loose for image in match.images}
+    paired = defaultdict(list)
+    for match in matches:
+        found = [i for i in match.images if closest[posixpath.dirname(i)] == match.shared_folders]
+        found = [image for image in found if not (match.is_loose and image in served)]
+        if len(set(map(posixpath.basename, found))) < len(found):
+            raise LexiscopeError(
+                f"{match.mask} could be the mask of any of {listing(found)}; put the masks in "
+                "folders that are named like those of the images, or pair them in a manifest"
+            )
+        for image in found:
+            paired[image].append(match.mask)
+    return dict(paired)
+
+
+def _matches(images: Collection[str], masks: list[str]) -> Iterator[_Match]:
+    keys = {path: names.folder_key(path) for path in (*images, *masks)}
+    shared = len(posixpath.commonprefix(list(set(keys.values()))))
+    index: defaultdict[Folders, defaultdict[str, list[str]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
+    for image in images:
+        stems = {stem.lower() for stem in names.image_stems(image)}
+        for stem in stems | {_SPLIT_SUFFIX.sub("", stem) for stem in stems}:
+            for ending in _endings(keys[image][shared:]):
+                index[ending][stem].append(image)
+    known = {name for ending in index for name in ending}
+    for mask in masks:
+        key = tuple(name for name in keys[mask][shared:] if name in known)
+        ending = next(filter(index.__contains__, _endings(key)))
+        usual = [stem.lower() for stem in names.mask_stems(mask)]
+        cuts = [found.start() for found in re.finditer(r"(?<=.)[_. -]", usual[0])]
+        for stem in (*usual, *(usual[0][:cut] for cut in reversed(cuts))):
+            if found := index[ending].get(stem):
+                yield _Match(mask, found, len(ending), is_loose=stem not in usual)
+                break
+
+
+def _endings(folders: Folders) -> list[Folders]:
+    """From the whole path down to none of it."""
+    return [folders[start:] for start in range(len(folders) + 1)]
