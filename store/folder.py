@@ -25,11 +25,12 @@ def store_root(path: PathLike | None, base: Path = Path()) -> Path:
 
 class StoreFolder:
     def __init__(
-        self, root: Path, shown: int | str | None = None, *, is_scratch: bool = False
+        self, root: Path, shown: int | str | None = None, *, copy_of: Path | None = None
     ) -> None:
         """`shown` is the number or pin of a snapshot to show in place of the newest."""
         self.shown = shown
-        self.is_scratch = is_scratch  # for a dry run, which must write nothing elsewhere
+        self.copy_of = copy_of  # the real store, if this is the scratch copy of a dry run
+        self.is_scratch = copy_of is not None  # then nothing may be written elsewhere
         # The writer that this thread holds, which jobs inside a longer job share.
         self.held = threading.local()
         self.root = root.expanduser().resolve()
@@ -119,10 +120,10 @@ def scratch_copy(real: StoreFolder) -> Iterator[StoreFolder]:
     """A store for a dry run. It reads the real files, and writes only files of its own."""
     snapshot = real.latest_or_empty()
     with tempfile.TemporaryDirectory(prefix="lexiscope-") as scratch:
-        folder = StoreFolder(Path(scratch), is_scratch=True)
+        folder = StoreFolder(Path(scratch), copy_of=real.root)
         folder.prepare()
-        if real.patient_key_file.exists():
-            shutil.copy(real.patient_key_file, folder.patient_key_file)
+        for key in real.root.glob("*.key"):
+            shutil.copy(key, folder.root)
         if snapshot.number:
             files = tuple(replace(file, path=str(real.root / file.path)) for file in snapshot.files)
             text = replace(snapshot, files=files).to_json()

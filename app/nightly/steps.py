@@ -151,7 +151,9 @@ class Steps:
         # An option that leaves the file is dropped; one that was given by hand stays.
         forget = set(step_state(self.writer.snapshot, step) or ()) - named
         with self._noting_failure(entry):
-            add(self.store.folder, options, self.store.reporter, forget)
+            rows = add(self.store.folder, options, self.store.reporter, forget)
+        if options.dry_run:
+            return Result(TO_DO, totals(rows), "dry_run is set, so nothing was added")
         counts = last_run_counts(self.writer.snapshot)
         self._remember(step, sorted(named))
         return by_counts(counts)

@@ -20,7 +20,7 @@ from lexiscope.store.common.files import check_target
 from lexiscope.store.common.names import check_name
 from lexiscope.store.common.options import Dataset, Option, PathLike
 from lexiscope.store.common.reporting import Reporter
-from lexiscope.store.folder import StoreFolder
+from lexiscope.store.folder import StoreFolder, scratch_copy
 from lexiscope.store.writer import writing
 
 _PREVIEW_COUNT = 64
@@ -45,6 +45,9 @@ class AddOptions(ImageOptions):
         ),
     ] = None
     prune: Prune = False
+    dry_run: Annotated[
+        bool, Option("Say how the source is understood, and change nothing in the store.")
+    ] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -79,16 +82,23 @@ def add(
     >>> store.add("chest", "xrays")["split"].to_pylist()
     ['test', 'test', 'train', 'train']
     """
-    dataset = options.dataset
-    check_name("dataset", dataset)
+    check_name("dataset", options.dataset)
     if options.preview is not None:
         check_target(Path(options.preview))
+    with suggesting(options, folder.copy_of or folder.root):
+        if not options.dry_run:
+            return _add(folder, options, reporter, forget)
+        reporter.note("This is a dry run, which changes nothing in the store")
+        with scratch_copy(folder) as scratch:
+            return _add(scratch, options, reporter, forget)
+
+
+def _add(
+    folder: StoreFolder, options: AddOptions, reporter: Reporter, forget: Collection[str]
+) -> pa.Table:
+    dataset = options.dataset
     source, given = locate_source(os.fspath(options.source)), SourceOptions.taken_from(options)
-    with (
-        suggesting(options, folder.root),
-        writing(folder, reporter) as writer,
-        writer.transaction("add") as transaction,
-    ):
+    with writing(folder, reporter) as writer, writer.transaction("add") as transaction:
         update_source(
             transaction,
             dataset,
@@ -97,6 +107,7 @@ def add(
             prune=options.prune,
             reporter=reporter,
             forget=forget,
+            counts_only=options.dry_run and options.preview is None,
         )
     if options.preview is not None:
         count = options.preview_count or _PREVIEW_COUNT

@@ -57,7 +57,8 @@ def ensure_key(transaction: Transaction, purpose: Purpose) -> bytes:
         key = secrets.token_hex(32).encode()
         path = save_key(transaction.folder, key)
         record_key(transaction, purpose, key_name(key))
-        transaction.reporter.note(f"Made the secret key for {purpose}; back up {path}")
+        if not transaction.folder.is_scratch:
+            transaction.reporter.note(f"Made the secret key for {purpose}; back up {path}")
     return key
 
 

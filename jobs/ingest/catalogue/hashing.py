@@ -52,6 +52,13 @@ def identify(
     return with_keys(transaction, images, identities), faults
 
 
+def missing_files(images: pa.Table, reporter: Reporter) -> dict[int, ImageFault]:
+    """Those faults of `identify` that show without reading a file."""
+    with Loader() as loader, reporter.progress("Checking files", len(images)) as advance:
+        changed = _changed(images, (), loader, advance)
+        return {at: fault for at, fault in changed if isinstance(fault, ImageFault)}
+
+
 def is_current(images: pa.Table) -> bool:
     """Whether every row's files still have its fingerprint."""
     with Loader() as loader:

@@ -16,6 +16,7 @@ from lexiscope.jobs.ingest.catalogue.guards import input_files
 from lexiscope.jobs.ingest.catalogue.hashing import (
     IDENTITY_COLUMNS,
     identify,
+    missing_files,
     with_keys,
     without_identities,
 )
@@ -48,8 +49,12 @@ def update_source(
     prune: bool,
     reporter: Reporter,
     forget: Collection[str] = (),
+    counts_only: bool = False,
 ) -> None:
-    """The source keeps its stored options, except those that are given again or are in `forget`."""
+    """The source keeps its stored options, except those that are given again or are in `forget`.
+
+    With `counts_only` the rows will be thrown away, so files are hashed only if a count needs it.
+    """
     run = Run("add", dataset)
     Removals(transaction.snapshot).refuse("dataset", dataset)
     if options.root:
@@ -62,13 +67,20 @@ def update_source(
     else:
         with Reader() as reader:
             headers = Headers(transaction, dataset, reader, reporter)
+            hashes = not counts_only or _bytes_matter(transaction.snapshot, dataset, options)
             update = _Update(
-                transaction, dataset, source, options, previous, prune, headers, reporter
+                transaction, dataset, source, options, previous, prune, hashes, headers, reporter
             )
             changes = update.apply(state)
     run.counts.update(changes)
     run.record(transaction)
     reporter.note(f"{dataset}: " + ", ".join(f"{n:,} {kind}" for kind, n in changes.items()))
+
+
+def _bytes_matter(snapshot: Snapshot, dataset: str, options: SourceOptions) -> bool:
+    """They decide a split that is made, and show which images have moved or were removed."""
+    has_past = read_sources(snapshot, dataset) or dataset in Removals(snapshot).datasets
+    return bool(options.test_fraction or has_past)
 
 
 def stored_options(snapshot: Snapshot, dataset: str, source: str) -> SourceOptions:
@@ -86,6 +98,7 @@ class _Update:
     options: SourceOptions
     previous: SourceOptions  # as they were stored
     prune: bool
+    hashes: bool
     headers: Headers
     reporter: Reporter
     findings: Findings = field(default_factory=dict, init=False)  # which the source itself gave
@@ -170,7 +183,10 @@ class _Update:
             elif before := known.get(input_files(row)):
                 row.update((name, before[name]) for name in IDENTITY_COLUMNS)
         images = with_keys(self.transaction, IMAGES.from_rows(rows), vectors_only)
-        images, faults = identify(self.transaction, images, self.reporter)
+        if self.hashes:
+            images, faults = identify(self.transaction, images, self.reporter)
+        else:
+            faults = missing_files(images, self.reporter)
         # A row whose file has gone fails, just as it would in a new store.
         rows = without_identities(images, faults).to_pylist()
         guards.check_reachable(self.source, rows, faults)
