@@ -203,6 +203,8 @@ class _Reader:
 
     def _located(self, parameter: Parameter, paths: Any) -> Any:
         key = parameter.name
+        if parameter.option.is_argument and isinstance(paths, dict):  # descriptors, not files
+            return paths
         if get_origin(parameter.type) is Mapping and isinstance(paths, list | str):  # of NAME=FILE
             paths = {name: str(path) for name, path in parameter.checked(paths).items()}
 

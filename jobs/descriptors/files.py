@@ -1,6 +1,7 @@
 """Descriptor files: JSON or YAML of class → list, or a table of class and descriptor."""
 
 import json
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import yaml
@@ -11,6 +12,7 @@ from lexiscope.jobs.io.paths import read_text
 from lexiscope.store import classifier_file
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.files import check_input
+from lexiscope.store.common.options import listed
 from lexiscope.store.descriptor_sets import Pair
 
 MAX_FILE_BYTES = 64 * 1024**2
@@ -53,7 +55,20 @@ def read_descriptors(path: Path) -> list[Pair]:
     )
 
 
-def _from_document(path: Path, document: object) -> list[Pair]:
+def dict_descriptors(classes: Mapping[str, Iterable[str]]) -> list[Pair]:
+    """As from JSON. A class may be a number, and its descriptors a tuple or a column."""
+
+    def as_list(texts: object) -> object:
+        if isinstance(texts, set | frozenset):
+            return sorted(texts, key=str)
+        is_list = isinstance(texts, Iterable) and not isinstance(texts, str | Mapping)
+        return listed(texts) if is_list else texts
+
+    members = ((name if name is None else str(name), as_list(t)) for name, t in classes.items())
+    return _from_document("the dict", Members(members))
+
+
+def _from_document(path: Path | str, document: object) -> list[Pair]:
     pairs: list[Pair] = []
     for name, texts in document if isinstance(document, Members) else [(None, document)]:
         where = f"{path}" if name is None else f"{path}, class {name!r}"

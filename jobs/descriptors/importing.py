@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Annotated
@@ -9,10 +10,10 @@ from typing import Annotated
 import pyarrow as pa
 
 from lexiscope.jobs.descriptors import builtin_sets
-from lexiscope.jobs.descriptors.files import read_descriptors
+from lexiscope.jobs.descriptors.files import dict_descriptors, read_descriptors
 from lexiscope.store.common.errors import LexiscopeError, unknown
 from lexiscope.store.common.names import fold
-from lexiscope.store.common.options import Option, Options, PathLike
+from lexiscope.store.common.options import Names, Option, Options, PathLike
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.descriptor_sets import (
     Pair,
@@ -25,23 +26,27 @@ from lexiscope.store.folder import StoreFolder
 from lexiscope.store.upkeep.removals import Removals
 from lexiscope.store.writer import writing
 
+_DICT_NAME = "descriptors"
+
 
 @dataclass(frozen=True)
 class ImportDescriptorsOptions(Options):
     source: Annotated[
-        PathLike,
+        PathLike | Mapping[str, Names],
         Option(
             "A JSON, YAML or CSV file, or a saved classifier; or builtin: and one of chest-xray, "
-            "breast-ultrasound, shape, bank and control.",
+            "breast-ultrasound, shape, bank and control. In Python, it may be a dict of each "
+            "class's descriptors.",
             "FILE",
             is_argument=True,
+            parse=lambda given: given if isinstance(given, Mapping) else os.path.expanduser(given),  # noqa: PTH111
         ),
     ]
     name: Annotated[
         str | None,
         Option(
             "The set's name, without *, ? or [. By default it is the file's name without its "
-            "ending.",
+            "ending, and for a dict it is descriptors.",
             "SET",
         ),
     ] = None
@@ -52,7 +57,7 @@ class ImportDescriptorsOptions(Options):
 
     @property
     def set_name(self) -> str:
-        source = os.fspath(self.source)
+        source = _DICT_NAME if isinstance(self.source, Mapping) else os.fspath(self.source)
         is_builtin = source.startswith(builtin_sets.PREFIX)
         usual = source.removeprefix(builtin_sets.PREFIX) if is_builtin else Path(source).stem
         return usual if self.name is None else self.name
@@ -77,7 +82,7 @@ def import_descriptors(
     ['pneumonia', 'normal']
     """
     name, positive = options.set_name, options.positive
-    pairs, origin = _read(os.fspath(options.source))
+    pairs, origin = _read(options.source)
     check_set_name(name)
     classes = {fold(class_name): class_name for class_name, _ in pairs if class_name}
     if positive is not None and fold(positive) not in classes:
@@ -117,8 +122,11 @@ def import_descriptors(
     )
 
 
-def _read(source: str) -> tuple[list[Pair], str]:
+def _read(given: PathLike | Mapping[str, Names]) -> tuple[list[Pair], str]:
     """The descriptors, and the origin to record."""
+    if isinstance(given, Mapping):
+        return distinct_pairs("the dict", dict_descriptors(given)), "Python"
+    source = os.fspath(given)
     if source.startswith(builtin_sets.PREFIX):
         return builtin_sets.read_builtin(source.removeprefix(builtin_sets.PREFIX))
     path = Path(source)

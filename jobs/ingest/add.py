@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,10 +14,16 @@ from lexiscope.jobs.ingest.catalogue.update import update_source
 from lexiscope.jobs.ingest.options import ImageOptions, Prune, SourceOptions
 from lexiscope.jobs.ingest.sources import locate_source
 from lexiscope.jobs.ingest.suggestions import suggesting
+from lexiscope.jobs.ingest.tables.python_tables import (
+    DataFrame,
+    PythonTable,
+    from_data_frame,
+    is_data_frame,
+)
 from lexiscope.store.catalogue import read_images
 from lexiscope.store.common.errors import UsageError
 from lexiscope.store.common.files import check_target
-from lexiscope.store.common.names import check_name
+from lexiscope.store.common.names import check_name, split_name
 from lexiscope.store.common.options import Dataset, Option, PathLike
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.folder import StoreFolder, scratch_copy
@@ -26,12 +32,21 @@ from lexiscope.store.writer import writing
 _PREVIEW_COUNT = 64
 
 
+def _source(given: Any) -> str:
+    return from_data_frame("table", given) if is_data_frame(given) else os.path.expanduser(given)  # noqa: PTH111 - a Path would spoil s3://
+
+
 @dataclass(frozen=True)
 class AddOptions(ImageOptions):
     dataset: Dataset
     source: Annotated[
-        PathLike,
-        Option("A folder, a manifest, a .tar or an .npz file, here or on s3://.", is_argument=True),
+        PathLike | DataFrame,
+        Option(
+            "A folder, a manifest, a .tar or an .npz file, here or on s3://. In Python, a manifest "
+            "may be a pandas, Polars or Arrow table.",
+            is_argument=True,
+            parse=_source,
+        ),
     ]
     _: KW_ONLY
     preview: Annotated[
@@ -56,7 +71,7 @@ class AddOptions(ImageOptions):
                 raise UsageError("--preview-count is for --preview")
         elif Path(self.preview).suffix.lower() != ".png":
             raise UsageError(f"--preview takes a .png file, not {self.preview}")
-        elif Path(self.preview).resolve().is_relative_to(Path(self.source).resolve()):
+        elif Path(self.preview).resolve().is_relative_to(Path(str(self.source)).resolve()):
             raise UsageError(
                 f"{self.preview} is inside the source, so the next `add` would read it as a scan; "
                 "write the preview to another folder"
@@ -97,7 +112,7 @@ def _add(
     folder: StoreFolder, options: AddOptions, reporter: Reporter, forget: Collection[str]
 ) -> pa.Table:
     dataset = options.dataset
-    source, given = locate_source(os.fspath(options.source)), SourceOptions.taken_from(options)
+    source, given = _located(options), SourceOptions.taken_from(options)
     with writing(folder, reporter) as writer, writer.transaction("add") as transaction:
         update_source(
             transaction,
@@ -113,6 +128,14 @@ def _add(
         count = options.preview_count or _PREVIEW_COUNT
         write_preview(writer.snapshot, dataset, source, count, Path(options.preview), reporter)
     return _summary(read_images(writer.snapshot, dataset, ["dataset", "split", "label", "masks"]))
+
+
+def _located(options: AddOptions) -> str:
+    """A dataset has one table from Python, and one more for each --split."""
+    if not isinstance(options.source, PythonTable):
+        return locate_source(str(options.source))
+    name = f"table/{split_name(options.split)}" if options.split else "table"
+    return PythonTable.of(name, options.source.grid)
 
 
 def _summary(images: pa.Table) -> pa.Table:

@@ -8,10 +8,17 @@ import os
 import posixpath
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from lexiscope.jobs.ingest.tables.cells import label_key, whole
+from lexiscope.jobs.ingest.tables.python_tables import (
+    DataFrame,
+    from_data_frame,
+    is_data_frame,
+    is_python_table,
+)
 from lexiscope.jobs.ingest.volumes.options import slice_choice, window_name
 from lexiscope.jobs.io.paths import absolute
 from lexiscope.store.common.errors import UsageError
@@ -30,6 +37,7 @@ Prune = Annotated[
     ),
 ]
 _Paths = PathLike | Sequence[PathLike]
+_Tables = PathLike | DataFrame | Sequence[PathLike | DataFrame]
 
 
 def _column(holds: str) -> Option:
@@ -40,6 +48,14 @@ def _absolute(paths: _Paths) -> list[str]:
     named = (os.fspath(path) for path in listed(paths) if path != "")
     return list(
         dict.fromkeys(p if "://" in p else str(Path(p).expanduser().absolute()) for p in named)
+    )
+
+
+def _tables(name: str, given: Any) -> list[str]:
+    """Files, or tables in Python, which are known by their place in the list."""
+    some = enumerate([given] if is_data_frame(given) else listed(given), start=1)
+    return _absolute(
+        [from_data_frame(f"{name}-{n}", t) if is_data_frame(t) else t for n, t in some]
     )
 
 
@@ -119,9 +135,11 @@ class ImageOptions(RowOptions):
     """The options that only a source of images has."""
 
     labels: Annotated[
-        _Paths | None,
+        _Tables | None,
         Option(
-            "A table of labels, splits or groups to join to the images.", "FILE", parse=_absolute
+            "A table of labels, splits or groups to join to the images.",
+            "FILE",
+            parse=partial(_tables, "labels"),
         ),
     ] = None
     layout: Annotated[
@@ -203,8 +221,12 @@ class ImageOptions(RowOptions):
         Option("A file of each image's concepts, or a folder of them.", "FILE", parse=_absolute),
     ] = None
     metadata: Annotated[
-        _Paths | None,
-        Option("A table with further columns for each image id.", "FILE", parse=_absolute),
+        _Tables | None,
+        Option(
+            "A table with further columns for each image id.",
+            "FILE",
+            parse=partial(_tables, "metadata"),
+        ),
     ] = None
 
 
@@ -223,7 +245,9 @@ class SourceOptions(ImageOptions):
 
     def root_for(self, table: str) -> str:
         """The folder from which the paths in a table start."""
-        return os.fspath(self.root or posixpath.dirname(table))
+        return os.fspath(
+            self.root or (Path.cwd() if is_python_table(table) else posixpath.dirname(table))
+        )
 
     @property
     def has_class_folders(self) -> bool:
@@ -246,7 +270,7 @@ class SourceOptions(ImageOptions):
 
     @property
     def label_files(self) -> list[str]:
-        return _absolute(self.labels or ())
+        return _tables("labels", self.labels or ())
 
     @property
     def concept_files(self) -> list[str]:
@@ -254,4 +278,4 @@ class SourceOptions(ImageOptions):
 
     @property
     def metadata_files(self) -> list[str]:
-        return _absolute(self.metadata or ())
+        return _tables("metadata", self.metadata or ())

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from lexiscope.jobs.ingest.tables.python_tables import PythonTable
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.options import Options, Parameter, listed, parameters
 from lexiscope.store.folder import store_root
@@ -27,11 +28,15 @@ def suggesting(options: Options, store: Path) -> Iterator[None]:
 
 
 def _command(options: Options, fix: Mapping[str, object], store: Path) -> str:
-    values = vars(options) | dict(fix)
+    values, known = vars(options) | dict(fix), parameters(type(options))
+    given = {
+        name: values[name] for name in known if values[name] not in (None, known[name].default)
+    }
+    if any(isinstance(one, PythonTable) for value in given.values() for one in _each(value)):
+        return f"store.add({', '.join(f'{name}={_in_python(v)}' for name, v in given.items())})"
     words = ["lexiscope", "add"]
-    for name, parameter in parameters(type(options)).items():
-        if values[name] not in (None, parameter.default):
-            words += _words(parameter, values[name])
+    for name, value in given.items():
+        words += _words(known[name], value)
     if store != store_root(None).expanduser().resolve():
         words += ["--store", str(store)]
     return shlex.join(words)
@@ -42,6 +47,14 @@ def _words(parameter: Parameter, value: Any) -> list[str]:
         return [str(value)]
     if isinstance(value, bool):
         return [parameter.flags[0].split("/")[0 if value else -1]]
-    if isinstance(value, Mapping):
-        value = [f"{name}={one}" for name, some in value.items() for one in listed(some)]
-    return [word for one in listed(value) or [""] for word in (parameter.spelling, str(one))]
+    return [word for one in _each(value) or [""] for word in (parameter.spelling, str(one))]
+
+
+def _each(value: Any) -> list[Any]:
+    return [f"{k}={v}" for k, v in value.items()] if isinstance(value, Mapping) else listed(value)
+
+
+def _in_python(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_in_python, value))}]"
+    return "table" if isinstance(value, PythonTable) else repr(value)

@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from lexiscope.jobs.ingest.catalogue.update import update_source
 from lexiscope.jobs.ingest.options import SourceOptions
+from lexiscope.jobs.ingest.tables.python_tables import is_python_table
 from lexiscope.store import tables
 from lexiscope.store.catalogue import read_sources
 from lexiscope.store.common.reporting import Reporter, counted
@@ -49,6 +50,13 @@ def _rebuild(transaction: Transaction, files: list[DataFile], run: Run, reporter
     for dataset in partitions(tables.IMAGES, tables.CONCEPTS, tables.HEADERS):
         for row in read_sources(transaction.snapshot, dataset):
             source, options = row["source"], SourceOptions(**json.loads(row["options"]))
+            if any(map(is_python_table, (source, *options.label_files, *options.metadata_files))):
+                reporter.note(
+                    f"{source} of dataset {dataset!r} cannot be read again, as it came with a "
+                    "table from Python; its images and concepts may be missing until you repeat "
+                    "that `store.add`, which needs no embedding"
+                )
+                continue
             update_source(transaction, dataset, source, options, prune=False, reporter=reporter)
     for model in stored_models(transaction.snapshot):
         if keys_lost or model in partitions(tables.IMAGE_VECTORS, tables.TEXT_VECTORS):

@@ -88,7 +88,9 @@ class Parameter:
 
     @property
     def is_repeatable(self) -> bool:
-        return any(get_origin(member) in (Sequence, Mapping) for member in _members(self.type))
+        # An argument that may be a dict in Python is still one word.
+        kinds = (Sequence,) if self.option.is_argument else (Sequence, Mapping)
+        return any(get_origin(member) in kinds for member in _members(self.type))
 
     @property
     def is_path(self) -> bool:

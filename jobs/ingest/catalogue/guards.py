@@ -7,7 +7,8 @@ from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.tables.cells import column_key
 from lexiscope.jobs.ingest.tables.concept_files import same_concepts
-from lexiscope.jobs.ingest.tables.sheet import SHEET_ENDINGS
+from lexiscope.jobs.ingest.tables.python_tables import is_python_table
+from lexiscope.jobs.ingest.tables.sheet import is_table
 from lexiscope.jobs.io import paths
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.names import fold, split_name
@@ -34,8 +35,8 @@ def input_files(row: Row) -> tuple[object, ...]:
 
 def check_reachable(source: str, rows: list[Row], faults: dict[int, ImageFault]) -> None:
     if len(faults) == len(rows):
-        is_manifest = paths.ending(source) in SHEET_ENDINGS
-        hint = "; paths start from the manifest's folder, or from --root" if is_manifest else ""
+        start = "the current folder" if is_python_table(source) else "the manifest's folder"
+        hint = f"; paths start from {start}, or from --root" if is_table(source) else ""
         raise LexiscopeError(
             f"none of the images of {source} can be read, such as {rows[0]['path']} "
             f"({faults[0].reason}){hint}"
@@ -65,6 +66,9 @@ def check_no_clash(others: list[Row], rows: list[Row]) -> None:
 
 def check_few_gone(source: str, old_rows: list[Row], rows: list[Row]) -> None:
     """An image has gone if neither its id nor, under another name, its content is still there."""
+    # Any table from Python takes the place of the last, and its ids may count from 0 again.
+    key = "path" if is_python_table(source) else "image_id"
+    hint = "to keep both, join the tables into one; " if is_python_table(source) else ""
     readable = [row for row in rows if row["content_hash"]]
     was_readable = [row for row in old_rows if row["content_hash"]]
     for kind, before, after in (
@@ -72,12 +76,13 @@ def check_few_gone(source: str, old_rows: list[Row], rows: list[Row]) -> None:
         # Without its mask a crop would quietly become the whole image.
         ("masks", [r for r in was_readable if r["masks"]], [r for r in readable if r["masks"]]),
     ):
-        ids, contents = ({row[name] for row in after} for name in ("image_id", "content_hash"))
-        gone = [r for r in before if r["image_id"] not in ids and r["content_hash"] not in contents]
+        ids, contents = ({row[name] for row in after} for name in (key, "content_hash"))
+        gone = [r for r in before if r[key] not in ids and r["content_hash"] not in contents]
         if len(gone) > _MAX_GONE_WITHOUT_PRUNE * len(was_readable):
             raise LexiscopeError(
                 f"{len(gone):,} of the {len(before):,} {kind} of {source} are missing, such as for "
-                f"{gone[0]['image_id']}; nothing was changed; if that is intended, add --prune",
+                f"{gone[0]['image_id']}; nothing was changed; {hint}"
+                "if the loss is intended, add --prune",
                 fix={"prune": True},
             )
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import pairwise
 
 from lexiscope.jobs.ingest.image_files import folder_names
 from lexiscope.jobs.ingest.image_files.headers import Headers
@@ -57,12 +58,17 @@ def _key(path: str) -> str:
 
 
 def _twins(keyed: Iterable[tuple[str, str]]) -> list[_Twins]:
-    """Each further file with a key, after the least deep one."""
+    """Of the files with one key, those whose paths end most alike. The less deep one is first."""
     alike = defaultdict(list)
     for key, picture in keyed:
         alike[key].append(picture)
-    ordered = (sorted(some, key=lambda p: p.count("/")) for some in alike.values() if some[1:])
-    return [(first, other) for first, *others in ordered for other in others]
+    twins = []
+    for some in (some for some in alike.values() if len(some) > 1):
+        pairs = list(pairwise(sorted(some, key=lambda picture: picture[::-1])))
+        shared = [a.count("/") - len(_tops((a, b))[0]) for a, b in pairs]
+        most = max(shared)
+        twins += [pair for pair, count in zip(pairs, shared, strict=True) if count == most]
+    return [(a, b) if (a.count("/"), a) < (b.count("/"), b) else (b, a) for a, b in twins]
 
 
 def _tops(pair: _Twins) -> tuple[list[str], list[str]]:

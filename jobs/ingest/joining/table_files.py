@@ -9,13 +9,8 @@ from lexiscope.jobs.ingest.joining.matching import split_in
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.tables.columns import USUAL_COLUMNS, columns_named
 from lexiscope.jobs.ingest.tables.entries import Table, read_table
-from lexiscope.jobs.ingest.tables.sheet import (
-    SHEET_ENDINGS,
-    WORKBOOK_ENDINGS,
-    Sheet,
-    read_grids,
-    table_ending,
-)
+from lexiscope.jobs.ingest.tables.python_tables import is_python_table
+from lexiscope.jobs.ingest.tables.sheet import WORKBOOK_ENDINGS, Sheet, is_table, read_grids
 from lexiscope.jobs.io import paths
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.image_ids import without_ending
@@ -55,7 +50,7 @@ def left_for_source(source: str, files: list[TableFile], options: SourceOptions)
                 cleared[f"{role}_column"] = "" if role in ("label", "split", "group") else None
             elif options.labels and paths.is_folder(source) and not paths.is_archive(source):
                 raise _no_column(files, role, name)
-    if not _is_table(source):
+    if not is_table(source):
         if any(file.keys for file in files):
             cleared |= {"id_column": None, "path_column": None}
         elif options.labels and options.id_column and paths.ending(source) != ".tar":
@@ -77,17 +72,13 @@ def _no_column(files: list[TableFile], role: str, name: str) -> LexiscopeError:
     )
 
 
-def _is_table(source: str) -> bool:
-    return table_ending(source) in SHEET_ENDINGS
-
-
 def _sheet_name(path: str, source: str, options: SourceOptions) -> str | None:
     is_workbook = [paths.ending(file) in WORKBOOK_ENDINGS for file in (path, source)]
     return options.sheet if is_workbook == [True, False] else None
 
 
 def _read(path: str, source: str, options: SourceOptions, *, is_metadata: bool) -> TableFile:
-    if not paths.is_file(path):
+    if not is_python_table(path) and not paths.is_file(path):
         kind = "metadata" if is_metadata else "labels"
         raise LexiscopeError(f"the {kind} file {path} does not exist, or is a folder")
     grids = read_grids(path, None if is_metadata else _sheet_name(path, source, options))
@@ -100,9 +91,9 @@ def _read(path: str, source: str, options: SourceOptions, *, is_metadata: bool) 
         if (is_metadata and role != "group") or (name and not columns_named(sheet.header, name)):
             name = ""
         roles[f"{role}_column"] = _by_values(sheet, role) if name is None else name
-    key = options.id_column or (None if _is_table(source) else options.path_column)
+    key = options.id_column or (None if is_table(source) else options.path_column)
     # For --metadata, a manifest's --id-column is the manifest's alone.
-    keys = [] if is_metadata and _is_table(source) else columns_named(sheet.header, key)
+    keys = [] if is_metadata and is_table(source) else columns_named(sheet.header, key)
     return TableFile(Table(path, sheet, replace(options, **roles)), keys, is_metadata)
 
 

@@ -1,5 +1,7 @@
 """A folder of images or of tar shards, on disk or on S3."""
 
+import shlex
+
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.image_files.mask_folders import outside_masks
 from lexiscope.jobs.ingest.image_files.trees import (
@@ -8,10 +10,12 @@ from lexiscope.jobs.ingest.image_files.trees import (
     list_tree,
     skipped_files,
 )
+from lexiscope.jobs.ingest.image_files.unused_tables import likely_labels
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Listing, SourceKind
 from lexiscope.jobs.ingest.sources.tar import FIELD_OPTIONS, list_shards
 from lexiscope.jobs.io import paths
+from lexiscope.store.common.errors import LexiscopeError
 
 
 def _list_folder(root: str, options: SourceOptions, headers: Headers) -> Listing:
@@ -22,12 +26,30 @@ def _list_folder(root: str, options: SourceOptions, headers: Headers) -> Listing
     if shards and not pictures:
         found, used = list_shards(root, shards, options, headers), shards
     else:
-        has_classes, used = options.has_class_folders, pictures
-        pictures = outside_masks(root, pictures, options)
-        found = list_tree(root, pictures, options.layout, headers, (), has_classes=has_classes)
-        SOURCE.refuse(FIELD_OPTIONS, root, options)
+        found, used = _list_pictures(root, names, pictures, options, headers), pictures
     unused = sorted(set(names) - set(used))
     return Listing(found.entries, [*found.notes, *skipped_files(root, unused)])
+
+
+def _list_pictures(
+    root: str, names: list[str], pictures: list[str], options: SourceOptions, headers: Headers
+) -> Listing:
+    images, has_classes = outside_masks(root, pictures, options), options.has_class_folders
+    tables = likely_labels(root, names, images, options)
+    try:
+        found = list_tree(root, images, options.layout, headers, (), has_classes=has_classes)
+        SOURCE.refuse(FIELD_OPTIONS, root, options)
+    except LexiscopeError as error:
+        # With a table, no folder need be a class, and the options that name columns have a use.
+        if tables and error.fix.keys() & {"layout", *FIELD_OPTIONS}:
+            error.fix = {"labels": tables[:1]}
+        raise
+    notes = [
+        f"{table.removeprefix(f'{root}/')} seems to be about these images, but is not used; for "
+        f"its labels, add --labels {shlex.quote(table)}"
+        for table in tables
+    ]
+    return Listing(found.entries, [*found.notes, *notes])
 
 
 SOURCE = SourceKind(

@@ -14,7 +14,7 @@ from lexiscope.jobs.ingest.sources import Entry, Listing, SourceKind, list_sourc
 from lexiscope.jobs.ingest.tables.cells import Grid, Line, column_key
 from lexiscope.jobs.ingest.tables.columns import USUAL_COLUMNS, columns_named
 from lexiscope.jobs.ingest.tables.entries import Files, Table, read_table
-from lexiscope.jobs.ingest.tables.sheet import SHEET_ENDINGS, read_grids, read_sheet, table_ending
+from lexiscope.jobs.ingest.tables.sheet import SHEET_ENDINGS, is_table, read_grids, read_sheet
 from lexiscope.jobs.io import paths
 from lexiscope.jobs.io.archives import Reader
 from lexiscope.store.common.errors import LexiscopeError, listing
@@ -180,6 +180,6 @@ SOURCE = SourceKind(
     name="a manifest",
     list_images=find_manifest,
     endings=SHEET_ENDINGS,
-    recognises=lambda source, _: table_ending(source) in SHEET_ENDINGS,
+    recognises=lambda source, _: is_table(source),
     options=("root", "sheet", *(f"{role}_column" for role in USUAL_COLUMNS)),
 )

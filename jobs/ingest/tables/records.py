@@ -65,6 +65,11 @@ def json_lines_grid(path: str) -> Grid:
     for line, text in enumerate(read_text(path).split("\n"), start=1):
         if text.strip():
             records.append((line, json_record(f"{path}, line {line}", text)))
+    return records_grid(path, records)
+
+
+def records_grid(path: str, records: list[tuple[int, dict[str, Any]]]) -> Grid:
+    """Each record comes with its line."""
     header = list(dict.fromkeys(name for _, record in records for name in record))
     if not header:
         raise LexiscopeError(f"{path} has no rows")

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,6 +19,7 @@ from lexiscope.jobs.ingest.tables.cells import (
     column_key,
     without_footer,
 )
+from lexiscope.jobs.ingest.tables.python_tables import is_python_table, python_grid
 from lexiscope.jobs.ingest.tables.records import json_lines_grid, parquet_grid
 from lexiscope.jobs.io import paths
 from lexiscope.jobs.io.paths import read_text
@@ -61,8 +63,12 @@ def table_ending(path: str) -> str:
     return inner if inner in _TEXT_ENDINGS else paths.ending(path)
 
 
+def is_table(path: str) -> bool:
+    return table_ending(path) in SHEET_ENDINGS or is_python_table(path)
+
+
 def read_grids(path: Path | str, sheet: str | None = None) -> list[Grid]:
-    path = str(path)
+    path = os.fspath(path)
     ending = table_ending(path)
     if ending in WORKBOOK_ENDINGS:
         from lexiscope.jobs.ingest.tables.workbook import workbook_grids
@@ -72,6 +78,8 @@ def read_grids(path: Path | str, sheet: str | None = None) -> list[Grid]:
         raise UsageError(
             f"--sheet is for an Excel workbook, but {path} is not one", fix={"sheet": None}
         )
+    if is_python_table(path):
+        return [python_grid(path)]
     check_readable_workbook(path)
     if ending in (".parquet", ".jsonl", ".ndjson"):
         return [parquet_grid([path]) if ending == ".parquet" else json_lines_grid(path)]
