@@ -10,7 +10,7 @@ from lexiscope.store.common.names import USUAL_SPLITS, split_name
 _STRUCTURE = (
     r"images?|imgs?|pics?|pictures?|photos?|files?|folders?|data|datasets?|database|sets?|subset"
     r"|parts?|batch|chunk|shard|archive|downloads?|zip|disc|disk|fold|stage(?= \d+ [a-z])|inputs?"
-    r"|png|jpe?g|jpegimages|tiff?|bmp|dicoms?|dcm|nifti|nii|px|(?<=\d )x"
+    r"|png|jpe?g|tiff?|bmp|dicoms?|dcm|nifti|nii|px|(?<=\d )x"
 )
 # Alone they say what all the images are, but `CT` beside `MRI` may be classes.
 _MEDIUM = re.compile(r"scans?|slices?|frames?|volumes?|patches|tiles|ct|mri?|cxr|xrays?|us|fundus")
@@ -42,7 +42,12 @@ _MAX_GRADE_FROM_ONE = 5  # beyond it, folders that count from 1 are as likely pa
 @lru_cache(4096)
 def _spaced(name: str) -> str:
     """`TrainingData2` is `training data 2`."""
-    return " ".join(re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+    return " ".join(
+        re.findall(
+            r"[^\W\d_]+|\d+",
+            re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name).lower(),
+        )
+    )
 
 
 def stem(name: str) -> str:
@@ -50,6 +55,7 @@ def stem(name: str) -> str:
     return re.sub(r"\d+", "#", name)
 
 
+@lru_cache(4096)
 def split_in(name: str) -> str | None:
     """The split in a name such as `Training`, `test_images` or `chest_val_3`."""
     words = re.sub(r"(?<=[a-z])(set|data)\b", "", _spaced(name))

@@ -74,7 +74,7 @@ def read_folders(
     if not images:
         return {}, []
     reading = _follow(images, layout) if layout else _guess(images)
-    likely, hint = reading.layout, ""
+    likely = reading.layout
     if reading.doubts and has_classes and not is_dicom:
         raise LexiscopeError(
             f"cannot tell which folders of {root} are classes ({reading.doubts[0]}); give a table "
@@ -88,14 +88,22 @@ def read_folders(
     has_splits = "train" in reading.splits.values() or all(reading.meaning(p).split for p in images)
     if is_dicom and not layout and not has_splits:  # a series may be named Test
         reading.drop("split")
-    if has_classes and any(images) and "class" not in reading.layout:
-        usual = "split-class" if "split" in reading.layout else "class"
-        hint = (
-            f"; if the folders are classes, give --layout {likely if 'class' in likely else usual}"
-        )
     reading.roles.update(dict.fromkeys(reading.unsure, "skip"))
     meanings = {path: reading.meaning(path) for path in images}
+    hint = _hint(reading, likely) if has_classes else ""
     return meanings, [] if layout else [f"Layout: {reading.layout}{hint}"]
+
+
+def _hint(reading: Reading, likely: str) -> str:
+    """How to get labels from folders that gave none, unless they are plainly no classes."""
+    names = {f[-1] for path in reading.images for f in _down_to(path) if f not in reading.splits}
+    if "class" in reading.layout or all(map(words.has_structure_word, names)):
+        return ""
+    if "class" not in likely:
+        if "group" in reading.layout:
+            return ""
+        likely = "split-class" if "split" in likely else "class"
+    return f"; if the folders are classes, give --layout {likely}"
 
 
 def _follow(images: Mapping[Folders, int], layout: str) -> Reading:

@@ -37,18 +37,17 @@ def refuse_second_copy(root: str, pictures: list[str], headers: Headers) -> None
     equal = [pair for pair in samples if _are_equal(root, pair, headers)]
     if len(equal) <= len(samples) / 2:
         return
-    tops = ["/".join(top) for top in _tops(equal[0])]
-    # The inner one first, and only if it has every image.
-    whole = [
-        f"{root}/{top}"
-        for top in reversed(tops)
-        if top and {k for p, k in keys.items() if p.startswith(f"{top}/")} == set(keys.values())
-    ]
+    # The deepest folder that has every image, unless that is the whole tree.
+    top, fix = equal[0][1], {}
+    while not fix and (top := top.rpartition("/")[0]):
+        inside = [key for picture, key in keys.items() if picture.startswith(f"{top}/")]
+        if len(keys) - len(twins) <= len(inside) < len(keys) and set(inside) == set(keys.values()):
+            fix = {"source": f"{root}/{top}"}
     raise LexiscopeError(
         f"{root} holds a second copy of its images, such as {equal[0][1]} of {equal[0][0]}, so "
         "each would count twice; give a folder that holds them once as the source, or take one "
         "copy away",
-        fix={"source": whole[0]} if whole else None,
+        fix=fix,
     )
 
 

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from lexiscope.jobs.images.formats import image_endings
 from lexiscope.jobs.ingest.catalogue import Row
+from lexiscope.jobs.ingest.image_files.folder_names import split_in
 from lexiscope.jobs.ingest.joining.keys import Key, Kind
-from lexiscope.jobs.ingest.joining.matching import ImageFinder, loosely, prefix_and_number, split_in
+from lexiscope.jobs.ingest.joining.matching import ImageFinder, loosely, prefix_and_number
 from lexiscope.jobs.ingest.tables.cells import Line, column_key, whole
 from lexiscope.jobs.ingest.tables.columns import (
     NAMES_A_SUBJECT,

@@ -3,12 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 
 from lexiscope.jobs.images.formats import image_endings
 from lexiscope.jobs.ingest.catalogue import Row
+from lexiscope.jobs.ingest.image_files.folder_names import split_in
 from lexiscope.jobs.ingest.tables.cells import whole
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.image_ids import IdMatcher, file_id
@@ -32,14 +33,6 @@ def prefix_and_number(folder: str) -> tuple[str, str]:
     """`p0017` gives `p` and `17`. Other names give two blanks."""
     found = _PREFIXED.fullmatch(folder)
     return (found[1].lower(), loosely(found[2])) if found else ("", "")
-
-
-@lru_cache(1024)
-def split_in(name: str) -> str | None:
-    """The split in a name such as `train_images`, `chest_val_3.tar` or `ISIC_Test_Input`."""
-    words = re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
-    found = set(map(split_name, words)).intersection(USUAL_SPLITS)
-    return found.pop() if len(found) == 1 else None
 
 
 class ImageFinder:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from lexiscope.jobs.images.formats import image_endings
-from lexiscope.jobs.ingest.joining.matching import split_in
+from lexiscope.jobs.ingest.image_files.folder_names import split_in
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.tables.columns import USUAL_COLUMNS, columns_named
 from lexiscope.jobs.ingest.tables.entries import Table, read_table

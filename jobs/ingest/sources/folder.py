@@ -15,7 +15,7 @@ from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Listing, SourceKind
 from lexiscope.jobs.ingest.sources.tar import FIELD_OPTIONS, list_shards
 from lexiscope.jobs.io import paths
-from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.errors import LexiscopeError, listing
 
 
 def _list_folder(root: str, options: SourceOptions, headers: Headers) -> Listing:
@@ -44,12 +44,14 @@ def _list_pictures(
         if tables and error.fix.keys() & {"layout", *FIELD_OPTIONS}:
             error.fix = {"labels": tables[:1]}
         raise
-    notes = [
-        f"{table.removeprefix(f'{root}/')} seems to be about these images, but is not used; for "
-        f"its labels, add --labels {shlex.quote(table)}"
-        for table in tables
-    ]
-    return Listing(found.entries, [*found.notes, *notes])
+    if not tables:
+        return found
+    named = listing(table.removeprefix(f"{root}/") for table in tables)
+    note = (
+        f"Not used, but about these images: {named}; to take the labels from such a table, add "
+        f"--labels {shlex.quote(tables[0])}"
+    )
+    return Listing(found.entries, [*found.notes, note])
 
 
 SOURCE = SourceKind(

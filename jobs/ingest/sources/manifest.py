@@ -113,6 +113,9 @@ def _images_below(root: str, there: list[Line], table: Table, headers: Headers) 
         entries = list_source(root, SourceOptions(layout="unlabelled"), headers).entries
     except OSError:
         return []
+    except LexiscopeError as error:  # for a manifest, the folder to give is the root
+        error.fix = {"root": error.fix["source"]} if "source" in error.fix else {}
+        raise
     # A folder that repeats the names of files that are there holds old copies or thumbnails.
     stems = {file_stem(table.cell(line, "path")) for line in there}
     copies = {posixpath.dirname(e.path) for e in entries if stems and file_stem(e.path) in stems}

@@ -1,9 +1,9 @@
 """Tar files as a source: WebDataset shards, or a tree of images that was packed into one."""
 
 import posixpath
-import re
 from dataclasses import replace
 
+from lexiscope.jobs.ingest.image_files.folder_names import split_in
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.image_files.trees import (
     find_pictures,
@@ -121,12 +121,6 @@ def _assign_fields(names: list[str], options: SourceOptions) -> dict[str, str]:
     return columns
 
 
-def _split_of(name: str) -> str | None:
-    """The split in a name such as `train-000.tar` or `chest_val_3.tar`."""
-    found = {split_name(word) for word in re.findall("[a-z]+", name.lower())} & set(USUAL_SPLITS)
-    return found.pop() if len(found) == 1 else None
-
-
 def _with_fields(entry: Entry, fields: _Fields, columns: dict[str, str]) -> Entry:
     def value(role: str) -> str | None:
         return fields.get(columns.get(role, "")) or None
@@ -136,7 +130,7 @@ def _with_fields(entry: Entry, fields: _Fields, columns: dict[str, str]) -> Entr
         entry,
         image_id=value("id") or entry.image_id,
         label=value("label") or entry.label,
-        split=value("split") or entry.split or _split_of(shard),
+        split=value("split") or entry.split or split_in(shard),
         group_id=value("group") or entry.group_id,
         metadata={k: text or None for k, text in fields.items() if k not in columns.values()},
     )

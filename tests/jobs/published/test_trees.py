@@ -91,7 +91,7 @@ def test_ham10000_gets_no_labels_from_its_folders_and_is_told_of_its_table(store
     write(tmp_path / "d/pixels.csv", "pixel0,pixel1\n1,2\n3,4")
     notes = cli("add", "d", tmp_path / "d").err
     assert rows(store, COUNTS) == [(None, None, 4, 0)]
-    assert f"add --labels {table}" in notes
+    assert f"--labels {table}" in notes
     assert "pixels.csv" not in notes
 
 
