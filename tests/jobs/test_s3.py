@@ -4,6 +4,7 @@ import pytest
 from lexiscope import LexiscopeError
 from support.files import manifest_of, noise, rows, save, value, vectors, write, write_tar
 from support.pictures import dicom, encoded
+from support.volumes import body, lesion, write_nifti, write_series
 
 CONTENTS = "SELECT image_id, split, label, content_hash FROM images WHERE dataset = '{}' ORDER BY 1"
 
@@ -61,3 +62,17 @@ def test_a_missing_object_fails_and_an_emptied_prefix_changes_nothing(store, mod
     with pytest.raises(LexiscopeError, match="does not exist or cannot be reached"):
         store.add("d", f"{bucket.url}/x", prune=True)
     assert len(vectors(store, "d")) == 1
+
+
+def test_volumes_are_read_as_they_are_on_disk(store, bucket, tmp_path, decoding_in_process):
+    write_series(tmp_path / "x/series", body())
+    write_nifti(tmp_path / "x/a.nii.gz", body())
+    write_nifti(tmp_path / "x/mask.nii.gz", lesion())
+    write(tmp_path / "x/m.csv", "path,mask\nseries,mask.nii.gz\na.nii.gz,mask.nii.gz\n")
+    for dataset, folder in (
+        ("local", tmp_path / "x"),
+        ("remote", bucket.upload(tmp_path / "x", "x")),
+    ):
+        store.add(dataset, f"{folder}/m.csv", slices="largest")
+    query = "SELECT count(*), min(slice) FROM stored.images GROUP BY image_key"
+    assert rows(store, query) == [(2, 4), (2, 4)]

@@ -1,5 +1,6 @@
 """Volumes in `add`: twins, order, scaling, --window, --slices and groups."""
 
+import json
 import shutil
 
 import numpy as np
@@ -12,6 +13,7 @@ from lexiscope.jobs.images.tasks import tasks_of
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.volumes import measuring
 from lexiscope.jobs.ingest.volumes.cases import group_by_volume
+from lexiscope.store import tables
 from lexiscope.store.catalogue import read_headers, read_images
 from lexiscope.store.folder import StoreFolder
 from support.files import noise, rows, save, value, write, write_descriptors
@@ -232,6 +234,12 @@ def test_only_changed_volumes_are_measured_again(store, masked, monkeypatch):
     assert len(measured) == 5
 
 
+def test_another_choice_of_slices_is_no_loss_of_images(store, tmp_path):
+    store.add("d", write_series(tmp_path / "ct", BODY))
+    for slices, count in (("middle", 1), ("", 5)):
+        assert store.add("d", tmp_path / "ct", slices=slices)["images"].to_pylist() == [count]
+
+
 def test_a_slice_that_was_left_out_still_sets_the_range(store, tmp_path):
     store.add("d", write_series(tmp_path / "ct", BODY), slices="middle")
     middle = value(store, "SELECT image_id FROM images")
@@ -304,6 +312,8 @@ def test_a_removed_patient_leaves_no_header_of_any_slice(store, tmp_path):
         paths = read_headers(StoreFolder(store.path).latest())["path"].to_pylist()
         assert [path.split("/")[-2] for path in paths] == ["bob"] * 5
         store.add("d", tmp_path / "x")
+    steps = StoreFolder(store.path).latest().read(tables.STEPS)["state"].to_pylist()
+    assert [len(json.loads(state)) for state in steps] == [1]
     store.compact(erase=True)
     assert_sound(store)
 

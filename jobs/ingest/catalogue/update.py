@@ -126,6 +126,8 @@ class _Update:
         old_rows = [row for row in stored if row["source"] in replaced]
         others = [row for row in stored if row["source"] not in replaced]
         guards.check_no_clash(others, rows)
+        if self.options.slices != self.previous.slices:  # the user means to lose some
+            ignored |= {row["image_id"] for row in old_rows if row["path"] in self.headers}
         if not self.prune:
             guards.check_few_gone(
                 source, [r for r in old_rows if r["image_id"] not in ignored], rows

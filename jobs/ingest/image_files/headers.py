@@ -21,6 +21,7 @@ from lexiscope.jobs.io.archives import Reader
 from lexiscope.store.catalogue import read_headers, read_sources
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.reporting import Reporter
+from lexiscope.store.runs import digest, save_step_state, step_state
 from lexiscope.store.tables import HEADERS
 from lexiscope.store.transaction import Transaction
 from lexiscope.store.upkeep.secret_keys import ensure_key, key_name
@@ -60,8 +61,8 @@ class Headers:
     ) -> None:
         self.reader = reader
         self.reporter = reporter
-        self.transaction = transaction
-        self.dataset = dataset
+        self._transaction = transaction
+        self._dataset = dataset
         self._table = read_headers(transaction.snapshot, dataset)
         self._stored = {
             row["path"]: FileHeader.of(row[name] for name in FileHeader._fields)
@@ -69,6 +70,8 @@ class Headers:
         }
         self._current: dict[str, FileHeader] = {}
         self._has_gaps = False
+        # What was measured in the pixels, by a key, with a file whose header it is kept with.
+        self.measurements: dict[str, tuple[str, Any]] = {}
 
     def __getitem__(self, path: str) -> FileHeader:
         return self._current.get(path, _ORDINARY)
@@ -114,7 +117,7 @@ class Headers:
         """A dataset whose DICOM files were added as single images keeps them so, until asked."""
         if options.window or options.slices or not any(h.is_dicom for h in self._stored.values()):
             return True
-        stored = read_sources(self.transaction.snapshot, self.dataset)
+        stored = read_sources(self._transaction.snapshot, self._dataset)
         own = [row for row in stored if row["source"] == source]
         return all(row["joins_series"] for row in own or stored)
 
@@ -132,6 +135,9 @@ class Headers:
         except OSError:
             return False
 
+    def stored_measurements(self, source: str) -> dict[str, Any]:
+        return step_state(self._transaction.snapshot, self._step(source)) or {}
+
     def save(self, source: str, replaced: list[str]) -> None:
         rows = self._table.filter(~pc.field("source").isin(replaced)).to_pylist()
         rows += [
@@ -143,13 +149,20 @@ class Headers:
         hashes = filter(None, (header.patient_hash or header.series_hash for header in both))
         if len({hashed.partition("-")[0] for hashed in hashes}) > 1:
             raise LexiscopeError(
-                f"the groups of dataset {self.dataset!r} were made with another secret key than "
+                f"the groups of dataset {self._dataset!r} were made with another secret key than "
                 "the store has now, so one patient would count as two; add the source to a new "
                 "dataset"
             )
         table = HEADERS.from_rows(rows).sort_by([("source", "ascending"), ("path", "ascending")])
         if not table.equals(self._table):
-            self.transaction.overwrite(HEADERS, table, self.dataset)
+            self._transaction.overwrite(HEADERS, table, self._dataset)
+        kept = {key: value for key, (path, value) in self.measurements.items() if self[path].stamp}
+        if kept != self.stored_measurements(source):
+            save_step_state(self._transaction, self._step(source), kept)
+
+    def _step(self, source: str) -> str:
+        """An erasure deletes the steps that begin with this word."""
+        return f"read {digest(self._dataset, source)} pixels"
 
     def _stamp(self, path: str) -> str:
         return f"v{_READER_VERSION} {self.reader.stamp(path)}"
@@ -190,4 +203,4 @@ class Headers:
 
     @cached_property
     def _key(self) -> bytes:
-        return ensure_key(self.transaction, "patients")
+        return ensure_key(self._transaction, "patients")

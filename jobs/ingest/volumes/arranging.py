@@ -40,7 +40,6 @@ def arrange_volumes(
     measurements = Measurements(source, headers)
     kept = choose_slices(rows, list(volumes.values()), options, headers, measurements)
     set_windows(kept, list(volumes.values()), options, headers, measurements)
-    measurements.save()
     return kept
 
 

@@ -12,7 +12,7 @@ from lexiscope.jobs.images.pool import DecodeTask, Outcome, decode_all
 from lexiscope.jobs.images.worker import Request
 from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.image_files.headers import Headers
-from lexiscope.store.runs import digest, save_step_state, step_state
+from lexiscope.store.runs import digest
 
 _Output = Literal["marked area", "grey range"]
 # A number for each slice, with None where its mask cannot be read; or the two ends of a range.
@@ -24,10 +24,7 @@ class Measurements:
 
     def __init__(self, source: str, headers: Headers) -> None:
         self._headers = headers
-        # An erasure deletes the steps that begin with this word.
-        self._step = f"read {digest(headers.dataset, source)} volumes"
-        self._stored = step_state(headers.transaction.snapshot, self._step) or {}
-        self._used: dict[str, _Measured] = {}
+        self._stored = headers.stored_measurements(source)
 
     def marked_areas(self, volumes: list[list[Row]]) -> list[_Measured]:
         return self._measure(volumes, "marked area", "Reading masks")
@@ -37,17 +34,13 @@ class Measurements:
         ranges = self._measure(volumes, "grey range", "Measuring grey ranges")
         return [(ends[0] or 0.0, ends[1] or 0.0) if ends else None for ends in ranges]
 
-    def save(self) -> None:
-        if self._used != self._stored:
-            save_step_state(self._headers.transaction, self._step, self._used)
-
     def _measure(self, volumes: list[list[Row]], output: _Output, doing: str) -> list[_Measured]:
         inputs = [[_input(row, output) for row in slices] for slices in volumes]
         with Loader() as loader:
             loader.prefetch_stamps(path for some in inputs for one in some for path in one.files)
             keys = [digest(output, some, _stamps(some, loader)) for some in inputs]
         found = {key: self._stored[key] for key in keys if key in self._stored}
-        self._used |= found
+        unsure = set()
         if stale := {key: some for key, some in zip(keys, inputs, strict=True) if key not in found}:
             tasks = [DecodeTask(one, "", 0) for some in stale.values() for one in some]
             with (
@@ -59,9 +52,11 @@ class Measurements:
                     found[key] = _areas(outcomes) if output == "marked area" else _range(outcomes)
                     if any(isinstance(one, ImageFault) and one.transient for one in outcomes):
                         self._headers.read_again_next_time()
-                    else:
-                        self._used[key] = found[key]
+                        unsure.add(key)
                     advance(len(some))
+        for key, some in zip(keys, inputs, strict=True):
+            if key not in unsure:
+                self._headers.measurements[key] = some[0].path, found[key]
         return [found[key] for key in keys]
 
 
