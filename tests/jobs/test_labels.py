@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from lexiscope import LexiscopeError
-from support.files import rows, save
+from support.files import rows, save, write
 
 LABELS = "SELECT label, metadata['original_label'], count(*) FROM images GROUP BY ALL ORDER BY ALL"
 
@@ -52,3 +52,38 @@ def test_classes_are_merged_and_keep_what_they_were(store, cli, tree):
 def test_a_slip_is_refused(store, tree, options, cause):
     with pytest.raises(LexiscopeError, match=cause):
         store.add("d", tree, **options)
+
+
+def test_tables_are_kept_with_the_source_read_again_and_cleared(store, cli, tree, tmp_path):
+    table = write(tmp_path / "l.csv", "path,dx\nbenign/0.png,1.0\nbenign/1.png,\nlost.png,0")
+    names = write(tmp_path / "test.txt", "benign/0.png")
+    said = cli(
+        "add", "d", tree, "--labels", table, "--split-list", f"dev={names}", "--relabel", "=0"
+    ).err
+    assert "l.csv: key = path (file names), label = dx" in said
+    assert "joined 2 rows to 2 images; no image for 1 row: lost.png" in said
+    assert "4 of 6 images found no row" in said
+    query = "SELECT image_id, label, split FROM images WHERE label NOT NULL ORDER BY 1"
+    assert rows(store, query) == [("benign/0.png", "1", "valid"), ("benign/1.png", "0", None)]
+    write(table, "path,dx\nbenign/0.png,2\nbenign/1.png,")
+    write(names, "benign/1.png")
+    store.add("d", tree)
+    assert rows(store, query) == [("benign/0.png", "2", None), ("benign/1.png", "0", "valid")]
+    assert cli("add", "d", tree, "--labels", "", "--split-list", "", "--relabel", "").status == 0
+    assert [label for label, *_ in rows(store, LABELS)] == ["benign", "malignant", "Normal"]
+
+
+def test_images_that_share_a_row_stay_in_one_split(store, tmp_path):
+    for number in range(24):
+        save(tmp_path / f"scans/{'abcdef'[number % 6]}/{number}.png")
+    table = write(tmp_path / "l.csv", "id,label\n" + "\n".join(f"{name},x" for name in "abcdef"))
+    store.add("d", tmp_path / "scans", labels=table, test_fraction=0.5)
+    assert rows(store, "SELECT count(*) FROM images GROUP BY group_id, split") == [(4,)] * 6
+
+
+def test_a_refusal_ends_with_the_key_that_would_probably_work(cli, tmp_path):
+    table = write(tmp_path / "l.csv", "nr,label\n1,x")
+    outcome = cli("add", "d", save(tmp_path / "scans/1.png").parent, "--labels", table)
+    assert (outcome.status, "--id-column nr" in outcome.err) == (1, True)
+    outcome = cli("add", "d", tmp_path / "scans", "--labels", table, "--label-column", "dx")
+    assert "choose --label-column from: nr, label" in outcome.err

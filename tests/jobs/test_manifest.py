@@ -125,3 +125,25 @@ def test_what_a_csv_writer_writes_is_read_back(tmp_path_factory, records, delimi
     path = write(tmp_path_factory.getbasetemp() / "written.csv", text.getvalue())
     entries = list_manifest(str(path), SourceOptions(), Reader()).entries
     assert [(entry.image_id, entry.split) for entry in entries] == records
+
+
+def test_bare_names_are_found_at_any_depth_and_looked_for_again(store, add_manifest, tmp_path):
+    text = "```csv\nimage,label\na,x\nb.jpg,y\nd,z\nTotal,3\n```"
+    add_manifest(text)
+    save(tmp_path / "im/new/d.png")
+    add_manifest(text)
+    assert rows(store, "SELECT image_id, label FROM images ORDER BY 1") == [
+        ("im/a.png", "x"),
+        ("im/b.png", "y"),
+        ("im/new/d.png", "z"),
+    ]
+
+
+def test_a_missing_file_is_not_taken_from_a_folder_of_copies(store, add_manifest, tmp_path):
+    save(tmp_path / "a.png"), save(tmp_path / "more/d.png")
+    add_manifest("path\na.png\nb.png\nd.png")
+    assert rows(store, "SELECT image_id, content_hash NOT NULL FROM images ORDER BY 1") == [
+        ("a.png", True),
+        ("b.png", False),
+        ("more/d.png", True),
+    ]

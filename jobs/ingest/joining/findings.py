@@ -83,4 +83,5 @@ def _agreed(
     labels = [e.label for e in entries if e.label or (e.label == "" and "" in new_labels)]
     if len({label_key(new_labels.get(label_key(label), label)) for label in labels}) > 1:
         return None, tuple(distinct(label or new_labels[""] for label in labels))
-    return next(iter(labels), entries[0].label), None
+    renamed = (label for label in labels if label_key(label) in new_labels)
+    return next(renamed, next(iter(labels), entries[0].label)), None

@@ -83,8 +83,11 @@ class KeyChooser:
     def best(self) -> Key | None:
         """Ask again after another table was joined, as its columns may match too."""
         keys = list(filter(self._is_likely, self._by_names))
-        if not any(key.kind == Kind.FILE and not key.is_weak for key in keys):
-            keys += filter(self._is_likely, self._by_columns())
+        sure = max(
+            (len(key.places) for key in keys if key.kind == Kind.FILE and not key.is_weak),
+            default=0,
+        )
+        keys += filter(self._is_likely, self._by_columns(self._finer_than(sure)))
         if not keys:
             return None
         # A column that names a few of the files must not win over one that names every folder.
@@ -117,27 +120,35 @@ class KeyChooser:
 
     @cached_property
     def _by_names(self) -> list[Key]:
-        keys = []
-        for at in self._columns:
-            name, cells = self._sheet.header[at], self._sheet.values(at)
-            if places := self._finder.files(cells):
-                keys.append(Key(at, name, Kind.FILE, places, "file names"))
-                if not keys[-1].is_weak and len(places) == len(cells):
-                    continue
+        header, values = self._sheet.header, self._sheet.values
+        found = {at: self._finder.files(values(at)) for at in self._columns}
+        keys = [
+            Key(at, header[at], Kind.FILE, found[at], "file names") for at in found if found[at]
+        ]
+        sure = max((len(k.places) for k in keys if not k.is_weak and self._is_likely(k)), default=0)
+        for at in self._finer_than(sure):
+            name, cells = header[at], values(at)
             for prefix, places in self._finder.folders(cells).items():
                 matches = "folder names" + (f" after {prefix!r}" if prefix else "")
                 key = Key(at, name, Kind.FOLDER, places, matches)
-                # `1` is the folder `case1`, but hardly `part1`.
-                if self._named or not (prefix and key.is_weak) or _is_subject(prefix):
+                if self._named or not (prefix and key.is_weak) or suits(prefix, name):
                     keys += self._folder_keys(key)
         return keys
+
+    def _finer_than(self, files: int) -> list[int]:
+        """Only these could win over a key that names so many files, and each try takes long."""
+        return [at for at in self._columns if len(self._sheet.values(at)) > 2 * files]
 
     def _folder_keys(self, key: Key) -> list[Key]:
         """In `1/2/a.dcm` the numbers of patients and series overlap, so each depth is tried."""
         by_depth: defaultdict[int, Places] = defaultdict(dict)
         is_patient = not key.is_weak and NAMES_A_PATIENT.fullmatch(column_key(key.name))
         for cell, places in key.places.items():
-            if is_patient and len({self._finder.split_of(rows[0]) for rows in places}) == 1:
+            if (
+                is_patient
+                and places[1:]
+                and len({self._finder.split_of(rows[0]) for rows in places}) == 1
+            ):
                 # One patient has a folder in `CT` and one in `PET`.
                 places = [[row for rows in places for row in rows]]
             for rows in places:
@@ -145,10 +156,12 @@ class KeyChooser:
                 by_depth[depth].setdefault(cell, []).append(rows)
         return [replace(key, places=by_depth[depth]) for depth in sorted(by_depth)]
 
-    def _by_columns(self) -> Iterator[Key]:
-        names = {name for row in self._finder.rows for name, _ in row["metadata"]}
-        own = {at: self._sheet.header[at] for at in self._columns}
+    def _by_columns(self, columns: list[int]) -> Iterator[Key]:
+        own = {at: self._sheet.header[at] for at in columns}
         own = {at: name for at, name in own.items() if self._named or names_an_identifier(name)}
+        if not own:
+            return
+        names = {name for row in self._finder.rows for name, _ in row["metadata"]}
         known = set(map(column_key, own.values()))
         others = [n for n in sorted(names) if names_an_identifier(n) or column_key(n) in known]
         for other in [*others, None]:
@@ -232,7 +245,7 @@ def _place(name: str) -> int:
 def _is_rival(other: Key, best: Key) -> bool:
     """A column `id` does not say whether its numbers are those of files or of folders."""
     if _rank(other) == _rank(best):
-        return True
+        return best.kind == Kind.FILE or len(other.places) >= len(best.places)
     is_vague = not _is_subject(best.name) and not NAMES_AN_IMAGE.fullmatch(column_key(best.name))
     fits = not other.is_ambiguous and len(other.places) >= len(best.places)
     return other.column == best.column and best.is_weak and is_vague and fits
@@ -240,6 +253,14 @@ def _is_rival(other: Key, best: Key) -> bool:
 
 def _is_subject(name: str) -> bool:
     return name == "s" or (name != "name" and bool(NAMES_A_SUBJECT.fullmatch(column_key(name))))
+
+
+def suits(prefix: str, name: str) -> bool:
+    """A patient's `1` is the folder `p1` or `case1`, but hardly `part1` or `study1`."""
+    key = column_key(name)
+    are_alike = bool(NAMES_A_PATIENT.fullmatch(prefix)) == bool(NAMES_A_PATIENT.fullmatch(key))
+    is_open = prefix == "case" or key.startswith(prefix) or not _is_subject(name)
+    return _is_subject(prefix) and (are_alike or is_open)
 
 
 def _name_the_same(name: str, other: str | None) -> bool:

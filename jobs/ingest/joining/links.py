@@ -7,13 +7,14 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
 
 from lexiscope.jobs.images.formats import image_endings
 from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.image_files.folder_names import split_in
-from lexiscope.jobs.ingest.joining.keys import Key, Kind
+from lexiscope.jobs.ingest.joining.keys import Key, Kind, suits
 from lexiscope.jobs.ingest.joining.matching import ImageFinder, loosely, prefix_and_number
 from lexiscope.jobs.ingest.tables.cells import Line, column_key, whole
 from lexiscope.jobs.ingest.tables.columns import (
@@ -28,6 +29,7 @@ from lexiscope.store.common.image_ids import file_id, without_ending
 from lexiscope.store.common.names import USUAL_SPLITS, split_name
 from lexiscope.store.common.reporting import counted
 
+_LEVELS = 4  # patient, study, series and one more
 _Names = Callable[[Row], Iterable[str]]  # by which a further column may know an image
 
 
@@ -77,11 +79,11 @@ def link(
     for at, name in enumerate(sheet.header):
         if at in (key.column, frame) or not _is_open(doubts, at):
             continue
-        if names := _names_for(name, sheet.values(at), finder):
-            narrowed = _narrowed(doubts, itemgetter(at), names)
-            if _keeps_most(doubts, narrowed):
-                doubts = narrowed
-                further.append(name)
+        ways = _ways_to_name(name, sheet.values(at), finder)
+        tried = [_narrowed(doubts, itemgetter(at), names) for names in ways]
+        if tried and _keeps_most(doubts, best := max(tried, key=_sizes)):
+            doubts = best
+            further.append(name)
     if frame is not None:
         doubts = _narrowed(doubts, itemgetter(frame), lambda row: [str(row["frame"] or 1)])
     if key.is_weak or key.is_ambiguous:
@@ -108,21 +110,24 @@ def _is_open(doubts: list[_Doubt], at: int) -> bool:
     )
 
 
-def _names_for(column: str, cells: Collection[str], finder: ImageFinder) -> _Names | None:
-    def stem(row: Row) -> list[str]:
+def _ways_to_name(column: str, cells: Collection[str], finder: ImageFinder) -> list[_Names]:
+    """Numbers count only where the column's name says what they are."""
+
+    def file(row: Row) -> list[str]:
         return [posixpath.basename(row["path"])]
 
-    def folders(row: Row) -> list[str]:
-        names = finder.folders_of(row)
-        return [*names, *(prefix_and_number(name)[1] for name in names)]
+    def folder(above: int, row: Row) -> list[str]:
+        names = finder.folders_of(row)[-above:][:1]
+        return names + [n for prefix, n in map(prefix_and_number, names) if suits(prefix, column)]
 
     if all(split_name(cell) in USUAL_SPLITS for cell in cells):
-        return lambda row: [finder.split_of(row) or ""]
-    if not any(whole(cell).lstrip("-").isdecimal() for cell in cells):
-        return lambda row: [*finder.folders_of(row), *stem(row)]
+        return [lambda row: [finder.split_of(row) or ""]]
+    if not any(whole(cell).lstrip("-").replace(".", "", 1).isdecimal() for cell in cells):
+        return [lambda row: finder.folders_of(row) + file(row)]
     if NAMES_AN_IMAGE.fullmatch(column_key(column)):
-        return stem
-    return folders if NAMES_A_SUBJECT.fullmatch(column_key(column)) else None
+        return [file]
+    is_subject = NAMES_A_SUBJECT.fullmatch(column_key(column))
+    return [partial(folder, above) for above in range(1, _LEVELS + 1) if is_subject]
 
 
 def _spelling(name: str) -> str:
@@ -149,14 +154,16 @@ def _narrowed(
     return narrowed
 
 
+def _sizes(doubts: list[_Doubt]) -> tuple[int, int]:
+    """How many lines and images there are."""
+    distinct = {id(rows): rows for _, places in doubts for rows in places}
+    images = {id(row) for rows in distinct.values() for row in rows}
+    return sum(len(lines) for lines, _ in doubts), len(images)
+
+
 def _keeps_most(before: list[_Doubt], after: list[_Doubt]) -> bool:
     """Of the lines or of the images. Otherwise the column does not name them."""
-
-    def sizes(doubts: list[_Doubt]) -> tuple[int, int]:
-        images = {id(row) for _, places in doubts for rows in places for row in rows}
-        return sum(len(lines) for lines, _ in doubts), len(images)
-
-    old, new = sizes(before), sizes(after)
+    old, new = _sizes(before), _sizes(after)
     is_other = (new, len(after)) != (old, len(before)) or any(len(d.places) > 1 for d in before)
     return is_other and any(now > 0.9 * earlier for earlier, now in zip(old, new, strict=True))
 

@@ -168,8 +168,8 @@ class ImageFinder:
         for row in self.rows:
             names = self.folders_of(row)
             for depth, name in enumerate(names):
-                # Unpacking often makes `P1/P1`, which is one folder.
-                if name not in names[:depth]:
+                # Unpacking often makes `P1/P1`, which is one folder. `1/1` is two.
+                if name not in names[:depth] or (name.isdecimal() and len(name) < 3):
                     rows["/".join(names[: depth + 1])].append(row)
         by_number = defaultdict(list)
         for folder in rows:

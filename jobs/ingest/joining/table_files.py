@@ -7,6 +7,7 @@ from typing import Any
 from lexiscope.jobs.images.formats import image_endings
 from lexiscope.jobs.ingest.image_files.folder_names import split_in
 from lexiscope.jobs.ingest.options import SourceOptions
+from lexiscope.jobs.ingest.tables.cells import without_collector
 from lexiscope.jobs.ingest.tables.columns import USUAL_COLUMNS, columns_named
 from lexiscope.jobs.ingest.tables.entries import Table, read_table
 from lexiscope.jobs.ingest.tables.python_tables import is_python_table
@@ -31,9 +32,10 @@ class TableFile:
         return posixpath.basename(self.table.path)
 
 
+@without_collector()
 def read_table_files(source: str, options: SourceOptions) -> list[TableFile]:
     files = [_read(path, source, options, is_metadata=False) for path in options.label_files]
-    splits = [None if "split" in file.table.columns else split_in(file.name) for file in files]
+    splits = [None if "split" in file.table.columns else _split_of(file) for file in files]
     if len(set(splits) - {None}) > 1 and options.split_column is None:
         files = [replace(file, split=split) for file, split in zip(files, splits, strict=True)]
     return files + [
@@ -58,6 +60,12 @@ def left_for_source(source: str, files: list[TableFile], options: SourceOptions)
     if any(_sheet_name(path, source, options) for path in options.label_files):
         cleared["sheet"] = None
     return replace(options, **cleared)
+
+
+def _split_of(file: TableFile) -> str | None:
+    """From `train.csv`, or from `train/labels.csv`."""
+    folder = split_name(posixpath.basename(posixpath.dirname(file.table.path)))
+    return split_in(file.name) or (folder if folder in USUAL_SPLITS else None)
 
 
 def _has_role(table: Table, role: str) -> bool:

@@ -14,7 +14,7 @@ from lexiscope.jobs.ingest.joining.split_lists import apply_split_lists
 from lexiscope.jobs.ingest.joining.table_files import TableFile
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Entry
-from lexiscope.jobs.ingest.tables.cells import column_key, label_key, whole
+from lexiscope.jobs.ingest.tables.cells import column_key, label_key, whole, without_collector
 from lexiscope.jobs.ingest.tables.columns import USUAL_COLUMNS, columns_named
 from lexiscope.jobs.ingest.tables.entries import Files
 from lexiscope.jobs.ingest.tables.label_columns import FURTHER_NAMES
@@ -40,6 +40,7 @@ class _Joined:
         return "its name" if role == "split" and self.file.split else None
 
 
+@without_collector()
 def join_tables(
     rows: list[Row], base: str, files: list[TableFile], options: SourceOptions, headers: Headers
 ) -> tuple[list[Row], list[str]]:

@@ -8,11 +8,11 @@ from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.joining.findings import as_concepts, lesion_id, merged
 from lexiscope.jobs.ingest.joining.keys import Key, KeyChooser, Kind
 from lexiscope.jobs.ingest.joining.links import Join, link
-from lexiscope.jobs.ingest.joining.matching import ImageFinder, loosely
+from lexiscope.jobs.ingest.joining.matching import ImageFinder, loosely, prefix_and_number
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Entry, Listing, SourceKind, list_source
 from lexiscope.jobs.ingest.tables.cells import Grid, Line, column_key
-from lexiscope.jobs.ingest.tables.columns import USUAL_COLUMNS, columns_named
+from lexiscope.jobs.ingest.tables.columns import NAMES_A_PATIENT, USUAL_COLUMNS, columns_named
 from lexiscope.jobs.ingest.tables.entries import Files, Table, read_table
 from lexiscope.jobs.ingest.tables.sheet import SHEET_ENDINGS, is_table, read_grids, read_sheet
 from lexiscope.jobs.io import paths
@@ -171,12 +171,25 @@ def _listing(
         if len(lesions) > 1 and "id" not in table.columns:
             lesions = [replace(e, image_id=lesion_id(e.image_id, e.masks, root)) for e in lesions]
         entries += lesions
+    folders = {posixpath.dirname(entry.path) for entry in entries}
+    patients = {folder: _patient_in(folder.removeprefix(root)) for folder in folders}
+    if len(set(patients.values()) - {None}) > 1:
+        entries = [replace(e, patient_folder=patients[posixpath.dirname(e.path)]) for e in entries]
     notes = [*table.notes(), *notes]
     if len(entries) < (rows := sum(map(len, by_image.values()))):
         notes.append(f"Some images have several rows: {rows:,} rows for {len(entries):,} images")
     if any(entry.concepts is not None for entry in entries):
         entries = [replace(e, concepts=as_concepts(e.label, e.concepts)) for e in entries]
     return Listing(entries, notes, root)
+
+
+def _patient_in(folders: str) -> str | None:
+    """Such as `patient00017` or `sub-01`. `p1` may be a part."""
+    for name in reversed(folders.split("/")):
+        prefix, _ = prefix_and_number(name)
+        if NAMES_A_PATIENT.fullmatch(prefix) and len(name) > len("p10"):
+            return name
+    return None
 
 
 SOURCE = SourceKind(

@@ -7,13 +7,7 @@ from statistics import mean
 
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.tables.cells import column_key, whole
-from lexiscope.jobs.ingest.tables.columns import (
-    NAMES_A_PROPERTY,
-    NAMES_A_SUBJECT,
-    NAMES_AN_IMAGE,
-    columns_named,
-    is_id_column,
-)
+from lexiscope.jobs.ingest.tables.columns import columns_named, is_id_column
 from lexiscope.jobs.ingest.tables.concept_files import LIST, listed_names
 from lexiscope.jobs.ingest.tables.sheet import Sheet
 from lexiscope.store.common.errors import LexiscopeError, listing
@@ -35,8 +29,10 @@ YES, NO, UNCERTAIN = "1", "0", "-1"
 _FLAGS = {"": "", YES: YES, NO: NO, UNCERTAIN: UNCERTAIN, "true": YES, "false": NO}
 _MORE_FLAGS = {"yes": YES, "no": NO, "x": YES}  # in columns that the user named
 _NAMES_NO_FINDING = re.compile(
-    r"(patient|is|has)?(sex|gender|(fe)?male|smok(er|ing)|left|right|side|laterality|view|frontal"
-    r"|lateral|mask|index|fold|split|followup#?|unnamed:\d+|[xy](min|max)?|width|height)"
+    r"(patient|is|has)?(sex|gender|(fe)?male|smok(er|ing)|age|left|right|side|laterality|view"
+    r"|frontal|lateral|mask|index|fold|split|followup|unnamed:\d+|[xy](min|max)?|width|height|site"
+    r"|cent(er|re)|scanner|reader|rad|patient|subject|case|study|visit|series|image|slice|frame)"
+    r"(id|no|num|number|#)?"
 )
 _MIN_SPARSE_COLUMNS = 4
 
@@ -61,7 +57,8 @@ def label_columns(
         return _named_flags(path, sheet, named, options) if named else None
     free = {column_key(name): at for at, name in enumerate(sheet.header) if name}
     free = {key: at for key, at in free.items() if at not in columns.values()}
-    for key in FURTHER_NAMES + (_VAGUE_NAMES if len(free) == 1 else ()):
+    is_alone = len(free) + bool(columns.keys() & {"path", "id"}) <= 2
+    for key in FURTHER_NAMES + (_VAGUE_NAMES if is_alone else ()):
         if key in free and _holds_classes(sheet.values(free[key])):
             return _names(path, sheet, free[key])
     flags = [at for at in free.values() if _may_be_finding(sheet, at)]
@@ -112,12 +109,8 @@ def _flag(cell: str) -> str:
 
 def _may_be_finding(sheet: Sheet, at: int) -> bool:
     name, key = sheet.header[at], column_key(sheet.header[at])
-    is_other = (
-        is_id_column(name)
-        or any(kind.fullmatch(key) for kind in (_NAMES_NO_FINDING, NAMES_A_SUBJECT, NAMES_AN_IMAGE))
-        or NAMES_A_PROPERTY.search(key)
-        or split_name(key.removeprefix("is")) in USUAL_SPLITS
-    )
+    is_split = split_name(key.removeprefix("is")) in USUAL_SPLITS
+    is_other = is_split or is_id_column(name) or _NAMES_NO_FINDING.fullmatch(key)
     return not is_other and all(_flag(cell) in _FLAGS for cell in sheet.values(at))
 
 
