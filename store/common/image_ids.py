@@ -43,7 +43,7 @@ class IdMatcher:
     ) -> None:
         self._endings = endings
         self._spelling = spelling
-        self._exact = dict.fromkeys(ids)
+        self._exact = ids if isinstance(ids, dict) else dict.fromkeys(ids)
         self._by_stem: defaultdict[str, list[str]] = defaultdict(list)
         for image_id in self._exact:
             self._by_stem[spelling(self.parts(image_id)[-1])].append(image_id)

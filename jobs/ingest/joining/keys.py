@@ -121,11 +121,12 @@ class KeyChooser:
     @cached_property
     def _by_names(self) -> list[Key]:
         header, values = self._sheet.header, self._sheet.values
-        found = {at: self._finder.files(values(at)) for at in self._columns}
-        keys = [
-            Key(at, header[at], Kind.FILE, found[at], "file names") for at in found if found[at]
-        ]
-        sure = max((len(k.places) for k in keys if not k.is_weak and self._is_likely(k)), default=0)
+        keys, sure = [], 0
+        for at in sorted(self._columns, key=lambda at: -len(values(at))):
+            if len(values(at)) >= sure / 2 and (places := self._finder.files(values(at))):
+                keys.append(Key(at, header[at], Kind.FILE, places, "file names"))
+                if not keys[-1].is_weak and self._is_likely(keys[-1]):
+                    sure = max(sure, len(places))
         for at in self._finer_than(sure):
             name, cells = header[at], values(at)
             for prefix, places in self._finder.folders(cells).items():

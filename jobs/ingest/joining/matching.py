@@ -116,9 +116,10 @@ class ImageFinder:
         return row["split"] or next(filter(None, map(split_in, self.folders_of(row))), None)
 
     def _files(self, written: str) -> list[list[Row]]:
-        if rows := self._rows.get(written):
-            return [rows]
-        places = [self._rows[image_id] for image_id in self._ids.closest(written)]
+        ids = self._ids.closest(written)
+        places = [self._rows[image_id] for image_id in ids]
+        if ids and ids[0] == written:
+            return places
         # A bare number that is no id is hardly the name of a file that has another id.
         if not places and self._by_path and not whole(written).isdecimal():
             places = [self._by_path[path] for path in self._paths.closest(written)]
@@ -141,8 +142,9 @@ class ImageFinder:
         """A file's id stands for each of its frames."""
         rows: dict[str, list[Row]] = {}
         for row in self.rows:
-            for name in {row["image_id"], file_id(row)}:
-                rows.setdefault(name, []).append(row)
+            rows.setdefault(row["image_id"], []).append(row)
+            if (file := file_id(row)) != row["image_id"]:
+                rows.setdefault(file, []).append(row)
         return rows
 
     @cached_property
