@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import tarfile
+import zipfile
 import zlib
 from itertools import chain
 
@@ -156,4 +157,16 @@ def write_table(path, records, delimiter=","):
     else:
         with path.open("w", encoding="utf-8", newline="") as file:
             csv.writer(file, delimiter=delimiter).writerows(records)
+    return path
+
+
+def write_zip(path, members, method=zipfile.ZIP_DEFLATED):
+    """`members` is a folder, or each name with its content."""
+    if not isinstance(members, dict):
+        files = sorted(file for file in members.rglob("*") if file.is_file())
+        members = {str(file.relative_to(members)): file.read_bytes() for file in files}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(path, "w", method) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
     return path
