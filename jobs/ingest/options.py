@@ -158,6 +158,10 @@ class ImageOptions(RowOptions):
             parse=_split_lists,
         ),
     ] = None
+    read_as: Annotated[
+        Literal["auto", "plain", "zips", "coco", "yolo", "imagefolder", "parquet"] | None,
+        Option("The kind of export. By default it is recognised when the source is first added."),
+    ] = None
     sheet: Annotated[str | None, Option("The sheet to read from a workbook.", "NAME")] = None
     masks: Annotated[
         _Paths | None,

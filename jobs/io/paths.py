@@ -25,6 +25,7 @@ from lexiscope.store.common.errors import LexiscopeError
 
 _ARCHIVES = {".tar": tar_files, ".zip": zip_files}
 _ARCHIVE = re.compile(r"\.(tar|zip)/", re.IGNORECASE)
+_ZIP_FOLDER = re.compile(r"(?<![^/])([^/]+)\.zip/(?:\1/)?", re.IGNORECASE)
 _MAX_WHOLE_FILE_BYTES = 1024**3
 _MAX_CACHED_MEMBERS = 1_000_000
 _MIN_CACHED_INDEXES = 4
@@ -58,6 +59,11 @@ def join(base: str, path: str) -> str:
 def ending(path: str) -> str:
     found = posixpath.splitext(path)[1].lower()
     return ".nii.gz" if found == ".gz" and path.lower().endswith(".nii.gz") else found
+
+
+def as_unpacked(path: str) -> str:
+    """`train.zip/a.png` and `train.zip/train/a.png` are both `train/a.png`."""
+    return _ZIP_FOLDER.sub(r"\1/", path) if ".zip/" in path.lower() else path
 
 
 def is_archive(path: str) -> bool:

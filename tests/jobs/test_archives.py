@@ -1,13 +1,19 @@
 import gzip
+import io
 import json
 import tarfile
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from lexiscope import LexiscopeError
 from lexiscope.jobs.io import containers
 from lexiscope.jobs.io.archives import Reader
+from lexiscope.jobs.io.containers import parquet
 from support.files import lesion_mask, noise, rows, save, value, vectors, write, write_tar
 from support.pictures import dicom, encoded
 
@@ -178,3 +184,43 @@ def test_a_bad_npz_names_its_fault(store, tmp_path, arrays, cause):
     np.savez(tmp_path / "a.npz", **arrays)
     with pytest.raises(LexiscopeError, match=cause):
         store.add("d", tmp_path / "a.npz")
+
+
+def parquet_of(cells, **options):
+    pq.write_table(pa.table({"a/b": cells}), stream := io.BytesIO(), **options)
+    return stream
+
+
+@settings(max_examples=40)
+@given(st.lists(st.integers(0, 11)), st.integers(1, 12), st.integers(1, 5))
+def test_a_parquet_columns_cells_can_be_read_in_any_order(order, group_rows, batch_rows):
+    cells = [{"bytes": bytes([n]) * n, "path": None} for n in range(12)]
+    column = parquet.ColumnStream(parquet_of(cells, row_group_size=group_rows), "a%2Fb")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(parquet, "_MAX_BATCH_ROWS", batch_rows)
+        assert [column.item(n) for n in order] == [cells[n]["bytes"] for n in order]
+    with pytest.raises(FileNotFoundError):
+        column.item(12)
+
+
+def test_a_row_group_is_decoded_once_for_all_its_images(monkeypatch):
+    started, iter_batches = [], pq.ParquetFile.iter_batches
+    monkeypatch.setattr(parquet, "_MAX_BATCH_ROWS", 3)
+    monkeypatch.setattr(
+        pq.ParquetFile,
+        "iter_batches",
+        lambda *a, **k: started.append(a[2]) or iter_batches(*a, **k),
+    )
+    column = parquet.ColumnStream(parquet_of([b"x"] * 20, row_group_size=10), "a%2Fb")
+    assert [column.item(n) for n in range(20)] == [b"x"] * 20
+    assert started == [[0], [1]]
+
+
+def test_a_damaged_row_group_fails_only_its_own_images():
+    content = bytearray(parquet_of([b"first", b"second"], row_group_size=1).getvalue())
+    content[4:14] = b"\xff" * 10
+    column = parquet.ColumnStream(io.BytesIO(content), "a%2Fb")
+    for _ in range(2):
+        with pytest.raises(OSError, match="damaged in its Parquet file"):
+            column.item(0)
+    assert column.item(1) == b"second"

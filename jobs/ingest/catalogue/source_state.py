@@ -1,5 +1,6 @@
 """Skipping a source that has not changed since the last `add`, with one `stat` for each file."""
 
+import posixpath
 from contextlib import suppress
 
 import pyarrow.compute as pc
@@ -55,6 +56,8 @@ class SourceState:
 
 def _digest_files(source: str, options: SourceOptions) -> str:
     """Covers the options, the names of all files, and the stamps of those that are not images."""
+    if options.read_as == "yolo" and not paths.is_folder(source):
+        source = posixpath.dirname(source)  # its boxes are in the files around it
     names: list[str] = []
     others, endings = [], tuple(image_endings())
     for top in (source, *options.mask_folders):

@@ -22,6 +22,7 @@ from lexiscope.jobs.ingest.catalogue.hashing import (
 )
 from lexiscope.jobs.ingest.catalogue.reading import read_source
 from lexiscope.jobs.ingest.catalogue.source_state import SourceState
+from lexiscope.jobs.ingest.exports.recognising import with_kind
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.joining.annotations import Findings, concept_rows
 from lexiscope.jobs.ingest.joining.relabelling import choose_labels
@@ -61,6 +62,9 @@ def update_source(
         options = replace(options, root=paths.absolute(os.fspath(options.root)))
     previous = stored_options(transaction.snapshot, dataset, source)
     options = options.with_defaults(replace(previous, **dict.fromkeys(forget)))
+    is_stored = any(row["source"] == source for row in read_sources(transaction.snapshot, dataset))
+    if options.read_as == "auto" or (not options.read_as and (previous.read_as or not is_stored)):
+        options = with_kind(source, options)
     state = SourceState(transaction, dataset, source, options)
     if unchanged := state.unchanged_images():
         changes = _changes([], []) | {"unchanged": unchanged}

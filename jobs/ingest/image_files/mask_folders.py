@@ -10,7 +10,8 @@ from typing import NamedTuple
 from lexiscope.jobs.ingest.image_files import mask_pairing as names
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.image_files.mask_pairing import Folders
-from lexiscope.jobs.ingest.image_files.trees import file_names, find_pictures
+from lexiscope.jobs.ingest.image_files.trees import find_pictures
+from lexiscope.jobs.ingest.image_files.zips import unpacked_names
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Entry
 from lexiscope.jobs.io import paths
@@ -73,7 +74,7 @@ def attach_masks(entries: list[Entry], options: SourceOptions, headers: Headers)
 def _masks_in(folder: str, headers: Headers) -> list[str]:
     if not paths.is_folder(folder):
         raise LexiscopeError(f"--masks takes a folder, but {folder} is none or cannot be reached")
-    pictures = find_pictures(folder, file_names(folder), headers)
+    pictures = find_pictures(folder, unpacked_names(folder), headers)
     return [f"{folder}/{picture}" for picture in pictures if not names.is_map(picture)]
 
 

@@ -57,6 +57,10 @@ def without_clutter(names: Iterable[str]) -> list[str]:
     return [name for name in names if not any(map(_is_clutter, name.split("/")))]
 
 
+def may_be_picture(name: str) -> bool:
+    return paths.ending(name) not in _NOT_DICOM
+
+
 def find_pictures(root: str, names: list[str], headers: Headers) -> list[str]:
     known = image_endings() | _NOT_DICOM
     unknown = [name for name in names if paths.ending(name) not in known]
@@ -135,8 +139,9 @@ def _shows_mask(path: str, headers: Headers) -> bool:
 def _folders_of(image: str, image_folders: set[Folders], containers: Collection[str]) -> Folders:
     """The folders that may be the image's split and class."""
     names = tuple(image.split("/")[:-1])
-    return tuple(
+    kept = (
         name
         for depth, name in enumerate(names, start=1)
         if names[:depth] not in image_folders and "/".join(names[:depth]) not in containers
     )
+    return tuple(paths.as_unpacked("".join(f"{name}/" for name in kept)).split("/")[:-1])

@@ -11,6 +11,7 @@ from lexiscope.jobs.images.formats import image_endings
 from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.image_files.folder_names import split_in
 from lexiscope.jobs.ingest.tables.cells import whole
+from lexiscope.jobs.io import paths
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.image_ids import IdMatcher, file_id
 from lexiscope.store.common.names import USUAL_SPLITS, split_name
@@ -106,7 +107,7 @@ class ImageFinder:
     def folders_of(self, row: Row) -> list[str]:
         path: str = row["path"]
         inside = path.removeprefix(self._base) if path.startswith(self._base) else path
-        return inside.split("/")[:-1]
+        return paths.as_unpacked(inside).split("/")[:-1]
 
     def depth_of(self, rows: list[Row]) -> int:
         """Of the folder whose rows these are, as `folders` gave them."""

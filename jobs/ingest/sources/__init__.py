@@ -55,11 +55,16 @@ class SourceKind:
     priority: int = 0  # where several kinds fit a source, the highest wins
     # Every kind that does not list one of these refuses it. An option that no kind lists is common.
     options: Sequence[str] = ()
+    # An export is chosen by this value of --read-as, which a source's first `add` sets if the
+    # function says so. That is given the names in a folder, and none for a file.
+    read_as: str | None = None
+    is_export: Callable[[str, list[str], SourceOptions], bool] = lambda *_: False
 
     def refuse(self, names: Iterable[str], source: str, options: SourceOptions) -> None:
         for name in sorted(names):
             if getattr(options, name) not in (None, ""):
-                others = (k.name for k in _kinds() if name in k.options and k is not self)
+                usual = (k for k in source_kinds() if k is not self and not k.read_as)
+                others = (k.name for k in usual if name in k.options)
                 raise UsageError(
                     f"{parameters(SourceOptions)[name].spelling} is for "
                     f"{' or '.join(sorted(others))}, but {source} is {self.name}",
@@ -78,9 +83,10 @@ def locate_source(source: str) -> str:
 
 
 def list_source(source: str, options: SourceOptions, headers: Headers) -> Listing:
-    kinds, ending = _kinds(), paths.ending(source)
+    kinds, ending = source_kinds(), paths.ending(source)
     for kind in kinds:
-        if ending in kind.endings or kind.recognises(source, options):
+        is_named = kind.read_as is not None and kind.read_as == options.read_as
+        if is_named or ending in kind.endings or kind.recognises(source, options):
             special = {name for other in kinds for name in other.options}
             kind.refuse(special.difference(kind.options), source, options)
             return kind.list_images(source, options, headers)
@@ -90,5 +96,5 @@ def list_source(source: str, options: SourceOptions, headers: Headers) -> Listin
     raise LexiscopeError(f"{source} is not a kind of source that can be read; {advice}")
 
 
-def _kinds() -> list[SourceKind]:
+def source_kinds() -> list[SourceKind]:
     return sorted(Plugins[SourceKind](__name__, "SOURCE").values(), key=lambda k: -k.priority)

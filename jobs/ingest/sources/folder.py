@@ -1,4 +1,4 @@
-"""A folder of images or of tar shards, on disk or on S3."""
+"""A folder of images, of zip files or of tar shards, on disk or on S3."""
 
 import shlex
 
@@ -11,6 +11,7 @@ from lexiscope.jobs.ingest.image_files.trees import (
     skipped_files,
 )
 from lexiscope.jobs.ingest.image_files.unused_tables import likely_labels
+from lexiscope.jobs.ingest.image_files.zips import with_zips
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Listing, SourceKind
 from lexiscope.jobs.ingest.sources.tar import FIELD_OPTIONS, list_shards
@@ -19,7 +20,7 @@ from lexiscope.store.common.errors import LexiscopeError, listing
 
 
 def _list_folder(root: str, options: SourceOptions, headers: Headers) -> Listing:
-    names = file_names(root)
+    names = with_zips(root, file_names(root), only_zips=options.read_as == "zips")
     pictures = find_pictures(root, names, headers)
     shards = [name for name in names if paths.ending(name) == ".tar"]
     # Beside loose images, a tar file is most likely the download that they were unpacked from.

@@ -43,7 +43,7 @@ def parquet_grid(files: Sequence[str]) -> Grid:
     for path in files:
         with opened_parquet(path) as parquet:
             schemas.append(parquet.schema_arrow)
-    header = list(dict.fromkeys(f.name for schema in schemas for f in schema if _is_text(f.type)))
+    header = list(dict.fromkeys(f.name for schema in schemas for f in schema if is_text(f.type)))
     if not header:
         raise LexiscopeError(f"{files[0]} has no column of text or numbers, such as an id")
 
@@ -107,7 +107,7 @@ def _row(path: str, line: int, header: list[str], record: dict[str, Any]) -> Lin
     return line, cells
 
 
-def _is_text(kind: pa.DataType) -> bool:
+def is_text(kind: pa.DataType) -> bool:
     if is_vector(kind) or "binary" in str(kind).partition("<")[0]:
         return False
-    return all(_is_text(kind.field(child).type) for child in range(kind.num_fields))
+    return all(is_text(kind.field(child).type) for child in range(kind.num_fields))

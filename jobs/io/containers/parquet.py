@@ -36,8 +36,11 @@ class ColumnStream:
         try:
             if index not in self._rows:
                 self._move_to(index)
-        except (pa.ArrowException, StopIteration) as error:
+        except (pa.ArrowException, OSError, StopIteration) as error:
             self._group, self._rows = -1, range(0)
+            # Arrow's own word for a damaged page is a bare OSError, as is its word for S3's faults.
+            if isinstance(error, FileNotFoundError | FormatError) or "AWS Error" in str(error):
+                raise
             raise FormatError("damaged in its Parquet file; download the file again") from error
         cell = self._cells[index - self._rows.start].as_py()
         content = cell.get("bytes") if isinstance(cell, dict) else cell
@@ -53,11 +56,9 @@ class ColumnStream:
         group = bisect_right(self._starts, index) - 1
         if group != self._group or index < self._rows.start:
             self._start(group)
-        self._group = -1  # until the batches have been read without an error
         while index not in self._rows:
             self._cells = next(self._batches).column(0)
             self._rows = range(self._rows.stop, self._rows.stop + len(self._cells))
-        self._group = group
 
     def _open(self) -> None:
         import pyarrow.parquet as pq
@@ -79,4 +80,4 @@ class ColumnStream:
         check_size(row_bytes)
         count = min(_BATCH_BYTES // row_bytes + 1, _MAX_BATCH_ROWS)
         self._batches = self._file.iter_batches(count, [group], [self._name], use_threads=False)
-        self._rows = range(self._starts[group], self._starts[group])
+        self._group, self._rows = group, range(self._starts[group], self._starts[group])

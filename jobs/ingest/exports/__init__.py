@@ -1,0 +1,1 @@
+"""What the readers of exports share: COCO, YOLO and Hugging Face describe their own images."""

@@ -1,0 +1,130 @@
+"""What the names in an export say: which split a file is in, and where its images lie."""
+
+import posixpath
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+from lexiscope.jobs.images.formats import image_endings
+from lexiscope.jobs.ingest.image_files.folder_names import own_words, split_in
+from lexiscope.jobs.ingest.image_files.layouts import read_folders
+from lexiscope.jobs.io import paths
+from lexiscope.store.common.errors import LexiscopeError, listing
+
+_FOR_IMAGES = re.compile(r"\b(jpeg)?(images?|imgs?|data)\b", re.IGNORECASE)
+_FOR_ANNOTATIONS = ("annotations", "annotation", "labels", "json")
+
+
+@lru_cache(4096)
+def split_of_folder(folder: str) -> str | None:
+    """The split of `images/train2017` or `obj_train_data`. `test_tube` may be a class."""
+    plain = (n for n in folder.split("/") if set(own_words(n)) <= {"obj", *_FOR_ANNOTATIONS})
+    return next(filter(None, map(split_in, plain)), None)
+
+
+def split_of_file(name: str) -> str | None:
+    """The split of `instances_val2017.json` or `train/boxes.json`."""
+    folder, file = posixpath.split(name)
+    return split_of_folder(folder) or split_in(file)
+
+
+def top_folder(file: str) -> str:
+    """The export that a file belongs to. Ids start there, so those of two splits cannot clash."""
+    folder = posixpath.dirname(file)
+    while (name := posixpath.basename(folder)).lower() in _FOR_ANNOTATIONS:
+        folder = posixpath.dirname(folder)
+    return posixpath.dirname(folder) if split_of_folder(name) else folder
+
+
+def has_class_folders(names: list[str]) -> bool:
+    """Whether the folders alone would label the images. Boxes then say something else."""
+    images = (name for name in names if paths.ending(name) in image_endings())
+    folders = Counter(tuple(paths.as_unpacked(name).split("/")[:-1]) for name in images)
+    try:
+        meanings, _ = read_folders("", folders, None, has_classes=True, is_dicom=False)
+    except LexiscopeError:
+        return False
+    return len({meaning.label for meaning in meanings.values()} - {None}) > 1
+
+
+def shared_depth(first: str, second: str) -> int:
+    return len(posixpath.commonpath([f"/{first}", f"/{second}"]).rstrip("/").split("/"))
+
+
+class Locator:
+    """Finds the images that a file lists, as their paths may start from any folder."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._by_file: defaultdict[str, list[str]] = defaultdict(list)
+        for name in names:
+            self._by_file[_plain(posixpath.basename(name))].append(name)
+
+    def locate(self, file: str, written: Sequence[str]) -> list[str] | None:
+        """Their names, all from the one folder that fits best; None if none of them is there."""
+        whole = [_plain(name) for name in written]
+        # They may begin with the folders of the computer that made the export.
+        start = posixpath.commonpath([f"/{posixpath.dirname(name)}" for name in whole] or [""])
+        for skipped in range(start.rstrip("/").count("/") + 1):
+            ends = [name.split("/", skipped)[-1] for name in whole]
+            found = self._by_folder(ends)
+            # A file in one split's folder is never about another's.
+            if own := split_of_folder(posixpath.dirname(file)):
+                found = {f: some for f, some in found.items() if split_of_folder(f) in (own, None)}
+            if found:
+                folder = _best(file, {folder: len(some) for folder, some in found.items()})
+                return [found[folder].get(end, folder + end) for end in ends]
+        return None
+
+    def _by_folder(self, ends: list[str]) -> dict[str, dict[str, str]]:
+        found: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        for file, wanted in _by_file_name(ends).items():
+            depths = {end.count("/") + 1 for end in wanted}
+            for name in self._by_file.get(file, ()):
+                parts = name.split("/")
+                for depth in depths:
+                    if (end := _plain("/".join(parts[-depth:]))) in wanted:
+                        found["".join(f"{part}/" for part in parts[:-depth])][end] = name
+        return found
+
+
+def _by_file_name(names: list[str]) -> dict[str, set[str]]:
+    grouped = defaultdict(set)
+    for name in names:
+        grouped[posixpath.basename(name)].add(name)
+    return grouped
+
+
+def _plain(name: str) -> str:
+    name = unicodedata.normalize("NFC", name.replace("\\", "/"))
+    return posixpath.normpath(f"/{name}").lstrip("/")
+
+
+def _best(file: str, counts: dict[str, int]) -> str:
+    """Splits may number their files alike, so the names of folders count for more than matches."""
+    split, most = split_of_file(file), max(counts.values())
+    words = set(re.findall(r"[a-z]+|\d+", posixpath.basename(file).lower()))
+
+    def fit(folder: str) -> tuple[int, ...]:
+        own = split_of_folder(folder)
+        return (
+            not (split and own and own != split),
+            bool(split) and own == split,
+            counts[folder] > most / 2,
+            shared_depth(folder, posixpath.dirname(file)),
+            len(words.intersection(re.findall(r"[a-z]+|\d+", folder.lower()))),
+            folder == posixpath.join(posixpath.dirname(file), ""),
+            bool(_FOR_IMAGES.search(folder)),
+            counts[folder],
+        )
+
+    fits = {folder: fit(folder) for folder in counts}
+    highest = max(fits.values())
+    first, *others = sorted(folder for folder in fits if fits[folder] == highest)
+    if others:
+        raise LexiscopeError(
+            f"the images of {file} could be in any of {listing([first, *others])}; add that file "
+            "as the source, and name the folder of its images with --root"
+        )
+    return first
