@@ -17,14 +17,14 @@ _MEDIUM = re.compile(r"scans?|slices?|frames?|volumes?|patches|tiles|ct|mri?|cxr
 # The same images in another form, which are no classes and had better not be added twice.
 _VERSION = re.compile(
     r"v|version|originals?|raw|(pre)?processed|aug|augmented|cropped|resized|copy|backup|old|new"
-    r"|thumbnails?|thumbs|previews?|overlays?|all"
+    r"|thumbnails?|thumbs|previews?|overlays?|samples|examples|figures|docs|results"
 )
 _STRUCTURE_WORD = re.compile(rf"\b({_STRUCTURE})\b")
 _PART = re.compile(rf"\b({_STRUCTURE}) (\d+|[a-e]|[iv]+)( of \d+)?$")
 _SUBJECT = re.compile(
     r"\b(patient(en)?|pat|pt|pid|id|subject|subj|sub|person|participant|volunteer|donor|animal|mouse"
     r"|rat|case|lesion|study|exam|series|scan|volume|video|slide|specimen|sample)( id| no)? \d"
-    r"|^(patient|subject|case) [a-z]$|^p \d+$"
+    r"|^(patient|subject|subj|participant|case) [a-z]$|^p \d+$"
 )
 _GRADE = re.compile(
     r"\b(class|label|category|cat|grade|stage|level|type|score|severity|kl|rads|birads|gleason"
@@ -33,9 +33,12 @@ _GRADE = re.compile(
 _PLACE = re.compile(r"\b(site|cent(er|re)|hospital|scanner|device|reader|run|day|week|visit) \d")
 # Three digits that are not a year, a UID or a hash.
 _CODE = re.compile(r"(?<!\d)(?!(19|20)\d\d(?!\d))\d{3}|(\d+\.){3}\d|^(?=.*\d)[\da-f-]{8,}$", re.I)
-_CLASS = re.compile(r"benign|malignant|normal|abnormal|healthy|sick|positive|negative")
+_CLASS = re.compile(r"benign|malignant|normal|abnormal|healthy|sick|positive|negative|control")
 _OTHER_SPLIT = re.compile(r"\b(external|internal|h[eo]ld ?out|eval(uation)?|tune|tuning|ood)\b")
+# Where every folder has such a word, they are more likely sources or people than classes.
+_WHOLE = re.compile(r"\b(sets?|datasets?|database|part|chunk|batch|patient|subject)\b")
 _NNUNET_SPLITS = {"images tr": "train", "images ts": "test"}
+_MAY_BE_SPLIT = re.compile(r"tr|ts|test|val|dev", re.I)
 _MAX_GRADE_FROM_ONE = 5  # beyond it, folders that count from 1 are as likely patients
 
 
@@ -58,6 +61,8 @@ def stem(name: str) -> str:
 @lru_cache(4096)
 def split_in(name: str) -> str | None:
     """The split in a name such as `Training`, `test_images` or `chest_val_3`."""
+    if not _MAY_BE_SPLIT.search(name):  # for speed, as a tree may have a folder for each study
+        return None
     words = re.sub(r"(?<=[a-z])(set|data)\b", "", _spaced(name))
     found = set(map(split_name, words.split())).intersection(USUAL_SPLITS)
     return found.pop() if len(found) == 1 else _NNUNET_SPLITS.get(words)
@@ -73,7 +78,7 @@ def own_words(name: str) -> tuple[str, ...]:
 
 def topic(name: str) -> tuple[str, ...]:
     """The same for `ISIC_Training_Data` and `ISIC_Test_v2_Data`."""
-    return tuple(w for w in own_words(name) if not _MEDIUM.fullmatch(w) and w != "v")
+    return tuple(w for w in own_words(name) if not _MEDIUM.fullmatch(w) and len(w) > 1)
 
 
 def is_structure(name: str) -> bool:
@@ -101,12 +106,16 @@ def is_usual_class(name: str) -> bool:
     return bool(_CLASS.fullmatch(_spaced(name)))
 
 
+def has_class_word(name: str) -> bool:
+    return any(map(_CLASS.fullmatch, _spaced(name).split()))
+
+
 def is_other_split(name: str) -> bool:
     return bool(_OTHER_SPLIT.search(_spaced(name)))
 
 
 def is_unlabelled(name: str) -> bool:
-    return _spaced(name) in ("unlabelled", "unlabeled")
+    return _spaced(name) in ("unlabelled", "unlabeled", "pred")
 
 
 def likely_role(names: Collection[str]) -> tuple[Role, bool]:
@@ -115,8 +124,8 @@ def likely_role(names: Collection[str]) -> tuple[Role, bool]:
         return "class", True
     if subjects := sum(map(is_subject, names)):
         return "group" if subjects > len(names) / 2 else "class", subjects == len(names)
-    if any(map(_is_no_class, names)):
-        return "skip", False
+    if odd := sum(map(_is_no_class, names)):
+        return "class" if odd < len(names) / 2 else "skip", False
     if all(map(is_code, names)):
         # `001_cyst` and `002_mass` may be numbered classes, or patients with their names.
         is_named = len(set(map(own_words, names))) == len(names)
@@ -125,13 +134,17 @@ def likely_role(names: Collection[str]) -> tuple[Role, bool]:
         return _numbered_role(names)
     # As with `normal_01`, `normal_02` and `tumour_01`.
     numbered = len({stem(name) for name in names}) <= len(names) / 2
-    return ("group", False) if numbered else ("class", True)
+    if numbered or all(re.fullmatch(r"[\da-f]{2}", name) for name in names):
+        return "group", False
+    are_wholes = all(_WHOLE.search(_spaced(name)) for name in names)
+    return "class", not are_wholes or any(map(has_class_word, names))
 
 
 def _is_no_class(name: str) -> bool:
     words = own_words(name)
     is_version = bool(words) and all(map(_VERSION.fullmatch, words))
-    return is_structure(name) or is_version or bool(_PLACE.search(_spaced(name)))
+    is_split = not words and bool(split_in(name))
+    return is_structure(name) or is_split or is_version or bool(_PLACE.search(_spaced(name)))
 
 
 def _numbered_role(names: Collection[str]) -> tuple[Role, bool]:

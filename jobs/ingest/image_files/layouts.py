@@ -205,6 +205,8 @@ def _read_siblings(parent: Folders, children: _Children, reading: Reading) -> No
             continue
         elif beside_train or holds_classes or words.is_other_split(name):
             reading.roles[*parent, name] = "split"
+        elif fold(name) == "control" or (len(others) == 1 and (*parent, name) not in children):
+            reading.doubts.append(f"{listing(sorted(children[parent]))} may be splits or classes")
 
 
 def _read_level(level: dict[Folders, Folders], reading: Reading, *, is_last: bool) -> None:
@@ -224,7 +226,8 @@ def _read_level(level: dict[Folders, Folders], reading: Reading, *, is_last: boo
     if "group" in above.values() and role != "class":
         # Studies lie inside a patient, but `p10` only holds the patients `p10…`.
         is_patient = all(len(f) > 1 and f[-1] != f[-2] and f[-1].startswith(f[-2]) for f in folders)
-        role, is_sure = "group" if is_patient and role == "group" else "skip", True
+        role = "group" if is_patient and role == "group" else "skip"
+        is_sure = not any(map(words.has_class_word, names))  # as in `study1_negative`
     elif role == "class" and "group" in above.values():
         is_sure = all(map(words.is_usual_class, names))
     elif role == "class" and (upper := [f for f in above if above[f] == "class"]):
