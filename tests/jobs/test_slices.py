@@ -204,6 +204,7 @@ def test_a_tables_frames_must_be_in_the_order_of_the_slices(store, tmp_path):
         store.add("d", tmp_path / "m.csv")
 
 
+@pytest.mark.slow
 def test_neighbouring_slices_are_not_copies(store, models, embed_quickly, tmp_path):
     picture = noise(0, (24, 24)).repeat(6, 0).repeat(6, 1).astype(np.int16)
     store.add("d", write_series(tmp_path / "ct", np.stack([picture] * 3)))
@@ -252,6 +253,7 @@ def test_a_slice_that_was_left_out_still_sets_the_range(store, tmp_path):
     assert shown(store, "d") == greys(BODY[2:3], 2 * BODY.min(), 2 * BODY.max())
 
 
+@pytest.mark.slow
 def test_a_patient_is_the_wider_group_and_no_uid_is_stored(store, tmp_path):
     for name, patient in (("a", "SECRET"), ("b", "SECRET"), ("c", ""), ("d", "")):
         write_series(tmp_path / "x" / name, BODY[:2], PatientID=patient)
@@ -301,6 +303,7 @@ def test_a_volumes_group_does_not_hide_a_column_of_patients(store, tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_a_removed_patient_leaves_no_header_of_any_slice(store, tmp_path):
     for name in ("ann", "bob"):
         write_series(tmp_path / "x" / name, body(len(name) + ord(name[0])), PatientID=name)

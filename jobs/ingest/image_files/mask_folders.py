@@ -14,6 +14,8 @@ from lexiscope.jobs.ingest.image_files.trees import find_pictures
 from lexiscope.jobs.ingest.image_files.zips import unpacked_names
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Entry
+from lexiscope.jobs.ingest.volumes.cases import is_nifti
+from lexiscope.jobs.ingest.volumes.folders import series_folders
 from lexiscope.jobs.io import paths
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.reporting import counted
@@ -51,7 +53,7 @@ def attach_masks(entries: list[Entry], options: SourceOptions, headers: Headers)
     for folder in options.mask_folders:
         masks |= {mask: folder for mask in _masks_in(folder, headers) if mask not in images}
     headers.do_not_store(masks)
-    paired = pair_by_name(images, masks)
+    paired = _pair(images, masks, headers)
     used = {mask for some in paired.values() for mask in some}
     for folder in sorted(set(options.mask_folders) - {masks[mask] for mask in used}):
         mask = next((mask for mask in masks if masks[mask] == folder), "")
@@ -76,6 +78,22 @@ def _masks_in(folder: str, headers: Headers) -> list[str]:
         raise LexiscopeError(f"--masks takes a folder, but {folder} is none or cannot be reached")
     pictures = find_pictures(folder, unpacked_names(folder), headers)
     return [f"{folder}/{picture}" for picture in pictures if not names.is_map(picture)]
+
+
+def _pair(
+    images: Collection[str], masks: Collection[str], headers: Headers
+) -> dict[str, list[str]]:
+    """The NIfTI mask of a DICOM series is named after a folder, and not after one slice."""
+    volumes = list(filter(is_nifti, masks))
+    if not volumes or not (series := series_folders(images, headers)):
+        return pair_by_name(images, masks)
+    paired = pair_by_name(images, [mask for mask in masks if not is_nifti(mask)])
+    files = {image: [image] for image in set(images).difference(*series.values())}
+    files |= {f"{folder}.nii": slices for folder, slices in series.items()}
+    for name, found in pair_by_name(sorted(files), volumes).items():
+        for image in files[name]:
+            paired.setdefault(image, []).extend(found)
+    return paired
 
 
 def pair_by_name(images: Collection[str], masks: Iterable[str]) -> dict[str, list[str]]:

@@ -99,8 +99,8 @@ def _may_crop(slices: list[Row]) -> bool:
     """Without --slices, a DICOM slice is cropped like any image where that gives nothing away."""
     if any(is_nifti(path) for row in slices for path in (row["path"], *row["masks"])):
         return False
-    findings = {(row["label"], row["concepts"]) for row in slices}
-    return len(findings) == 1 or all(row["masks"] for row in slices)
+    is_labelled = any(row["label"] or row["concepts"] for row in slices)
+    return not is_labelled or all(row["masks"] for row in slices)
 
 
 def _with_masks(

@@ -1,5 +1,8 @@
-"""A row of a manifest whose path is a folder, such as a DICOM series, stands for its images."""
+"""A folder that stands for its images, as that of a DICOM series does in a manifest."""
 
+import posixpath
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import replace
 
 from lexiscope.jobs.images.formats import image_endings
@@ -7,6 +10,8 @@ from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.image_files.trees import file_names, find_pictures, list_tree
 from lexiscope.jobs.ingest.sources import Entry
 from lexiscope.jobs.io import paths
+
+_LEVELS = 3  # of series, study and patient
 
 
 def expand_folders(entries: list[Entry], headers: Headers) -> list[Entry]:
@@ -45,3 +50,19 @@ def _images(row: Entry, found: list[Entry] | None) -> list[Entry]:
         )
         for image in found or ()
     ] or [row]
+
+
+def series_folders(files: Collection[str], headers: Headers) -> dict[str, list[str]]:
+    """The folders that hold just one DICOM series, with its slices. Scouts do not count."""
+    headers.inspect(files)
+    slices = defaultdict(list)
+    for path in files:
+        if headers[path].series_hash and headers[path].frames == 1:
+            slices[headers[path].series_hash].append(path)
+    held = defaultdict(list)
+    for series in (series for series in slices.values() if len(series) > 1):
+        folder = posixpath.commonprefix(series)
+        for _ in range(_LEVELS):
+            folder = posixpath.dirname(folder)
+            held[folder].append(series)
+    return {folder: found[0] for folder, found in held.items() if len(found) == 1}

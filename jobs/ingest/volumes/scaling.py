@@ -1,5 +1,7 @@
 """One black and one white for all the slices of a volume."""
 
+from collections.abc import Sequence
+
 from lexiscope.jobs.images.bit_depth import Window, window_ends
 from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.image_files.headers import Headers
@@ -23,22 +25,28 @@ def set_windows(
     # A NIfTI file holds its whole volume, so its decoder finds the range.
     wanting = {r["volume"] for r in kept if r.get("volume") and not r.get("window")}
     series = [v for v in volumes if v[0]["volume"] in wanting and headers[v[0]["path"]].is_dicom]
-    own = [{headers[row["path"]].window for row in slices} for slices in series]
-    shared = {at: windows.pop() for at, windows in enumerate(own) if len(windows) == 1}
     # Reading the middle slice is nearly always enough to trust the files' own window.
-    windows = {at: (ends[0], ends[1]) for at, ends in shared.items() if ends}
-    middles = measurements.grey_ranges([[_middle(series[at])] for at in windows])
-    trusted = {at for at, ends in zip(windows, middles, strict=True) if _shows(windows[at], ends)}
-    # A curve, which all the files have, is left to the decoder.
-    doubtful = [at for at in range(len(series)) if at not in trusted and shared.get(at) != ()]
-    for at, ends in zip(
-        doubtful, measurements.grey_ranges([series[at] for at in doubtful]), strict=True
-    ):
-        if ends and not (at in windows and _shows(windows[at], ends)):
-            windows[at] = ends
-    for at, window in windows.items():
-        for row in series[at]:
-            row["window"] = list(window)
+    windowed = [(slices, own) for slices in series if (own := _own_window(slices, headers))]
+    middles = measurements.grey_ranges([[_middle(slices)] for slices, _ in windowed])
+    for (slices, own), values in zip(windowed, middles, strict=True):
+        if _shows(own, values):
+            _set_window(slices, own)
+    # A curve that all the files have is left to the decoder.
+    rest = [s for s in series if not s[0].get("window") and _own_window(s, headers) != ()]
+    for slices, values in zip(rest, measurements.grey_ranges(rest), strict=True):
+        own = _own_window(slices, headers)
+        _set_window(slices, own if own and _shows(own, values) else values)
+
+
+def _own_window(slices: list[Row], headers: Headers) -> Sequence[float] | None:
+    """The window of the series' files, as `Place` has it, if they agree."""
+    windows = {headers[row["path"]].window for row in slices}
+    return windows.pop() if len(windows) == 1 else None
+
+
+def _set_window(rows: list[Row], window: Sequence[float] | None) -> None:
+    for row in rows:
+        row["window"] = window
 
 
 def _set_ct_window(rows: list[Row], name: str, headers: Headers) -> None:
@@ -49,9 +57,7 @@ def _set_ct_window(rows: list[Row], name: str, headers: Headers) -> None:
             '--window ""',
             fix={"window": ""},
         )
-    window = list(window_ends(*centre_and_width(name)))
-    for row in of_ct:
-        row["window"] = window
+    _set_window(of_ct, window_ends(*centre_and_width(name)))
     others = len(rows) - len(of_ct)
     but = f", but not on the {others:,} that are no CT slices" if others else ""
     headers.reporter.note(f"Window: {name}, on {counted(len(of_ct), 'image')}{but}")
@@ -61,5 +67,5 @@ def _middle(slices: list[Row]) -> Row:
     return sorted(slices, key=lambda row: row["slice"])[len(slices) // 2]
 
 
-def _shows(window: Window, values: Window | None) -> bool:
+def _shows(window: Sequence[float], values: Window | None) -> bool:
     return values is not None and max(window[0], values[0]) < min(window[1], values[1])
