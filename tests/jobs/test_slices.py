@@ -148,7 +148,7 @@ def test_options_that_could_have_no_effect_are_refused(store, models, embed_quic
     ):
         with pytest.raises(UsageError, match=message):
             store.add("d", source, **options)
-    store.add("d", write_nifti(tmp_path / "n/a.nii", BODY / 1000).parent, window="lung")
+    store.add("d", write_nifti(tmp_path / "n/a.nii", BODY / 1000), window="lung")
     embed_quickly(store)
     assert "needs Hounsfield units" in value(store, "SELECT DISTINCT reason FROM failures")
 

@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Collection
 
+from lexiscope.jobs.images.formats.nifti import FORMAT
 from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.io import paths
 from lexiscope.store.common.image_ids import without_ending
@@ -24,7 +25,7 @@ _BIDS_SUBJECT = re.compile(r"(?<![^/_])sub-[a-zA-Z\d]+")
 
 
 def is_nifti(path: str) -> bool:
-    return paths.ending(path) in (".nii", ".nii.gz")
+    return paths.ending(path) in FORMAT.endings
 
 
 def without_sequence(stem: str) -> str:
