@@ -134,7 +134,7 @@ def test_only_new_pictures_are_compared(store, study, monkeypatch):
     save(study / "test/sick/later.png", CHANGES["halved"](tissue(0)))
     store.add("study", study)
     store.embed(workers=1)
-    assert len({own.tobytes() for own, _ in aligned}) == 1
+    assert len({row.tobytes() for own, *_ in aligned for row in own}) == 1
     grown = ["test/sick/cropped.jpg", "test/sick/later.png", "train/sick/00.png"]
     assert [ids for ids in clusters(store) if ids not in before] == [grown]
 

@@ -18,6 +18,7 @@ _FLAT, _NOISE = 0.5, 1.0  # in grey levels
 _MIN_PLAIN, _MIN_LENIENT = 0.65, 0.82
 
 _Points = NDArray[np.float64]
+_Mask = NDArray[np.bool_]
 _Values = NDArray[np.floating[Any]]
 
 
@@ -32,34 +33,61 @@ class Alignment(NamedTuple):
     matches: int  # how many separate keypoints agree with this
 
 
-def align(first: Keypoints, second: Keypoints) -> Alignment | None:
-    distances = np.bitwise_count(first["code"][:, None] ^ second["code"])
-    nearest = distances.min(axis=1)
-    ours = np.argsort(nearest, kind="stable")[: (nearest <= _MAX_DIFFERING_BITS).sum()]
-    if len(ours) < _MIN_MATCHES:
-        return None
-    source, target = _points(first[ours]), _points(second[distances[ours].argmin(axis=1)])
-    # Each two of the best matches propose an alignment. A blob counts once, at whatever level.
-    distinct = _distinct(source)[:_MAX_HYPOTHESES]
-    one, other = (distinct[side] for side in np.triu_indices(len(distinct), 1))
-    with np.errstate(divide="ignore", invalid="ignore"):
-        scales = (target[one] - target[other]) / (source[one] - source[other])
-    plausible = ((scales > 1 / _MAX_SCALE) & (scales < _MAX_SCALE)).all(axis=1)
-    if not plausible.any():
-        return None
-    scales, one = scales[plausible, None], one[plausible, None]
-    errors = (source - source[one]) * scales + target[one] - target
-    agreeing = np.abs(errors).max(axis=2) < _TOLERANCE
-    agree = agreeing[agreeing.sum(axis=1).argmax()]
+def align(first: Keypoints, second: Keypoints, counts: NDArray[np.int64]) -> list[Alignment | None]:
+    """For many pairs at once, a row each, so that threads can share the work.
+
+    A short row repeats its last keypoint. `counts` has the true lengths of the rows of `first`.
+    """
+    source, target, is_match = _matches(first, second, counts)
+    agree = _best_proposal(source, target, is_match)
+    is_aligned = np.ones(len(first), bool)
     for _ in range(2):
-        if agree.sum() < _MIN_MATCHES:
-            return None
-        centred = source[agree] - source[agree].mean(axis=0)
-        scale = (centred * target[agree]).sum(axis=0) / ((centred**2).sum(axis=0) + 1e-9)
-        shift = (target[agree] - scale * source[agree]).mean(axis=0)
-        agree = (np.abs(source * scale + shift - target) < _TOLERANCE).all(axis=1)
-    matches = len(_distinct(source[agree]))
-    return Alignment(scale, shift, matches) if matches >= _MIN_MATCHES and min(scale) > 0 else None
+        is_aligned &= agree.sum(axis=1) >= _MIN_MATCHES
+        weights = agree / agree.sum(axis=1, keepdims=True).clip(1)
+        centred = (source - (source * weights).sum(axis=2, keepdims=True)) * agree
+        scale = (centred * target).sum(axis=2) / ((centred**2).sum(axis=2) + 1e-9)
+        moved = source * scale[..., None]
+        shift = ((target - moved) * weights).sum(axis=2)
+        agree = is_match & (np.abs(moved + shift[..., None] - target) < _TOLERANCE).all(axis=0)
+    matches = _distinct(source, agree).sum(axis=1)
+    is_aligned &= (matches >= _MIN_MATCHES) & (scale > 0).all(axis=0)
+    return [
+        Alignment(scale[:, pair], shift[:, pair], int(matches[pair])) if is_found else None
+        for pair, is_found in enumerate(is_aligned)
+    ]
+
+
+def _matches(
+    first: Keypoints, second: Keypoints, counts: NDArray[np.int64]
+) -> tuple[_Points, _Points, _Mask]:
+    """The keypoints of `first` and their nearest in `second`, best first, and which are near."""
+    distances = np.bitwise_count(first["code"][:, :, None] ^ second["code"][:, None])
+    nearest = np.where(np.arange(first.shape[1]) < counts[:, None], distances.min(axis=2), 255)
+    longest = (nearest <= _MAX_DIFFERING_BITS).sum(axis=1).max()
+    pairs = np.arange(len(first))[:, None]
+    ours = np.argsort(nearest, axis=1, kind="stable")[:, : max(longest, _MAX_HYPOTHESES)]
+    theirs = distances[pairs, ours].argmin(axis=2)
+    is_match = nearest[pairs, ours] <= _MAX_DIFFERING_BITS
+    return _points(first[pairs, ours]), _points(second[pairs, theirs]), is_match
+
+
+def _best_proposal(source: _Points, target: _Points, is_match: _Mask) -> _Mask:
+    """Each two of the best matches propose an alignment. Gives the matches that fit the best."""
+    pairs = np.arange(len(is_match))[:, None]
+    is_distinct = _distinct(source, is_match)
+    best = np.argsort(~is_distinct, axis=1, kind="stable")[:, :_MAX_HYPOTHESES]
+    one, other = (best[:, side] for side in np.triu_indices(best.shape[1], 1))
+    start, end = source[:, pairs, one], target[:, pairs, one]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        scales = (end - target[:, pairs, other]) / (start - source[:, pairs, other])
+    is_plausible = ((scales > 1 / _MAX_SCALE) & (scales < _MAX_SCALE)).all(axis=0)
+    pair, proposal = np.nonzero(is_plausible & is_distinct[pairs, other])
+    start, end, scales = (values[:, pair, proposal, None] for values in (start, end, scales))
+    errors = (source[:, pair] - start) * scales + end - target[:, pair]
+    agreeing = np.zeros((*one.shape, is_match.shape[1]), bool)
+    agreeing[pair, proposal] = is_match[pair] & (np.abs(errors) < _TOLERANCE).all(axis=0)
+    chosen: _Mask = agreeing[pairs[:, 0], agreeing.sum(axis=2).argmax(axis=1)]
+    return chosen
 
 
 def copy_correlation(first: Image.Image, second: Image.Image, alignment: Alignment) -> float | None:
@@ -107,10 +135,15 @@ def _block_means(values: _Values) -> _Values:
 
 
 def _points(keypoints: Keypoints) -> _Points:
-    return np.column_stack([keypoints["x"], keypoints["y"]]).astype(np.float64) / 255
+    """x and y come first, as numpy is slow along a last axis of length 2."""
+    return np.array([keypoints["x"], keypoints["y"]], np.float64) / 255
 
 
-def _distinct(points: _Points) -> NDArray[np.intp]:
-    """The first of each few points that lie together."""
-    close = np.abs(points[:, None] - points).max(axis=2, initial=0) < 2 * _TOLERANCE
-    return np.flatnonzero(~np.tril(close, -1).any(axis=1))
+def _distinct(points: _Points, among: _Mask) -> _Mask:
+    """The first of each few points that lie together: a blob counts once, at whatever level."""
+    steps = np.rint(points * 255).astype(np.int16)
+    is_close = (np.abs(steps[..., None] - steps[:, :, None]) <= int(2 * _TOLERANCE * 255)).all(
+        axis=0
+    )
+    distinct: _Mask = among & ~np.tril(is_close & among[:, None], -1).any(axis=2)
+    return distinct

@@ -1,6 +1,8 @@
 """Finding copies among a store's pictures: keypoints, then a shortlist, then alignment."""
 
 from contextlib import closing
+from functools import partial
+from itertools import groupby, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +20,7 @@ from lexiscope.jobs.images.tasks import TASK_COLUMNS, save_outcomes, tasks_of
 from lexiscope.jobs.images.worker import Request
 from lexiscope.store.catalogue import keys_with_keypoints, read_images, read_keypoints, with_copies
 from lexiscope.store.common.reporting import Reporter, counted
+from lexiscope.store.common.threads import in_parallel
 from lexiscope.store.runs import Run
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import COPIES, KEYPOINTS, NO_FILE
@@ -28,7 +31,7 @@ from lexiscope.store.writer import Writer
 _COLUMNS = ["dataset", "group_id", "volume", "content_hash", "fingerprint", *TASK_COLUMNS]
 # Each slice of a series aligns with several others, and comparing pixels takes far longer.
 _MAX_COMPARED = 3
-_BATCH_PAIRS = 256
+_BATCH_ALIGNED, _BATCH_COMPARED = 64, 256  # pairs
 # This many agreeing keypoints prove a copy, if they are identical or a file has gone.
 _SURE_MATCHES = 40
 
@@ -165,30 +168,40 @@ def _aligned(
     reporter: Reporter,
 ) -> list[_Pair]:
     """The pairs to compare. A picture that was only saved again is linked at once."""
+    resaved = set()
+    for position, other in zip(new.tolist(), earlier.tolist(), strict=True):
+        ours, theirs = (keypoints[starts[at] : starts[at + 1]] for at in (position, other))
+        is_same = len(ours) >= _SURE_MATCHES and ours.tobytes() == theirs.tobytes()
+        if is_same and position not in resaved:
+            clusters.link(position, other)
+            resaved.add(position)
+    candidates = np.column_stack([new, earlier])[~np.isin(new, list(resaved))]
+
+    def align_batch(batch: Positions) -> list[_Pair]:
+        counts = starts[batch + 1] - starts[batch]
+        steps = np.minimum(np.arange(max(counts.max(), 2)), counts[..., None] - 1)
+        rows = keypoints[starts[batch][..., None] + steps]
+        found = zip(batch.tolist(), align(rows[:, 0], rows[:, 1], counts[:, 0]), strict=True)
+        return [_Pair(ours, theirs, alignment) for (ours, theirs), alignment in found if alignment]
+
     pairs: list[_Pair] = []
-    firsts = np.flatnonzero(np.diff(new, prepend=-1))
-    with reporter.progress("Aligning similar images", len(firsts)) as advance:
-        for position, others in zip(
-            new[firsts].tolist(), np.split(earlier, firsts)[1:], strict=True
-        ):
-            ours, found = keypoints[starts[position] : starts[position + 1]], []
-            for other in others.tolist():
-                theirs = keypoints[starts[other] : starts[other + 1]]
-                if len(ours) >= _SURE_MATCHES and ours.tobytes() == theirs.tobytes():
-                    clusters.link(position, other)
-                    break
-                if alignment := align(ours, theirs):
-                    found.append(_Pair(position, other, alignment))
-            else:
-                pairs += sorted(found, key=lambda pair: -pair.alignment.matches)[:_MAX_COMPARED]
-            advance(1)
-    return pairs
+    batches = [
+        candidates[at : at + _BATCH_ALIGNED] for at in range(0, len(candidates), _BATCH_ALIGNED)
+    ]
+    with reporter.progress("Aligning similar images", len(candidates)) as advance:
+        aligned = in_parallel(partial(align_batch, batch) for batch in batches)
+        for batch, found in zip(batches, aligned, strict=True):
+            pairs += found
+            advance(len(batch))
+    pairs.sort(key=lambda pair: (pair.new, -pair.alignment.matches))
+    by_picture = groupby(pairs, key=lambda pair: pair.new)
+    return [pair for _, found in by_picture for pair in islice(found, _MAX_COMPARED)]
 
 
 def _confirm(
     pairs: list[_Pair], pictures: pa.Table, clusters: Clusters, workers: int, reporter: Reporter
 ) -> None:
-    batches = [pairs[at : at + _BATCH_PAIRS] for at in range(0, len(pairs), _BATCH_PAIRS)]
+    batches = [pairs[at : at + _BATCH_COMPARED] for at in range(0, len(pairs), _BATCH_COMPARED)]
     needed = [sorted({at for pair in batch for at in pair[:2]}) for batch in batches]
     tasks = (task for positions in needed for task in tasks_of(pictures.take(positions)))
     unread = set()
@@ -204,17 +217,22 @@ def _confirm(
                     unread.add(task.image_input.path)
                 else:
                     greys[position] = Image.fromarray(outcome.pixels)
-            for new, earlier, alignment in batch:
-                if clusters.are_joined(new, earlier):
-                    continue
-                if new in greys and earlier in greys:
-                    if correlation := copy_correlation(greys[new], greys[earlier], alignment):
-                        clusters.link(new, earlier, correlation)
-                elif alignment.matches >= _SURE_MATCHES:
-                    clusters.link(new, earlier)
+            apart = [pair for pair in batch if not clusters.are_joined(pair.new, pair.earlier)]
+            verdicts = in_parallel(partial(_compare, pair, greys) for pair in apart)
+            for (new, earlier, _), (is_copy, correlation) in zip(apart, verdicts, strict=True):
+                if is_copy and not clusters.are_joined(new, earlier):
+                    clusters.link(new, earlier, correlation)
             advance(len(batch))
     if unread:
         reporter.note(
             f"Cannot read {counted(len(unread), 'image')} now, such as {min(unread)}; only nearly "
             "identical copies of them could be found"
         )
+
+
+def _compare(pair: _Pair, greys: dict[int, Image.Image]) -> tuple[bool, float | None]:
+    """Whether it is a copy, and the correlation if both files could be read."""
+    if pair.new not in greys or pair.earlier not in greys:
+        return pair.alignment.matches >= _SURE_MATCHES, None
+    correlation = copy_correlation(greys[pair.new], greys[pair.earlier], pair.alignment)
+    return bool(correlation), correlation

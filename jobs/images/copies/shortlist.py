@@ -6,6 +6,7 @@ choices of bits give a copy's slightly different codes several chances.
 
 import hashlib
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lexiscope.store.common.reporting import Reporter
+from lexiscope.store.common.threads import in_parallel
 
 _LOOKUPS, _LOOKUP_BITS = 10, 29
 _MAX_DIFFERING_BITS = 12
@@ -20,7 +22,8 @@ _MAX_DIFFERING_BITS = 12
 _MAX_COLLISIONS, _COMMON = 16, 256
 _MAX_CANDIDATES, _MAX_RUNNERS_UP = 6, 32
 _MIN_VOTES = 1.0
-_BATCH_CODES = 2**20
+_BATCH_CODES = 2**18
+_MAX_UNSUMMED_VOTES = 2**20
 
 Codes = NDArray[np.uint64]
 Positions = NDArray[np.int64]
@@ -42,20 +45,25 @@ def shortlist(
     tally = _Votes(np.empty(0, np.int64), np.empty(0, np.float32))
     first_new_code = starts[first_new]
     choices = [_bit_choice(lookup) for lookup in range(_LOOKUPS)]
+
+    def vote(entries: Codes, tried: list[np.uint64]) -> _Votes:
+        *pair, votes = _collisions(codes, entries, first_new_code, tried)
+        later, earlier = (np.searchsorted(starts, at, "right") - 1 for at in pair)
+        apart = files[later] != files[earlier]
+        return _Votes((later << 32 | earlier)[apart], votes[apart])
+
     with reporter.progress("Looking for copies", _LOOKUPS) as advance:
         for lookup, bits in enumerate(choices):
-            parts = [tally]
-            for entries in _sorted_by_bits(codes, bits, first_new_code):
-                *pair, votes = _collisions(codes, entries, first_new_code, choices[:lookup])
-                later, earlier = (np.searchsorted(starts, at, "right") - 1 for at in pair)
-                apart = files[later] != files[earlier]
-                parts.append(_Votes((later << 32 | earlier)[apart], votes[apart]))
-                if sum(len(part.pairs) for part in parts) > 2 * len(parts[0].pairs) + _BATCH_CODES:
+            parts, batches = [tally], _sorted_by_bits(codes, bits, first_new_code)
+            for votes in in_parallel(partial(vote, batch, choices[:lookup]) for batch in batches):
+                parts.append(votes)
+                unsummed = sum(len(part.pairs) for part in parts[1:])
+                if unsummed > len(parts[0].pairs) + _MAX_UNSUMMED_VOTES:
                     parts = [_best_pairs(parts, _MAX_RUNNERS_UP)]
             tally = _best_pairs(parts, _MAX_RUNNERS_UP)
             advance(1)
-    pairs, votes = _best_pairs([tally], _MAX_CANDIDATES)
-    pairs = pairs[votes >= _MIN_VOTES]
+    best = _best_pairs([tally], _MAX_CANDIDATES)
+    pairs = best.pairs[best.votes >= _MIN_VOTES]
     return pairs >> 32, pairs & (2**32 - 1)
 
 
@@ -72,15 +80,20 @@ def _sorted_by_bits(codes: Codes, bits: np.uint64, first_new: int) -> Iterator[C
 
     # Usually few pictures are new, and only the codes that may collide with theirs need sorting.
     width = min(28, int(len(codes) - first_new).bit_length() + 4)
-    is_needed, shift = np.full(2**width, not first_new), np.uint64(32 - width)
+    is_needed, shift = np.zeros(2**width, bool), np.uint64(32 - width)
     for start in range(first_new, len(codes), _BATCH_CODES) if first_new else ():
         is_needed[hashes(start) >> shift] = True
-    entries, count = np.empty(len(codes), np.uint64), 0
-    for start in range(0, len(codes), _BATCH_CODES):
+
+    def needed_entries(start: int) -> Codes:
         batch = hashes(start)
-        at = np.flatnonzero(is_needed[batch >> shift])
-        entries[count : count + len(at)] = batch[at] << _HALF | (start + at).astype(np.uint64)
-        count += len(at)
+        numbered = batch << _HALF | np.arange(start, start + len(batch), dtype=np.uint64)
+        return numbered[is_needed[batch >> shift]] if first_new else numbered
+
+    entries, count = np.empty(len(codes), np.uint64), 0
+    starts = range(0, len(codes), _BATCH_CODES)
+    for part in in_parallel(partial(needed_entries, start) for start in starts):
+        entries[count : count + len(part)] = part
+        count += len(part)
     entries = entries[:count]
     entries.sort()
     edges = np.searchsorted(entries, entries[::_BATCH_CODES] & ~_LOW)
@@ -91,6 +104,9 @@ def _collisions(
     codes: Codes, entries: Codes, first_new: int, tried: list[np.uint64]
 ) -> tuple[Positions, Positions, NDArray[np.float32]]:
     """The positions of similar codes that are not yet paired. A common code counts less."""
+    # Most codes collide with none, and dropping those first saves most of the work.
+    collides = (entries[1:] ^ entries[:-1]) <= _LOW
+    entries = entries[np.r_[collides, False] | np.r_[False, collides]]
     positions, hashes = (entries & _LOW).astype(np.int64), entries >> _HALF
     firsts = np.flatnonzero(np.r_[True, hashes[1:] != hashes[:-1]])
     sizes = np.diff(firsts, append=len(entries))
