@@ -5,14 +5,15 @@ lock and outlive a killed job, and spawned ones would run the user's script agai
 """
 
 import contextlib
+import fcntl
 import json
 import math
 import os
 import queue
+import signal
 import subprocess
 import sys
 import threading
-import time
 from collections import deque
 from collections.abc import Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -31,6 +32,13 @@ from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.threads import usable_cores
 
 _WORKER_ARGUMENTS = ["-m", "lexiscope.jobs.images.worker"]
+_WORKER_ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",
+    # Otherwise glibc hands each picture's memory back, and fetching it again is 40% of the work.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**26),
+}
+_PIPE_BYTES = 2**20
 _MAX_DEFAULT_WORKERS = 16
 _FILES_PER_REQUEST = 16
 _REQUESTS_AHEAD_PER_WORKER = 4
@@ -103,10 +111,9 @@ class _Decoder:
             remaining = tasks[len(outcomes) :]
             replies = self._send(remaining)
             for _ in remaining:
-                started = time.monotonic()
                 outcome = _receive(replies)
                 if outcome is None:
-                    outcomes.append(self._fault_of_crash(time.monotonic() - started))
+                    outcomes.append(self._fault_of_crash())
                     break
                 outcomes.append(outcome)
         return outcomes
@@ -139,10 +146,7 @@ class _Decoder:
         return cast(IO[bytes], process.stdout)
 
     def _start(self) -> subprocess.Popen[bytes]:
-        environment = os.environ | {
-            "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
-            "OPENBLAS_NUM_THREADS": "1",
-        }
+        path = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         with self._starting:
             if self._stopped:
                 raise LexiscopeError("decoding was stopped")
@@ -150,17 +154,19 @@ class _Decoder:
                 [sys.executable, "-P", *_WORKER_ARGUMENTS],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                env=environment,
+                env=os.environ | _WORKER_ENVIRONMENT | path,
             )
+        # In the usual 64 kB, a worker waits twice for each picture. Only Linux may allow more.
+        with contextlib.suppress(AttributeError, OSError):
+            fcntl.fcntl(cast(IO[bytes], process.stdout), fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         # Without this, a broken installation would be recorded as a failure of every file.
         if not any(line.endswith(READY) for line in cast(IO[bytes], process.stdout)):
             raise LexiscopeError(f"a decoding process did not start (exit status {self.reap()})")
         return process
 
-    def _fault_of_crash(self, seconds: float) -> ImageFault:
+    def _fault_of_crash(self) -> ImageFault:
         status, timeout = self.reap(), self._request.timeout
-        # The worker's clock starts a little before ours.
-        if seconds > 0.9 * timeout:
+        if status == -signal.SIGALRM:
             return ImageFault(f"decoding took more than {timeout:g} s", transient=True)
         # Transient, because the system may have killed it when memory ran out.
         return ImageFault(f"the decoder crashed (exit status {status})", transient=True)

@@ -5,7 +5,6 @@ by its pixels if it has any.
 """
 
 import contextlib
-import faulthandler
 import json
 import os
 import signal
@@ -88,6 +87,8 @@ def serve() -> None:
     # These signals often reach every process of a job. The job handles them, and stops its workers.
     for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.SIG_IGN)
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
     # Replies get their own file descriptor, where nothing that a library prints can mix in.
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     silence = os.open(os.devnull, os.O_WRONLY)
@@ -100,10 +101,10 @@ def serve() -> None:
             (output, framing, timeout), files, loader.spans = json.loads(line)
             request = Request(output, framing and Framing(*framing), timeout)
             for fields, input_hash in files:
-                # This ends the process even inside C code, and even if the job has been killed.
-                faulthandler.dump_traceback_later(timeout, file=silence, exit=True)
+                # The alarm ends the process even inside C code, and even if the job was killed.
+                signal.setitimer(signal.ITIMER_REAL, timeout)
                 header, body = _answer(ImageInput(*fields), input_hash, request, loader)
-                faulthandler.cancel_dump_traceback_later()
+                signal.setitimer(signal.ITIMER_REAL, 0)
                 replies.write(json.dumps(header).encode() + b"\n" + body)
                 replies.flush()
 
