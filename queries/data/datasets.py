@@ -24,7 +24,7 @@ from lexiscope.store.catalogue import (
 )
 from lexiscope.store.common.errors import LexiscopeError, listing, unknown
 from lexiscope.store.common.image_ids import IdMatcher, file_stem
-from lexiscope.store.common.names import fold
+from lexiscope.store.common.names import fold, split_name
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.models import find_model
 from lexiscope.store.snapshot import Snapshot
@@ -64,6 +64,16 @@ class EmbeddedImages:
         return keys
 
 
+def _with_usual_splits(rows: pa.Table) -> pa.Table:
+    """An older snapshot may hold the split `dev`, which every option now spells `valid`."""
+    stored, column = distinct(rows["split"]), rows["split"]
+    for name in stored:
+        if (usual := split_name(name)) not in stored:
+            column = pc.if_else(pc.equal(column, name), usual, column)
+            stored = [*stored, usual]
+    return rows.set_column(rows.column_names.index("split"), "split", column)
+
+
 class DatasetImages:
     """One dataset, as one model has embedded it in one snapshot."""
 
@@ -84,6 +94,7 @@ class DatasetImages:
                 FROM checked JOIN images USING (image_id) WHERE dataset = ? ORDER BY image_id""",
                 params=[NO_FILE, dataset],
             ).to_arrow_table()
+        self._rows = _with_usual_splits(self._rows)
         self.without_split: int = self._rows["split"].null_count
         self.splits = distinct(self._rows["split"])
         self._ignored: set[str] = set()

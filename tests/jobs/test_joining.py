@@ -1,13 +1,13 @@
 """--labels and --split-list: which column is the key, and what its rows say."""
 
 import gzip
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lexiscope import LexiscopeError
+from lexiscope.jobs.ingest.image_files.headers import FileHeader
 from lexiscope.jobs.ingest.joining.relabelling import choose_labels
 from lexiscope.jobs.ingest.joining.table_files import read_table_files
 from lexiscope.jobs.ingest.joining.table_joins import join_tables
@@ -16,6 +16,13 @@ from lexiscope.jobs.io.archives import Reader
 from lexiscope.store.common.image_ids import IdMatcher
 from lexiscope.store.common.reporting import SILENT
 from support.files import write, write_table
+
+
+class NoHeaders:
+    reader, reporter = Reader(), SILENT
+
+    def __getitem__(self, path):
+        return FileHeader()
 
 
 def joined(folder, names, tables, column="label", **options):
@@ -36,7 +43,7 @@ def joined(folder, names, tables, column="label", **options):
         images.append(
             row | {"image_id": name, "path": f"{folder}/{file}", "frame": frame and int(frame)}
         )
-    headers = SimpleNamespace(reader=Reader(), reporter=SILENT)
+    headers = NoHeaders()
     images, _ = join_tables(
         images, str(folder), read_table_files(str(folder), options), options, headers
     )
@@ -56,6 +63,9 @@ def joined(folder, names, tables, column="label", **options):
         ("007.png 7.png", "id,label 7,p 007,q", "q p"),
         ("7.png 8.png", "id,label 7,p 007,q 8,r", "p r"),
         ("v.nii.gz#1 v.nii.gz#2 w.nii.gz#1", "case,label v,p w.nii.gz,q", "p p q"),
+        ("P1/s1/a.png P2/s1/a.png", "data/P1/s1/,1 data/P2/s1/,0", "1 0"),
+        ("a.png b.png", {"list.txt": b"a.png 1\nb.png 0"}, "1 0"),
+        ("p/a1.png q/b2.png", "file,label a1,p a1,q b2,q", "- q"),
         # Small numbers that are not the key.
         ("1.png 2.png", ",age,id,label 1,1,2,p 2,2,1,q", "q p"),
         ("1.png 2.png", "id,filename,label 1,2.png,p 2,1.png,q", "q p"),
@@ -123,7 +133,10 @@ def test_the_key_is_found(tmp_path, names, tables, labels):
         ("train/P1/a.png test/P1/b.png", "patient,label P1,p", "'P1' could be any of"),
         ("1.png", "file,label a/1.png,p b/1.png,q", "no id in"),
         ("train/1.png train/2.png", {"test.csv": "id,label 1,p"}, "named for the split test"),
-        ("a1.png b2.png", "a1.png,p b2.png,q", "has no header"),
+        ("a1.png b2.png", "a1.png,p,5 b2.png,q,6", "has no header"),
+        ("P1/a.png P2/b.png", "P1,p,5 P2,q,6", "has no header"),
+        ("a.png", "file,p,q a,1,0 b,0,1 c,0,1 d,#REF!,0", "line 5: the column 'p' holds '#REF!'"),
+        ("a.png", f"file,label a,{'x' * 5000}", "limit of 4,096 characters"),
         ("a1.png", "file,label", "no rows"),
         ("P1/a.png P1/b.png", "patient,side,label P1,L,p P1,R,q", "the labels differ by 'side'"),
         ("v1.tif#1 v1.tif#2", "file,slice,label v1,1,p v1,2,q", "--frame-column"),
@@ -159,11 +172,13 @@ def test_options_settle_the_doubt(tmp_path):
         ("file,p,q a,TRUE, b,,TRUE c,,", {"relabel": "=r"}, "p q r -", None),
         ("file,p,q,old a,x,,1 b,,yes,1", {"label_column": "p, q"}, "p q - -", None),
         ("file,p,q a,1,1 b,0,1 c,0,0", {}, None, "[p|q] [q] [] -"),
-        ("file,p,q a,1, b,0,1", {}, None, "[p] [q] - -"),
-        ("file,p,q a,-1,1 b,0,0", {}, None, "[q] [] - -"),
+        ("file,p,q,r a,1,, b,0,1,", {}, None, "[p] [q] - -"),
+        ("file,p,q a,-1,1 b,0,0", {"relabel": "=0"}, None, "[q] [] - -"),
         ("file,p,q a,1,0 a,0,1 b,0,1 b,0,1", {}, "- q - -", "[p|q] [q] - -"),
         ("file,label a,p a,P a, b,q", {}, "p q - -", None),
         ("file,label a,p a,q b,r", {"relabel": "q=p"}, "p r - -", None),
+        ("file,p,q,r a,1e0,NaN,0 b,0,1.00,0 c,0,0,", {}, "p q - -", None),
+        ("file,p,q,lesions a,1,0,1 b,0,1,2 c,0,1,1 d,0,1,0", {}, "p q q q", None),
         ("image,level a,0 b,4", {}, "0 4 - -", None),
         ("file,exudate,lesion,visit a,1,0,1 b,0,1,1", {}, "exudate lesion - -", None),
         ("file,label a,1 a, b,", {"relabel": "=0"}, "- 0 - -", "[1|0] [0] - -"),
@@ -187,6 +202,18 @@ def test_a_test_table_with_one_finding_in_each_row_gives_concepts_too(tmp_path):
     tables = {"train.csv": "file,labels a,p|q", "test.csv": "file,labels b,p"}
     found = [joined(tmp_path, "a.png b.png", tables, c) for c in ("label", "concepts", "split")]
     assert found == ["- -", "[p|q] [p]", "train test"]
+
+
+def test_spaces_separate_only_findings_that_also_stand_alone(tmp_path):
+    table = {"l.csv": b"Id,Target\na,16 0\nb,0\nc,16"}
+    assert joined(tmp_path, "a.png b.png", table, "concepts") == "[16|0] [0]"
+    table = {"l.csv": b"Id,labels\na,no finding\nb,finding"}
+    assert joined(tmp_path, "a.png b.png", table) == "no finding finding"
+
+
+def test_the_arms_of_a_study_are_not_groups(tmp_path):
+    table = "participant_id,group sub-01,control sub-02,patient"
+    assert joined(tmp_path, "sub-01/a.png sub-02/a.png", table, "group_id") == "- -"
 
 
 CLEAN = "Scan,Befund,age\na1,p,5\nb2,q,6\n"

@@ -3,7 +3,9 @@ import shutil
 import pytest
 
 from lexiscope import LexiscopeError
-from support.files import rows, save, write
+from lexiscope.store.common import names
+from support.files import manifest_of, noise, rows, save, value, write, write_descriptors
+from support.pictures import dicom
 
 LABELS = "SELECT label, metadata['original_label'], count(*) FROM images GROUP BY ALL ORDER BY ALL"
 
@@ -56,9 +58,9 @@ def test_a_slip_is_refused(store, tree, options, cause):
 
 def test_tables_are_kept_with_the_source_read_again_and_cleared(store, cli, tree, tmp_path):
     table = write(tmp_path / "l.csv", "path,dx\nbenign/0.png,1.0\nbenign/1.png,\nlost.png,0")
-    names = write(tmp_path / "test.txt", "benign/0.png")
+    listed = write(tmp_path / "test.txt", "benign/0.png")
     said = cli(
-        "add", "d", tree, "--labels", table, "--split-list", f"dev={names}", "--relabel", "=0"
+        "add", "d", tree, "--labels", table, "--split-list", f"dev={listed}", "--relabel", "=0"
     ).err
     assert "l.csv: key = path (file names), label = dx" in said
     assert "joined 2 rows to 2 images; no image for 1 row: lost.png" in said
@@ -66,7 +68,7 @@ def test_tables_are_kept_with_the_source_read_again_and_cleared(store, cli, tree
     query = "SELECT image_id, label, split FROM images WHERE label NOT NULL ORDER BY 1"
     assert rows(store, query) == [("benign/0.png", "1", "valid"), ("benign/1.png", "0", None)]
     write(table, "path,dx\nbenign/0.png,2\nbenign/1.png,")
-    write(names, "benign/1.png")
+    write(listed, "benign/1.png")
     store.add("d", tree)
     assert rows(store, query) == [("benign/0.png", "2", None), ("benign/1.png", "0", "valid")]
     assert cli("add", "d", tree, "--labels", "", "--split-list", "", "--relabel", "").status == 0
@@ -87,3 +89,28 @@ def test_a_refusal_ends_with_the_key_that_would_probably_work(cli, tmp_path):
     assert (outcome.status, "--id-column nr" in outcome.err) == (1, True)
     outcome = cli("add", "d", tmp_path / "scans", "--labels", table, "--label-column", "dx")
     assert "choose --label-column from: nr, label" in outcome.err
+
+
+def test_a_table_of_patients_finds_dicom_files_by_their_tag(store, tmp_path):
+    for number, patient in enumerate(["17", "17", "18"]):
+        write(tmp_path / f"scans/{'abc'[number]}.dcm", dicom(noise(number), PatientID=patient))
+    store.add("d", tmp_path / "scans", labels=write(tmp_path / "l.csv", "patient,dx\n18,q\n17.0,p"))
+    found = rows(store, "SELECT label, group_id FROM images ORDER BY image_id")
+    assert found == [("p", "17"), ("p", "17"), ("q", "18")]
+
+
+@pytest.mark.slow
+def test_a_split_that_was_stored_as_dev_can_still_be_chosen(
+    store, scans, models, embed_quickly, tmp_path, monkeypatch
+):
+    with monkeypatch.context() as earlier:
+        earlier.delitem(names._SPLIT_SYNONYMS, "dev")
+        store.add(
+            "d",
+            manifest_of(scans, lambda all: [[*r[:2], r[2].replace("test", "dev")] for r in all]),
+        )
+    assert value(store, "SELECT count(*) FROM images WHERE split = 'dev'") == 11
+    store.import_descriptors(write_descriptors(tmp_path / "signs.json"))
+    embed_quickly(store)
+    as_dev, as_valid = (store.evaluate("d", "signs", test_split=name) for name in ("dev", "valid"))
+    assert as_dev.equals(as_valid)

@@ -17,6 +17,9 @@ from lexiscope.store.catalogue import catalogue_checksums, read_images, read_sou
 from lexiscope.store.runs import digest, save_step_state, step_state
 from lexiscope.store.transaction import Transaction
 
+# Raise it when unchanged files may give other labels, splits or groups.
+_READING_VERSION = 2
+
 
 class SourceState:
     """Make it before the source is read, so that a change during the reading shows next time."""
@@ -70,4 +73,4 @@ def _digest_files(source: str, options: SourceOptions) -> str:
     others += options.split_files.values()
     with Loader() as loader:
         stamps = [loader.settled_fingerprint(ImageInput(path, (), 0)) for path in others]
-    return digest(VERSION, options.given(), names, stamps)
+    return digest(VERSION, _READING_VERSION, options.given(), names, stamps)

@@ -194,10 +194,10 @@ class Headers:
         series = header.series and header.series + b" " + header.patient
         if series.startswith(b" "):  # with no UID, the folder must stand for it
             series += path.rpartition("/")[0].encode(errors="replace")
-        hashes = (self._hash(tag) if tag else None for tag in (header.patient, series))
+        hashes = (self.hashed(tag) if tag else None for tag in (header.patient, series))
         return FileHeader.of([stamp, header.is_dicom, header.frames, *hashes, *header.place])
 
-    def _hash(self, tag: bytes) -> str:
+    def hashed(self, tag: bytes) -> str:
         """Its first part names the key, so that hashes under two keys are never mixed."""
         return f"{key_name(self._key)[:6]}-{hmac.digest(self._key, tag, 'sha256').hex()[:20]}"
 

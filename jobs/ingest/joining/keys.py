@@ -88,6 +88,7 @@ class KeyChooser:
             default=0,
         )
         keys += filter(self._is_likely, self._by_columns(self._finer_than(sure)))
+        keys = keys or list(filter(self._is_likely, self._by_patient_tags()))
         if not keys:
             return None
         # A column that names a few of the files must not win over one that names every folder.
@@ -173,6 +174,15 @@ class KeyChooser:
                 matches = f"the column {other!r}" if other else "the groups"
                 key = Key(at, name, Kind.COLUMN, places, matches)
                 if places and (not key.is_weak or _name_the_same(name, other)):
+                    yield key
+
+    def _by_patient_tags(self) -> Iterator[Key]:
+        for at in self._columns:
+            name = self._sheet.header[at]
+            is_wanted = self._named or names_an_identifier(name)
+            if is_wanted and (places := self._finder.patients(self._sheet.values(at))):
+                key = Key(at, name, Kind.COLUMN, places, "DICOM's Patient ID")
+                if self._named or not key.is_weak or _name_the_same(name, None):
                     yield key
 
     def _rows_by_value(self, column: str | None) -> dict[str, list[Row]]:

@@ -69,7 +69,9 @@ def link(
     split: str = "",
 ) -> Join:
     """`frame` is the position of the column of frames. `split` is that of all rows, if known."""
-    if key.kind == Kind.FILE and finder.files([key.name]) and not names_an_identifier(key.name):
+    find = finder.files if key.kind == Kind.FILE else finder.folders
+    is_like_a_value = key.kind == Kind.FILE or any(map(str.isdecimal, key.name))
+    if is_like_a_value and not names_an_identifier(key.name) and find([key.name]):
         raise LexiscopeError(f"{path} has no header; add a first row such as: image,label")
     by_cell = defaultdict(list)
     for line in sheet.rows:
@@ -79,7 +81,7 @@ def link(
     for at, name in enumerate(sheet.header):
         if at in (key.column, frame) or not _is_open(doubts, at):
             continue
-        ways = _ways_to_name(name, sheet.values(at), finder)
+        ways = _ways_to_name(name, sheet.values(at), key, finder)
         tried = [_narrowed(doubts, itemgetter(at), names) for names in ways]
         if tried and _keeps_most(doubts, best := max(tried, key=_sizes)):
             doubts = best
@@ -92,8 +94,8 @@ def link(
         if len(places) > 1:
             raise LexiscopeError(
                 f"{path}, line {lines[0][0]}: {lines[0][1][key.column]!r} could be any of "
-                f"{listing(file_id(rows[0]) for rows in places)}; write its folders too, or add a "
-                "column of splits"
+                f"{listing(file_id(rows[0]) for rows in places)}; write its folders too, add a "
+                "column of splits, or add only the folder that it describes"
             )
     found = {number for lines, _ in doubts for number, _ in lines}
     lost = [line for line in sheet.rows if line[0] not in found]
@@ -110,7 +112,9 @@ def _is_open(doubts: list[_Doubt], at: int) -> bool:
     )
 
 
-def _ways_to_name(column: str, cells: Collection[str], finder: ImageFinder) -> list[_Names]:
+def _ways_to_name(
+    column: str, cells: Collection[str], key: Key, finder: ImageFinder
+) -> list[_Names]:
     """Numbers count only where the column's name says what they are."""
 
     def file(row: Row) -> list[str]:
@@ -123,7 +127,11 @@ def _ways_to_name(column: str, cells: Collection[str], finder: ImageFinder) -> l
     if all(split_name(cell) in USUAL_SPLITS for cell in cells):
         return [lambda row: [finder.split_of(row) or ""]]
     if not any(whole(cell).lstrip("-").replace(".", "", 1).isdecimal() for cell in cells):
-        return [lambda row: finder.folders_of(row) + file(row)]
+        # A file in the folder of one class may still have a row for another.
+        is_settled = (
+            key.kind == Kind.FILE and not key.is_ambiguous and not names_an_identifier(column)
+        )
+        return [] if is_settled else [lambda row: finder.folders_of(row) + file(row)]
     if NAMES_AN_IMAGE.fullmatch(column_key(column)):
         return [file]
     is_subject = NAMES_A_SUBJECT.fullmatch(column_key(column))

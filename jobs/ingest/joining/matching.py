@@ -10,6 +10,7 @@ from pathlib import Path
 from lexiscope.jobs.images.formats import image_endings
 from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.image_files.folder_names import split_in
+from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.tables.cells import whole
 from lexiscope.jobs.io import paths
 from lexiscope.store.common.errors import LexiscopeError, listing
@@ -40,15 +41,20 @@ class ImageFinder:
     """`base` is where the rows' paths start. `spelling` is the form in which names are compared."""
 
     def __init__(
-        self, rows: list[Row], base: str = "", spelling: Callable[[str], str] = str
+        self,
+        rows: list[Row],
+        base: str = "",
+        spelling: Callable[[str], str] = str,
+        headers: Headers | None = None,
     ) -> None:
         self.rows = rows
         self.base = base
         self._base = f"{base}/"
         self._spelling = spelling
+        self._headers = headers
 
     def among(self, rows: list[Row]) -> "ImageFinder":
-        return ImageFinder(rows, self.base, self._spelling)
+        return ImageFinder(rows, self.base, self._spelling, self._headers)
 
     def match(
         self, path: Path | str, written_ids: list[str], kind: str, reporter: Reporter
@@ -103,6 +109,17 @@ class ImageFinder:
             for prefix, folder in by_number.get(loosely(name), ()):
                 found[prefix].setdefault(name, []).append(rows[folder])
         return found
+
+    def patients(self, names: Iterable[str]) -> Places:
+        """By DICOM's Patient ID, of which only a hash is known."""
+        if not (headers := self._headers):
+            return {}
+        rows = defaultdict(list)
+        for row in self.rows:
+            if patient := headers[row["path"]].patient_hash:
+                rows[patient].append(row)
+        hashes = ((name, headers.hashed(whole(name).encode())) for name in names if rows)
+        return {name: [rows[patient]] for name, patient in hashes if patient in rows}
 
     def folders_of(self, row: Row) -> list[str]:
         path: str = row["path"]

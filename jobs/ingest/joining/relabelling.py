@@ -3,7 +3,7 @@
 from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.tables.cells import label_key
-from lexiscope.jobs.ingest.tables.label_columns import UNCERTAIN, YES
+from lexiscope.jobs.ingest.tables.label_columns import NO, UNCERTAIN, YES
 from lexiscope.store.common.errors import unknown
 from lexiscope.store.common.names import distinct
 from lexiscope.store.common.reporting import Reporter, counted
@@ -59,7 +59,9 @@ def _check_known(
 
 def _rename(row: Row, new: dict[str, str]) -> None:
     if row["concepts"] is not None:
-        row["concepts"] = tuple(distinct(new[name] for name in row["concepts"] or [""]))
+        names = [new[name] for name in row["concepts"] or [""]]
+        # `--relabel =normal` names the lack of findings, but `=0` only says that they are absent.
+        row["concepts"] = tuple(distinct(names)) if row["concepts"] or names != [NO] else ()
     if row["concepts"] is None or row["label"] is not None:
         old = row["label"]
         row["metadata"] = list((dict(row["metadata"]) | {ORIGINAL_LABEL: old or None}).items())

@@ -98,7 +98,9 @@ def _read(path: str, source: str, options: SourceOptions, *, is_metadata: bool) 
         name = vars(options)[f"{role}_column"]
         if (is_metadata and role != "group") or (name and not columns_named(sheet.header, name)):
             name = ""
-        roles[f"{role}_column"] = _by_values(sheet, role) if name is None else name
+        roles[f"{role}_column"] = (
+            _by_values(sheet, role) if name is None and not is_metadata else name
+        )
     key = options.id_column or (None if is_table(source) else options.path_column)
     # For --metadata, a manifest's --id-column is the manifest's alone.
     keys = [] if is_metadata and is_table(source) else columns_named(sheet.header, key)
@@ -111,6 +113,9 @@ def _by_values(sheet: Sheet, role: str) -> str | None:
     if role == "mask" and usual:  # it may only say whether there is one
         names = sheet.values(usual[0])
         return None if any(without_ending(n, image_endings()) != n for n in names) else ""
+    if role == "group" and usual and sheet.header[usual[0]].lower() == "group":
+        # A study's groups are often its arms, such as `control`.
+        return None if any(c.isdecimal() for name in sheet.values(usual[0]) for c in name) else ""
     if role == "split" and not usual:
         for at, name in enumerate(sheet.header):
             cells = sheet.values(at)

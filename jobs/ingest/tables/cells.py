@@ -14,6 +14,7 @@ from lexiscope.store.common.names import fold
 Line = tuple[int, list[str]]  # a row's number and its cells
 
 MAX_CELL_CHARACTERS = 131_072  # the csv module's limit, and four times Excel's
+MAX_NAME_CHARACTERS = 4096
 HEADER_WITHIN_ROWS = 30
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _WHOLE = re.compile(r"(-?\d+)(\.0+|,00?)")

@@ -11,7 +11,7 @@ from functools import cached_property
 from lexiscope.jobs.images.formats import image_endings
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Entry
-from lexiscope.jobs.ingest.tables.cells import Grid, Line, column_key, whole
+from lexiscope.jobs.ingest.tables.cells import MAX_NAME_CHARACTERS, Grid, Line, column_key, whole
 from lexiscope.jobs.ingest.tables.columns import (
     USUAL_COLUMNS,
     assign_columns,
@@ -26,7 +26,7 @@ from lexiscope.jobs.ingest.tables.sheet import Sheet, read_any_sheet
 from lexiscope.jobs.io import paths
 from lexiscope.jobs.io.archives import Reader
 from lexiscope.store.common.errors import LexiscopeError
-from lexiscope.store.common.image_ids import IdMatcher
+from lexiscope.store.common.image_ids import IdMatcher, without_ending
 
 _SPREADSHEET_ERRORS = frozenset(
     {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
@@ -120,6 +120,11 @@ class Table:
             raise LexiscopeError(
                 f"{self.path}, line {line[0]}: the {role} is {text}; correct or clear the cell"
             )
+        if len(text) > MAX_NAME_CHARACTERS and role != "mask":  # which may be a long list
+            raise LexiscopeError(
+                f"{self.path}, line {line[0]}: the {role} is longer than the limit of "
+                f"{MAX_NAME_CHARACTERS:,} characters"
+            )
         return text
 
     def _frame(self, line: Line) -> int | None:
@@ -138,7 +143,25 @@ def read_table(path: str, options: SourceOptions, grids: list[Grid]) -> Sheet:
     named = [name for name in named_columns(options).values() if name]
     known = {column_key(name) for names in (named, *USUAL_COLUMNS.values()) for name in names}
     known.update(FURTHER_NAMES)
-    return read_any_sheet(path, lambda c: column_key(c) in known or names_an_identifier(c), grids)
+
+    def is_known(name: str) -> bool:
+        return column_key(name) in known or names_an_identifier(name)
+
+    sheet = read_any_sheet(path, is_known, grids)
+    return sheet if any(map(is_known, sheet.header)) else _as_pairs(sheet) or sheet
+
+
+def _as_pairs(sheet: Sheet) -> Sheet | None:
+    """Lines such as `a1.png,benign` or `a1.png 0` need no header."""
+    rows = [(sheet.rows[0][0] - 1 if sheet.rows else 1, sheet.header), *sheet.rows]
+    if len(sheet.header) == 1:
+        rows = [(line, cells[0].rsplit(maxsplit=1)) for line, cells in rows]
+    if any(len(cells) != 2 for _, cells in rows):
+        return None
+    pairs, (name, label) = Sheet(["image", "label"], rows, sheet.name), rows[0][1]
+    is_file = "/" in name or without_ending(name, image_endings()) != name
+    is_value = label.isdecimal() or any(cells[1] == label for _, cells in rows[1:])
+    return pairs if (is_file or is_value) and len(pairs.values(0)) >= len(pairs.values(1)) else None
 
 
 class Files:

@@ -1,8 +1,10 @@
 """The columns that hold a table's labels: one of names, or one of 0 and 1 for each class."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import islice
 from statistics import mean
 
 from lexiscope.jobs.ingest.options import SourceOptions
@@ -11,7 +13,7 @@ from lexiscope.jobs.ingest.tables.columns import columns_named, is_id_column
 from lexiscope.jobs.ingest.tables.concept_files import LIST, listed_names
 from lexiscope.jobs.ingest.tables.sheet import Sheet
 from lexiscope.store.common.errors import LexiscopeError, listing
-from lexiscope.store.common.names import USUAL_SPLITS, distinct, fold, split_name
+from lexiscope.store.common.names import USUAL_SPLITS, distinct, fold, split_name, tidy
 
 # Tried after the usual names, the preferred first. Such a column also stays in the metadata.
 FURTHER_NAMES = (
@@ -26,8 +28,10 @@ _FRACTION = re.compile(r"-?\d*[.,]\d+")
 _PLAIN_NAME = re.compile(r"(\w[\w ,.:'/()+%-]*)?")
 
 YES, NO, UNCERTAIN = "1", "0", "-1"
-_FLAGS = {"": "", YES: YES, NO: NO, UNCERTAIN: UNCERTAIN, "true": YES, "false": NO}
-_MORE_FLAGS = {"yes": YES, "no": NO, "x": YES}  # in columns that the user named
+_MEANINGS = {1.0: YES, 0.0: NO, -1.0: UNCERTAIN}
+_WORDS = {"true": YES, "false": NO} | dict.fromkeys(("", "nan", "na", "n/a", "null"), "")
+# Columns of these are as often a patient's history, so they count only if the user names them.
+_ANSWERS = {"yes": YES, "y": YES, "x": YES, "no": NO, "n": NO}
 _NAMES_NO_FINDING = re.compile(
     r"(patient|is|has)?(sex|gender|(fe)?male|smok(er|ing)|age|left|right|side|laterality|view"
     r"|frontal|lateral|mask|index|fold|split|followup|unnamed:\d+|[xy](min|max)?|width|height|site"
@@ -35,6 +39,7 @@ _NAMES_NO_FINDING = re.compile(
     r"(id|no|num|number|#)?"
 )
 _MIN_SPARSE_COLUMNS = 4
+_MAX_SLIPS = 3
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,7 @@ def label_columns(
         return _names(path, sheet, columns["label"])
     if options.label_column is not None:
         named = columns_named(sheet.header, options.label_column)
-        return _named_flags(path, sheet, named, options) if named else None
+        return _flags(path, sheet, named, options) if named else None
     free = {column_key(name): at for at, name in enumerate(sheet.header) if name}
     free = {key: at for key, at in free.items() if at not in columns.values()}
     is_alone = len(free) + bool(columns.keys() & {"path", "id"}) <= 2
@@ -64,7 +69,7 @@ def label_columns(
     flags = [at for at in free.values() if _may_be_finding(sheet, at)]
     filled = sum(bool(sheet.values(at)) for at in flags)
     if filled > 1 or (filled and len(flags) >= _MIN_SPARSE_COLUMNS):
-        return _flags(sheet, flags, options)
+        return _flags(path, sheet, flags, options)
     return None
 
 
@@ -75,74 +80,82 @@ def _holds_classes(values: list[str]) -> bool:
 
 
 def _names(path: str, sheet: Sheet, at: int) -> LabelColumns:
-    cells = sheet.values(at)
-    classes = {fold(cell) for cell in cells}
-    listed = {cell: listed_names(path, cell) for cell in cells if _is_list(cell)}
-    # A comma is often part of a name, as in `carcinoma, ductal`.
-    by_comma = {
-        cell: cell.split(",") for cell in cells if "," in whole(cell) and cell not in listed
-    }
-    if any(classes.issuperset(map(fold, names)) for names in by_comma.values()):
-        listed |= by_comma
+    cells, name = sheet.values(at), sheet.header[at]
+    is_plural = column_key(name).endswith(("labels", "findings", "classes", "tags", "concepts"))
+    has_lists = is_plural or any(map(_is_list, cells))
+    listed = {cell: listed_names(path, cell) if has_lists else [cell] for cell in cells}
+    # A comma or space is often part of a name, so it separates only names that also stand alone.
+    alone = {fold(cell) for cell in cells}
+    is_numbers = all(cell.replace(" ", "").isdecimal() for cell in cells)
+    for separator in ", " if is_plural or is_numbers else ",":
+        parts = {cell: cell.split(separator) for cell in cells if listed[cell] == [whole(cell)]}
+        if any(own[1:] and alone.issuperset(map(fold, own)) for own in parts.values()):
+            listed |= parts
     findings = {
-        cell: tuple(map(whole, distinct(listed[cell]) if cell in listed else [cell]))
-        for cell in cells
+        cell: tuple(map(whole, names if names == [cell] else distinct(names)))
+        for cell, names in listed.items()
     }
     are_concepts = any(len(names) > 1 for names in findings.values())
-    return LabelColumns([at], lambda row: findings.get(row[at], ()), are_concepts, sheet.header[at])
+    return LabelColumns([at], lambda row: findings.get(row[at], ()), are_concepts, name)
 
 
 def _is_list(cell: str) -> bool:
     if LIST.fullmatch(cell):
         return not cell[1].isalpha()
-    names = re.split(r"[;|]", cell)
-    return (
-        len(names) > 1
-        and bool(names[0])
-        and all(_PLAIN_NAME.fullmatch(name.strip()) for name in names)
-    )
+    names = re.split(r"[;|]", tidy(cell))
+    return bool(names[1:] and names[0]) and all(_PLAIN_NAME.fullmatch(n.strip()) for n in names)
 
 
-def _flag(cell: str) -> str:
-    return whole(cell.lower())
+def _number(cell: str) -> float | None:
+    try:
+        return float(cell.replace(",", "."))
+    except ValueError:
+        return None
+
+
+def _meaning(cell: str) -> str | None:
+    number = _number(cell)
+    return _WORDS.get(cell.lower(), None if number is None else _MEANINGS.get(number))
 
 
 def _may_be_finding(sheet: Sheet, at: int) -> bool:
+    """Also if it has a few slips. Leaving it out would quietly lose a class."""
     name, key = sheet.header[at], column_key(sheet.header[at])
     is_split = split_name(key.removeprefix("is")) in USUAL_SPLITS
-    is_other = is_split or is_id_column(name) or _NAMES_NO_FINDING.fullmatch(key)
-    return not is_other and all(_flag(cell) in _FLAGS for cell in sheet.values(at))
+    if is_split or is_id_column(name) or _NAMES_NO_FINDING.fullmatch(key):
+        return False
+    odd = set(islice((cell for cell in sheet.values(at) if _meaning(cell) is None), _MAX_SLIPS + 1))
+    if len(odd) > _MAX_SLIPS or any(whole(cell).isdecimal() for cell in odd):  # such as a count
+        return False
+    cells = [row[at] for _, row in sheet.rows if row[at]] if odd else []
+    return sum(cell in odd for cell in cells) <= len(cells) / 4
 
 
-def _named_flags(path: str, sheet: Sheet, named: list[int], options: SourceOptions) -> LabelColumns:
-    for at in named:
-        if odd := [cell for cell in sheet.values(at) if _flag(cell) not in _FLAGS | _MORE_FLAGS]:
-            raise LexiscopeError(
-                f"{path}: the column {sheet.header[at]!r} holds {odd[0]!r}; if --label-column "
-                "names several columns, they must hold only 1, 0, -1 or blanks"
-            )
-    return _flags(sheet, named, options)
-
-
-def _flags(sheet: Sheet, positions: list[int], options: SourceOptions) -> LabelColumns:
+def _flags(path: str, sheet: Sheet, positions: list[int], options: SourceOptions) -> LabelColumns:
     """One-hot columns give a label. Any others give concepts."""
-    cells = {cell for at in positions for cell in sheet.values(at)}
-    meanings = {cell: (_FLAGS | _MORE_FLAGS)[_flag(cell)] for cell in cells}
+    meanings: dict[str, str] = {}
+    for at, cell in [(n, cell) for n in positions for cell in sheet.values(n)]:
+        if (meaning := _ANSWERS.get(cell.lower(), _meaning(cell))) is None:
+            line = next(line for line, row in sheet.rows if row[at] == cell)
+            raise LexiscopeError(
+                f"{path}, line {line}: the column {sheet.header[at]!r} holds {cell!r}, but columns "
+                "of classes or findings must hold 1, 0, -1 or a blank; correct the cell, or name "
+                'the labels with --label-column ("" for none)'
+            )
+        meanings[cell] = meaning
     counted = {YES, UNCERTAIN} if options.new_labels.get(UNCERTAIN) == YES else {YES}
     present = {cell for cell, meaning in meanings.items() if meaning in counted}
 
     def findings(row: list[str]) -> tuple[str, ...]:
         return tuple(sheet.header[at] for at in positions if row[at] in present)
 
-    has_several = any(len(findings(row)) > 1 for _, row in sheet.rows)
-    is_uncertain = UNCERTAIN in meanings.values()
-    # Where a blank is not the same as 0, each finding was judged by itself.
-    has_gaps = NO in meanings.values() and any(
-        0 < sum(not row[at] for at in positions) < len(positions) for _, row in sheet.rows
-    )
-    are_concepts = has_several or is_uncertain or has_gaps
+    filled = (row for _, row in sheet.rows if any(row[at] for at in positions))
+    uses = Counter(meanings.get(row[at], "") for row in filled for at in positions)
+    # Where a blank is usual and is not the same as 0, each finding was judged by itself.
+    are_concepts = bool(uses[UNCERTAIN]) or 0 < uses[NO] < uses[""]
+    are_concepts = are_concepts or any(len(findings(row)) > 1 for _, row in sheet.rows)
     remark = ""
-    if is_uncertain and UNCERTAIN not in counted:
+    if uses[UNCERTAIN] and UNCERTAIN not in counted:
         remark = "-1 (uncertain) counts as absent; to count it as present, give --relabel=-1=1"
     names = listing(sheet.header[at] for at in positions)
     return LabelColumns(positions, findings, are_concepts, f"the columns {names}", remark)
