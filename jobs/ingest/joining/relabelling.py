@@ -61,7 +61,8 @@ def _rename(row: Row, new: dict[str, str]) -> None:
     if row["concepts"] is not None:
         names = [new[name] for name in row["concepts"] or [""]]
         # `--relabel =normal` names the lack of findings, but `=0` only says that they are absent.
-        row["concepts"] = tuple(distinct(names)) if row["concepts"] or names != [NO] else ()
+        is_absent = names == [NO] and not row["concepts"] and row["label"] is None
+        row["concepts"] = () if is_absent else tuple(distinct(names))
     if row["concepts"] is None or row["label"] is not None:
         old = row["label"]
         row["metadata"] = list((dict(row["metadata"]) | {ORIGINAL_LABEL: old or None}).items())

@@ -1,6 +1,7 @@
 """Joining the files of --labels and --metadata to a source's images."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.image_files.headers import Headers
@@ -45,11 +46,18 @@ class _Joiner:
         self._note = headers.reporter.note
 
     def join(self, files: list[TableFile]) -> None:
-        joined = {
-            file: Joined(file, self._describe(file, join)) for file, join in self._joins(files)
-        }
-        tables = [joined[file] for file in files]
-        set_roles(self.finder.rows, tables, self._options, self._headers.reporter)
+        tables: dict[TableFile, Joined] = {}
+        for file, join in self._joins(files):
+            described = self._describe(file, join)
+            if "mask" in file.table.columns:
+                self._set_masks(file, join, described, list(tables.values()))
+            tables[file] = Joined(file, described)
+        set_roles(
+            self.finder.rows,
+            [tables[file] for file in files],
+            self._options,
+            self._headers.reporter,
+        )
 
     def _joins(self, files: list[TableFile]) -> Iterator[tuple[TableFile, Join]]:
         """The finest key goes first, so that a table can use the columns of any finer one."""
@@ -61,10 +69,8 @@ class _Joiner:
                     raise next(iter(waiting.values())).no_key(self.finder.rows[0]["image_id"])
                 file = min(keys, key=lambda f: (keys[f].kind != Kind.FILE, -len(keys[f].places)))
                 table, finder = file.table, self.finder
-                yield (
-                    file,
-                    link(table.path, table.sheet, keys[file], finder, table.columns.get("frame")),
-                )
+                frame = table.columns.get("frame")
+                yield file, link(table.path, table.sheet, keys[file], finder, frame)
                 del waiting[file]
                 if self.finder is not finder:
                     waiting = {file: self._chooser(file) for file in waiting}
@@ -75,7 +81,7 @@ class _Joiner:
         return KeyChooser(table.path, table.sheet, self.finder, columns, named=bool(file.keys))
 
     def _describe(self, file: TableFile, join: Join) -> Described:
-        """Make one entry for each image, and give the images their masks and metadata."""
+        """Make one entry for each image, and give the images their metadata."""
         table, key, new_labels = file.table, join.key, self._options.new_labels
         table.others = _metadata_columns(file, join)
         masks = self._mask_files(file, join)
@@ -104,8 +110,6 @@ class _Joiner:
         lost = join.describe_lost() if join.lost else "0 rows found no image"
         for note in (f"{file.name}: joined {rows} to {found}; {lost}", *table.remarks()):
             self._note(note)
-        if "mask" in table.columns:
-            self._set_masks(join, described)
         return described
 
     def _label_by_metadata(self, file: TableFile, key: Key, described: Described) -> None:
@@ -135,15 +139,27 @@ class _Joiner:
         base = self.finder.base
         return [row | {"image_id": lesion_id(row["image_id"], entry.masks, base)} for row in images]
 
-    def _set_masks(self, join: Join, described: Described) -> None:
+    def _set_masks(
+        self, file: TableFile, join: Join, described: Described, earlier: list[Joined]
+    ) -> None:
         """A file with several lesions gives way to them, and a mask is no image."""
         masks = {mask for entry, _ in described for mask in entry.masks}
         linked = {id(row) for _, images in join.links for row in images}
         rows = [r for r in self.finder.rows if id(r) not in linked and r["path"] not in masks]
+        lesions: dict[tuple[str, int | None], list[Row]] = {}
         for entry, images in described:
             for row in images:
+                if any("mask" in one.file.table.columns for one in earlier):
+                    check_same(file, row, "mask", "&".join(row["masks"]), "&".join(entry.masks))
                 row["masks"] = list(entry.masks) or row["masks"]
+                lesions.setdefault((row["path"], row["frame"]), []).append(row)
             rows += images
+
+        def now(row: Row) -> list[Row]:
+            return lesions[row["path"], row["frame"]] if id(row) in linked else [row]
+
+        for one in earlier:
+            one.described = [(e, [*chain(*map(now, images))]) for e, images in one.described]
         self._headers.do_not_store(masks)
         self.finder = self.finder.among(rows)
 

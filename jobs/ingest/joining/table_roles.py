@@ -1,7 +1,6 @@
 """Giving images the labels, splits and groups of the tables that were joined to them."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.joining.findings import as_concepts
@@ -104,10 +103,7 @@ def _set_labels(tables: list[Joined], reporter: Reporter) -> list[Joined]:
                     now = _findings(entry.label, entry.concepts)
                     check_same(one.file, row, "label", earlier, now)
                     continue
-                row["label"], row["concepts"] = (
-                    entry.label and tidy(entry.label),
-                    entry.concepts,
-                )
+                row.update(label=entry.label and tidy(entry.label), concepts=entry.concepts)
                 labelled[id(row)] = row
     for one in tables:
         if not any(one is other for other in chosen):
@@ -125,10 +121,8 @@ def _keep_labels_as_metadata(one: Joined) -> None:
     labels = one.file.table.labels
     if labels and len(labels.positions) == 1:
         for entry, images in one.described:
-            pair = (
-                labels.description,
-                "|".join(as_concepts(entry.label, entry.concepts) or ()) or None,
-            )
+            names = as_concepts(entry.label, entry.concepts) or ()
+            pair = (labels.description, "|".join(names) or None)
             for row in images:
                 row["metadata"] = list(dict([*row["metadata"], pair]).items())
 
@@ -137,7 +131,9 @@ def _findings(label: str | None, concepts: tuple[str, ...] | None) -> str:
     return "|".join(sorted(map(label_key, as_concepts(label, concepts) or ())))
 
 
-def check_same(file: TableFile, row: Row, name: str, earlier: Any, value: Any) -> None:
+def check_same(
+    file: TableFile, row: Row, name: str, earlier: str | None, value: str | None
+) -> None:
     if earlier and value and earlier != value and whole(fold(earlier)) != whole(fold(value)):
         raise LexiscopeError(
             f"{file.table.path}: for {row['image_id']}, the {name} is {earlier!r} elsewhere and "

@@ -214,3 +214,6 @@ def test_cbis_ddsm(store, added, out):
         found = added(name=name, mask_column="ROI mask file path", **options)
         assert [(label, group) for label, _, group in found] == expected
     assert rows(store, "SELECT count(*), count(DISTINCT masks) FROM images") == [(6, 3)]
+    splits = table(out / "splits.csv", "file,split", (f"1.2.{n}/000000,test" for n in (1, 2)))
+    found = added(out, "two", labels=[splits, cases], mask_column="ROI mask file path")
+    assert found == [(label, "test", group) for label, group in expected]
