@@ -76,3 +76,15 @@ def test_volumes_are_read_as_they_are_on_disk(store, bucket, tmp_path, decoding_
         store.add(dataset, f"{folder}/m.csv", slices="largest")
     query = "SELECT count(*), min(slice) FROM stored.images GROUP BY image_key"
     assert rows(store, query) == [(2, 4), (2, 4)]
+
+
+def test_labels_and_a_split_list_on_s3(store, bucket, tmp_path):
+    for name in ("a1", "b2"):
+        save(tmp_path / f"study/part/{name}.png")
+    write(tmp_path / "study/labels.csv", "image,dx\na1,p\nb2,q")
+    write(tmp_path / "study/test.txt", "b2")
+    top = bucket.upload(tmp_path / "study", "study")
+    store.add("d", top, labels=f"{top}/labels.csv", split_list={"test": f"{top}/test.txt"})
+    store.add("m", f"{top}/labels.csv", split_list=f"test={top}/test.txt")
+    found = rows(store, "SELECT label, split FROM images ORDER BY dataset, image_id")
+    assert found == [("p", None), ("q", "test")] * 2

@@ -83,7 +83,7 @@ def read_concepts(path: Path, reporter: Reporter = SILENT) -> Annotations:
     records = list(_records(path, reporter))
     filled = [[cell for cell in cells if cell] for _, _, cells in records]
     if max(map(len, filled)) > 1 and all(_FLAG.fullmatch(c) for cells in filled for c in cells):
-        raise LexiscopeError(f"{path} has columns of 0 and 1; list each image's concepts by name")
+        raise LexiscopeError(f"{path} has columns of 0 and 1; give it with --labels")
     rows = [(line, written, _concepts(path, line, cells)) for line, written, cells in records]
     one_a_row = all(len(concepts) <= 1 for _, _, concepts in rows)
     annotations: Annotations = {}

@@ -156,6 +156,6 @@ def _flags(path: str, sheet: Sheet, positions: list[int], options: SourceOptions
     are_concepts = are_concepts or any(len(findings(row)) > 1 for _, row in sheet.rows)
     remark = ""
     if uses[UNCERTAIN] and UNCERTAIN not in counted:
-        remark = "-1 (uncertain) counts as absent; to count it as present, give --relabel=-1=1"
+        remark = "-1 (uncertain) counts as absent; to count it as present, give --relabel -1=1"
     names = listing(sheet.header[at] for at in positions)
     return LabelColumns(positions, findings, are_concepts, f"the columns {names}", remark)
