@@ -64,6 +64,14 @@ def test_a_second_table_updates_the_first_and_loses_nothing_in_silence(store):
         store.add("d", table("d", "b", "c"))
 
 
+def test_only_a_source_of_the_same_files_takes_a_tables_place(store, tmp_path):
+    store.add("d", pa.table({"path": ["a.png"], "id": ["first"]}))
+    copy = write(tmp_path / "copies/a.png", Path("a.png").read_bytes())
+    assert store.add("d", copy.parent, prune=True)["images"].to_pylist() == [2]
+    store.add("d", write(Path("saved.csv"), "path,id\na.png,first"), prune=True)
+    assert not store.sql("FROM sources WHERE source LIKE 'python%'")
+
+
 def test_each_split_may_have_a_table_of_its_own(store):
     store.add("d", pa.table({"path": ["a.png", "b.png"]}), split="train")
     counts = store.add("d", pa.table({"path": ["c.png"]}), split="test")

@@ -46,9 +46,11 @@ def check_reachable(source: str, rows: list[Row], faults: dict[int, ImageFault])
 def moved_sources(others: list[Row], rows: list[Row]) -> list[str]:
     """The sources that no longer exist, and most of whose content is among `rows`."""
     contents = {row["content_hash"] for row in rows}
-    found = defaultdict(list)
+    files, found = set(map(input_files, rows)), defaultdict(list)
     for row in others:
-        if row["content_hash"]:
+        if is_python_table(row["source"]):  # it never exists, so copies of its files show no move
+            found[row["source"]].append(input_files(row) in files)
+        elif row["content_hash"]:
             found[row["source"]].append(row["content_hash"] in contents)
     return [s for s, here in found.items() if sum(here) > len(here) / 2 and not paths.exists(s)]
 
