@@ -32,8 +32,10 @@ from lexiscope.store.writer import writing
 _PREVIEW_COUNT = 64
 
 
-def _source(given: Any) -> str:
-    return from_data_frame("table", given) if is_data_frame(given) else os.path.expanduser(given)  # noqa: PTH111 - a Path would spoil s3://
+def _source(given: Any) -> Any:
+    if is_data_frame(given):
+        return from_data_frame("table", given)
+    return os.path.expanduser(given)  # noqa: PTH111 - a Path would spoil s3://
 
 
 @dataclass(frozen=True)

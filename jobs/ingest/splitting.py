@@ -49,10 +49,11 @@ def make_split(
         return
     unsplit = [row for row in rows if not row["split"]]
     if not unsplit:
+        has_test = any(row["split"] == TEST and row["label"] for row in rows)
         raise LexiscopeError(
             f"every image already has a split ({listing(sorted({row['split'] for row in rows}))}); "
             'leave out --test-fraction, or add --split-column "" to ignore those splits',
-            fix={"test_fraction": None, "seed": None},
+            fix={"test_fraction": None, "seed": None} if has_test else {"split_column": ""},
         )
     past = read_splits(transaction.snapshot, dataset).to_pylist()
     assigned = {row["image_id"] for row in past}

@@ -20,7 +20,8 @@ def suggesting(options: Options, store: Path) -> Iterator[None]:
     try:
         yield
     except LexiscopeError as error:
-        if error.fix:
+        # Leaving out an option that is only stored would give the same command again.
+        if any(vars(options).get(name) != value for name, value in error.fix.items()):
             # --prune gives something up, so it is not for trying.
             lead = "if you are sure, run" if error.fix.get("prune") else "try"
             error.args = (f"{error}; {lead}: {_command(options, error.fix, store)}",)

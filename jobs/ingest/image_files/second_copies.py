@@ -38,7 +38,7 @@ def refuse_second_copy(root: str, pictures: list[str], headers: Headers) -> None
     if len(equal) <= len(samples) / 2:
         return
     # The deepest folder that has every image, unless that is the whole tree.
-    top, fix = equal[0][1], {}
+    top, fix = equal[0][1], None
     while not fix and (top := top.rpartition("/")[0]):
         inside = [key for picture, key in keys.items() if picture.startswith(f"{top}/")]
         if len(keys) - len(twins) <= len(inside) < len(keys) and set(inside) == set(keys.values()):

@@ -108,6 +108,12 @@ def test_an_unclear_tree_is_refused_with_its_table_or_its_layout(store, cli, tmp
     assert '"pad": false' in value(store, "SELECT options FROM sources WHERE dataset = 'folders'")
 
 
+def test_a_download_that_is_all_train_can_be_split_by_the_suggested_command(store, cli, scans):
+    shutil.rmtree(scans / "test")
+    assert suggested(cli, "add", "d", scans, "--test-fraction", 0.25).status == 0
+    assert rows(store, "SELECT count(*) FROM images GROUP BY split ORDER BY 1") == [(4,), (12,)]
+
+
 def test_patients_folders_keep_them_in_one_split_unless_a_column_knows_better(store, tmp_path):
     for study in range(8):
         for view in "ab":
