@@ -90,6 +90,7 @@ def joined(folder, names, tables, column="label", **options):
         ("P1/1/a.png P1/2/b.png P2/1/c.png", "patient,visit,label P1,1,p P1,2,q P2,1,r", "p q r"),
         ("1/1/a 1/2/b 2/1/c 3/1/d", "patient,visit,label 1,1,p 1,2,q 2,1,r 3,1,s", "p q r s"),
         ("P1/1.dcm P1/2.dcm P1/3.dcm", "patient,lesion_no,label P1,1,p P1,2,p", "p p p"),
+        ("P1/a.png P2/b.png", "patient,label,note P1,p, P1,q,odd P2,q,", "- q"),
         # Several tables.
         ("train/1.png test/1.png", {"train.csv": "id,y 1,p", "test.csv": "id,y 1,q"}, "p q"),
         (

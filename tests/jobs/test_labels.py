@@ -71,6 +71,8 @@ def test_tables_are_kept_with_the_source_read_again_and_cleared(store, cli, tree
     write(listed, "benign/1.png")
     store.add("d", tree)
     assert rows(store, query) == [("benign/0.png", "2", None), ("benign/1.png", "0", "valid")]
+    splits = write(tmp_path / "splits.csv", "path,split\nbenign/0.png,train")
+    assert "would lose their label" in cli("add", "d", tree, "--labels", splits).err
     assert cli("add", "d", tree, "--labels", "", "--split-list", "", "--relabel", "").status == 0
     assert [label for label, *_ in rows(store, LABELS)] == ["benign", "malignant", "Normal"]
 

@@ -1,6 +1,7 @@
 """Checks that stop `add` from silently losing images, or counting them twice."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.ingest.catalogue import Row
@@ -168,6 +169,14 @@ def describe_new_roles(old_rows: list[Row], rows: list[Row], reporter: Reporter)
             )
 
 
+def asks_for_same_roles(options: SourceOptions, previous: SourceOptions) -> bool:
+    """A second `--labels` or `--split-list` replaces the first, which the user may not expect."""
+    lists = (
+        name for name in ("labels", "split_list") if vars(options)[name] and vars(previous)[name]
+    )
+    return replace(options, **{name: vars(previous)[name] for name in lists}) == previous
+
+
 def check_roles_stay(old_rows: list[Row], rows: list[Row]) -> None:
     """A new folder can change which layout is guessed, and a renamed column is not recognised."""
     now = {row["image_id"]: row for row in rows}
@@ -177,6 +186,7 @@ def check_roles_stay(old_rows: list[Row], rows: list[Row]) -> None:
         if len(lost) > max(1, _MAX_GONE_WITHOUT_PRUNE * len(before)):
             raise LexiscopeError(
                 f"{len(lost):,} of {len(before):,} images would lose their {role}, such as "
-                f"{lost[0]}; nothing was changed; give --layout or --{role}-column, or add --prune",
+                f"{lost[0]}; nothing was changed; give --layout or --{role}-column, repeat "
+                "--labels or --split-list for every file, or add --prune",
                 fix={"prune": True},
             )

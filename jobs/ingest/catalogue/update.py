@@ -142,7 +142,7 @@ class _Update:
         make_split(transaction, dataset, rows, others, self.options, self.reporter)
         if not self.prune and paths.is_folder(source):
             guards.check_folders_mean_the_same(old_rows, rows, self.options, self.previous)
-        if not self.prune and self.options == self.previous:
+        if not self.prune and guards.asks_for_same_roles(self.options, self.previous):
             guards.check_roles_stay(old_rows, rows)
         guards.describe_new_roles(old_rows, rows, self.reporter)
 

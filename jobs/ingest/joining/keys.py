@@ -116,7 +116,8 @@ class KeyChooser:
         values = ", ".join(f"{header[at] or 'column 1'} {cells[at]!r}" for at in list(likely)[:3])
         return LexiscopeError(
             f"no id in {self._path} matches an image or its folder; its first row has {values}, "
-            f"but the source has ids such as {example!r}"
+            f"but the source has ids such as {example!r}; if a patient's id is only a part of the "
+            "file's name, find it with --group-pattern"
         )
 
     @cached_property

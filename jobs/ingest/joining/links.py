@@ -81,6 +81,8 @@ def link(
     for at, name in enumerate(sheet.header):
         if at in (key.column, frame) or not _is_open(doubts, at):
             continue
+        if not all(cells[at] for lines, _ in doubts for _, cells in lines):  # such as remarks
+            continue
         ways = _ways_to_name(name, sheet.values(at), key, finder)
         tried = [_narrowed(doubts, itemgetter(at), names) for names in ways]
         if tried and _keeps_most(doubts, best := max(tried, key=_sizes)):
@@ -172,7 +174,8 @@ def _sizes(doubts: list[_Doubt]) -> tuple[int, int]:
 def _keeps_most(before: list[_Doubt], after: list[_Doubt]) -> bool:
     """Of the lines or of the images. Otherwise the column does not name them."""
     old, new = _sizes(before), _sizes(after)
-    is_other = (new, len(after)) != (old, len(before)) or any(len(d.places) > 1 for d in before)
+    links = [[len(places) for _, places in doubts] for doubts in (before, after)]
+    is_other = new != old or links[0] != links[1]
     return is_other and any(now > 0.9 * earlier for earlier, now in zip(old, new, strict=True))
 
 
