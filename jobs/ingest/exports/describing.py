@@ -1,6 +1,6 @@
 """From what an export says of its images to a listing."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,11 +13,14 @@ from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Entry, Listing
 from lexiscope.jobs.ingest.sources.manifest import list_manifest
 from lexiscope.jobs.ingest.tables.cells import Grid, cell_text
+from lexiscope.jobs.ingest.tables.entries import Table
+from lexiscope.jobs.ingest.tables.sheet import Sheet
 from lexiscope.jobs.io import paths
 from lexiscope.store.common.reporting import counted
 
 # One image: its name inside the export, the split that its file is for, and its own fields.
-Record = tuple[str, str | None, dict[str, str]]
+# A field that is None or absent is not known, which is not the same as a blank.
+Record = tuple[str, str | None, Mapping[str, str | None]]
 
 BOXES = "objects"  # Hugging Face's column of boxes
 _CATEGORY_KEYS = ("category", "categories", "label", "labels", "category_id")
@@ -43,7 +46,7 @@ def list_records(
     """The fields are read as a manifest's columns are."""
     columns = list(dict.fromkeys(name for *_, fields in records for name in fields))
     rows = [
-        (number, [name, *(fields.get(column, "") for column in columns)])
+        (number, [name, *(fields.get(column) or "" for column in columns)])
         for number, (name, _, fields) in enumerate(records, start=1)
     ]
     grid = Grid([(0, [_PATH, *columns])], lambda _: iter(rows), is_named=True)
@@ -52,6 +55,14 @@ def list_records(
     found = list_manifest(source, options, headers.reader, [grid])
     splits = {paths.join(root, name): split for name, split, _ in records}
     entries = [replace(e, split=e.split or splits.get(e.path)) for e in found.entries]
+    labels = Table(source, Sheet([_PATH, *columns], rows), options).labels
+    named = [columns[at - 1] for at in labels.positions] if labels else []
+    withheld = {
+        paths.join(root, name)
+        for name, _, fields in (records if named else ())
+        if all(fields.get(column) is None for column in named)
+    }
+    entries = [replace(e, label=None, concepts=None) if e.path in withheld else e for e in entries]
     notes = (note.replace(f"path = {_PATH}, ", "") for note in found.notes)
     return Listing(entries, [note for note in notes if _PATH not in note], root)
 

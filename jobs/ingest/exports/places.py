@@ -7,9 +7,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from lexiscope.jobs.images.formats import image_endings
 from lexiscope.jobs.ingest.image_files.folder_names import own_words, split_in
 from lexiscope.jobs.ingest.image_files.layouts import read_folders
+from lexiscope.jobs.ingest.image_files.zips import has_image_ending
 from lexiscope.jobs.io import paths
 from lexiscope.store.common.errors import LexiscopeError, listing
 
@@ -20,14 +20,14 @@ _FOR_ANNOTATIONS = ("annotations", "annotation", "labels", "json")
 @lru_cache(4096)
 def split_of_folder(folder: str) -> str | None:
     """The split of `images/train2017` or `obj_train_data`. `test_tube` may be a class."""
-    plain = (n for n in folder.split("/") if set(own_words(n)) <= {"obj", *_FOR_ANNOTATIONS})
+    plain = (n for n in folder.split("/")[::-1] if set(own_words(n)) <= {"obj", *_FOR_ANNOTATIONS})
     return next(filter(None, map(split_in, plain)), None)
 
 
 def split_of_file(name: str) -> str | None:
     """The split of `instances_val2017.json` or `train/boxes.json`."""
     folder, file = posixpath.split(name)
-    return split_of_folder(folder) or split_in(file)
+    return split_in(file) or split_of_folder(folder)
 
 
 def top_folder(file: str) -> str:
@@ -35,12 +35,13 @@ def top_folder(file: str) -> str:
     folder = posixpath.dirname(file)
     while (name := posixpath.basename(folder)).lower() in _FOR_ANNOTATIONS:
         folder = posixpath.dirname(folder)
-    return posixpath.dirname(folder) if split_of_folder(name) else folder
+    is_split = split_of_folder(name) and not split_in(posixpath.basename(file))
+    return posixpath.dirname(folder) if is_split else folder
 
 
 def has_class_folders(names: list[str]) -> bool:
     """Whether the folders alone would label the images. Boxes then say something else."""
-    images = (name for name in names if paths.ending(name) in image_endings())
+    images = filter(has_image_ending, names)
     folders = Counter(tuple(paths.as_unpacked(name).split("/")[:-1]) for name in images)
     try:
         meanings, _ = read_folders("", folders, None, has_classes=True, is_dicom=False)
@@ -70,7 +71,7 @@ class Locator:
             ends = [name.split("/", skipped)[-1] for name in whole]
             found = self._by_folder(ends)
             # A file in one split's folder is never about another's.
-            if own := split_of_folder(posixpath.dirname(file)):
+            if (own := split_of_file(file)) and not split_in(posixpath.basename(file)):
                 found = {f: some for f, some in found.items() if split_of_folder(f) in (own, None)}
             if found:
                 folder = _best(file, {folder: len(some) for folder, some in found.items()})

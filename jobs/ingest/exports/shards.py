@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lexiscope.jobs.ingest.exports.describing import BOXES, Record, box_classes
-from lexiscope.jobs.ingest.exports.places import split_of_file, split_of_folder
+from lexiscope.jobs.ingest.exports.places import split_of_file
+from lexiscope.jobs.ingest.image_files.folder_names import is_structure
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.tables.cells import cell_text, column_key
 from lexiscope.jobs.ingest.tables.columns import USUAL_COLUMNS
@@ -53,12 +54,7 @@ class Shard:
             map(column_key, filter(self._is_text, self._schema.names))
         ):
             return None
-        named = [
-            name
-            for name, feature in self._features.items()
-            if '"ClassLabel"' in json.dumps(feature) and self._is_text(name) and name != BOXES
-            if not _NO_CLASS.search(column_key(name))
-        ]
+        named = [name for name in self._class_columns() if not _NO_CLASS.search(column_key(name))]
         return named[0] if len(named) == 1 else None
 
     def records(self) -> Iterator[Record]:
@@ -70,6 +66,10 @@ class Shard:
                 fields[self.mask] = mask if is_there else ""
             yield image, split, fields
 
+    def _class_columns(self) -> list[str]:
+        named = (n for n, one in self._features.items() if '"ClassLabel"' in json.dumps(one))
+        return [name for name in named if self._is_text(name) and name != BOXES]
+
     def _is_text(self, column: str) -> bool:
         return column in self._schema.names and is_text(self._schema.field(column).type)
 
@@ -80,15 +80,16 @@ class Shard:
         for batch in self._file.iter_batches(_BATCH_ROWS, columns=columns):
             yield from batch.to_pylist()
 
-    def _fields(self) -> Iterator[dict[str, str]]:
+    def _fields(self) -> Iterator[dict[str, str | None]]:
         columns = [n for n in self._schema.names if self._is_text(n) or n == BOXES]
+        classes = set(self._class_columns())
         for number, row in enumerate(self._rows(columns), start=1):
             where = f"{self._path}, row {number}"
             named = {n: _with_names(where, v, self._features.get(n)) for n, v in row.items()}
             fields = {name: cell_text(value) for name, value in box_classes(named).items()}
             for text in fields.values():
                 check_cell(where, text)
-            yield fields
+            yield fields | {n: None for n in fields if n in classes and named[n] is None}
 
     def _files(self, column: str) -> Iterator[tuple[str, bool]]:
         """Each cell's name inside the source, and whether it has a file."""
@@ -185,5 +186,5 @@ def count_images(path: str, options: SourceOptions) -> int:
 def split_of_shard(name: str) -> str | None:
     """In `ood-00000-of-00002.parquet` it may be any word."""
     found = SHARD_NAME.match(posixpath.basename(name))
-    own = found[1] if found and found[1] not in ("data", "part", "shard") else None
-    return split_of_folder(posixpath.dirname(name)) or own or split_of_file(name)
+    own = found[1] if found and not is_structure(found[1]) else None
+    return own or split_of_file(name)

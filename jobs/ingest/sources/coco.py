@@ -34,6 +34,9 @@ _SIGNATURES = (
     re.compile(rb'"(file_name|image_id|supercategory)"'),
 )
 _TELLING_NAME = re.compile("coco|annotation|instances|train|val|test", re.IGNORECASE)
+_SURE_NAME = re.compile(r"\.coco\.json$|(^|/)instances_[^/]*$")  # so that damage is reported
+# These come beside `instances_…`, for the same images.
+_FURTHER_TASK = re.compile(r"(^|/)(captions|person_keypoints|panoptic|stuff)_[^/]*$")
 _MAX_FILES_TRIED = 100
 _SHAPES = ("segmentation", "bbox", "keypoints", "area")
 _ABOUT_THE_FILE = frozenset(
@@ -53,10 +56,19 @@ def _list_coco(source: str, options: SourceOptions, headers: Headers) -> Listing
     is_folder = paths.is_folder(source)
     if is_folder:
         SOURCE.refuse(["root"], source, options)
-    root = source if is_folder else str(options.root or top_folder(source))
-    names = unpacked_names(root)
-    files = _coco_files(root, names) if is_folder else [source.removeprefix(f"{root}/")]
-    images, unused = _located(root, files, names)
+        root, names = source, unpacked_names(source)
+        files = _coco_files(root, names)
+        images, unused = _located(root, files, names)
+    else:
+        top = top_folder(source)
+        root, files = str(options.root or top), [source.removeprefix(f"{top}/")]
+        # The folder above may be a large one of downloads.
+        own = "" if options.root else posixpath.dirname(files[0])
+        for folder in dict.fromkeys([own, ""]):
+            names = [posixpath.join(folder, n) for n in unpacked_names(paths.join(root, folder))]
+            images, unused = _located(top, files, names)
+            if images:
+                break
     if not images:
         raise LexiscopeError(
             f"{source} is not a COCO export, or none of its images is in {root}; give a COCO "
@@ -76,7 +88,7 @@ def _list_coco(source: str, options: SourceOptions, headers: Headers) -> Listing
 
 
 def _located(root: str, files: list[str], names: list[str]) -> tuple[list[_Image], list[str]]:
-    """Each image once, by its name inside `root`; and the files none of whose images is there."""
+    """Each image once, as one of `names`; and the files none of whose images is there."""
     locator, unused = Locator(names), []
     images: dict[str, _Image] = {}
     for file in files:
@@ -180,9 +192,8 @@ def _coco_files(root: str, names: list[str]) -> list[str]:
     if len(files) > _MAX_FILES_TRIED:
         telling = (name for name in files if _TELLING_NAME.search(posixpath.basename(name)))
         files = sorted(telling, key=lambda name: (name.count("/"), len(name)))[:_MAX_FILES_TRIED]
-    files = [name for name in sorted(files) if _begins_like_coco(f"{root}/{name}")]
-    # Captions, key points and panoptic segments come in further files, for the same images.
-    return [name for name in files if "instances" in posixpath.basename(name)] or files
+    files = [f for f in sorted(files) if _SURE_NAME.search(f) or _begins_like_coco(f"{root}/{f}")]
+    return [name for name in files if not _FURTHER_TASK.search(name)] or files
 
 
 def _begins_like_coco(path: str) -> bool:

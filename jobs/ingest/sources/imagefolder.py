@@ -67,17 +67,18 @@ def _is_file_name(column: str) -> bool:
 
 def _tables(root: str, names: list[str]) -> list[str]:
     """One for each folder, which may have the same table in several formats."""
-    found: dict[str, str] = {}
-    for name in (name for name in names if posixpath.basename(name).lower() in _TABLES):
-        try:
-            grids = read_grids(f"{root}/{name}")
-        except LexiscopeError:
-            if b"file_name" in paths.read_bytes(f"{root}/{name}"):
-                raise
-            continue
-        if headings(grids, lambda cells: any(map(_is_file_name, cells))):
-            found.setdefault(posixpath.dirname(name), name)
-    return list(found.values())
+    tables = [name for name in names if posixpath.basename(name).lower() in _TABLES]
+    found = [name for name in tables if _has_file_names(f"{root}/{name}")]
+    # Another split's table must not be passed over because it is damaged.
+    found += [name for name in tables if found and split_of_folder(name.rpartition("/")[0])]
+    return sorted({posixpath.dirname(name): name for name in reversed(found)}.values())
+
+
+def _has_file_names(table: str) -> bool:
+    try:
+        return bool(headings(read_grids(table), lambda cells: any(map(_is_file_name, cells))))
+    except LexiscopeError:
+        return b"file_name" in paths.read_bytes(table).replace(b"\0", b"")
 
 
 def _rows(root: str, table: str, options: SourceOptions) -> list[tuple[str, dict[str, str]]]:

@@ -4,12 +4,11 @@ import posixpath
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from lexiscope.jobs.images.formats import image_endings
 from lexiscope.jobs.ingest.exports.describing import Record, list_records
 from lexiscope.jobs.ingest.exports.places import split_of_folder, top_folder
 from lexiscope.jobs.ingest.exports.shards import SHARD_NAME, Shard, count_images, split_of_shard
 from lexiscope.jobs.ingest.image_files.headers import Headers
-from lexiscope.jobs.ingest.image_files.trees import file_names
+from lexiscope.jobs.ingest.image_files.zips import has_image_ending, unpacked_names
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Listing, SourceKind
 from lexiscope.jobs.ingest.tables.cells import column_key
@@ -24,7 +23,7 @@ from lexiscope.store.common.reporting import counted
 def _list_parquet(source: str, options: SourceOptions, headers: Headers) -> Listing:
     is_folder = paths.is_folder(source)
     root = source if is_folder else top_folder(source)
-    names = file_names(root) if is_folder else [source.removeprefix(f"{root}/")]
+    names = unpacked_names(root) if is_folder else [source.removeprefix(f"{root}/")]
     files = [name for name in names if paths.ending(name) == ".parquet" or not is_folder]
     counts = {file: count for file in files if (count := count_images(f"{root}/{file}", options))}
     if not counts:
@@ -85,7 +84,7 @@ def _is_export(source: str, names: list[str], options: SourceOptions) -> bool:
             is_parquet and count_images(source, options) > 0 and not _is_manifest(source, options)
         )
     # A repository may have a few figures too.
-    loose, inside = sum(paths.ending(name) in image_endings() for name in names), 0
+    loose, inside = sum(map(has_image_ending, names)), 0
     for name in (name for name in names if paths.ending(name) == ".parquet"):
         try:
             inside += count_images(f"{source}/{name}", options)

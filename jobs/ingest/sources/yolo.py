@@ -8,7 +8,6 @@ from functools import cache
 from itertools import islice
 from typing import Any
 
-from lexiscope.jobs.images.formats import image_endings
 from lexiscope.jobs.ingest.exports.describing import with_categories, with_other_images
 from lexiscope.jobs.ingest.exports.places import (
     Locator,
@@ -17,7 +16,7 @@ from lexiscope.jobs.ingest.exports.places import (
     split_of_folder,
 )
 from lexiscope.jobs.ingest.image_files.headers import Headers
-from lexiscope.jobs.ingest.image_files.zips import unpacked_names
+from lexiscope.jobs.ingest.image_files.zips import has_image_ending, unpacked_names
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Entry, Listing, SourceKind
 from lexiscope.jobs.io import paths
@@ -32,7 +31,7 @@ _PARALLEL_FOLDERS = re.compile(r"images?|labels?|annotations?|\.zip$", re.IGNORE
 # A class, and then a box or an outline in fractions of the image's sides.
 _BOX = re.compile(r"(\d{1,9})(?:\.0+)?(?:\s+-?[\d.,]+(?:e[-+]?\d+)?){4,}", re.IGNORECASE)
 _FRACTIONS = re.compile(r"\S+(\s+-?([01](\.\d*)?|\.\d+|[\d.]+e-\d+)){4}(\s.*)?")
-_FILES_TRIED = 200
+_LINES_TRIED = 5
 _MAX_SETTINGS_TRIED = 20
 
 _Classes = dict[int, str]
@@ -91,7 +90,7 @@ def _box_files(names: list[str]) -> dict[str, str]:
     texts = [name for name in names if paths.ending(name) == ".txt"]
     # Of two, the one in `labels/` wins.
     by_key = {key(name): name for name in sorted(texts, key=lambda name: "label" in name.lower())}
-    images = (name for name in names if by_key and paths.ending(name) in image_endings())
+    images = filter(has_image_ending, names if by_key else ())
     return {image: text for image in images if (text := by_key.get(key(image)))}
 
 
@@ -198,18 +197,14 @@ def _splits(
 
 
 def _is_export(source: str, names: list[str], options: SourceOptions) -> bool:
-    """The first box that is found must be YOLO's: captions and other formats use .txt too."""
+    """One of the first lines must be YOLO's: captions and other formats use .txt too."""
     if not names:
         return paths.ending(source) in _YAML_ENDINGS
     box_files = {} if options.layout else _box_files(names)
     if not box_files or has_class_folders(names):
         return False
-    files = list(box_files.values())
-    tried = (
-        _lines(paths.read_bytes(f"{source}/{file}"))
-        for file in files[:: len(files) // _FILES_TRIED + 1]
-    )
-    lines = list(islice((line for some in tried for line in some if line), 5))
+    tried = (_lines(paths.read_bytes(f"{source}/{file}")) for file in box_files.values())
+    lines = list(islice((line for some in tried for line in some if line), _LINES_TRIED))
     return any(_BOX.fullmatch(line) and _FRACTIONS.fullmatch(line) for line in lines)
 
 
@@ -219,5 +214,4 @@ SOURCE = SourceKind(
     read_as="yolo",
     is_export=_is_export,
     priority=11,
-    options=("label_column", "split_column", "group_column"),
 )

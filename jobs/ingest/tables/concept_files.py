@@ -1,6 +1,7 @@
 """Concept files, in the layouts of ImageCLEF and ROCO, which docs/reference/concepts.md lists."""
 
 import ast
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +15,7 @@ from lexiscope.jobs.ingest.tables.sheet import (
     of_one_sheet,
     read_grids,
 )
+from lexiscope.jobs.io import paths
 from lexiscope.jobs.io.paths import is_file, read_text
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.names import distinct, fold, tidy
@@ -69,10 +71,11 @@ def concept_columns(path: Path, header: list[str]) -> list[int]:
 
 def concept_files(path: Path) -> list[Path]:
     """A folder stands for its files, such as one for each modality."""
-    if not path.is_dir():
+    if not paths.is_folder(str(path)):
         return [path]
+    names = os.listdir(path) if path.is_dir() else paths.names_below(str(path))  # noqa: PTH208
     # Excel keeps a file `~$name` beside one that is open.
-    shown = (file for file in path.iterdir() if not file.name.startswith((".", "~$")))
+    shown = (path / name for name in names if "/" not in name and not name.startswith((".", "~$")))
     files = sorted(file for file in shown if file.suffix.lower() in SHEET_ENDINGS)
     if not files:
         raise LexiscopeError(f"the folder {path} holds no concept file ({listing(SHEET_ENDINGS)})")

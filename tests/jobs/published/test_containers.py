@@ -45,9 +45,11 @@ def test_a_kaggle_zip_that_holds_itself_twice(store, tmp_path):
 
 def test_a_kaggle_zip_holds_its_labels_and_masks(store, tmp_path):
     members = {f"train_images/{name}.png": picture(name) for name in "ab"}
-    archive = write_zip(tmp_path / "a.zip", members | {"train.csv": "id_code,diagnosis\na,0\nb,2"})
+    tables = {"train.csv": "id_code,diagnosis\na,0\nb,2", "cuis/ct.csv": "ID,CUIs\na,C1;C2"}
+    archive = write_zip(tmp_path / "a.zip", members | tables)
     masks = write_zip(tmp_path / "m.zip", {"outlines/a.png": encoded(lesion_mask(0))})
-    store.add("d", archive, labels=archive / "train.csv", masks=masks)
+    store.add("d", archive, labels=archive / "train.csv", masks=masks, concepts=archive / "cuis")
+    assert concepts(store) == {"train_images/a.png": ["C1", "C2"]}
     assert described(store, "label, len(masks)") == {
         "train_images/a.png": ("0", 1),
         "train_images/b.png": ("2", 0),
@@ -212,6 +214,25 @@ def test_lists_of_labels_are_concepts(store, tmp_path, feature, cells):
     assert (found["a"], found["b"]) == (CLASSES, ["malignant"])
 
 
+def test_withheld_labels_are_no_blanks(store, tmp_path):
+    write_shard(tmp_path / "in/test.parquet", "a", {"label": class_label()}, label=[-1])
+    write_shard(tmp_path / "in/valid.parquet", "b")
+    write_shard(tmp_path / "in/train.parquet", "c", label=[""])
+    store.add("d", tmp_path / "in", relabel="=normal")
+    assert dict(described(store).values()) == {"test": None, "valid": None, "train": "normal"}
+
+
+def test_a_files_own_name_gives_its_split_whatever_folder_it_is_in(store, tmp_path):
+    store.add("d", write_shard(tmp_path / "test/train-00000-of-00001.parquet", "a"))
+    assert list(described(store, "split").values()) == ["train"]
+    save(tmp_path / "test/elsewhere/a.png")
+    source = write_coco(tmp_path / "test/export/boxes.json", {"a.png": [0]})
+    with pytest.raises(LexiscopeError, match="with --root"):
+        store.add("e", source)
+    store.add("e", source, root=tmp_path / "test/elsewhere")
+    assert described(store, dataset="e") == {"a.png": (None, "benign")}
+
+
 def test_masks_and_files_beside_the_parquet(store, tmp_path):
     save(tmp_path / "b.png")
     images = [{"bytes": picture(0), "path": None}, {"bytes": None, "path": "b.png"}]
@@ -302,6 +323,32 @@ def test_coco_files_apart_from_their_images(store, tmp_path, images):
     }
     store.add("one", valid)
     assert described(store, dataset="one") == {f"{images}val2017/0.jpg": ("valid", "malignant")}
+
+
+def test_coco_as_it_is_downloaded(store, tmp_path):
+    boxes = write_coco(tmp_path / "boxes.json", {"0.jpg": [1]}).read_text()
+    write_zip(tmp_path / "in/val2017.zip", {"val2017/0.jpg": picture(0)})
+    write_zip(tmp_path / "in/all.zip", {"annotations/instances_val2017.json": boxes})
+    store.add("d", tmp_path / "in")
+    assert described(store) == {"val2017.zip/val2017/0.jpg": ("valid", "malignant")}
+    archive = write_zip(tmp_path / "train.zip", {"0.jpg": picture(1), "a.json": boxes})
+    save(tmp_path / "0.jpg")
+    store.add("e", archive / "a.json")
+    assert described(store, dataset="e") == {"train.zip/0.jpg": ("train", "malignant")}
+
+
+@pytest.mark.parametrize(
+    ("export", "file", "cause"),
+    [
+        (write_roboflow, "_annotations.coco.json", "is not valid JSON"),
+        (write_imagefolder, "metadata.csv", "has no column 'file_name'"),
+    ],
+)
+def test_one_splits_damaged_file_is_not_passed_over(store, tmp_path, export, file, cause):
+    export(tmp_path / "in")
+    write(tmp_path / "in/test" / file, "version https://git-lfs")
+    with pytest.raises(LexiscopeError, match=cause):
+        store.add("d", tmp_path / "in")
 
 
 def test_several_categories_are_concepts_and_withheld_ones_are_unknown(store, tmp_path):
