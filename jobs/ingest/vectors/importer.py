@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.framing import Framing
-from lexiscope.jobs.images.loader import INPUT_COLUMNS
 from lexiscope.jobs.images.pool import decode_all
 from lexiscope.jobs.images.tasks import iterate, tasks_of
 from lexiscope.jobs.images.worker import Request
@@ -226,8 +225,8 @@ def _spread(count: int, size: int) -> NDArray[np.intp]:
 def _choose_images(images: pa.Table, new: NDArray[np.intp], size: int) -> list[int]:
     """Some of each kind of file among the rows in `new`: programs differ on the rarer kinds."""
     kinds: dict[object, list[int]] = {}
-    rows = iterate(images.take(new), ["fingerprint", *INPUT_COLUMNS])
-    for position, (fingerprint, path, masks, _, frame, pad) in zip(new.tolist(), rows, strict=True):
+    rows = iterate(images.take(new), ["fingerprint", "path", "masks", "frame", "pad"])
+    for position, (fingerprint, path, masks, frame, pad) in zip(new.tolist(), rows, strict=True):
         if fingerprint != NO_FILE:
             ending = paths.ending(path)
             kind = (ending if ending[1:].isalpha() else "", bool(masks), bool(frame), pad)
