@@ -2,6 +2,7 @@
 
 import json
 import posixpath
+import re
 from contextlib import suppress
 from dataclasses import replace
 
@@ -44,9 +45,10 @@ def _list_imagefolder(source: str, options: SourceOptions, headers: Headers) -> 
     if not tables:
         raise LexiscopeError(f"{source} has no metadata.csv or .jsonl with a column 'file_name'")
     records: list[Record] = []
+    spellings: dict[str, str] = {}
     # The table that is nearest to an image describes it.
     for table in sorted(tables, key=lambda name: -name.count("/")):
-        rows, folder = _rows(source, table, options), posixpath.dirname(table)
+        rows, folder = _rows(source, table, options, spellings), posixpath.dirname(table)
         written, taken = [name for name, _ in rows], {name for name, *_ in records}
         located = locator.locate(table, written) or [paths.join(folder, name) for name in written]
         split = split_of_folder(folder)
@@ -61,8 +63,8 @@ def _list_imagefolder(source: str, options: SourceOptions, headers: Headers) -> 
 
 
 def _is_file_name(column: str) -> bool:
-    """`filename`, without the underscore, is in many tables that are not Hugging Face's."""
-    return column.lower() in ("file_name", "image_file_name")
+    """`filename`, as one word, is in many tables that are not Hugging Face's."""
+    return bool(re.fullmatch("(image[ _-])?file[ _-]name", column, re.IGNORECASE))
 
 
 def _tables(root: str, names: list[str]) -> list[str]:
@@ -81,11 +83,17 @@ def _has_file_names(table: str) -> bool:
         return b"file_name" in paths.read_bytes(table).replace(b"\0", b"")
 
 
-def _rows(root: str, table: str, options: SourceOptions) -> list[tuple[str, dict[str, str]]]:
-    """Each file's name as it is written, and its other cells. A mask's name starts at `root`."""
+def _rows(
+    root: str, table: str, options: SourceOptions, spellings: dict[str, str] | None = None
+) -> list[tuple[str, dict[str, str]]]:
+    """Each file's name as it is written, and its other cells. A mask's name starts at `root`.
+
+    `spellings` collects the columns' names, so that `Label` in one table is `label` in the next.
+    """
     sheet = read_sheet(f"{root}/{table}", _is_file_name, "column 'file_name'")
     at = next(at for at, name in enumerate(sheet.header) if _is_file_name(name))
-    others = other_columns(sheet.header, {at})
+    known = {} if spellings is None else spellings
+    others = other_columns([known.setdefault(column_key(n), n) for n in sheet.header], {at})
     masks = set(map(column_key, filter(None, [options.mask_column, *USUAL_COLUMNS["mask"]])))
     masks = {name for name in others if column_key(name) in masks}
     rows = []

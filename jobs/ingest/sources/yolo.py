@@ -182,7 +182,7 @@ def _splits(
     """From lists such as `train.txt`, and for folders whose own names do not tell."""
     locator = Locator(names)
     splits: dict[str, str] = {}
-    folders = {f for f in map(posixpath.dirname, images) if not split_of_folder(f)}
+    folders = {f: f"/{f.lower()}" for f in map(posixpath.dirname, images) if not split_of_folder(f)}
     # An image that is listed for two splits is held out.
     for (file, part), split in parts.items():
         if part.endswith(".txt"):
@@ -190,8 +190,10 @@ def _splits(
                 lines = filter(None, _lines(paths.read_bytes(f"{root}/{list_file}")))
                 splits |= dict.fromkeys(locator.locate(list_file, list(lines)) or (), split)
         else:
-            end = posixpath.normpath("/" + part.replace("\\", "/"))
-            inside = {f for f in folders if f"{end}/" in f"/{f}/" or end.endswith(f"/{f}")}
+            end = posixpath.normpath("/" + part.replace("\\", "/").lower())
+            inside = {
+                f for f, own in folders.items() if f"{end}/" in f"{own}/" or end.endswith(own)
+            }
             splits |= {image: split for image in images if posixpath.dirname(image) in inside}
     return splits
 

@@ -99,7 +99,7 @@ def write_imagefolder(root, ending=".csv"):
         records = [(f"{n:04d}.png", CLASSES[n % 2], f"{split}{n // 2}", n) for n in range(4)]
         for name, *_ in records:
             save(root / split / name)
-        header = ("file_name", "label", "patient_id", "id")
+        header = ("file_name", "label" if split == "test" else "Label", "patient_id", "id")
         write_table(root / split / f"metadata{ending}", [header, *records])
     return {f"{s}/{n:04d}.png": (s, CLASSES[n % 2]) for s in ("train", "test") for n in range(4)}
 
@@ -461,7 +461,7 @@ def test_yolo_splits_from_lists_and_a_changed_box_file(store, tmp_path):
 
 def test_yolo_splits_from_folders_that_only_the_settings_name(store, tmp_path):
     root = write_yolo(tmp_path / "in", "{kind}/{split}", {"part1/a": [0], "part2/a": [1]})
-    write(root / "data.yaml", "train: [images/part1]\ntest: D:\\x\\images\\part2\nnames: [p, q]")
+    write(root / "data.yaml", "train: [Images/Part1]\ntest: D:\\x\\images\\part2\nnames: [p, q]")
     store.add("d", write_zip(tmp_path / "a.zip", root))
     assert sorted(described(store).values()) == [("test", "q"), ("train", "p")]
 
