@@ -44,8 +44,8 @@ class AddOptions(ImageOptions):
     source: Annotated[
         PathLike | DataFrame,
         Option(
-            "A folder, a manifest, a .tar or an .npz file, here or on s3://. In Python, a manifest "
-            "may be a pandas, Polars or Arrow table.",
+            "A folder, a manifest, an export, or a .zip, .tar or .npz file, here or on s3://. In "
+            "Python, a manifest may be a pandas, Polars or Arrow table.",
             is_argument=True,
             parse=_source,
         ),
