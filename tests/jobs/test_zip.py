@@ -180,6 +180,7 @@ def test_a_member_is_never_inflated_beyond_its_claim(method):
     assert peak < 5 * 10**6
 
 
+@pytest.mark.slow
 def test_a_bad_member_is_one_failure(store, models, embed_quickly, tmp_path):
     pictures = [encoded(noise(seed, (2000 if seed == 2 else 16, 2000))) for seed in range(3)]
     content = packed(zip(("huge.png", "crc.png", "a.png"), pictures, strict=True), 0)

@@ -16,6 +16,9 @@ from lexiscope.store.common.errors import LexiscopeError, listing
 _FOR_IMAGES = re.compile(r"\b(jpeg)?(images?|imgs?|data)\b", re.IGNORECASE)
 _FOR_ANNOTATIONS = ("annotations", "annotation", "labels", "json")
 
+# By the folder that paths would start from, the name of each listed file that is there.
+_Found = dict[str, dict[str, str]]
+
 
 @lru_cache(4096)
 def split_of_folder(folder: str) -> str | None:
@@ -63,7 +66,7 @@ class Locator:
             self._by_file[_plain(posixpath.basename(name))].append(name)
 
     def locate(self, file: str, written: Sequence[str]) -> list[str] | None:
-        """Their names, all from the one folder that fits best; None if none of them is there."""
+        """Their names, from the folder that fits best; None if none of them is there."""
         whole = [_plain(name) for name in written]
         # They may begin with the folders of the computer that made the export.
         start = posixpath.commonpath([f"/{posixpath.dirname(name)}" for name in whole] or [""])
@@ -74,11 +77,12 @@ class Locator:
             if (own := split_of_file(file)) and not split_in(posixpath.basename(file)):
                 found = {f: some for f, some in found.items() if split_of_folder(f) in (own, None)}
             if found:
-                folder = _best(file, {folder: len(some) for folder, some in found.items()})
-                return [found[folder].get(end, folder + end) for end in ends]
+                folder = _best(file, found)
+                places = _spread(file, found, folder) | found[folder]
+                return [places.get(end, folder + end) for end in ends]
         return None
 
-    def _by_folder(self, ends: list[str]) -> dict[str, dict[str, str]]:
+    def _by_folder(self, ends: list[str]) -> _Found:
         found: defaultdict[str, dict[str, str]] = defaultdict(dict)
         for file, wanted in _by_file_name(ends).items():
             depths = {end.count("/") + 1 for end in wanted}
@@ -102,16 +106,31 @@ def _plain(name: str) -> str:
     return posixpath.normpath(f"/{name}").lstrip("/")
 
 
-def _best(file: str, counts: dict[str, int]) -> str:
+def _is_other_split(file: str, folder: str) -> bool:
+    return len({split_of_file(file), split_of_folder(folder)} - {None}) > 1
+
+
+def _spread(file: str, found: _Found, best: str) -> dict[str, str]:
+    """Images that were moved to other folders. One that repeats names holds masks or copies."""
+    apart = [
+        some
+        for folder, some in found.items()
+        if some.keys().isdisjoint(found[best]) and not _is_other_split(file, folder)
+    ]
+    uses = Counter(end for some in apart for end in some)
+    return {end: name for some in apart for end, name in some.items() if uses[end] == 1}
+
+
+def _best(file: str, found: _Found) -> str:
     """Splits may number their files alike, so the names of folders count for more than matches."""
+    counts = {folder: len(some) for folder, some in found.items()}
     split, most = split_of_file(file), max(counts.values())
     words = set(re.findall(r"[a-z]+|\d+", posixpath.basename(file).lower()))
 
     def fit(folder: str) -> tuple[int, ...]:
-        own = split_of_folder(folder)
         return (
-            not (split and own and own != split),
-            bool(split) and own == split,
+            not _is_other_split(file, folder),
+            bool(split) and split_of_folder(folder) == split,
             counts[folder] > most / 2,
             shared_depth(folder, posixpath.dirname(file)),
             len(words.intersection(re.findall(r"[a-z]+|\d+", folder.lower()))),
@@ -123,7 +142,7 @@ def _best(file: str, counts: dict[str, int]) -> str:
     fits = {folder: fit(folder) for folder in counts}
     highest = max(fits.values())
     first, *others = sorted(folder for folder in fits if fits[folder] == highest)
-    if others:
+    if any(not found[first].keys().isdisjoint(found[other]) for other in others):
         raise LexiscopeError(
             f"the images of {file} could be in any of {listing([first, *others])}; add that file "
             "as the source, and name the folder of its images with --root"

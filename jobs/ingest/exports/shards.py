@@ -48,11 +48,9 @@ class Shard:
             )
 
     def only_class_column(self) -> str | None:
-        """The one column whose classes the schema names, if none has a usual name for a role."""
-        usual = {role: set(map(column_key, names)) for role, names in USUAL_COLUMNS.items()}
-        if not usual["label"].isdisjoint(
-            map(column_key, filter(self._is_text, self._schema.names))
-        ):
+        """The one column whose classes the schema names, if none has a usual name for labels."""
+        keys = {column_key(name) for name in self._schema.names if self._is_text(name)}
+        if not keys.isdisjoint(USUAL_COLUMNS["label"]):
             return None
         named = [name for name in self._class_columns() if not _NO_CLASS.search(column_key(name))]
         return named[0] if len(named) == 1 else None

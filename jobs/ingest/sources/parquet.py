@@ -32,11 +32,13 @@ def _list_parquet(source: str, options: SourceOptions, headers: Headers) -> List
         raise LexiscopeError(f"{source} has more than the limit of {MAX_MEMBERS:,} images")
     _check_one_version(root, list(counts))
     records: list[Record] = []
+    label, mask = options.label_column, None  # a test split may have neither
     with headers.reporter.progress("Listing shards", len(counts)) as advance:
         for name in counts:
             with opened_parquet(f"{root}/{name}") as file:
                 shard = Shard(root, name, file, options)
                 records += shard.records()
+            label, mask = shard.only_class_column() if label is None else label, mask or shard.mask
             advance(1)
     notes = [f"Parquet: {counted(len(counts), 'file')}, with the images in {shard.image!r}"]
     if shard.unused:
@@ -44,8 +46,7 @@ def _list_parquet(source: str, options: SourceOptions, headers: Headers) -> List
     if skipped := [name for name in files if name not in counts]:
         notes.append(f"Skipped Parquet files without images: {listing(skipped)}")
     notes += _missing_shards(list(counts)) if is_folder else ()
-    label = shard.only_class_column() if options.label_column is None else options.label_column
-    options = replace(options, label_column=label, mask_column=shard.mask or "")
+    options = replace(options, label_column=label, mask_column=mask or "")
     found = list_records(source, root, records, options, headers)
     return replace(found, notes=[*notes, *found.notes])
 

@@ -234,13 +234,16 @@ def test_a_files_own_name_gives_its_split_whatever_folder_it_is_in(store, tmp_pa
 
 
 def test_masks_and_files_beside_the_parquet(store, tmp_path):
-    save(tmp_path / "b.png")
+    save(tmp_path / "in/b.png")
     images = [{"bytes": picture(0), "path": None}, {"bytes": None, "path": "b.png"}]
     masks = [{"bytes": encoded(lesion_mask(0)), "path": None}, None]
-    store.add("d", write_shard(tmp_path / "a.parquet", [], image=images, label=masks))
+    write_shard(tmp_path / "in/a.parquet", [], image=images, label=masks)
+    write_shard(tmp_path / "in/z.parquet", "c")
+    store.add("d", tmp_path / "in")
     assert described(store, "label, len(masks), content_hash IS NULL") == {
         "a.parquet/image/0000000": (None, 1, False),
         "b.png": (None, 0, False),
+        "z.parquet/image/0000000/c.png": (None, 0, False),
     }
 
 
@@ -323,6 +326,18 @@ def test_coco_files_apart_from_their_images(store, tmp_path, images):
     }
     store.add("one", valid)
     assert described(store, dataset="one") == {f"{images}val2017/0.jpg": ("valid", "malignant")}
+
+
+def test_one_coco_file_for_images_in_several_folders(store, tmp_path):
+    for name in ("train/a", "test/b"):
+        save(tmp_path / f"in/{name}.png")
+    source = write_coco(tmp_path / "in/boxes.json", {"a.png": [0], "b.png": [1]})
+    store.add("d", tmp_path / "in")
+    assert sorted(described(store).values()) == [("test", "malignant"), ("train", "benign")]
+    save(tmp_path / "in/test/a.png")
+    save(tmp_path / "in/train/b.png")
+    with pytest.raises(LexiscopeError, match="could be in any of test/, train/"):
+        store.add("e", source)
 
 
 def test_coco_as_it_is_downloaded(store, tmp_path):
