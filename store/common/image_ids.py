@@ -90,6 +90,7 @@ class IdMatcher:
 
     def parts(self, name: str) -> list[str]:
         stem = without_ending(tidy_descriptor(name), self._endings)
+        stem = stem.replace(".zip/", "/")  # a zip file stands for a folder of its name
         return stem.replace("\\", "/").removeprefix("./").rstrip("/").split("/")
 
     def _index(self, tail: tuple[str, ...], ids: Sequence[str]) -> dict[str | None, list[str]]:

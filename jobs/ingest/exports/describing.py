@@ -16,6 +16,7 @@ from lexiscope.jobs.ingest.tables.cells import Grid, cell_text
 from lexiscope.jobs.ingest.tables.entries import Table
 from lexiscope.jobs.ingest.tables.sheet import Sheet
 from lexiscope.jobs.io import paths
+from lexiscope.store.common.names import distinct
 from lexiscope.store.common.reporting import counted
 
 # One image: its name inside the export, the split that its file is for, and its own fields.
@@ -37,7 +38,7 @@ def box_classes(row: dict[str, Any]) -> dict[str, Any]:
         named = next(some[key] for key in _CATEGORY_KEYS if key in some)
         found += named if isinstance(named, list) else [named]
     others = {name: value for name, value in row.items() if name != BOXES}
-    return {"classes": [cell_text(name) for name in found if name is not None]} | others
+    return {"classes": distinct(map(cell_text, found))} | others
 
 
 def list_records(

@@ -91,12 +91,24 @@ def _names(path: str, sheet: Sheet, at: int) -> LabelColumns:
         parts = {cell: cell.split(separator) for cell in cells if listed[cell] == [whole(cell)]}
         if any(own[1:] and alone.issuperset(map(fold, own)) for own in parts.values()):
             listed |= parts
+    if _are_multi_hot(list(listed.values())):
+        listed = {
+            cell: [str(number) for number, flag in enumerate(flags) if whole(flag) == YES]
+            for cell, flags in listed.items()
+        }
     findings = {
         cell: tuple(map(whole, names if names == [cell] else distinct(names)))
         for cell, names in listed.items()
     }
     are_concepts = any(len(names) > 1 for names in findings.values())
     return LabelColumns([at], lambda row: findings.get(row[at], ()), are_concepts, name)
+
+
+def _are_multi_hot(lists: list[list[str]]) -> bool:
+    """As `[0, 1, 0]` for class 1. A pair may be the classes of the left and right side."""
+    length, *others = set(map(len, lists)) or [0]
+    flags = {whole(flag) for one in lists for flag in one}
+    return length > 2 and not others and flags == {YES, NO}
 
 
 def _is_list(cell: str) -> bool:

@@ -84,6 +84,16 @@ def test_a_zip_for_each_patient_is_matched_by_its_name(store, tmp_path):
     assert sorted(described(store, "group_id, label").values()) == [("p01", "a"), ("p02", "b")]
 
 
+def test_a_table_names_the_files_of_zips_as_if_unpacked(store, tmp_path):
+    for part in ("left", "right"):
+        write_zip(tmp_path / f"in/{part}.zip", {"1.png": picture(part)})
+    table = write(tmp_path / "in/t.csv", "path,label\nleft/1.png,a\nright/1.png,b\n")
+    store.add("d", tmp_path / "in", labels=table)
+    store.add("manifest", table)
+    assert described(store, "label") == {"left.zip/1.png": "a", "right.zip/1.png": "b"}
+    assert [label for _, label in sorted(described(store, "label", "manifest").items())] == [*"ab"]
+
+
 def test_loose_images_win_only_if_they_are_the_dataset(store, tmp_path):
     write_zip(tmp_path / "in/download.zip", {f"{name}.png": picture(name) for name in "abc"})
     save(tmp_path / "in/figure.png")
@@ -212,6 +222,11 @@ def test_lists_of_labels_are_concepts(store, tmp_path, feature, cells):
     )
     found = {name[-5]: names for name, names in concepts(store).items()}
     assert (found["a"], found["b"]) == (CLASSES, ["malignant"])
+
+
+def test_lists_of_flags_give_the_numbers_of_their_classes(store, tmp_path):
+    store.add("d", write_shard(tmp_path / "a.parquet", "ab", labels=[[0, 0, 1], [1, 1, 0]]))
+    assert sorted(concepts(store).values()) == [["0", "1"], ["2"]]
 
 
 def test_withheld_labels_are_no_blanks(store, tmp_path):
