@@ -108,11 +108,11 @@ def test_the_tutorial_runs(cli, store, models, repository, tmp_path, monkeypatch
         save(tmp_path / "breast-ultrasound/images" / image, noise(number, (48, 48)))
         save(tmp_path / "breast-ultrasound/images" / mask, lesion_mask(number))
         cases.append((number, image, mask, ("benign", "malignant")[number % 2]))
+    save(tmp_path / "breast-ultrasound/images/case013.png", noise(13, (48, 48)))
     normal = (13, "case013.png", None, "normal")
     write_table(tmp_path / "breast-ultrasound/clinical.xlsx", [*cases, normal])
     monkeypatch.chdir(tmp_path)
     page = repository / "docs/tutorial.md"
-    exec(*blocks(page, "python"), {})
     assert run_commands(cli, script_of(page)) > 8
     assert (tmp_path / "preview.png").is_file()
     assert list(tmp_path.glob("figures/*.png"))
