@@ -17,7 +17,7 @@ from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.framing import Framing
 from lexiscope.jobs.images.pool import DecodeTask, decode_all
 from lexiscope.jobs.images.worker import Request
-from lexiscope.jobs.models.devices import choose_device, gpu_errors
+from lexiscope.jobs.models.devices import choose_device, exact_arithmetic, gpu_errors
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.predictions import CnnSettings
@@ -73,6 +73,7 @@ class Cnn:
         self._device = choose_device(device, reporter)
         self._reporter = reporter
 
+    @exact_arithmetic()
     def train_and_predict(
         self,
         name: str,

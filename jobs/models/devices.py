@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -90,6 +90,27 @@ def copy_to(
         if id(weight) not in skipped:
             copies[id(weight)] = nn.Parameter(weight.to(device).to(dtype), requires_grad=False)
     return copy.deepcopy(module, copies).to(device)
+
+
+@contextmanager
+def exact_arithmetic() -> Iterator[None]:
+    """True fp32, and the same sums on every run, whatever the calling program has set.
+
+    cuDNN rounds a convolution's fp32 to 10 bits by default, and many programs allow it in products.
+    """
+    backends: Any = torch.backends
+    cudnn, onednn = backends.cudnn, backends.mkldnn
+    rounding = (backends.cuda.matmul, cudnn.conv, onednn.matmul, onednn.conv)
+    wanted = [
+        *((operation, "fp32_precision", "ieee") for operation in rounding),
+        (cudnn, "deterministic", True),
+        (cudnn, "benchmark", False),
+    ]
+    with ExitStack() as restoring:
+        for backend, setting, value in wanted:
+            restoring.callback(setattr, backend, setting, getattr(backend, setting))
+            setattr(backend, setting, value)
+        yield
 
 
 @contextmanager

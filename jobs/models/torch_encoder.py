@@ -90,7 +90,9 @@ def _run_on_gpu(
         compute.wait_stream(copies)
         pixels.record_stream(compute)
         batch.results.copy_(tower(pixels), non_blocking=True)
-        batch.finished = compute.record_event()
+        # A blocking event is waited for asleep, which leaves its core to the decoders.
+        finished = torch.cuda.Event(blocking=True)  # type: ignore[no-untyped-call]
+        batch.finished = compute.record_event(finished)
         if running:
             yield running
         running = batch

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from lexiscope.jobs.models.devices import is_out_of_memory
+from lexiscope.jobs.models.devices import exact_arithmetic, is_out_of_memory
 from lexiscope.store.common.reporting import SILENT, Reporter
 from lexiscope.store.models import ModelIdentity
 from lexiscope.store.vectors import Vectors
@@ -59,6 +59,7 @@ class VisionTower:
         self._scale, self._shift = 1 / (255 * std), -mean / std
 
     @torch.inference_mode()
+    @exact_arithmetic()
     def __call__(self, pixels: Tensor) -> Tensor:
         return self._in_parts(pixels)
 
@@ -78,6 +79,7 @@ class TextTower:
         self._in_parts = _BatchSplitter(model.text_forward(device), reporter)
 
     @torch.inference_mode()
+    @exact_arithmetic()
     def embed(self, texts: Sequence[str]) -> Vectors:
         tokens = self._model.tokenize(list(texts))
         vectors = np.empty((len(texts), self._model.identity.dimensions), np.float32)
@@ -90,11 +92,7 @@ class TextTower:
 
 def with_autocast(forward: Forward, dtype: torch.dtype, images: Tensor) -> Tensor:
     """The weights stay in fp32, and autocast decides which steps run in half precision."""
-    with (
-        # By default, cuDNN rounds fp32 convolutions to 10 bits.
-        torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
-        torch.autocast(images.device.type, torch.float16, enabled=dtype == torch.float16),
-    ):
+    with torch.autocast(images.device.type, torch.float16, enabled=dtype == torch.float16):
         return forward(images)
 
 

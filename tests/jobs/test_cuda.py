@@ -1,0 +1,84 @@
+"""What only a real GPU shows: its streams, its memory running out, and its rounding."""
+
+import numpy as np
+import pytest
+import torch
+
+from lexiscope.jobs.models.clip.loading import load_model
+from lexiscope.jobs.models.devices import CPU, choose_device
+from lexiscope.jobs.models.encoder import EncoderOptions
+from lexiscope.jobs.models.torch_encoder import TorchEncoder
+from lexiscope.store.common.reporting import Reporter
+from support.clip_models import save_tiny_model
+from support.files import noise
+
+pytestmark = [
+    pytest.mark.cuda,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU"),
+]
+
+WIDE = {"width": 256, "head_width": 64, "image_size": 64, "patch_size": 4}
+
+
+class Notes(Reporter, list):
+    note = list.append
+
+
+def embed(model, device, count, reporter=None, **options):
+    encoder = TorchEncoder(model, device, EncoderOptions(**options), reporter or Reporter())
+    images = ((n, noise(n, (3, 64, 64)) // (1 + n % 5)) for n in range(count))
+    tags, parts = zip(*encoder.embed_images(images, count), strict=True)
+    assert [tag for some in tags for tag in some] == list(range(count))
+    return np.concatenate([part.vectors for part in parts])
+
+
+@pytest.fixture
+def model(tmp_path):
+    return load_model(save_tiny_model(tmp_path / "model", vision=WIDE))
+
+
+def test_a_busy_gpu_keeps_each_vector_with_its_image(model, monkeypatch):
+    exact, forward = embed(model, CPU, 101), model.image_forward
+
+    def lagging(device, dtype):
+        real = forward(device, dtype)
+        return lambda images: torch.cuda._sleep(20_000_000) or real(images)
+
+    monkeypatch.setattr(model, "image_forward", lagging)
+    vectors = embed(model, choose_device("cuda"), 101, batch_size=8, fp32=True)
+    np.testing.assert_allclose(vectors, exact, atol=1e-5)
+
+
+def test_a_gpu_that_fills_up_gets_smaller_batches(model):
+    exact, notes = embed(model, CPU, 512), Notes(["begun"])
+    torch.cuda.empty_cache()
+    total = torch.cuda.get_device_properties(0).total_memory
+    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 300e6) / total)
+    try:
+        vectors = embed(model, choose_device("cuda"), 512, notes, batch_size=512)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert any("continuing with batches of" in note for note in notes)
+    assert (vectors * exact).sum(axis=1).min() > 0.9999
+
+
+def test_fp32_stays_fp32_where_a_program_has_allowed_tf32(model):
+    def vectors(device):
+        texts, _ = TorchEncoder(model, device, EncoderOptions(), Reporter()).embed_texts(
+            ["a b"] * 64
+        )
+        return np.concatenate([texts.vectors, embed(model, device, 16, fp32=True)])
+
+    exact = vectors(CPU)
+    torch.set_float32_matmul_precision("high")
+    try:
+        np.testing.assert_allclose(vectors(choose_device("cuda")), exact, atol=1e-5)
+        assert torch.get_float32_matmul_precision() == "high"
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
+def test_the_cnn_gives_the_same_scores_for_the_same_seed(annotated):
+    options = {"method": "cnn", "input_size": 200, "epochs": 4, "by_modality": False}
+    first, again = (annotated.concepts.predict("figures", device="cuda", **options) for _ in "ab")
+    assert first.equals(again)
