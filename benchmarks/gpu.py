@@ -9,7 +9,8 @@ import argparse
 import gc
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -32,18 +33,18 @@ COMPARED_IMAGES = 256 if ON_GPU else 32
 TARGETS = {"ViT-L-14-quickgelu": 2500, "ViT-bigG-14": 450}
 
 
+def draw_image(folder, number):
+    """A 224-pixel colour JPEG of smooth noise."""
+    coarse = np.random.default_rng(number).integers(0, 256, (28, 28, 3), np.uint8)
+    picture = Image.fromarray(coarse).resize((224, 224), Image.Resampling.BICUBIC)
+    picture.save(folder / f"{number:07d}.jpg", quality=90)
+
+
 def draw_images(folder, count):
-    """Distinct 224-pixel colour JPEGs of smooth noise."""
-
-    def draw(number):
-        coarse = np.random.default_rng(number).integers(0, 256, (28, 28, 3), np.uint8)
-        path = folder / f"{number:07d}.jpg"
-        Image.fromarray(coarse).resize((224, 224), Image.Resampling.BICUBIC).save(path, quality=90)
-        return path
-
     folder.mkdir()
-    with ThreadPoolExecutor() as threads:
-        return list(threads.map(draw, range(count)))
+    with ProcessPoolExecutor() as processes:
+        list(processes.map(partial(draw_image, folder), range(count), chunksize=100))
+    return folder
 
 
 def run_baseline(name, paths, scratch):
@@ -95,18 +96,20 @@ def main():
         "models", nargs="*", default=list(TARGETS), help="ARCH/WEIGHTS, or ARCH for random weights"
     )
     parser.add_argument("--images", type=int, default=30_000 if ON_GPU else 640)
+    parser.add_argument("--folder", type=Path, help="a flat folder of images to use instead")
     arguments = parser.parse_args()
     hardware = torch.cuda.get_device_name() if ON_GPU else "No GPU, so this is the CPU path"
     print(f"{hardware}, {default_workers()} cores, torch {torch.__version__}")
 
     with tempfile.TemporaryDirectory() as top:
-        paths = draw_images(Path(top, "images"), arguments.images)
+        folder = arguments.folder or draw_images(Path(top, "images"), arguments.images)
+        paths = sorted(folder.iterdir())
         for model in arguments.models:
             with tempfile.TemporaryDirectory() as scratch:
                 name, baseline, reference = run_baseline(model, paths, Path(scratch))
                 gc.collect()
                 torch.cuda.empty_cache()
-                run, vectors = run_lexiscope(name, Path(top, "images"), Path(scratch))
+                run, vectors = run_lexiscope(name, folder, Path(scratch))
             stages = dict(run["stage_seconds"])
             rate = len(paths) / (run["seconds"] - stages["load model"])
             weights = "" if "/" in model else " (random weights)"
