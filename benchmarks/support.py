@@ -15,7 +15,7 @@ import pyarrow as pa
 from PIL import Image
 
 from lexiscope.jobs.embed import job
-from lexiscope.jobs.models.encoder import Embedded
+from lexiscope.jobs.models.encoder import Embedded, EmbeddedImages
 from lexiscope.store.models import ModelIdentity, Preprocessing, bind_model
 from lexiscope.store.tables import IMAGES
 from lexiscope.store.tiles import extend_similarities, multiply_on_cpu
@@ -102,6 +102,7 @@ class HashingModel:
     )
 
     multiply = staticmethod(multiply_on_cpu)
+    recipe_parts = ()
 
     @classmethod
     def install(cls):
@@ -116,9 +117,10 @@ class HashingModel:
     def embed_texts(self, texts):
         return self._embed(text.encode() for text in texts), [False] * len(texts)
 
-    def embed_images(self, images, count):
+    def embed_images(self, images, count, parts):
         while batch := list(islice(images, 256)):
-            yield [tag for tag, _ in batch], self._embed(pixels for _, pixels in batch)
+            vectors = self._embed(pixels for _, pixels in batch).vectors
+            yield [tag for tag, _ in batch], EmbeddedImages(vectors, MODEL, vectors[:, :0])
 
     def _embed(self, inputs):
         vectors = [np.random.default_rng(zlib.crc32(one)).normal(size=512) for one in inputs]

@@ -37,6 +37,21 @@ class ModelIdentity:
     dimensions: int
 
 
+@dataclass(frozen=True)
+class LayerPart:
+    """A part of a model's layer features: the tokens that one block gives, pooled in one way."""
+
+    block: int  # the first is 1
+    pooling: str
+    width: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.pooling}_{self.block}"
+
+
+LayerParts = tuple[LayerPart, ...]
+
 # A model that is known only by its imported vectors.
 EXTERNAL_PREFIX = "external:"
 
@@ -90,3 +105,28 @@ def bind_model(transaction: "Transaction", identity: ModelIdentity) -> None:
         "created_at": clock.now(),
     }
     transaction.append(MODELS, [MODELS.from_rows([row])])
+
+
+def stored_layers(snapshot: Snapshot) -> dict[str, LayerParts]:
+    """For each model whose layer features were asked for. One with no blocks has no parts."""
+    return {
+        row["model"]: tuple(LayerPart(**part) for part in json.loads(row["layers"]))
+        for row in snapshot.read(MODELS, columns=["model", "layers"]).drop_null().to_pylist()
+    }
+
+
+def layer_parts(snapshot: Snapshot, model: str) -> LayerParts:
+    return stored_layers(snapshot).get(model, ())
+
+
+def total_width(parts: LayerParts) -> int:
+    return sum(part.width for part in parts)
+
+
+def bind_layers(transaction: "Transaction", model: str, parts: LayerParts) -> None:
+    """From now on, the model keeps these parts for every image."""
+    rows = transaction.snapshot.read(MODELS).to_pylist()
+    for row in rows:
+        if row["model"] == model:
+            row["layers"] = json.dumps(list(map(asdict, parts)))
+    transaction.overwrite(MODELS, MODELS.from_rows(rows))

@@ -175,6 +175,7 @@ COPIES = Table(
     "copies", _schema(content_hash=_TEXT, frame=pa.int32(), cluster=_KEY, correlation=pa.float64())
 )
 
+# `layers` lists the parts of the model's layer features, as JSON. It is null until they are wanted.
 MODELS = Table(
     "models",
     _schema(
@@ -184,7 +185,9 @@ MODELS = Table(
         preprocessing=_TEXT,
         dimensions=pa.int32(),
         created_at=_TIME,
+        layers=_TEXT,
     ),
+    added=("layers",),
 )
 
 RUNS = Table(
@@ -226,6 +229,14 @@ IMAGE_VECTORS = Table(
     rising=("image_key", "ordinal"),
     floats=("vector.list.element",),
     group_rows=512,
+)
+
+# Not among `floats`, as DuckDB cannot read that encoding of half precision.
+LAYER_FEATURES = Table(
+    "layer_features",
+    _schema(image_key=_KEY, vector=pa.list_(pa.float16())),
+    rising=("image_key",),
+    group_rows=128,
 )
 
 TEXT_VECTORS = Table(
@@ -278,4 +289,12 @@ FAILURES = Table(
 # Each table of keys, with the table whose rows use those keys.
 KEY_USERS = {IMAGE_KEYS: IMAGES, TEXT_KEYS: DESCRIPTORS}
 BY_DATASET = (SOURCES, IMAGES, HEADERS, SPLITS, CONCEPTS, PREDICTIONS)
-BY_MODEL = (IMAGE_VECTORS, TEXT_VECTORS, SIMILARITIES, INDEXES, INDEX_CODES, FAILURES)
+BY_MODEL = (
+    IMAGE_VECTORS,
+    LAYER_FEATURES,
+    TEXT_VECTORS,
+    SIMILARITIES,
+    INDEXES,
+    INDEX_CODES,
+    FAILURES,
+)

@@ -140,24 +140,36 @@ def extend_similarities(
 
 
 def bytes_needed(
-    snapshot: Snapshot, model: str, new_images: int, new_texts: int, dimensions: int
+    snapshot: Snapshot,
+    model: str,
+    new_images: int,
+    new_texts: int,
+    dimensions: int,
+    layer_values: int = 0,
 ) -> tuple[int, int]:
-    """How many similarities so many new vectors would add, and the bytes of both."""
+    """How many similarities so many new vectors would add, and the bytes of all that is new."""
     images = IMAGE_AXIS.held(snapshot, model) + new_images
     texts = TEXT_AXIS.held(snapshot, model) + new_texts
     pairs = images * texts - sum(file.rows for file in snapshot.files_of(SIMILARITIES, model))
-    return pairs, int(pairs * _BYTES_PER_PAIR) + (new_images + new_texts) * dimensions * 4
+    vector_bytes = (new_images + new_texts) * dimensions * 4 + layer_values * 2
+    return pairs, int(pairs * _BYTES_PER_PAIR) + vector_bytes
 
 
 def check_disk(
-    transaction: Transaction, model: str, new_images: int, new_texts: int, dimensions: int
+    transaction: Transaction,
+    model: str,
+    new_images: int,
+    new_texts: int,
+    dimensions: int,
+    layer_values: int = 0,
 ) -> None:
     snapshot, free = transaction.snapshot, transaction.folder.free_bytes()
-    pairs, needed = bytes_needed(snapshot, model, new_images, new_texts, dimensions)
+    pairs, needed = bytes_needed(snapshot, model, new_images, new_texts, dimensions, layer_values)
     if needed > free:
+        what = "vectors, with layer features" if layer_values else "vectors"
         raise LexiscopeError(
             f"{model} needs about {needed / 1e6:,.0f} MB for {pairs:,} new similarities and their "
-            f"vectors, and the disk of {snapshot.root} has {free / 1e6:,.0f} MB free"
+            f"{what}, and the disk of {snapshot.root} has {free / 1e6:,.0f} MB free"
         )
 
 

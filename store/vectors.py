@@ -102,6 +102,11 @@ def is_fully_embedded(snapshot: Snapshot, models: Sequence[str]) -> bool:
     return bool(models)
 
 
+def imported_keys(snapshot: Snapshot, model: str | None = None) -> Keys:
+    rows = snapshot.read(IMAGE_AXIS.table, model, ["image_key", "computed_on"])
+    return np.asarray(rows.filter(pc.field("computed_on") == IMPORTED)["image_key"])
+
+
 def is_unit(vectors: Vectors) -> NDArray[np.bool_]:
     """Which rows are finite and of unit length."""
     return np.asarray(np.abs(np.linalg.norm(vectors, axis=1) - 1) <= _LENGTH_TOLERANCE)

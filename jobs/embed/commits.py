@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -10,15 +11,18 @@ import pyarrow as pa
 from lexiscope.jobs.embed.engine import Done
 from lexiscope.jobs.embed.plan import Plan
 from lexiscope.store.catalogue import keys_with_keypoints
+from lexiscope.store.layers import append_layers
 from lexiscope.store.runs import Run
 from lexiscope.store.tables import FAILURES, KEYPOINTS
 from lexiscope.store.tiles import MAX_TILE_IMAGES, Multiply, extend_similarities
+from lexiscope.store.transaction import Transaction
 from lexiscope.store.vectors import IMAGE_AXIS, append_vectors
 from lexiscope.store.writer import Writer
 
 # The wait between commits doubles: a short job saves work early, and a long one makes few files.
 FIRST_COMMIT_SECONDS = 4.0
 LONGEST_COMMIT_SECONDS = 64.0
+_MAX_WAITING_LAYER_BYTES = 2**27
 
 
 class ImageCommitter:
@@ -29,6 +33,7 @@ class ImageCommitter:
         self._writer = writer
         self._model = plan.model
         self._failures = plan.failures
+        self._layers_only = plan.layers_only
         self._run = run
         self._batches: list[Done] = []
         self._with_keypoints = keys_with_keypoints(writer.snapshot).to_numpy()
@@ -47,7 +52,8 @@ class ImageCommitter:
             self._finish_commit()
 
     def add(self, batch: Done) -> None:
-        if self._waiting + len(batch.keys) > MAX_TILE_IMAGES:
+        images = self._waiting + len(batch.keys)
+        if images > MAX_TILE_IMAGES or images * batch.layers[:1].nbytes > _MAX_WAITING_LAYER_BYTES:
             self._start_commit()
         if batch.keys:
             self._batches.append(batch)
@@ -73,16 +79,21 @@ class ImageCommitter:
             if failed is not None:
                 transaction.overwrite(FAILURES, failed, self._model)
             if batches:
-                keys = [key for batch in batches for key in batch.keys]
-                vectors = np.concatenate([batch.vectors for batch in batches])
-                devices = [batch.computed_on for batch in batches for _ in batch.keys]
-                append_vectors(
-                    transaction, IMAGE_AXIS, self._model, keys, vectors, computed_on=devices
-                )
-                keypoints = [packed for batch in batches for packed in batch.keypoints]
-                rows = pa.table([keys, keypoints], schema=KEYPOINTS.schema)
-                if len(new := rows.filter(~np.isin(keys, self._with_keypoints))):
-                    transaction.extend(KEYPOINTS, new)
-                self._run.counts["images"] += len(keys)
+                self._append(transaction, batches)
             pairs = extend_similarities(transaction, self._model, multiply=self._multiply)
             self._run.counts["similarities"] += pairs
+
+    def _append(self, transaction: Transaction, batches: list[Done]) -> None:
+        model, keys = self._model, [key for batch in batches for key in batch.keys]
+        is_new = ~np.isin(keys, self._layers_only)
+        if new := list(compress(keys, is_new)):
+            vectors = np.concatenate([batch.vectors for batch in batches])[is_new]
+            devices = list(compress((b.computed_on for b in batches for _ in b.keys), is_new))
+            append_vectors(transaction, IMAGE_AXIS, model, new, vectors, computed_on=devices)
+        if (layers := np.concatenate([batch.layers for batch in batches])).size:
+            append_layers(transaction, model, keys, layers)
+        keypoints = [packed for batch in batches for packed in batch.keypoints]
+        rows = pa.table([keys, keypoints], schema=KEYPOINTS.schema)
+        if len(rows := rows.filter(~np.isin(keys, self._with_keypoints))):
+            transaction.extend(KEYPOINTS, rows)
+        self._run.counts.update(images=len(new), layers=len(keys) - len(new))

@@ -15,7 +15,9 @@ from lexiscope.jobs.images.pool import decode_all
 from lexiscope.jobs.images.tasks import tasks_of
 from lexiscope.jobs.images.worker import Request
 from lexiscope.jobs.models.encoder import Encoder
-from lexiscope.store.vectors import Vectors, is_unit
+from lexiscope.store.layers import Halves, is_sound
+from lexiscope.store.models import LayerParts
+from lexiscope.store.vectors import Vectors
 
 _NOT_FINITE = ImageFault("the model gave a vector that is zero or not finite", transient=True)
 
@@ -23,6 +25,7 @@ _NOT_FINITE = ImageFault("the model gave a vector that is zero or not finite", t
 class Done(NamedTuple):
     keys: list[int]
     vectors: Vectors
+    layers: Halves
     computed_on: str
     keypoints: list[bytes]
 
@@ -38,6 +41,7 @@ Outcomes = Generator[Done | Failed, None, None]
 def embed_here(
     tasks: pa.Table,
     framing: Framing,
+    parts: LayerParts,
     encoder: Callable[[], Encoder],
     workers: int,
     stage_seconds: defaultdict[str, float],
@@ -61,12 +65,13 @@ def embed_here(
     with closing(decode_all(tasks_of(tasks), request, workers)) as outcomes:
         images = decoded()
         first = list(islice(images, 1))
-        batches = encoder().embed_images(chain(first, images), len(tasks)) if first else iter(())
+        batches = encoder().embed_images(chain(first, images), len(tasks), parts) if first else ()
         for keys, embedded in batches:
-            is_valid = is_unit(embedded.vectors)
+            is_valid = is_sound(embedded.vectors, embedded.layers)
             failed += (Failed(key, _NOT_FINITE) for key in compress(keys, ~is_valid))
             yield from failed
             failed.clear()
-            kept, vectors = list(compress(keys, is_valid)), embedded.vectors[is_valid]
-            yield Done(kept, vectors, embedded.computed_on, list(map(keypoints.pop, kept)))
+            kept = list(compress(keys, is_valid))
+            vectors, layers = embedded.vectors[is_valid], embedded.layers[is_valid]
+            yield Done(kept, vectors, layers, embedded.computed_on, list(map(keypoints.pop, kept)))
     yield from failed

@@ -24,7 +24,8 @@ from lexiscope.store.tiles import bytes_needed
 from lexiscope.store.upkeep.removals import Removals
 from lexiscope.store.writer import writing
 
-_COUNTS = ("images", "descriptors", "similarities", "masks", "truncated", "failed", "new_failures")
+_ADDED = ("images", "descriptors", "similarities", "masks", "layers")
+_COUNTS = (*_ADDED, "truncated", "failed", "new_failures")
 _FAILURES_SHOWN = 5
 
 
@@ -38,6 +39,8 @@ def embed(folder: StoreFolder, options: EmbedOptions, reporter: Reporter) -> pa.
     -------
     model, images, descriptors, similarities, masks, seconds
         There is one row for each model, with the numbers that were added.
+    layers
+        The images that had a vector already, and have now got layer features.
     truncated
         The descriptors that were too long for the model.
     failed, new_failures
@@ -60,7 +63,7 @@ def embed(folder: StoreFolder, options: EmbedOptions, reporter: Reporter) -> pa.
         ensure_shape_set(writer)
         for name in names:
             run = Run("embed", name)
-            plan = make_plan(writer.snapshot, name, unreadable)
+            plan = make_plan(writer.snapshot, name, unreadable, layers=options.layers)
             Pipeline(writer, plan, provider, options, run).execute()
             measure_masks(writer, name, unreadable, workers, run)
             find_copies(writer, workers, run, reporter)
@@ -94,7 +97,7 @@ def forecast(
         unreadable = refresh_catalogue(writer, reporter)
         snapshot = writer.snapshot
         for name in names:
-            plan = make_plan(snapshot, name, unreadable)
+            plan = make_plan(snapshot, name, unreadable, layers=options.layers)
             stored = stored_models(snapshot).get(name)
             dimensions = stored.dimensions if stored else provider.dimensions(name)
             images, texts = len(plan.tasks), len(plan.texts) + texts_to_come

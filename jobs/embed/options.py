@@ -30,6 +30,13 @@ class EmbedOptions(Options):
         Option("The processes that decode images; by default one a core, up to 16.", minimum=1),
     ] = None
     fp32: Annotated[bool, Option("Use full precision on a GPU too.")] = False
+    layers: Annotated[
+        bool,
+        Option(
+            "Add layer features to the images that lack them, which runs the model on them again. "
+            "A model that is new to the store keeps them anyway."
+        ),
+    ] = False
     reindex: Annotated[bool, Option("Build the approximate index again.")] = False
     engine: Annotated[Literal["local", "ray"], Option("Use ray for several GPUs or machines.")] = (
         "local"

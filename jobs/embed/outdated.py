@@ -22,8 +22,8 @@ from lexiscope.store.models import stored_models
 from lexiscope.store.runs import save_step_state, step_state
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.upkeep.migration import old_image_keys
-from lexiscope.store.upkeep.purging import imported_keys, keep_vectors
-from lexiscope.store.vectors import IMAGE_AXIS
+from lexiscope.store.upkeep.purging import keep_vectors
+from lexiscope.store.vectors import IMAGE_AXIS, imported_keys
 from lexiscope.store.writer import Writer
 
 _STEP = "unchecked image keys"

@@ -17,7 +17,16 @@ from lexiscope.jobs.images.framing import Framing
 from lexiscope.jobs.images.pool import default_workers
 from lexiscope.jobs.models.encoder import Encoder
 from lexiscope.jobs.models.provider import ModelProvider
-from lexiscope.store.models import ModelIdentity, bind_model, check_identity, stored_models
+from lexiscope.store.models import (
+    ModelIdentity,
+    bind_layers,
+    bind_model,
+    check_identity,
+    layer_parts,
+    stored_layers,
+    stored_models,
+    total_width,
+)
 from lexiscope.store.runs import Run
 from lexiscope.store.tiles import MAX_TILE_TEXTS, check_disk, extend_similarities, multiply_on_cpu
 from lexiscope.store.vectors import TEXT_AXIS, Vectors, append_vectors
@@ -35,12 +44,20 @@ class Pipeline:
     run: Run
 
     def execute(self) -> None:
-        plan = self.plan
-        identity = stored_models(self.writer.snapshot).get(plan.model) or self._encoder.identity
+        plan, before = self.plan, self.writer.snapshot
+        stored = stored_models(before).get(plan.model)
+        identity = stored or self._encoder.identity
         with self.writer.transaction("embed") as transaction:
-            counts = (len(plan.tasks), len(plan.texts))
-            check_disk(transaction, plan.model, *counts, identity.dimensions)
             bind_model(transaction, identity)
+            if (self.options.layers or not stored) and plan.model not in stored_layers(before):
+                bind_layers(transaction, plan.model, self._encoder.recipe_parts)
+            width = total_width(layer_parts(transaction.snapshot, plan.model))
+            counts = (len(plan.tasks) - len(plan.layers_only), len(plan.texts))
+            check_disk(
+                transaction, plan.model, *counts, identity.dimensions, len(plan.tasks) * width
+            )
+        if not width:  # only the loaded model could tell that it has no blocks
+            self.plan = plan.without_layers()
         # Texts go first, so that each commit of images makes one tile with all of them.
         for start in range(0, len(plan.texts), MAX_TILE_TEXTS):
             self._embed_texts(plan.texts.slice(start, MAX_TILE_TEXTS))
@@ -103,6 +120,7 @@ class Pipeline:
         tasks, options, seconds = self.plan.tasks, self.options, self.run.stage_seconds
         if not len(tasks):
             return
+        parts = layer_parts(self.writer.snapshot, identity.model)
         loading = seconds.get("load model", 0.0)
         with self.run.stage("images"):
             if options.engine == "ray":
@@ -110,9 +128,11 @@ class Pipeline:
 
                 vars(self).pop("_encoder", None)  # a local actor needs its memory
                 reporter = self.writer.reporter
-                yield from embed_on_ray(tasks, identity, self.provider, options, reporter)
+                yield from embed_on_ray(tasks, identity, parts, self.provider, options, reporter)
             else:
                 framing = Framing.for_model(identity.preprocessing)
                 workers = options.workers or default_workers()
-                yield from embed_here(tasks, framing, lambda: self._encoder, workers, seconds)
+                yield from embed_here(
+                    tasks, framing, parts, lambda: self._encoder, workers, seconds
+                )
             seconds["images"] -= seconds.get("load model", 0.0) - loading

@@ -1,7 +1,7 @@
 """Working out what a model still lacks, without loading it."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -15,9 +15,11 @@ from lexiscope.jobs.io.archives import Reader
 from lexiscope.store.catalogue import dataset_names, read_failures, read_images
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.descriptor_sets import texts_to_embed
+from lexiscope.store.layers import keys_without_layers
+from lexiscope.store.models import stored_layers
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import IMAGES, NO_FILE
-from lexiscope.store.vectors import IMAGE_AXIS
+from lexiscope.store.vectors import IMAGE_AXIS, Keys, imported_keys
 from lexiscope.store.writer import Writer
 
 _WITHOUT_FILE = ImageFault("has no image file, only another model's imported vector")
@@ -40,9 +42,12 @@ class Unreadable:
 class Plan:
     model: str
     texts: pa.Table
-    # The catalogue's rows that lack a vector, and one task for each key, both in key order.
+    # The catalogue's rows that lack a vector, in key order.
     images: pa.Table
+    # One for each key that lacks a vector or layer features, in key order.
     tasks: pa.Table
+    # The keys among them that have a vector, which stays as it is.
+    layers_only: Keys
     # Sources whose images have to wait, because none of their files can be read.
     unreachable: set[str]
     # It starts with the images that are known to fail without decoding them.
@@ -51,6 +56,10 @@ class Plan:
     def rows_of(self, key: int) -> list[ImageRow]:
         first, last = np.searchsorted(self.images["image_key"].to_numpy(), [key, key + 1])
         return [ImageRow(*row) for row in iterate(self.images[first:last], ImageRow._fields)]
+
+    def without_layers(self) -> "Plan":
+        tasks = self.tasks.filter(~pc.field("image_key").isin(self.layers_only))
+        return replace(self, tasks=tasks, layers_only=self.layers_only[:0])
 
 
 def refresh_catalogue(writer: Writer, reporter: Reporter) -> Unreadable:
@@ -79,12 +88,14 @@ def refresh_catalogue(writer: Writer, reporter: Reporter) -> Unreadable:
     return unreadable
 
 
-def make_plan(snapshot: Snapshot, model: str, unreadable: Unreadable) -> Plan:
+def make_plan(snapshot: Snapshot, model: str, unreadable: Unreadable, *, layers: bool) -> Plan:
+    """`layers` is the option of `embed`."""
     failures = ModelFailures(snapshot, model)
-    images = read_images(
+    catalogue = read_images(
         snapshot, columns=["dataset", "image_id", "source", "fingerprint", *TASK_COLUMNS]
     )
-    images = images.filter(~pc.field("image_key").isin(IMAGE_AXIS.embedded_keys(snapshot, model)))
+    key = pc.field("image_key")
+    images = catalogue.filter(~key.isin(IMAGE_AXIS.embedded_keys(snapshot, model)))
     to_decode, unreachable = [], set()
     for *fields, source, fingerprint in iterate(
         images, [*ImageRow._fields, "source", "fingerprint"]
@@ -99,6 +110,17 @@ def make_plan(snapshot: Snapshot, model: str, unreadable: Unreadable) -> Plan:
             failures.record(row, fault)
         to_decode.append(not fault and not failures.is_final(row))
     images = images.filter(pa.array(to_decode, pa.bool_())).sort_by("image_key").combine_chunks()
-    _, firsts = np.unique(images["image_key"].to_numpy(), return_index=True)
-    tasks = images.select(TASK_COLUMNS).take(firsts)
-    return Plan(model, texts_to_embed(snapshot, model), images, tasks, unreachable, failures)
+    awaiting = key.isin(awaiting_layers(snapshot, model, asked=layers))
+    again = unreadable.readable(catalogue.filter(awaiting & (pc.field("fingerprint") != NO_FILE)))
+    rows = pa.concat_tables([images, again]).select(TASK_COLUMNS)
+    _, firsts = np.unique(rows["image_key"].to_numpy(), return_index=True)
+    texts, layers_only = texts_to_embed(snapshot, model), np.unique(again["image_key"].to_numpy())
+    return Plan(model, texts, images, rows.take(firsts), layers_only, unreachable, failures)
+
+
+def awaiting_layers(snapshot: Snapshot, model: str, *, asked: bool) -> Keys:
+    """Unasked, only work that was begun goes on. Vectors are imported to spare the model's time."""
+    if not stored_layers(snapshot).get(model, asked):
+        return np.empty(0, np.int32)
+    keys = keys_without_layers(snapshot, model)
+    return keys if asked or not len(keys) else np.setdiff1d(keys, imported_keys(snapshot, model))

@@ -15,13 +15,14 @@ from lexiscope.jobs.models.encoder import Encoder
 from lexiscope.jobs.models.provider import ModelProvider
 from lexiscope.store import VERSION
 from lexiscope.store.common.errors import LexiscopeError
-from lexiscope.store.models import ModelIdentity, check_identity
+from lexiscope.store.models import LayerParts, ModelIdentity, check_identity, total_width
 
 # A row for each batch of vectors, each failure, or an error that ends the job.
 _SCHEMA = pa.schema(
     {
         "keys": pa.list_(pa.int32()),
         "vectors": pa.binary(),
+        "layers": pa.binary(),
         "computed_on": pa.string(),
         "keypoints": pa.list_(pa.binary()),
         "reason": pa.string(),
@@ -38,6 +39,7 @@ class Embedder:
     identity: ModelIdentity
     workers: int
     release: str  # of the job
+    parts: LayerParts = ()
 
     @cached_property
     def _encoder(self) -> Encoder:
@@ -54,7 +56,7 @@ class Embedder:
                     "install the same release on every node"
                 )
             outcomes = embed_here(
-                tasks, framing, lambda: self._encoder, self.workers, defaultdict(float)
+                tasks, framing, self.parts, lambda: self._encoder, self.workers, defaultdict(float)
             )
             rows = list(map(_as_row, outcomes))
         except LexiscopeError as error:  # as a row, so that Ray neither retries nor hides it
@@ -66,10 +68,11 @@ def _as_row(outcome: Done | Failed) -> dict[str, object]:
     if isinstance(outcome, Failed):
         fault = outcome.fault
         return {"keys": [outcome.key], "reason": fault.reason, "transient": fault.transient}
-    return outcome._asdict() | {"vectors": outcome.vectors.tobytes()}
+    packed = {"vectors": outcome.vectors.tobytes(), "layers": outcome.layers.tobytes()}
+    return outcome._asdict() | packed
 
 
-def outcomes_of(rows: pa.Table, dimensions: int) -> Outcomes:
+def outcomes_of(rows: pa.Table, dimensions: int, parts: LayerParts = ()) -> Outcomes:
     for row in rows.to_pylist():
         if row["error"]:
             raise LexiscopeError(f"on the node {row['node']}: {row['error']}")
@@ -77,4 +80,6 @@ def outcomes_of(rows: pa.Table, dimensions: int) -> Outcomes:
             yield Failed(row["keys"][0], ImageFault(row["reason"], transient=row["transient"]))
         else:
             vectors = np.frombuffer(row["vectors"], np.float32).reshape(-1, dimensions)
-            yield Done(row["keys"], vectors, row["computed_on"], row["keypoints"])
+            shape = (len(vectors), total_width(parts))
+            layers = np.frombuffer(row["layers"], np.float16).reshape(shape)
+            yield Done(row["keys"], vectors, layers, row["computed_on"], row["keypoints"])

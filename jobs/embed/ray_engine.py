@@ -21,7 +21,7 @@ from lexiscope.jobs.models.provider import ModelProvider
 from lexiscope.store import VERSION
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.reporting import Reporter, counted
-from lexiscope.store.models import ModelIdentity
+from lexiscope.store.models import LayerParts, ModelIdentity
 
 # An actor does a block in a few seconds, so little work is lost with a node.
 BLOCK_IMAGES = {"cpu": 128, "gpu": 4096}
@@ -52,6 +52,7 @@ def plan_actors(nodes: list[dict[str, float]], device: str | None) -> Actors:
 def embed_on_ray(
     tasks: pa.Table,
     identity: ModelIdentity,
+    parts: LayerParts,
     provider: ModelProvider,
     options: EmbedOptions,
     reporter: Reporter,
@@ -63,11 +64,11 @@ def embed_on_ray(
             nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
             actors = plan_actors(nodes, options.device)
             reporter.note(f"Ray: {counted(actors.count, f'{actors.kind.upper()} actor')}")
-            arguments = (provider, identity, options.workers or max(1, actors.cpus), VERSION)
+            arguments = (provider, identity, options.workers or max(1, actors.cpus), VERSION, parts)
             waiting, cause = set(left["image_key"].to_pylist()), "some images got no result"
             try:
                 for rows in _stream(ray, left, actors, arguments):
-                    for outcome in outcomes_of(rows, identity.dimensions):
+                    for outcome in outcomes_of(rows, identity.dimensions, parts):
                         _check_outcome(outcome, waiting, left)
                         yield outcome
             except (ray.exceptions.RayError, ray.data.exceptions.SystemException) as error:

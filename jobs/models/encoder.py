@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from lexiscope.jobs.images.framing import Pixels
-from lexiscope.store.models import ModelIdentity
+from lexiscope.store.layers import Halves
+from lexiscope.store.models import LayerParts, ModelIdentity
 from lexiscope.store.tiles import Multiply
 from lexiscope.store.vectors import Vectors
 
@@ -25,14 +26,20 @@ class Embedded:
     computed_on: str  # device and precision, such as "cuda fp16"
 
 
+@dataclass(frozen=True)
+class EmbeddedImages(Embedded):
+    layers: Halves  # the parts that were asked for, side by side
+
+
 class Encoder(Protocol):
     identity: ModelIdentity
     multiply: Multiply
+    recipe_parts: LayerParts  # the layer features that it offers to a store
 
     def embed_texts(self, texts: Sequence[str]) -> tuple[Embedded, list[bool]]:
         """The texts' unit vectors, and whether each text was too long for the model."""
 
     def embed_images(
-        self, images: Iterable[tuple[Tag, Pixels]], count: int
-    ) -> Iterator[tuple[list[Tag], Embedded]]:
+        self, images: Iterable[tuple[Tag, Pixels]], count: int, parts: LayerParts = ()
+    ) -> Iterator[tuple[list[Tag], EmbeddedImages]]:
         """Yield unit vectors in batches, with their tags. About `count` images will come."""

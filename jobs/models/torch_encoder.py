@@ -8,15 +8,17 @@ from typing import Generic
 
 import numpy as np
 import torch
+from torch.nn import functional
 
 from lexiscope.jobs.images.framing import Pixels
 from lexiscope.jobs.models.devices import CPU, free_gpu_bytes, gpu_errors
-from lexiscope.jobs.models.encoder import Embedded, EncoderOptions, Tag
+from lexiscope.jobs.models.encoder import Embedded, EmbeddedImages, EncoderOptions, Tag
 from lexiscope.jobs.models.towers import TextTower, TorchModel, VisionTower
 from lexiscope.store.common.reporting import Reporter
-from lexiscope.store.models import ModelIdentity
+from lexiscope.store.layers import is_sound
+from lexiscope.store.models import LayerParts, ModelIdentity, total_width
 from lexiscope.store.tiles import Multiply, multiply_on_cpu
-from lexiscope.store.vectors import Vectors, is_unit
+from lexiscope.store.vectors import Vectors
 
 MIN_HALF_PRECISION_COSINE = 0.999
 _CPU_BATCH_SIZE = 32
@@ -43,6 +45,7 @@ class Batch(Generic[Tag]):
         return bool(self.tags)
 
     def vectors(self) -> Vectors:
+        """Each is followed by its layer features."""
         if self.finished:
             self.finished.synchronize()
         vectors: Vectors = self.results[: len(self.tags)].numpy().copy()
@@ -58,7 +61,7 @@ def _run_batches(
     def new_batch() -> Batch[Tag]:
         return Batch(
             torch.zeros(shape, dtype=torch.uint8, pin_memory=on_gpu),
-            torch.empty(size, identity.dimensions, pin_memory=on_gpu),
+            torch.empty(size, identity.dimensions + total_width(tower.parts), pin_memory=on_gpu),
         )
 
     if on_gpu:
@@ -110,8 +113,8 @@ class TorchEncoder:
         self._device = device
         self._options = options
         self._reporter = reporter
-        self._exact = VisionTower(model, CPU, torch.float32)
-        self._vision: VisionTower | None = None
+        self.recipe_parts = self._exact(()).recipe_parts()
+        self._towers: dict[LayerParts, VisionTower] = {}
 
     @cached_property
     def _text(self) -> TextTower:
@@ -123,35 +126,46 @@ class TorchEncoder:
         return Embedded(vectors, f"{self._device.type} fp32"), self._model.truncated(texts)
 
     def embed_images(
-        self, images: Iterable[tuple[Tag, Pixels]], count: int
-    ) -> Iterator[tuple[list[Tag], Embedded]]:
+        self, images: Iterable[tuple[Tag, Pixels]], count: int, parts: LayerParts = ()
+    ) -> Iterator[tuple[list[Tag], EmbeddedImages]]:
         images = iter(images)
         first = list(islice(images, 1))
         if not first:
             return
         with gpu_errors(self._device):
-            tower = self._vision = self._vision or self._tower(first[0][1])
+            tower = self._towers[parts] = self._towers.get(parts) or self._tower(first[0][1], parts)
             size = min(self._options.batch_size or self._batch_size(tower), count)
             for batch in _run_batches(tower, self.identity, chain(first, images), size):
-                vectors = batch.vectors()
+                rows = batch.vectors()
+                vectors, layers = np.hsplit(rows, [self.identity.dimensions])  # views of it
                 if tower.dtype != torch.float32:
-                    for overflowed in np.flatnonzero(~is_unit(vectors)):
-                        vectors[overflowed] = self._exact(batch.pixels[overflowed, None]).numpy()
-                yield batch.tags, Embedded(vectors, tower.description)
+                    for overflowed in np.flatnonzero(~is_sound(vectors, layers)):
+                        rows[overflowed] = self._exact(parts)(
+                            batch.pixels[overflowed, None]
+                        ).numpy()
+                halves = torch.from_numpy(layers).half().numpy()  # far quicker than NumPy's cast
+                yield batch.tags, EmbeddedImages(vectors.copy(), tower.description, halves)
 
-    def _tower(self, sample: Pixels) -> VisionTower:
+    def _exact(self, parts: LayerParts) -> VisionTower:
+        """It shares the model's weights, so it costs nothing to make."""
+        return VisionTower(self._model, CPU, torch.float32, parts=parts)
+
+    def _tower(self, sample: Pixels, parts: LayerParts) -> VisionTower:
         if self._device == CPU:
-            return self._exact
+            return self._exact(parts)
         if not self._options.fp32:
             # Some weights give wrong vectors in half precision, and nothing else would show it.
-            half = VisionTower(self._model, self._device, torch.float16, self._reporter)
+            half = VisionTower(self._model, self._device, torch.float16, self._reporter, parts)
             pixels = torch.tensor(sample).expand(1, 3, -1, -1)
-            cosine = float(half(pixels.to(self._device)).cpu()[0] @ self._exact(pixels)[0])
+            widths = [self.identity.dimensions, *(part.width for part in parts)]
+            rough = half(pixels.to(self._device)).cpu().split(widths, dim=1)
+            exact = self._exact(parts)(pixels).split(widths, dim=1)
+            cosine = float(torch.cat(list(map(functional.cosine_similarity, rough, exact))).min())
             if cosine >= MIN_HALF_PRECISION_COSINE:
                 return half
             del half
             self._reporter.note(f"Half precision is too inexact (cosine {cosine:.4f}); using fp32")
-        return VisionTower(self._model, self._device, torch.float32, self._reporter)
+        return VisionTower(self._model, self._device, torch.float32, self._reporter, parts)
 
     def _batch_size(self, tower: VisionTower) -> int:
         if tower.device == CPU:

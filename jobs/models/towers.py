@@ -9,8 +9,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from lexiscope.jobs.models.devices import exact_arithmetic, is_out_of_memory
+from lexiscope.jobs.models.layers import BlockForward
 from lexiscope.store.common.reporting import SILENT, Reporter
-from lexiscope.store.models import ModelIdentity
+from lexiscope.store.models import LayerParts, ModelIdentity
 from lexiscope.store.vectors import Vectors
 
 _TEXT_BATCH_SIZE = 128
@@ -25,7 +26,10 @@ class TorchModel(Protocol):
     identity: ModelIdentity
 
     def image_forward(self, device: torch.device, dtype: torch.dtype) -> Forward:
-        """For normalised fp32 images, as batch × RGB × height × width, computed in `dtype`."""
+        """For normalised fp32 images, as batch × RGB × height × width, computed in `dtype`.
+
+        A transformer returns a `layers.BlockForward`, and so gets layer features.
+        """
 
     def text_forward(self, device: torch.device) -> Forward:
         """For rows of `tokenize`, computed in fp32."""
@@ -37,7 +41,7 @@ class TorchModel(Protocol):
 
 
 class VisionTower:
-    """From 8-bit pixels on the device to unit vectors."""
+    """From 8-bit pixels on the device to unit vectors, each followed by these layer features."""
 
     def __init__(
         self,
@@ -45,7 +49,9 @@ class VisionTower:
         device: torch.device,
         dtype: torch.dtype,
         reporter: Reporter = SILENT,
+        parts: LayerParts = (),
     ) -> None:
+        self.parts = parts
         self.device = device
         self.dtype = dtype
         self.description = f"{device.type} fp{torch.finfo(dtype).bits}"
@@ -58,14 +64,21 @@ class VisionTower:
         )
         self._scale, self._shift = 1 / (255 * std), -mean / std
 
+    def recipe_parts(self) -> LayerParts:
+        return self._forward.recipe_parts() if isinstance(self._forward, BlockForward) else ()
+
     @torch.inference_mode()
     @exact_arithmetic()
     def __call__(self, pixels: Tensor) -> Tensor:
         return self._in_parts(pixels)
 
     def _embed(self, pixels: Tensor) -> Tensor:
-        features = self._forward(pixels * self._scale + self._shift)
-        return functional.normalize(features.float(), dim=-1)
+        images = pixels * self._scale + self._shift
+        if isinstance(self._forward, BlockForward):
+            features, *layers = self._forward.with_layers(images, self.parts)
+        else:
+            features, layers = self._forward(images), []
+        return torch.cat([functional.normalize(features.float(), dim=-1), *layers], dim=1)
 
 
 class TextTower:

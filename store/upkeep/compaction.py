@@ -21,7 +21,7 @@ from lexiscope.store.transaction import ROW_GROUP_ROWS, Transaction
 from lexiscope.store.upkeep import purging
 from lexiscope.store.upkeep.history import combined, expired
 from lexiscope.store.upkeep.removals import Removals
-from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Keys, all_keys
+from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Keys, all_keys, imported_keys
 from lexiscope.store.writer import Writer
 
 # Dropping vectors rewrites most of a model's files, so it waits until it is worth that.
@@ -32,6 +32,7 @@ _RECENT_CATALOGUES = 7
 _FULL_ROWS = {
     SIMILARITIES: 2**25,
     tables.IMAGE_VECTORS: 2**15,
+    tables.LAYER_FEATURES: 2**13,
     tables.TEXT_VECTORS: 2**15,
     tables.INDEX_CODES: 2**16,
 }
@@ -56,7 +57,7 @@ def make_plan(snapshots: list[Snapshot], keep_days: float, *, erase: bool) -> Pl
     # No model could make imported vectors again, so they stay. But an erasure drops the unused
     # ones, because it cannot tell which of them belonged to a removed image.
     if not (erase and Removals(newest, unerased=True).has_images):
-        kept = np.union1d(kept, purging.imported_keys(newest))
+        kept = np.union1d(kept, imported_keys(newest))
     if not erase:
         past = combined(snapshots, without=ending)
         versions = (past.files_of(tables.IMAGES, dataset) for dataset in dataset_names(past))

@@ -12,7 +12,7 @@ from lexiscope.store.data_files import DataFile
 from lexiscope.store.index import drop_index
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.transaction import Transaction
-from lexiscope.store.vectors import IMAGE_AXIS, IMPORTED, TEXT_AXIS, Keys, all_keys, vector_count
+from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Keys, all_keys, vector_count
 
 
 def drop_images(transaction: Transaction, dataset: str, ids: list[str], paths: list[str]) -> None:
@@ -64,11 +64,6 @@ def image_keys_in(snapshot: Snapshot, files: list[DataFile] | None = None) -> Ke
     return np.unique(snapshot.read_files(tables.IMAGES, files, ["image_key"])[0].drop_null())
 
 
-def imported_keys(snapshot: Snapshot) -> Keys:
-    rows = snapshot.read(IMAGE_AXIS.table, columns=["image_key", "computed_on"])
-    return np.asarray(rows.filter(pc.field("computed_on") == IMPORTED)["image_key"])
-
-
 def keep_vectors(transaction: Transaction, model: str, images: Keys) -> int:
     """Keep the vectors of these images and of the store's texts. Return how many were dropped."""
     before, reporter = transaction.snapshot, transaction.reporter
@@ -76,7 +71,8 @@ def keep_vectors(transaction: Transaction, model: str, images: Keys) -> int:
         axis.key: np.intersect1d(keys, axis.embedded_keys(before, model))
         for axis, keys in ((IMAGE_AXIS, images), (TEXT_AXIS, all_keys(before, tables.TEXT_KEYS)))
     }
-    keyed = (IMAGE_AXIS.table, TEXT_AXIS.table, tables.INDEX_CODES, tables.SIMILARITIES)
+    derived = (tables.LAYER_FEATURES, tables.INDEX_CODES, tables.SIMILARITIES)
+    keyed = (IMAGE_AXIS.table, TEXT_AXIS.table, *derived)
     files = [(table, file) for table in keyed for file in before.files_of(table, model)]
     with reporter.progress("Dropping unused vectors", sum(f.rows for _, f in files)) as advance:
         for table, file in files:

@@ -5,13 +5,14 @@ from itertools import islice
 
 import numpy as np
 
-from lexiscope.jobs.models.encoder import Embedded
-from lexiscope.store.models import ModelIdentity, Preprocessing
+from lexiscope.jobs.models.encoder import Embedded, EmbeddedImages
+from lexiscope.store.models import LayerPart, ModelIdentity, Preprocessing
 from lexiscope.store.tiles import multiply_on_cpu
 
 SIDE = 8
 DIMENSIONS = 12
 CONTEXT_WORDS = 10
+PARTS = (LayerPart(1, "mean", 6), LayerPart(2, "mean", 6), LayerPart(2, "class", 6))
 
 
 def unit(vectors):
@@ -31,6 +32,16 @@ def image_vector(model, pixels):
     return unit(projection @ (np.broadcast_to(pixels, (3, SIDE, SIDE)).ravel() - 127.5))
 
 
+def layer_features(model, pixels, parts=PARTS):
+    """Like real ones, they are far from zero, and their spreads differ."""
+    values, features = np.broadcast_to(pixels, (3, SIDE, SIDE)).ravel() / 127.5 - 1, []
+    for part in parts:
+        random = np.random.default_rng(zlib.crc32(f"{model} {part.name}".encode()))
+        projected = random.normal(size=(part.width, len(values))) @ values / SIDE
+        features += list(projected * random.uniform(0.1, 1, part.width) + random.normal())
+    return np.array(features, np.float16)
+
+
 class TinyModels:
     """Stands in for `ModelProvider`, and for the encoders that it loads."""
 
@@ -38,6 +49,7 @@ class TinyModels:
 
     def __init__(self):
         self.weights_hash = "original"
+        self.recipe_parts = PARTS  # with (), a model keeps no layer features
         self.spoil = lambda vectors: vectors
         self.forget()
 
@@ -70,9 +82,10 @@ class TinyModels:
         vectors = np.stack([text_vector(self.identity.model, text) for text in texts])
         return Embedded(vectors, "tiny"), [len(text.split()) > CONTEXT_WORDS for text in texts]
 
-    def embed_images(self, images, count):
+    def embed_images(self, images, count, parts=()):
         images = iter(images)
         while batch := list(islice(images, 4)):
             self.images += [pixels for _, pixels in batch]
             vectors = np.stack([image_vector(self.identity.model, pixels) for _, pixels in batch])
-            yield [tag for tag, _ in batch], Embedded(self.spoil(vectors), "tiny")
+            layers = np.stack([layer_features(self.identity.model, p, parts) for _, p in batch])
+            yield [tag for tag, _ in batch], EmbeddedImages(self.spoil(vectors), "tiny", layers)

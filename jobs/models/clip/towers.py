@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from lexiscope.jobs.models.devices import copy_to
+from lexiscope.jobs.models.layers import BlockForward
 from lexiscope.jobs.models.towers import Forward, with_autocast
 from lexiscope.store.models import ModelIdentity
 
@@ -37,8 +38,10 @@ class ClipModel:
 
     def image_forward(self, device: torch.device, dtype: torch.dtype) -> Forward:
         if _is_plain_vit(self.model.visual):
-            return _FastViT(self.model.visual, device, dtype)
-        return partial(with_autocast, copy_to(self.model, device).encode_image, dtype)
+            fast = _FastViT(self.model.visual, device, dtype)
+            return BlockForward(fast, fast.blocks, self.model.visual.transformer.width, True)
+        model = copy_to(self.model, device)
+        return _with_blocks(partial(with_autocast, model.encode_image, dtype), model.visual)
 
     def text_forward(self, device: torch.device) -> Forward:
         model = copy_to(self.model, device, leave_out=self.model.visual)
@@ -56,6 +59,18 @@ class ClipModel:
         return flags
 
 
+def _with_blocks(forward: Forward, tower: Any) -> Forward:
+    """Convolutional towers, and those whose tokens change in shape, get no layer features."""
+    if type(tower) is VisionTransformer:
+        return BlockForward(forward, tower.transformer.resblocks, tower.transformer.width, True)
+    trunk: Any = getattr(tower, "trunk", None)  # from timm
+    if not all(hasattr(trunk, name) for name in ("blocks", "cls_token", "num_prefix_tokens")):
+        return forward
+    has_class_token = trunk.cls_token is not None
+    registers = trunk.num_prefix_tokens - has_class_token
+    return BlockForward(forward, trunk.blocks, trunk.embed_dim, has_class_token, registers)
+
+
 def _is_plain_vit(tower: Any) -> bool:
     return (
         type(tower) is VisionTransformer
@@ -66,6 +81,17 @@ def _is_plain_vit(tower: Any) -> bool:
     )
 
 
+class _FastBlock(torch.nn.Module):
+    """A module, so that it can have a forward hook."""
+
+    def __init__(self, block: Any, tokens: int | None = None) -> None:
+        super().__init__()
+        self._block, self._tokens = block, tokens
+
+    def forward(self, states: Tensor) -> Tensor:
+        return run_block(self._block, states, self._tokens)
+
+
 class _FastViT:
     """Only the blocks run in `dtype`.
 
@@ -74,7 +100,9 @@ class _FastViT:
 
     def __init__(self, vit: Any, device: torch.device, dtype: torch.dtype) -> None:
         self._outer = copy_to(vit, device, leave_out=vit.transformer)
-        self._blocks = list(copy_to(vit.transformer.resblocks, device, dtype).children())
+        *inner, last = copy_to(vit.transformer.resblocks, device, dtype).children()
+        # Only the class token is read out, so the last block need not update the others.
+        self.blocks = [*map(_FastBlock, inner), _FastBlock(last, tokens=1)]
         self._dtype = dtype
 
     def __call__(self, images: Tensor) -> Tensor:
@@ -82,10 +110,8 @@ class _FastViT:
         patches = _embed_patches(outer.conv1.weight, images)
         states = torch.cat([outer.class_embedding.expand(len(images), 1, -1), patches], dim=1)
         states = outer.ln_pre(states + outer.positional_embedding).to(self._dtype)
-        for block in self._blocks[:-1]:
-            states = run_block(block, states)
-        # Only the class token is read out, so the last block need not update the others.
-        states = run_block(self._blocks[-1], states, tokens=1)
+        for block in self.blocks:
+            states = block(states)
         features: Tensor = outer.ln_post(states[:, 0].float())
         return features if outer.proj is None else features @ outer.proj
 
