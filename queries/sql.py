@@ -15,6 +15,7 @@ from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.formulas import unguarded, unguarded_sql
 from lexiscope.store.common.options import Model, Names, Option, Options, PathLike, listed
 from lexiscope.store.common.reporting import Reporter, counted
+from lexiscope.store.layers import images_without_layers
 from lexiscope.store.macros import MACRO_DEFINITIONS, MACROS
 from lexiscope.store.models import several_models
 from lexiscope.store.scan import identifier, literal, path_literal
@@ -37,7 +38,7 @@ _READERS = {
 # These columns hold text that may look like a number, such as the label +1 or the id 1.10.
 _TEXT_COLUMNS = ("id", "image_id", "group_id", "label", "prediction", "class", "descriptor")
 _BATCH_ROWS = 65_536
-_NEEDS_EMBEDDING = re.compile("similarities|_vectors|_scores|mask_features", re.IGNORECASE)
+_NEEDS_EMBEDDING = re.compile("similarities|_vectors|_scores|_features", re.IGNORECASE)
 
 _TEXT = r"\s*'((?:[^']|'')*)'\s*"
 _MAP = r'\bmetadata"?\s*'
@@ -107,6 +108,8 @@ def sql(
         _allow_any_case(connection, query, reporter)
         if _NEEDS_EMBEDDING.search(query):
             _note_pending(connection, snapshot, views.shown_models(snapshot, model), reporter)
+        if "layer_features" in query.lower():
+            _note_absent_layers(snapshot, views.shown_models(snapshot, model), reporter)
         if not connection.extract_statements(query):
             raise UsageError("the query is empty")
         result = connection.sql(query)
@@ -178,6 +181,14 @@ def _note_pending(
         reporter.note(
             f"The similarities lack {counted(images, 'image')} and "
             f"{counted(descriptors, 'descriptor')} not yet embedded; run `lexiscope embed`"
+        )
+
+
+def _note_absent_layers(snapshot: Snapshot, models: list[str], reporter: Reporter) -> None:
+    if len(models) == 1 and (images := images_without_layers(snapshot, models[0])):
+        reporter.note(
+            f"The layer features lack {counted(images, 'embedded image')}; "
+            "see `lexiscope embed --layers`"
         )
 
 

@@ -25,6 +25,8 @@ def status(snapshot: Snapshot, options: StatusOptions, reporter: Reporter) -> pa
         There is one row for each model and each dataset or set.
     total, embedded, pending, failed, truncated
         Counts of its images or descriptors.
+    layers
+        How many of its images have layer features.
 
     Examples
     --------

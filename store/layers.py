@@ -14,7 +14,7 @@ from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.reporting import counted
 from lexiscope.store.models import LayerParts, layer_parts, total_width
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import LAYER_FEATURES
+from lexiscope.store.tables import IMAGES, LAYER_FEATURES
 from lexiscope.store.transaction import Transaction
 from lexiscope.store.vectors import (
     IMAGE_AXIS,
@@ -27,6 +27,8 @@ from lexiscope.store.vectors import (
 )
 
 Halves = NDArray[np.float16]
+
+_GROUPS_PER_BATCH = 16
 
 # It has no ordinals, as no similarities are computed from it.
 LAYER_AXIS = Axis("layer", LAYER_FEATURES, "image_key")
@@ -54,6 +56,12 @@ def keys_without_layers(snapshot: Snapshot, model: str) -> Keys:
     return keys[~np.isin(keys, LAYER_AXIS.embedded_keys(snapshot, model))]
 
 
+def images_without_layers(snapshot: Snapshot, model: str) -> int:
+    """How many images of the catalogue have a vector and no layer features."""
+    catalogued = snapshot.column(IMAGES, "image_key").drop_null().to_numpy()
+    return int(np.isin(catalogued, keys_without_layers(snapshot, model)).sum())
+
+
 def whole_layer_parts(snapshot: Snapshot, model: str, keys: Keys) -> LayerParts:
     """The parts that all of these embedded images have. It refuses if only some have them.
 
@@ -75,13 +83,17 @@ def whole_layer_parts(snapshot: Snapshot, model: str, keys: Keys) -> LayerParts:
 
 def layer_batches(snapshot: Snapshot, model: str, keys: Keys) -> Iterator[tuple[Keys, Vectors]]:
     """The features of these distinct keys, a few thousand images at a time, in stored order."""
-    return vector_parts(snapshot, LAYER_AXIS, model, keys)
+    for some, halves in vector_parts(snapshot, LAYER_AXIS, model, keys, _GROUPS_PER_BATCH):
+        yield some, halves.astype(np.float32)
 
 
 def layers_of(snapshot: Snapshot, model: str, keys: Keys) -> Vectors:
     """The features of these keys, in the order asked for."""
-    distinct, positions = np.unique(keys, return_inverse=True)
-    features = np.empty((len(distinct), total_width(layer_parts(snapshot, model))), np.float16)
+    distinct, firsts, positions = np.unique(keys, return_index=True, return_inverse=True)
+    features = np.empty((len(keys), total_width(layer_parts(snapshot, model))), np.float32)
     for some, batch in layer_batches(snapshot, model, distinct):
-        features[np.searchsorted(distinct, some)] = batch
-    return features[positions].astype(np.float32)
+        features[firsts[np.searchsorted(distinct, some)]] = batch
+    # Only a repeated key is copied, so that the matrix is never held twice.
+    repeats = np.setdiff1d(np.arange(len(keys)), firsts)
+    features[repeats] = features[firsts[positions[repeats]]]
+    return features

@@ -96,4 +96,5 @@ def _dataset_state(snapshot: Snapshot, dataset: str) -> list[object]:
         vectors = snapshot.read(tables.IMAGE_VECTORS, model, ["image_key", "ordinal"]).filter(used)
         failures = snapshot.read(tables.FAILURES, model).filter(pc.field("dataset") == dataset)
         state += [len(vectors), pc.sum(vectors["ordinal"]).as_py(), failures["reason"].to_pylist()]
+        state.append(len(snapshot.read(tables.LAYER_FEATURES, model, ["image_key"]).filter(used)))
     return state

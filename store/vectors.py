@@ -152,9 +152,12 @@ def read_vectors(snapshot: Snapshot, axis: Axis, model: str, span: range) -> tup
 
 
 def vector_parts(
-    snapshot: Snapshot, axis: Axis, model: str, keys: Keys
+    snapshot: Snapshot, axis: Axis, model: str, keys: Keys, max_groups: int | None = None
 ) -> Iterator[tuple[Keys, Vectors]]:
-    """The vectors of these distinct keys, a file at a time. Only their row groups are decoded."""
+    """The vectors of these distinct keys, a file or so many of its row groups at a time.
+
+    Only the row groups that hold them are decoded.
+    """
     absent = len(keys)
     for file in snapshot.files_of(axis.table, model):
         with snapshot.opened(file) as parquet:
@@ -165,11 +168,13 @@ def vector_parts(
             sizes = [parquet.metadata.row_group(n).num_rows for n in range(parquet.num_row_groups)]
             group_of = np.repeat(np.arange(len(sizes)), sizes)
             groups = np.unique(group_of[wanted])
-            values = pc.list_flatten(parquet.read_row_groups(groups.tolist(), ["vector"])["vector"])
-        chosen = wanted[np.isin(group_of, groups)]
-        vectors = values.to_numpy().reshape(len(chosen), -1)
+            for some in np.split(groups, range(0, len(groups), max_groups or len(groups))[1:]):
+                lists = parquet.read_row_groups(some.tolist(), ["vector"])["vector"]
+                is_read = np.isin(group_of, some)
+                chosen = wanted[is_read]
+                vectors = pc.list_flatten(lists).to_numpy().reshape(len(chosen), -1)
+                yield held[wanted & is_read], vectors if chosen.all() else vectors[chosen]
         absent -= int(wanted.sum())
-        yield held[wanted], vectors if chosen.all() else vectors[chosen]
     if absent:
         raise LexiscopeError(
             f"the store lacks {absent:,} {axis.name} vectors; run `lexiscope embed`"

@@ -6,19 +6,33 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 
 import duckdb
 
 from lexiscope.store import tables
 from lexiscope.store.common.errors import LexiscopeError
-from lexiscope.store.models import EXTERNAL_PREFIX, find_model, several_models, stored_models
+from lexiscope.store.models import (
+    EXTERNAL_PREFIX,
+    LayerParts,
+    find_model,
+    layer_parts,
+    several_models,
+    stored_models,
+)
 from lexiscope.store.scan import CheckedFiles, empty, literal, scan
 from lexiscope.store.snapshot import Snapshot, ended_message, snapshot_name
 from lexiscope.store.tables import Table
 
 # These would mix the vectors of different models, so they exist only once one is chosen.
-_ONE_MODEL_VIEWS = ("similarities", "set_similarities", "image_vectors", "text_vectors")
+_ONE_MODEL_VIEWS = (
+    "similarities",
+    "set_similarities",
+    "image_vectors",
+    "text_vectors",
+    "layer_features",
+)
 # Of a row of `stored.images`. Without a column for it, the modality is the label or folder.
 STATED_MODALITY = """list_filter(map_entries(metadata),
     lambda pair: lower(pair.key) = 'modality' AND pair.value IS NOT NULL)[1].value"""
@@ -83,6 +97,7 @@ def view_statements(snapshot: Snapshot, model: str | None, *, portable: bool) ->
     shown = shown_models(snapshot, model)
     read = partial(scan, snapshot, checked=not portable)
     views = _stored_views(read, shown) | _public_views(read, every_model, shown)
+    views["layer_features"] = _layer_features(layer_parts(snapshot, shown[0]) if shown else ())
     if len(shown) > 1:
         views = {name: query for name, query in views.items() if name not in _ONE_MODEL_VIEWS}
     # A lazy view opens its files only once a query uses it.
@@ -106,10 +121,28 @@ def _stored_views(read: _Scan, models: Sequence[str]) -> dict[str, str]:
         tables.CONCEPTS,
         tables.COPIES,
     )
-    per_model = (tables.IMAGE_VECTORS, tables.TEXT_VECTORS, tables.SIMILARITIES, tables.FAILURES)
+    per_model = (
+        tables.IMAGE_VECTORS,
+        tables.LAYER_FEATURES,
+        tables.TEXT_VECTORS,
+        tables.SIMILARITIES,
+        tables.FAILURES,
+    )
     return {f"stored.{t.name}": f"SELECT * FROM {read(t)}" for t in shared} | {
         f"stored.{t.name}": _by_model(read, t, models) for t in per_model
     }
+
+
+def _layer_features(parts: LayerParts) -> str:
+    """A row for each part of an image's stored list."""
+    ends = accumulate(part.width for part in parts)
+    slices = ", ".join(
+        f"{{part: {literal(part.name)}, vector: f.vector[{end - part.width + 1}:{end}]}}"
+        for part, end in zip(parts, ends, strict=True)
+    )
+    return f"""SELECT i.dataset, i.image_id,
+            unnest([{slices}]::STRUCT(part VARCHAR, vector FLOAT[])[], max_depth := 2)
+        FROM stored.images i JOIN stored.layer_features f USING (image_key)"""
 
 
 def _without_imported_vector(model: str) -> str:

@@ -3,21 +3,23 @@
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lexiscope.jobs.embed.masks import ensure_shape_set, measure_masks
 from lexiscope.jobs.embed.options import EmbedOptions
 from lexiscope.jobs.embed.outdated import drop_outdated
 from lexiscope.jobs.embed.pipeline import Pipeline
-from lexiscope.jobs.embed.plan import make_plan, refresh_catalogue
+from lexiscope.jobs.embed.plan import awaiting_layers, make_plan, refresh_catalogue
 from lexiscope.jobs.images.copies.job import find_copies
 from lexiscope.jobs.images.pool import default_workers
 from lexiscope.jobs.models.names import check_can_run
 from lexiscope.jobs.models.provider import ModelProvider
+from lexiscope.store.catalogue import read_images
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.index import maintain_index
-from lexiscope.store.models import EXTERNAL_PREFIX, stored_models
+from lexiscope.store.models import EXTERNAL_PREFIX, stored_layers, stored_models, total_width
 from lexiscope.store.runs import Run
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tiles import bytes_needed
@@ -27,6 +29,8 @@ from lexiscope.store.writer import writing
 _ADDED = ("images", "descriptors", "similarities", "masks", "layers")
 _COUNTS = (*_ADDED, "truncated", "failed", "new_failures")
 _FAILURES_SHOWN = 5
+# Only a loaded model knows the width of its layer features. For ViT-B, this is a little too much.
+_LAYER_VALUES_PER_DIMENSION = 8
 
 
 def embed(folder: StoreFolder, options: EmbedOptions, reporter: Reporter) -> pa.Table:
@@ -73,6 +77,7 @@ def embed(folder: StoreFolder, options: EmbedOptions, reporter: Reporter) -> pa.
             with writer.transaction("embed") as transaction:
                 run.record(transaction)
             _report(run, plan.failures.new, reporter)
+            _report_layers(writer.snapshot, name, options.layers, reporter)
             counts = {count: run.counts[count] for count in _COUNTS}
             rows.append({"model": name, **counts, "seconds": round(run.seconds, 2)})
             unreachable |= plan.unreachable
@@ -100,9 +105,15 @@ def forecast(
             plan = make_plan(snapshot, name, unreadable, layers=options.layers)
             stored = stored_models(snapshot).get(name)
             dimensions = stored.dimensions if stored else provider.dimensions(name)
-            images, texts = len(plan.tasks), len(plan.texts) + texts_to_come
-            pairs, size = bytes_needed(snapshot, name, images, texts, dimensions)
+            if (parts := stored_layers(snapshot).get(name)) is not None:
+                width = total_width(parts)
+            else:
+                width = _LAYER_VALUES_PER_DIMENSION * dimensions * (options.layers or not stored)
+            layers, texts = len(plan.layers_only), len(plan.texts) + texts_to_come
+            images, values = len(plan.tasks) - layers, len(plan.tasks) * width
+            pairs, size = bytes_needed(snapshot, name, images, texts, dimensions, values)
             counts = {"images": images, "descriptors": texts, "similarities": pairs}
+            counts["layers"] = layers
             rows.append({"model": name, "is_new": not stored, "counts": counts, "bytes": size})
     return rows
 
@@ -134,3 +145,16 @@ def _report(run: Run, new_failures: list[dict[str, Any]], reporter: Reporter) ->
         reporter.note(
             f"{counted(len(new_failures), 'new failure')}; `SELECT * FROM failures` lists them all"
         )
+
+
+def _report_layers(snapshot: Snapshot, model: str, asked: bool, reporter: Reporter) -> None:
+    if asked and not stored_layers(snapshot)[model]:
+        reporter.note(f"{model} has no layer features, as it is not a plain vision transformer")
+    elif len(keys := awaiting_layers(snapshot, model, asked=asked)):
+        rows = read_images(snapshot, columns=["image_key", "path"])
+        if left := rows.filter(pc.field("image_key").isin(keys)):
+            reporter.note(
+                f"Warning: {model} has no layer features for {counted(len(left), 'image')} whose "
+                f"files cannot be used, such as {left['path'][0]}; put the files back and run "
+                "`embed --layers`, or remove those images"
+            )

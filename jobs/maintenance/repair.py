@@ -66,4 +66,6 @@ def _rebuild(transaction: Transaction, files: list[DataFile], run: Run, reporter
                 f"{model} has lost {counted(lost, 'vector')}; `embed` makes them again, and "
                 "those that were imported need `import-vectors`"
             )
+        if model in partitions(tables.LAYER_FEATURES):
+            reporter.note(f"{model} has lost layer features; `embed --layers` makes them again")
         run.counts["similarities"] += extend_similarities(transaction, model, reporter)

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -17,13 +16,14 @@ from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.models import LayerPart, LayerParts
 
 # Depths and poolings for a model that is new to a store. A stored model keeps its own parts.
-RECIPE = (("1/2", "mean"), ("2/3", "mean"), ("5/6", "mean"), ("2/3", "class"))
+RECIPE = (("1/3", "class"), ("1/2", "mean"), ("1/2", "std"), ("2/3", "mean"), ("2/3", "std"))
 
 # From a block's layer-normed tokens, and the position of the first patch. Stores record these
 # names, so a pooling that changes needs a new one.
 _POOLINGS: dict[str, Callable[[Tensor, int], Tensor]] = {
-    "mean": lambda tokens, first: tokens[:, first:].mean(dim=1, dtype=torch.float32),
-    "class": lambda tokens, _: tokens[:, 0].float(),
+    "class": lambda tokens, _: tokens[:, 0],
+    "mean": lambda tokens, first: tokens[:, first:].mean(dim=1),
+    "std": lambda tokens, first: tokens[:, first:].std(dim=1, correction=0),
 }
 
 
@@ -44,13 +44,12 @@ class BlockForward:
 
     def recipe_parts(self) -> LayerParts:
         """The last block is never used, as only its class token may have been computed."""
-        count = len(self.blocks)
+        count, instead = len(self.blocks), {} if self.has_class_token else {"class": "mean"}
         parts = (
-            LayerPart(min(round(Fraction(depth) * count), count - 1), pooling, self.width)
+            LayerPart(round(Fraction(depth) * count), instead.get(pooling, pooling), self.width)
             for depth, pooling in RECIPE
-            if pooling != "class" or self.has_class_token
         )
-        return tuple(part for part in dict.fromkeys(parts) if part.block > 0)
+        return tuple(part for part in dict.fromkeys(parts) if 0 < part.block < count)
 
     def with_layers(self, images: Tensor, parts: LayerParts) -> list[Tensor]:
         """The result of `forward`, and then each part."""
@@ -60,14 +59,16 @@ class BlockForward:
                 "upgrade Lexiscope"
             )
         pooled: dict[LayerPart, Tensor] = {}
+        first_patch = self.has_class_token + self.registers
 
         def pool(block: int, _module: nn.Module, _inputs: object, output: Tensor) -> None:
             states = output[0] if isinstance(output, tuple) else output
-            tokens = functional.layer_norm(states, (self.width,))
-            for part in parts:
-                if part.block == block:
-                    first_patch = self.has_class_token + self.registers
-                    pooled[part] = _POOLINGS[part.pooling](tokens, first_patch)
+            own = [part for part in parts if part.block == block]
+            if all(part.pooling == "class" for part in own):
+                states = states[:, :1]
+            tokens = functional.layer_norm(states.float(), (self.width,))
+            for part in own:
+                pooled[part] = _POOLINGS[part.pooling](tokens, first_patch)
 
         with ExitStack() as hooks:
             for block in {part.block for part in parts}:

@@ -158,8 +158,8 @@ class TorchEncoder:
             half = VisionTower(self._model, self._device, torch.float16, self._reporter, parts)
             pixels = torch.tensor(sample).expand(1, 3, -1, -1)
             widths = [self.identity.dimensions, *(part.width for part in parts)]
-            rough = half(pixels.to(self._device)).cpu().split(widths, dim=1)
-            exact = self._exact(parts)(pixels).split(widths, dim=1)
+            rough = torch.split(half(pixels.to(self._device)).cpu(), widths, dim=1)
+            exact = torch.split(self._exact(parts)(pixels), widths, dim=1)
             cosine = float(torch.cat(list(map(functional.cosine_similarity, rough, exact))).min())
             if cosine >= MIN_HALF_PRECISION_COSINE:
                 return half

@@ -16,14 +16,17 @@ _NO_MODALITY = "none given"
 def embedding_status(snapshot: Snapshot, model: str | None) -> pa.Table:
     """For each model, dataset and set, how many images or descriptors have each status."""
     query = """WITH items AS (
-            SELECT 'dataset' AS kind, dataset AS name, status, false AS truncated FROM images
-            UNION ALL SELECT 'set', set_name, status, truncated FROM descriptors
+            SELECT 'dataset' AS kind, dataset AS name, status, false AS truncated,
+                image_key IN (SELECT image_key FROM stored.layer_features) AS has_layers
+            FROM main.images JOIN stored.images i USING (dataset, image_id)
+            UNION ALL SELECT 'set', set_name, status, truncated, false FROM descriptors
         )
         SELECT ?::VARCHAR AS model, kind, name, count(*) AS total,
             count(*) FILTER (status = 'embedded') AS embedded,
             count(*) FILTER (status = 'pending') AS pending,
             count(*) FILTER (status = 'failed') AS failed,
-            count(*) FILTER (truncated) AS truncated
+            count(*) FILTER (truncated) AS truncated,
+            count(*) FILTER (has_layers) AS layers
         FROM items GROUP BY kind, name ORDER BY kind, name"""
     names: list[str | None] = [*views.shown_models(snapshot, model)]
     return pa.concat_tables(_query(snapshot, name, query, name) for name in names or [None])

@@ -14,7 +14,8 @@ from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.data_files import DataFile, damage_to
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.index import index_files, index_state
-from lexiscope.store.models import stored_models
+from lexiscope.store.layers import LAYER_AXIS
+from lexiscope.store.models import layer_parts, stored_models, total_width
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tiles import groups_holding, missing_tiles
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Axis, is_unit, vector_parts
@@ -29,6 +30,7 @@ _BY_TABLE = {
     (tables.IMAGE_VECTORS, tables.TEXT_VECTORS): (
         f"{_REPAIR} drops its vectors, and `embed` or `import-vectors` then makes them again"
     ),
+    (tables.LAYER_FEATURES,): f"{_REPAIR} drops it, and `embed --layers` makes it again",
     (tables.IMAGE_KEYS, tables.TEXT_KEYS): (
         f"{_REPAIR} takes the keys from the images and sets, and drops the vectors that none uses"
     ),
@@ -125,6 +127,7 @@ def _check_keys(snapshot: Snapshot, reporter: Reporter) -> Iterator[Fault]:
     for model in stored_models(snapshot):
         for axis in (IMAGE_AXIS, TEXT_AXIS):
             yield from _check_vectors(snapshot, model, axis)
+        yield from _check_layers(snapshot, model)
 
 
 def _check_vectors(snapshot: Snapshot, model: str, axis: Axis) -> Iterator[Fault]:
@@ -140,6 +143,23 @@ def _check_vectors(snapshot: Snapshot, model: str, axis: Axis) -> Iterator[Fault
             yield Fault("its ordinals are not those that the snapshot records", [file])
         if not is_unit(pc.list_flatten(rows["vector"]).to_numpy().reshape(len(rows), -1)).all():
             yield Fault("it has vectors that are not finite unit vectors", [file])
+
+
+def _check_layers(snapshot: Snapshot, model: str) -> Iterator[Fault]:
+    """An image may lack layer features, which `status` shows, but it never has them alone."""
+    files = snapshot.files_of(tables.LAYER_FEATURES, model)
+    keys, width = (
+        LAYER_AXIS.embedded_keys(snapshot, model),
+        total_width(layer_parts(snapshot, model)),
+    )
+    if len(np.intersect1d(keys, IMAGE_AXIS.embedded_keys(snapshot, model))) < len(keys):
+        yield Fault(f"{model} has layer features that are repeated, or have no vector", files)
+    for file in files:
+        for lists in (rows["vector"] for rows in groups_holding(snapshot, [file], {})):
+            fits = (pc.list_value_length(lists).to_numpy() == width).all()
+            if not (fits and np.isfinite(pc.list_flatten(lists).to_numpy()).all()):
+                yield Fault(f"it does not have {width} finite numbers for each image", [file])
+                break
 
 
 def _check_completeness(snapshot: Snapshot, reporter: Reporter) -> Iterator[Fault]:

@@ -17,6 +17,7 @@ KEYS = {
     "set_similarities": "dataset, image_id, set_name, class, descriptor",
     "all_similarities": "model, dataset, image_id, descriptor",
     "image_vectors": "dataset, image_id",
+    "layer_features": "dataset, image_id, part",
     "text_vectors": "descriptor",
     "models": "model",
 }
@@ -30,7 +31,7 @@ def test_each_view_has_a_unique_key_despite_copies_sets_and_models(embedded, sca
     embedded.import_descriptors(write_descriptors(tmp_path / "twice.json", twice))
     embedded.embed("tiny/b")
     embedded.embed()
-    expected = [56, 10, 56 * 8, 56 * 10, 2 * 56 * 8, 56, 8, 2]
+    expected = [56, 10, 56 * 8, 56 * 10, 2 * 56 * 8, 56, 56 * 3, 8, 2]
     for (view, key), count in zip(KEYS.items(), expected, strict=True):
         query = f"SELECT count(*), count(DISTINCT ({key})) FROM {view}"
         assert rows(embedded, query, model="tiny/a") == [(count, count)], view
@@ -69,7 +70,14 @@ def test_models_never_meet(embedded):
 
 
 def test_views_exist_before_anything_is_embedded(catalogued):
-    for view in ("similarities", "set_similarities", "image_vectors", "failures", "models"):
+    for view in (
+        "similarities",
+        "set_similarities",
+        "image_vectors",
+        "layer_features",
+        "failures",
+        "models",
+    ):
         assert value(catalogued, f"SELECT count(*) FROM {view}") == 0
     assert rows(catalogued, "SELECT DISTINCT status FROM images") == [("pending",)]
 

@@ -36,6 +36,29 @@ def overflow_half_precision(model):
 
 
 @torch.inference_mode()
+def layer_errors_from_hooks(store, architecture, weights=None, prefix_tokens=1):
+    """For each stored part of each image: its largest error, relative to its largest value."""
+    model, _, preprocess = open_clip.create_model_and_transforms(architecture, weights)
+    tower, states, errors = model.eval().visual, {}, []
+    blocks = tower.trunk.blocks if hasattr(tower, "trunk") else tower.transformer.resblocks
+    for number, block in enumerate(blocks, start=1):
+        block.register_forward_hook(lambda _, __, out, n=number: states.update({n: out[0].clone()}))
+    query = (
+        "SELECT path, list({part: part, vector: vector}) AS parts FROM images JOIN layer_features"
+    )
+    for image in store.sql(f"{query} USING (dataset, image_id) GROUP BY path").to_pylist():
+        model.encode_image(preprocess(Image.open(image["path"]))[None])
+        for row in image["parts"]:
+            pooling, number = row["part"].split("_")
+            tokens = states[int(number)].double().numpy()
+            tokens = (tokens - tokens.mean(1)[:, None]) / np.sqrt(tokens.var(1)[:, None] + 1e-5)
+            patches = tokens[prefix_tokens:]
+            hooked = {"class": tokens[0], "mean": patches.mean(0), "std": patches.std(0)}[pooling]
+            errors.append(np.abs(row["vector"] - hooked).max() / np.abs(hooked).max())
+    return np.array(errors)
+
+
+@torch.inference_mode()
 def cosines_with_plain_open_clip(store, architecture, weights=None):
     """For each stored image, then each text, embedded alone in the way open_clip documents."""
     model, _, preprocess = open_clip.create_model_and_transforms(architecture, weights)

@@ -18,6 +18,7 @@ _VIEWS = (
     "FROM images",
     "SELECT * EXCLUDE (created_at) FROM descriptors",
     "FROM image_vectors",
+    "FROM layer_features",
     "FROM text_vectors",
     "FROM mask_features",
     "SELECT dataset, image_id, reason FROM failures",
