@@ -1,9 +1,12 @@
 """What only a real GPU shows: its streams, its memory running out, and its rounding."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
+from lexiscope.jobs.models.clip import towers
 from lexiscope.jobs.models.clip.loading import load_model
 from lexiscope.jobs.models.devices import CPU, choose_device
 from lexiscope.jobs.models.encoder import EncoderOptions
@@ -25,11 +28,14 @@ class Notes(Reporter, list):
 
 
 def embed(model, device, count, reporter=None, **options):
+    """The vectors, and the layer features."""
     encoder = TorchEncoder(model, device, EncoderOptions(**options), reporter or Reporter())
     images = ((n, noise(n, (3, 64, 64)) // (1 + n % 5)) for n in range(count))
-    tags, parts = zip(*encoder.embed_images(images, count), strict=True)
+    tags, parts = zip(*encoder.embed_images(images, count, encoder.recipe_parts), strict=True)
     assert [tag for some in tags for tag in some] == list(range(count))
-    return np.concatenate([part.vectors for part in parts])
+    layers = np.concatenate([part.layers for part in parts]).astype(np.float32)
+    assert layers.shape == (count, 3 * WIDE["width"])
+    return np.concatenate([part.vectors for part in parts]), layers
 
 
 @pytest.fixture
@@ -38,28 +44,46 @@ def model(tmp_path):
 
 
 def test_a_busy_gpu_keeps_each_vector_with_its_image(model, monkeypatch):
-    exact, forward = embed(model, CPU, 101), model.image_forward
+    (exact, exact_layers), forward = embed(model, CPU, 101), model.image_forward
 
     def lagging(device, dtype):
         real = forward(device, dtype)
-        return lambda images: torch.cuda._sleep(20_000_000) or real(images)
+        return replace(real, forward=lambda images: torch.cuda._sleep(20_000_000) or real(images))
 
     monkeypatch.setattr(model, "image_forward", lagging)
-    vectors = embed(model, choose_device("cuda"), 101, batch_size=8, fp32=True)
+    vectors, layers = embed(model, choose_device("cuda"), 101, batch_size=8, fp32=True)
     np.testing.assert_allclose(vectors, exact, atol=1e-5)
+    np.testing.assert_allclose(layers, exact_layers, rtol=2**-10, atol=1e-4)
+
+
+def test_an_image_that_overflows_is_redone_with_its_layer_features(model, monkeypatch):
+    exact, block = embed(model, CPU, 21), towers.run_block
+
+    def overflow_the_second_of_a_batch(weights, states, tokens=None):
+        if states.dtype == torch.float16:
+            states[1:2] = torch.inf
+        return block(weights, states, tokens)
+
+    monkeypatch.setattr(towers, "run_block", overflow_the_second_of_a_batch)
+    for found, expected in zip(
+        embed(model, choose_device("cuda"), 21, batch_size=4), exact, strict=True
+    ):
+        np.testing.assert_allclose(found[1::4], expected[1::4], rtol=2**-10, atol=1e-4)
+        np.testing.assert_allclose(found, expected, atol=0.03)
 
 
 def test_a_gpu_that_fills_up_gets_smaller_batches(model):
-    exact, notes = embed(model, CPU, 512), Notes(["begun"])
+    (exact, exact_layers), notes = embed(model, CPU, 512), Notes(["begun"])
     torch.cuda.empty_cache()
     total = torch.cuda.get_device_properties(0).total_memory
     torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 300e6) / total)
     try:
-        vectors = embed(model, choose_device("cuda"), 512, notes, batch_size=512)
+        vectors, layers = embed(model, choose_device("cuda"), 512, notes, batch_size=512)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert any("continuing with batches of" in note for note in notes)
     assert (vectors * exact).sum(axis=1).min() > 0.9999
+    np.testing.assert_allclose(layers, exact_layers, atol=0.03)
 
 
 def test_fp32_stays_fp32_where_a_program_has_allowed_tf32(model):
@@ -67,7 +91,7 @@ def test_fp32_stays_fp32_where_a_program_has_allowed_tf32(model):
         texts, _ = TorchEncoder(model, device, EncoderOptions(), Reporter()).embed_texts(
             ["a b"] * 64
         )
-        return np.concatenate([texts.vectors, embed(model, device, 16, fp32=True)])
+        return np.concatenate([texts.vectors, embed(model, device, 16, fp32=True)[0]])
 
     exact = vectors(CPU)
     torch.set_float32_matmul_precision("high")

@@ -36,6 +36,12 @@ def embed(loaded, device, **options):
     return np.concatenate([part.vectors for part in parts]), {part.computed_on for part in parts}
 
 
+def layers(loaded, device):
+    encoder = TorchEncoder(loaded, device, EncoderOptions(batch_size=4), Reporter())
+    parts = [one for _, one in encoder.embed_images(IMAGES, len(IMAGES), encoder.recipe_parts)]
+    return np.concatenate([part.layers for part in parts]), {part.computed_on for part in parts}
+
+
 @pytest.mark.parametrize(("fp32", "precision"), [(False, "cpu fp16"), (True, "cpu fp32")])
 def test_half_precision_is_the_default_and_agrees(loaded, fp32, precision):
     vectors, computed_on = embed(loaded, OTHER_DEVICE, fp32=fp32)
@@ -78,6 +84,22 @@ def test_one_image_that_overflows_is_redone_in_fp32(loaded, monkeypatch):
     np.testing.assert_allclose(vectors[1::4], exact[1::4], atol=1e-6)
 
 
+@pytest.mark.parametrize(("rows", "precision"), [(slice(1, 2), "cpu fp16"), (slice(1), "cpu fp32")])
+def test_the_guards_cover_layer_features_that_spoil_no_vector(loaded, monkeypatch, rows, precision):
+    exact, block = layers(loaded, CPU)[0], towers.run_block
+
+    def overflow_a_patch(weights, states, tokens=None):
+        states = block(weights, states.nan_to_num(posinf=0), tokens)
+        if states.dtype == torch.float16:
+            states[rows, 16:] = torch.inf
+        return states
+
+    monkeypatch.setattr(towers, "run_block", overflow_a_patch)
+    features, computed_on = layers(loaded, OTHER_DEVICE)
+    assert (computed_on, features.shape) == ({precision}, (11, 3 * 32))
+    np.testing.assert_allclose(features, exact, atol=0.01)
+
+
 @pytest.mark.parametrize("count", [1, 4, 8, 11])
 def test_alternating_buffers_keep_each_vector_with_its_tag(loaded, monkeypatch, count):
     exact = embed(loaded, CPU)[0]
@@ -112,6 +134,12 @@ def test_running_out_of_memory_halves_the_batch_for_good(loaded, monkeypatch):
     exact, sizes = embed(loaded, CPU)[0], with_room_for(1, monkeypatch)
     np.testing.assert_allclose(embed(loaded, OTHER_DEVICE, fp32=True)[0], exact, atol=1e-5)
     assert [size for size in sizes if size > 1] == [4, 2]
+
+
+def test_a_halved_batch_keeps_each_images_layer_features(loaded, monkeypatch):
+    exact, _ = layers(loaded, CPU)
+    with_room_for(2, monkeypatch)
+    np.testing.assert_allclose(layers(loaded, OTHER_DEVICE)[0], exact, atol=0.01)
 
 
 def test_no_room_for_one_image_is_a_clear_error(loaded, monkeypatch):

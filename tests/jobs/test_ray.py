@@ -10,8 +10,10 @@ from lexiscope.jobs.embed.ray_actor import Embedder, outcomes_of
 from lexiscope.jobs.embed.ray_engine import Actors, plan_actors
 from lexiscope.store import VERSION
 from lexiscope.store.folder import StoreFolder
+from lexiscope.store.layers import layers_of
 from lexiscope.store.models import find_model
 from lexiscope.store.tables import IMAGES
+from support.encoder import PARTS
 from support.files import make_scans, write, write_descriptors
 from support.nights import assert_sound, contents
 from support.ray_job import offline_environment
@@ -68,6 +70,16 @@ def test_a_node_with_other_weights_or_code_is_refused(embedded, models, weights,
     rows = Embedder(models, identity, 1, release)(snapshot.read(IMAGES)[:2])
     with pytest.raises(LexiscopeError, match=f"on the node .*{message}"):
         list(outcomes_of(rows, identity.dimensions))
+
+
+@pytest.mark.parametrize("parts", [(), PARTS])
+def test_an_actors_rows_carry_the_layer_features(embedded, models, parts):
+    snapshot = StoreFolder(embedded.path).latest()
+    identity = find_model(snapshot, None)
+    rows = Embedder(models, identity, 1, VERSION, parts)(snapshot.read(IMAGES)[:3])
+    (done,) = outcomes_of(rows, identity.dimensions, parts)
+    stored = layers_of(snapshot, identity.model, done.keys)
+    assert done.layers.tolist() == (stored.tolist() if parts else [[]] * 3)
 
 
 def test_an_address_without_the_engine_is_refused(catalogued):
