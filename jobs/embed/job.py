@@ -26,8 +26,7 @@ from lexiscope.store.tiles import bytes_needed
 from lexiscope.store.upkeep.removals import Removals
 from lexiscope.store.writer import writing
 
-_ADDED = ("images", "descriptors", "similarities", "masks", "layers")
-_COUNTS = (*_ADDED, "truncated", "failed", "new_failures")
+_COUNTS = ("images", "descriptors", "similarities", "masks", "truncated", "failed", "new_failures")
 _FAILURES_SHOWN = 5
 # Only a loaded model knows the width of its layer features. For ViT-B, this is a little too much.
 _LAYER_VALUES_PER_DIMENSION = 8
@@ -43,12 +42,12 @@ def embed(folder: StoreFolder, options: EmbedOptions, reporter: Reporter) -> pa.
     -------
     model, images, descriptors, similarities, masks, seconds
         There is one row for each model, with the numbers that were added.
-    layers
-        The images that had a vector already, and have now got layer features.
     truncated
         The descriptors that were too long for the model.
     failed, new_failures
         All images that cannot be read, and those among them that failed for the first time.
+    layers
+        The images that had a vector already, and have now got layer features.
 
     Examples
     --------
@@ -79,7 +78,8 @@ def embed(folder: StoreFolder, options: EmbedOptions, reporter: Reporter) -> pa.
             _report(run, plan.failures.new, reporter)
             _report_layers(writer.snapshot, name, options.layers, reporter)
             counts = {count: run.counts[count] for count in _COUNTS}
-            rows.append({"model": name, **counts, "seconds": round(run.seconds, 2)})
+            seconds, layers = round(run.seconds, 2), run.counts["layers"]
+            rows.append({"model": name, **counts, "seconds": seconds, "layers": layers})
             unreachable |= plan.unreachable
     if unreachable:
         raise LexiscopeError(
