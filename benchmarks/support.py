@@ -111,7 +111,7 @@ class HashingModel:
     def default_name(self):
         return MODEL
 
-    def load(self, name):
+    def load(self, name, revision):
         return self
 
     def embed_texts(self, texts):

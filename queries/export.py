@@ -23,7 +23,7 @@ from lexiscope.store.common.options import Model, Names, Option, Options, PathLi
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.descriptor_sets import set_names
 from lexiscope.store.macros import MACRO_DEFINITIONS
-from lexiscope.store.models import ModelIdentity, find_model
+from lexiscope.store.models import ModelIdentity, find_model, no_text_encoder
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import EXPORT_MARKS, IMAGES
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Keys, Vectors, vectors_of
@@ -139,7 +139,10 @@ def _array_writers(
     """Each holds one block in memory at a time. All files list images and texts in one order."""
     model, width, parts = identity.model, identity.dimensions, options.only or PARTS
     images, image_keys = _images(snapshot, model, options.datasets, reporter)
-    texts, text_keys = _texts(snapshot, model, options.set)
+    if identity.image_only and "similarities" in options.only:
+        raise no_text_encoder(model)
+    every_set = ["*"] if set_names(snapshot) and not identity.image_only else []
+    texts, text_keys = _texts(snapshot, model, options.set or every_set)
     writers: _Writers = {}
     if options.format == "npy":
         writers["images.parquet"] = partial(pq.write_table, images)
@@ -186,7 +189,7 @@ def _images(
 
 def _texts(snapshot: Snapshot, model: str, patterns: Sequence[str]) -> tuple[pa.Table, Keys]:
     keys: dict[str, int] = {}
-    for pattern in patterns or (["*"] if set_names(snapshot) else []):
+    for pattern in patterns:
         for one in embedded_sets(snapshot, model, pattern):
             keys |= one.keys_by_text
     rows = pa.table({"descriptor": pa.array(list(keys), pa.string())})

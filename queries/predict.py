@@ -221,5 +221,5 @@ def _check_framing(images: DatasetImages, training: TrainingRecord) -> None:
 
 
 def _differences(offered: ModelIdentity, needed: ModelIdentity) -> list[str]:
-    parts = (part for part in vars(needed) if part != "model")
+    parts = (part for part in vars(needed) if part not in ("model", "revision"))
     return [p.removesuffix("_hash") for p in parts if vars(offered)[p] != vars(needed)[p]]

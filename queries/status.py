@@ -22,7 +22,7 @@ def status(snapshot: Snapshot, options: StatusOptions, reporter: Reporter) -> pa
     Returns
     -------
     model, kind, name
-        There is one row for each model and each dataset or set.
+        There is one row for each model and each dataset or set. An image-only model has no sets.
     total, embedded, pending, failed, truncated
         Counts of its images or descriptors.
     layers

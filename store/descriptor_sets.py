@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from lexiscope.store.common import clock
 from lexiscope.store.common.errors import LexiscopeError, UsageError
 from lexiscope.store.common.names import check_name, fold, tidy, tidy_descriptor
+from lexiscope.store.models import image_only_models
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import DESCRIPTORS, GENERATIONS, SETS, TEXT_KEYS, TEXT_VECTORS
 from lexiscope.store.transaction import Transaction
@@ -98,7 +99,9 @@ def text_keys(snapshot: Snapshot, texts: Iterable[str] | None = None) -> dict[st
 
 
 def texts_to_embed(snapshot: Snapshot, model: str) -> pa.Table:
-    """The `text_key` and `descriptor` of each text that has no vector of this model."""
+    """The `text_key` and `descriptor` of each text that awaits a vector of this model."""
+    if model in image_only_models(snapshot):
+        return TEXT_KEYS.schema.empty_table()
     embedded = TEXT_AXIS.embedded_keys(snapshot, model)
     return snapshot.read(TEXT_KEYS).filter(~pc.field("text_key").isin(embedded))
 

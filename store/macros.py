@@ -17,6 +17,8 @@ _CHOSEN = """
         SELECT CASE
             WHEN i.total = 0 THEN error(concat('unknown dataset ', wanted))
             WHEN d.total = 0 THEN error(concat('no set with classes matches ', pattern))
+            WHEN d.unused > 0 THEN error(
+                'an image-only model has no similarities; choose another with --model')
             WHEN i.pending + d.pending > 0 THEN error(concat(
                 'not yet embedded: ', i.pending, ' of the images and ', d.pending,
                 ' of the descriptors; run `lexiscope embed`'))
@@ -24,7 +26,8 @@ _CHOSEN = """
         FROM given,
             (SELECT count(*) AS total, count(*) FILTER (status = 'pending') AS pending
              FROM main.images, given WHERE dataset = wanted) i,
-            (SELECT count(*) AS total, count(*) FILTER (status = 'pending') AS pending
+            (SELECT count(*) AS total, count(*) FILTER (status = 'pending') AS pending,
+                count(*) FILTER (status = 'unused') AS unused
              FROM matching) d
     ),
     chosen AS (

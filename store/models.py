@@ -1,8 +1,8 @@
 """Model identities. A name is bound to one architecture, weights hash and preprocessing."""
 
 import json
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING
+from dataclasses import asdict, dataclass, fields
+from typing import TYPE_CHECKING, Any
 
 from lexiscope.store.common import clock
 from lexiscope.store.common.errors import LexiscopeError, listing, unknown
@@ -22,6 +22,8 @@ class Preprocessing:
     fill: int
     mean: list[float]
     std: list[float]
+    # Only for transformers: the height and width to resize to, before a centre crop to the above.
+    resized: list[int] | None = None
 
 
 # How both default models frame a picture. It is used when there is no model to ask.
@@ -35,6 +37,8 @@ class ModelIdentity:
     weights_hash: str
     preprocessing: Preprocessing
     dimensions: int
+    revision: str | None = None  # the hub's commit, which is loaded again whatever comes after it
+    image_only: bool = False  # it has no text encoder, so no text vectors and no similarities
 
 
 @dataclass(frozen=True)
@@ -57,13 +61,28 @@ EXTERNAL_PREFIX = "external:"
 
 
 def stored_models(snapshot: Snapshot) -> dict[str, ModelIdentity]:
-    columns = ["model", "architecture", "weights_hash", "preprocessing", "dimensions"]
+    columns = [field.name for field in fields(ModelIdentity)]
     return {
         row["model"]: ModelIdentity(
-            **row | {"preprocessing": Preprocessing(**json.loads(row["preprocessing"]))}
+            **_stated(row | {"preprocessing": Preprocessing(**json.loads(row["preprocessing"]))})
         )
         for row in snapshot.read(MODELS, columns=columns).to_pylist()
     }
+
+
+def _stated(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def image_only_models(snapshot: Snapshot) -> set[str]:
+    return {name for name, model in stored_models(snapshot).items() if model.image_only}
+
+
+def no_text_encoder(model: str) -> LexiscopeError:
+    return LexiscopeError(
+        f"{model} is an image-only model, and cannot read descriptors or other text; choose "
+        "another with --model, or use what needs no text, such as `neighbours` or `audit`"
+    )
 
 
 def find_model(snapshot: Snapshot, name: str | None) -> ModelIdentity:
@@ -101,7 +120,7 @@ def bind_model(transaction: "Transaction", identity: ModelIdentity) -> None:
         check_identity(stored, identity)
         return
     row = vars(identity) | {
-        "preprocessing": json.dumps(asdict(identity.preprocessing)),
+        "preprocessing": json.dumps(_stated(asdict(identity.preprocessing))),
         "created_at": clock.now(),
     }
     transaction.append(MODELS, [MODELS.from_rows([row])])

@@ -186,8 +186,10 @@ MODELS = Table(
         dimensions=pa.int32(),
         created_at=_TIME,
         layers=_TEXT,
+        revision=_TEXT,
+        image_only=pa.bool_(),
     ),
-    added=("layers",),
+    added=("layers", "revision", "image_only"),
 )
 
 RUNS = Table(

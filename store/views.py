@@ -17,6 +17,7 @@ from lexiscope.store.models import (
     EXTERNAL_PREFIX,
     LayerParts,
     find_model,
+    image_only_models,
     layer_parts,
     several_models,
     stored_models,
@@ -96,7 +97,8 @@ def view_statements(snapshot: Snapshot, model: str | None, *, portable: bool) ->
     every_model = list(stored_models(snapshot))
     shown = shown_models(snapshot, model)
     read = partial(scan, snapshot, checked=not portable)
-    views = _stored_views(read, shown) | _public_views(read, every_model, shown)
+    image_only = image_only_models(snapshot)
+    views = _stored_views(read, shown) | _public_views(read, every_model, shown, image_only)
     views["layer_features"] = _layer_features(layer_parts(snapshot, shown[0]) if shown else ())
     if len(shown) > 1:
         views = {name: query for name, query in views.items() if name not in _ONE_MODEL_VIEWS}
@@ -153,11 +155,15 @@ def _without_imported_vector(model: str) -> str:
         ANTI JOIN (FROM stored.image_vectors WHERE model = {literal(model)}) USING (image_key)"""
 
 
-def _public_views(read: _Scan, every_model: Sequence[str], shown: Sequence[str]) -> dict[str, str]:
+def _public_views(
+    read: _Scan, every_model: Sequence[str], shown: Sequence[str], image_only: set[str]
+) -> dict[str, str]:
     # NOCASE makes `label = class` true where the folder is NORMAL and the class is normal.
     image_columns = """i.dataset, i.image_id, i.path, i.label COLLATE NOCASE AS label, i.split,
         i.group_id, i.metadata"""
     needed = max(len(shown), 1)
+    with_text = len(set(shown) - image_only)
+    no_vector = "unused" if shown and not with_text else "pending"
     external = [model for model in shown if model.startswith(EXTERNAL_PREFIX)]
     return {
         # A failure stops counting when its row is removed, its file changes or a retry works.
@@ -183,7 +189,7 @@ def _public_views(read: _Scan, every_model: Sequence[str], shown: Sequence[str])
         "descriptors": f"""
             SELECT d.set_name, d.class_name COLLATE NOCASE AS class, d.descriptor, d.position,
                 d.class_name = s.positive AS is_positive,
-                CASE WHEN v.models = {needed} THEN 'embedded' ELSE 'pending' END AS status,
+                CASE WHEN v.models = {with_text} THEN 'embedded' ELSE '{no_vector}' END AS status,
                 v.truncated, s.origin, s.created_at
             FROM stored.descriptors d JOIN stored.sets s USING (set_name)
             LEFT JOIN (

@@ -7,7 +7,7 @@ from graphlib import TopologicalSorter
 import pytest
 
 FOLDERS = {"store", "jobs", "queries"}
-MODEL_LIBRARIES = {"torch", "open_clip", "openai"}
+MODEL_LIBRARIES = {"torch", "open_clip", "transformers", "openai"}
 
 
 def imported_by(path):

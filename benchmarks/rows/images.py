@@ -20,7 +20,7 @@ def matrix_rates():
     """Of numpy, and of the kernel that Lexiscope uses, on the model's widest product."""
     import torch
 
-    from lexiscope.jobs.models.clip.towers import linear
+    from lexiscope.jobs.models.products import linear
 
     left, right = torch.randn(32 * _TOKENS, _WIDTH), torch.randn(4 * _WIDTH, _WIDTH)
     products = (lambda: linear(left, right), lambda: left.numpy() @ right.numpy().T)

@@ -111,6 +111,7 @@ def forecast(
                 width = _LAYER_VALUES_PER_DIMENSION * dimensions * (options.layers or not stored)
             layers, texts = len(plan.layers_only), len(plan.texts) + texts_to_come
             images, values = len(plan.tasks) - layers, len(plan.tasks) * width
+            texts = 0 if stored and stored.image_only else texts
             pairs, size = bytes_needed(snapshot, name, images, texts, dimensions, values)
             counts = {"images": images, "descriptors": texts, "similarities": pairs}
             counts["layers"] = layers

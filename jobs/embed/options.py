@@ -14,8 +14,8 @@ class EmbedOptions(Options):
     model: Annotated[
         str | None,
         Option(
-            "The model to add or update: ARCH/WEIGHTS, ARCH/FILE, hf-hub:REPO or local-dir:DIR. "
-            "By default it is every model in the store.",
+            "The model to add or update: ARCH/WEIGHTS, ARCH/FILE, hf-hub:REPO, local-dir:DIR, "
+            "transformers:ORG/REPO or transformers:DIR. By default it is every model in the store.",
             "NAME",
         ),
     ] = None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
 
@@ -47,6 +47,8 @@ class Pipeline:
         plan, before = self.plan, self.writer.snapshot
         stored = stored_models(before).get(plan.model)
         identity = stored or self._encoder.identity
+        if identity.image_only:  # the plan for a new model cannot know it
+            self.plan = plan = replace(plan, texts=plan.texts.slice(0, 0))
         with self.writer.transaction("embed") as transaction:
             bind_model(transaction, identity)
             if (self.options.layers or not stored) and plan.model not in stored_layers(before):
@@ -66,9 +68,10 @@ class Pipeline:
     @cached_property
     def _encoder(self) -> Encoder:
         """The model is loaded only when there is something to embed."""
+        stored = stored_models(self.writer.snapshot).get(self.plan.model)
         with self.run.stage("load model"):
-            encoder = self.provider.load(self.plan.model)
-        if stored := stored_models(self.writer.snapshot).get(self.plan.model):
+            encoder = self.provider.load(self.plan.model, stored.revision if stored else None)
+        if stored:
             check_identity(stored, encoder.identity)
         return encoder
 

@@ -43,7 +43,7 @@ class Embedder:
 
     @cached_property
     def _encoder(self) -> Encoder:
-        encoder = self.provider.load(self.identity.model)
+        encoder = self.provider.load(self.identity.model, self.identity.revision)
         check_identity(self.identity, encoder.identity)
         return encoder
 

@@ -1,5 +1,6 @@
-"""Resizing and cropping to a model's input, pixel for pixel as open_clip does, without torch."""
+"""Resizing and cropping to a model's input, pixel for pixel as its library does, without torch."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
@@ -24,10 +25,15 @@ class Framing(NamedTuple):
     resize_mode: str
     interpolation: str
     fill: int
+    resized: Sequence[int] | None = None
 
     @classmethod
     def for_model(cls, steps: "Preprocessing") -> Self:
-        return cls(steps.height, steps.width, steps.resize_mode, steps.interpolation, steps.fill)
+        return cls(*(getattr(steps, field) for field in cls._fields))
+
+    def padded(self) -> Self:
+        """All of the picture, with nothing cropped."""
+        return self._replace(resize_mode="longest", resized=None)
 
     def apply(self, picture: Image.Image) -> Pixels:
         if max(picture.size) > MAX_ASPECT_RATIO * min(picture.size):
@@ -40,21 +46,23 @@ class Framing(NamedTuple):
         resized = picture.resize(self._resized_size(*picture.size), method)
         fill = (self.fill,) * len(picture.getbands())
         frame = Image.new(picture.mode, (self.width, self.height), fill)
-        corner = _offset(resized.width, self.width), _offset(resized.height, self.height)
+        corner = self._offset(resized.width, self.width), self._offset(resized.height, self.height)
         frame.paste(resized, corner)
         return np.ascontiguousarray(np.atleast_3d(np.asarray(frame)).transpose(2, 0, 1))
 
     def _resized_size(self, width: int, height: int) -> tuple[int, int]:
+        to_height, to_width = self.resized or (self.height, self.width)
         if self.resize_mode == "squash":
-            return self.width, self.height
-        if self.resize_mode == "shortest" and self.width == self.height:
-            longer = int(self.width * max(width, height) / min(width, height))
-            return (self.width, longer) if width <= height else (longer, self.height)
+            return to_width, to_height
+        if self.resize_mode == "shortest" and to_width == to_height:
+            longer = int(to_width * max(width, height) / min(width, height))
+            return (to_width, longer) if width <= height else (longer, to_height)
         choose = max if self.resize_mode == "longest" else min
-        ratio = choose(width / self.width, height / self.height)
+        ratio = choose(width / to_width, height / to_height)
         return max(1, round(width / ratio)), max(1, round(height / ratio))
 
-
-def _offset(length: int, frame: int) -> int:
-    """Where to paste to be centred; torchvision rounds a crop and a padding differently."""
-    return (frame - length) // 2 if length < frame else -round((length - frame) / 2)
+    def _offset(self, length: int, frame: int) -> int:
+        """Where to paste to be centred. Each library rounds a crop and a padding in its own way."""
+        if self.resized:
+            return -((length - frame) // 2)
+        return (frame - length) // 2 if length < frame else -round((length - frame) / 2)

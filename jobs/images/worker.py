@@ -72,7 +72,7 @@ def decode(image_input: ImageInput, input_hash: str, request: Request, loader: L
         return Decoded(features=measure_mask(inside)._replace(is_inverted=is_inverted))
     if framing:
         whole, cropped = decode_whole_and_cropped(image_input, contents)
-        framing = framing._replace(resize_mode="longest") if image_input.pad else framing
+        framing = framing.padded() if image_input.pad else framing
         pixels = framing.apply(cropped)
         return Decoded(pixels, b"" if output == "pixels" else find_keypoints(whole).tobytes())
     whole = decode_picture(image_input._replace(masks=()), contents)

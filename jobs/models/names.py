@@ -4,6 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from lexiscope.jobs.models.backends import backend_of
+from lexiscope.jobs.models.hugging_face import names as hub_names
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.models import EXTERNAL_PREFIX
 
@@ -18,7 +19,13 @@ def stored_name(name: str, stored: Collection[str]) -> str | None:
 
 
 def absolute_name(name: str, base: Path = Path()) -> str:
-    return name if name.startswith(EXTERNAL_PREFIX) else backend_of(name).absolute_name(name, base)
+    if name.startswith(EXTERNAL_PREFIX):
+        return name
+    absolute = backend_of(name).absolute_name(name, base)
+    # A bare folder that is not open_clip's may be one of transformers.
+    if absolute == name and (base / Path(name).expanduser() / hub_names.CONFIG_NAME).is_file():
+        return hub_names.absolute_name(name, base)
+    return absolute
 
 
 def is_local(name: str) -> bool:

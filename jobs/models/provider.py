@@ -35,7 +35,8 @@ class ModelProvider:
         """The one name under which the store keeps this model."""
         if known := names.stored_name(name, stored):
             return known
-        return backend_of(name).checked_name(names.absolute_name(name), stored, self._reporter)
+        name = names.absolute_name(name)
+        return backend_of(name).checked_name(name, stored, self._reporter)
 
     def dimensions(self, name: str) -> int:
         """Without loading or downloading the model, so it may be a guess."""
@@ -46,11 +47,16 @@ class ModelProvider:
         if weights := backend_of(stored.model).local_weights(stored.model):
             check_identity(stored, replace(stored, weights_hash=hash_file(weights)))
 
-    def load(self, name: str) -> Encoder:
+    def load(self, name: str, revision: str | None = None) -> Encoder:
+        """`revision` is that of the store's model of this name."""
         from lexiscope.jobs.models.devices import choose_device
         from lexiscope.jobs.models.torch_encoder import TorchEncoder
 
         device = choose_device(self._options.device, self._reporter)
         self._reporter.note(f"Loading {name} on {device}")
-        model = backend_of(name).load(name, self._reporter)
+        backend = backend_of(name)
+        if revision and backend.load_revision:
+            model = backend.load_revision(name, self._reporter, revision)
+        else:
+            model = backend.load(name, self._reporter)
         return TorchEncoder(model, device, self._options, self._reporter)

@@ -184,7 +184,10 @@ def _sets_by_task(
 ) -> list[tuple[list[StoredSet], str]]:
     """The sets that make up each task, and its name."""
     snapshot, model = images.snapshot, images.model.model
-    matches = [embedded_sets(snapshot, model, p, with_classes=use != "pool") for p in patterns]
+    matches = [
+        embedded_sets(snapshot, model, p, with_classes=use != "pool", reads_text=use != "none")
+        for p in patterns
+    ]
     if options.pool and patterns:
         sets = [one for matched in matches for one in matched]
         classless = [one.name for one in sets if not one.classes]

@@ -16,6 +16,7 @@ from lexiscope.store.descriptor_sets import (
     set_names,
     text_keys,
 )
+from lexiscope.store.models import image_only_models, no_text_encoder
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.vectors import TEXT_AXIS, Keys, Vectors, vectors_of
 
@@ -35,14 +36,24 @@ def matching_sets(snapshot: Snapshot, pattern: str) -> list[StoredSet]:
 
 
 def embedded_sets(
-    snapshot: Snapshot, model: str, pattern: str, *, with_classes: bool = False
+    snapshot: Snapshot,
+    model: str,
+    pattern: str,
+    *,
+    with_classes: bool = False,
+    reads_text: bool = True,
 ) -> list[StoredSet]:
-    """`with_classes` skips sets that have no classes, such as `shape`, if others match."""
+    """`with_classes` skips sets that have no classes, such as `shape`, if others match.
+
+    Without `reads_text` only their classes are used, so they need no vectors.
+    """
+    if reads_text:
+        _refuse_image_only(snapshot, model)
     sets = matching_sets(snapshot, pattern)
     if with_classes:
         sets = [one for one in sets if one.classes] or sets
     embedded = _embedded_keys(snapshot, model)
-    for one in sets:
+    for one in sets if reads_text else ():
         _refuse_pending(f"set {one.name!r}", one.keys_by_text.values(), embedded)
     return sets
 
@@ -57,6 +68,8 @@ def embedded_text_keys(
     snapshot: Snapshot, model: str, texts: Sequence[str], *, user: str, file: str
 ) -> Keys:
     """For the errors, `user` says what needs the texts, and `file` where to import them from."""
+    if texts:
+        _refuse_image_only(snapshot, model)
     keys = text_keys(snapshot, texts)
     if absent := [text for text in dict.fromkeys(texts) if text not in keys]:
         raise LexiscopeError(
@@ -69,6 +82,7 @@ def embedded_text_keys(
 
 
 def descriptor_vector(snapshot: Snapshot, model: str, text: str) -> Vectors:
+    _refuse_image_only(snapshot, model)
     if not (keys := text_keys(snapshot, [text])):
         raise unknown("descriptor", text, text_keys(snapshot))
     return vectors_of(snapshot, TEXT_AXIS, model, np.array([keys[text]], np.int32))
@@ -97,6 +111,11 @@ def common_positive(pattern: str, sets: Sequence[StoredSet]) -> str | None:
 
 def _embedded_keys(snapshot: Snapshot, model: str) -> set[int]:
     return set(TEXT_AXIS.embedded_keys(snapshot, model).tolist())
+
+
+def _refuse_image_only(snapshot: Snapshot, model: str) -> None:
+    if model in image_only_models(snapshot):
+        raise no_text_encoder(model)
 
 
 def _refuse_pending(user: str, keys: Iterable[int], embedded: set[int]) -> None:

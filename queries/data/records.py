@@ -20,6 +20,7 @@ def embedding_status(snapshot: Snapshot, model: str | None) -> pa.Table:
                 image_key IN (SELECT image_key FROM stored.layer_features) AS has_layers
             FROM main.images JOIN stored.images i USING (dataset, image_id)
             UNION ALL SELECT 'set', set_name, status, truncated, false FROM descriptors
+            WHERE status != 'unused'
         )
         SELECT ?::VARCHAR AS model, kind, name, count(*) AS total,
             count(*) FILTER (status = 'embedded') AS embedded,

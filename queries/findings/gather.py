@@ -97,7 +97,7 @@ def gather(snapshot: Snapshot, options: FindingsOptions, reporter: Reporter) -> 
     _check_options_were_used(options, by_set)
     shape = None
     try:
-        shape = study_shape(images) if images.has_masks else None
+        shape = study_shape(images) if images.has_masks and not images.model.image_only else None
     except TooFewMasks as reason:
         reporter.note(f"Left out shape: {reason}")
     cohorts: dict[DatasetImages, str | None] = {images: None}
@@ -147,6 +147,9 @@ def _check_options_were_used(options: FindingsOptions, by_set: list[SetFindings]
 
 def _fitting_patterns(images: DatasetImages, reporter: Reporter) -> list[str]:
     """Sets whose classes are labels of the dataset. Those named NAME/… go together."""
+    if images.model.image_only:
+        reporter.note("Left out the descriptors: an image-only model cannot read them")
+        return []
     labels = images.labels()
     families = defaultdict(list)
     stored = all_sets(images.snapshot)

@@ -162,5 +162,5 @@ def test_tiles_multiplied_on_the_device_are_exact_to_fp32(loaded, monkeypatch, h
 
 def test_onednn_and_plain_products_agree(loaded, monkeypatch):
     fast = embed(loaded, CPU)[0]
-    monkeypatch.setattr(towers, "_HAS_ONEDNN", False)
+    monkeypatch.setattr("lexiscope.jobs.models.products._HAS_ONEDNN", False)
     np.testing.assert_allclose(embed(loaded, CPU)[0], fast, atol=1e-5)

@@ -12,6 +12,7 @@ from lexiscope.store.tiles import multiply_on_cpu
 SIDE = 8
 DIMENSIONS = 12
 CONTEXT_WORDS = 10
+IMAGE_ONLY = "tiny/image-only"
 PARTS = (LayerPart(1, "mean", 6), LayerPart(2, "mean", 6), LayerPart(2, "class", 6))
 
 
@@ -71,10 +72,17 @@ class TinyModels:
     def check_local_weights(self, stored):
         pass
 
-    def load(self, name):
+    def load(self, name, revision=None):
         self.loads.append(name)
         preprocessing = Preprocessing(SIDE, SIDE, "shortest", "bicubic", 0, [0.5] * 3, [0.5] * 3)
-        self.identity = ModelIdentity(name, "tiny", self.weights_hash, preprocessing, DIMENSIONS)
+        self.identity = ModelIdentity(
+            name,
+            "tiny",
+            self.weights_hash,
+            preprocessing,
+            DIMENSIONS,
+            image_only=name == IMAGE_ONLY,
+        )
         return self
 
     def embed_texts(self, texts):

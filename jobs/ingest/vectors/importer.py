@@ -77,7 +77,9 @@ class Importer:
     @cached_property
     def _encoder(self) -> Encoder:
         with _suggesting_external():
-            encoder = self._provider.load(self.model)
+            encoder = self._provider.load(
+                self.model, self._stored.revision if self._stored else None
+            )
         if self._stored:
             check_identity(self._stored, encoder.identity)
         return encoder

@@ -28,6 +28,8 @@ class Backend:
     is_local: Callable[[str], bool] = lambda _: False
     absolute_name: Callable[[str, Path], str] = lambda name, _: name
     local_weights: Callable[[str], Path | None] = lambda _: None
+    # For a model whose identity has a revision: loads that one again.
+    load_revision: Callable[[str, Reporter, str], "TorchModel"] | None = None
 
 
 def backend_of(name: str) -> Backend:

@@ -89,11 +89,22 @@ def load_model(name: str, reporter: Reporter = SILENT) -> ClipModel:
             preprocessing=_preprocessing_of(model),
             dimensions=config["embed_dim"],
         )
-        tokenizer = open_clip.get_tokenizer(architecture)
+        tokenizer = _tokenizer(architecture)
     except Exception as error:  # the hub, torch and open_clip each raise their own kinds
         cause = " ".join(str(error).split())[:300]
         raise LexiscopeError(f"cannot load the model {name}: {cause}") from error
     return ClipModel(identity, model.eval().requires_grad_(False), tokenizer)
+
+
+def _tokenizer(architecture: str) -> Any:
+    try:
+        return open_clip.get_tokenizer(architecture)
+    except OSError:
+        # SigLIP's tokenizer has no config.json and needs none. But transformers asks for one, and
+        # takes the plain 404 of a hub's mirror for a lost connection.
+        from transformers import PreTrainedConfig
+
+        return open_clip.get_tokenizer(architecture, config=PreTrainedConfig())
 
 
 def _preprocessing_of(model: Any) -> Preprocessing:

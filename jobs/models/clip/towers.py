@@ -18,14 +18,11 @@ from torch.nn import functional
 
 from lexiscope.jobs.models.devices import copy_to
 from lexiscope.jobs.models.layers import BlockForward
+from lexiscope.jobs.models.products import linear, onednn_linear, suits_onednn
 from lexiscope.jobs.models.towers import Forward, with_autocast
 from lexiscope.store.models import ModelIdentity
 
 _QUICK_GELU_SCALE = 1.702
-# PyTorch gives fp32 products to MKL, which on AMD's processors runs at half of oneDNN's rate.
-_HAS_ONEDNN = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") and hasattr(
-    torch.ops.mkldnn, "_linear_pointwise"
-)
 
 
 @dataclass
@@ -173,12 +170,6 @@ def run_block(
     return torch.add(states, block.ls_2(_mlp(block.mlp, block.ln_2(states))))
 
 
-def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    if _suits_onednn(inputs):
-        return _onednn(inputs, weight, bias, "none")
-    return functional.linear(inputs, weight, bias)
-
-
 def _mlp(mlp: Any, states: Tensor) -> Tensor:
     scale, first, second = _QUICK_GELU_SCALE, mlp.c_fc, mlp.c_proj
     if type(mlp.gelu) is not QuickGELU:
@@ -186,18 +177,9 @@ def _mlp(mlp: Any, states: Tensor) -> Tensor:
             mlp.gelu(linear(states, first.weight, first.bias)), second.weight, second.bias
         )
     # QuickGELU(x) is SiLU(1.702 x) / 1.702, and both factors are cheaper outside the wide layer.
-    if _suits_onednn(states):
-        hidden = _onednn(states * scale, first.weight, first.bias * scale, "swish")
+    if suits_onednn(states):
+        hidden = onednn_linear(states * scale, first.weight, first.bias * scale, "swish")
         return linear(hidden, second.weight, second.bias * scale).div_(scale)
     hidden = torch.addmm(first.bias * scale, states.flatten(0, 1), first.weight.T, alpha=scale)
     hidden = functional.silu(hidden, inplace=True)
     return torch.addmm(second.bias, hidden, second.weight.T, alpha=1 / scale).view_as(states)
-
-
-def _suits_onednn(inputs: Tensor) -> bool:
-    return _HAS_ONEDNN and inputs.is_cpu and inputs.dtype == torch.float32
-
-
-def _onednn(inputs: Tensor, weight: Tensor, bias: Tensor | None, activation: str) -> Tensor:
-    result: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, activation, [], "")
-    return result
