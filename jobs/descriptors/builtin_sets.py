@@ -9,7 +9,7 @@ from string import ascii_lowercase
 
 from lexiscope.jobs.descriptors.files import read_descriptors
 from lexiscope.store.common.errors import unknown
-from lexiscope.store.common.names import BANK_SET, CONTROL_SET
+from lexiscope.store.common.names import BANK_SET, CONTROL_SET, WIDER_BANK_SET
 from lexiscope.store.descriptor_sets import SHAPE_PHRASES, Pair, read_sets, store_set
 from lexiscope.store.transaction import Transaction
 from lexiscope.store.upkeep.removals import Removals
@@ -19,12 +19,21 @@ CONTROL_STRINGS = 1000
 
 
 def bank_phrases() -> list[str]:
-    """Every way to fill the patterns of bank-words.json from its word lists."""
-    recipe = json.loads((Path(__file__).with_name("builtin") / "bank-words.json").read_bytes())
+    return _composed(BANK_SET)
+
+
+def wider_bank_phrases() -> list[str]:
+    """The bank, and words for colour images."""
+    return list(dict.fromkeys(bank_phrases() + _composed(WIDER_BANK_SET)))
+
+
+def _composed(name: str) -> list[str]:
+    """Every way to fill the patterns of NAME-words.json from its word lists."""
+    recipe = json.loads((Path(__file__).with_name("builtin") / f"{name}-words.json").read_bytes())
     phrases = (
         " ".join(words)
         for pattern in recipe["patterns"]
-        for words in product(*(recipe["words"][name].split(", ") for name in pattern))
+        for words in product(*(recipe["words"][slot].split(", ") for slot in pattern))
     )
     return list(dict.fromkeys(phrases))
 
@@ -46,11 +55,13 @@ _CREDITS = {
     "breast-ultrasound": f"{_PAPER}, Appendix A",
     SHAPE_SET: _PAPER,
     BANK_SET: "composed from word lists",
+    WIDER_BANK_SET: "composed from word lists",
     CONTROL_SET: "random letters",
 }
 _CLASSLESS: dict[str, Callable[[], list[str]]] = {
     SHAPE_SET: lambda: [text for texts in SHAPE_PHRASES.values() for text in texts],
     BANK_SET: bank_phrases,
+    WIDER_BANK_SET: wider_bank_phrases,
     CONTROL_SET: control_strings,
 }
 

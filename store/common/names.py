@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from lexiscope.store.common.errors import UsageError
 
 USUAL_SPLITS = ("train", "valid", "test")
-BANK_SET, CONTROL_SET = "bank", "control"
+BANK_SET, WIDER_BANK_SET, CONTROL_SET = "bank", "bank-2", "control"
 _SPLIT_SYNONYMS = {"training": "train", "testing": "test"} | dict.fromkeys(
     ("val", "validate", "validation", "dev"), "valid"
 )
