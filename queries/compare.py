@@ -46,7 +46,7 @@ def compare(snapshot: Snapshot, options: CompareOptions, reporter: Reporter) -> 
     -------
     set_name, method, model, shots, metric
         There is one row for each of these, apart from the baseline.
-    baseline_set, baseline_method, baseline_model
+    baseline_set, baseline_method, baseline_model, baseline_features
         The baseline, which is the first of each that you named.
     value, baseline_value, difference, difference_low, difference_high, p_value
         The two means, and their difference with its 95% interval and p value.
@@ -118,6 +118,7 @@ def _difference(trial: Trial, baseline: Trial, metric: str) -> Row:
         "baseline_set": baseline.heading["set_name"],
         "baseline_method": baseline.heading["method"],
         "baseline_model": baseline.provenance["model"],
+        "baseline_features": baseline.provenance["features"],
     }
     return trial.heading | figures | trial.provenance
 

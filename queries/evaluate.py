@@ -31,6 +31,8 @@ def evaluate(snapshot: Snapshot, options: EvaluateOptions, reporter: Reporter) -
         The mean over the draws. Each also has _sd, and _low and _high for its 95% interval.
     kept_positive, kept_negative
         The mean number of descriptors that were kept for each class.
+    features
+        Whether the method used the vector alone, or the layer features too.
     train_images, test_images, leaked_images, failed_images, model, seed, snapshot
         These and the other columns say what the figures were computed from.
 

@@ -11,6 +11,7 @@ from lexiscope.queries.classify.classifier import Classifier, DecisionFunction
 from lexiscope.queries.data.datasets import DatasetImages, Framing
 from lexiscope.queries.data.descriptor_sets import embedded_text_keys
 from lexiscope.queries.data.features import Features
+from lexiscope.queries.data.joined_features import Standardisation
 from lexiscope.queries.data.result_rows import list_column, with_constants
 from lexiscope.queries.data.training_images import TrainingRecord
 from lexiscope.queries.stats.metrics import Floats, Indices
@@ -70,11 +71,11 @@ def predict(snapshot: Snapshot, options: PredictOptions, reporter: Reporter) -> 
         raise LexiscopeError(f"no image of {images.name!r} was embedded; see the view `failures`")
     embedded.note_failures(reporter)
     step = max(1, _VALUES_PER_BATCH // max(len(text_keys), saved.model.dimensions))
-    parts = []
+    layers, parts = tuple(saved.features.layers if saved.features else ()), []
     with reporter.progress("Predicting", len(embedded.rows)) as advance:
         for first in range(0, len(embedded.rows), step):
             keys = embedded.image_keys[first : first + step]
-            block = Features(images.snapshot, images.model.model, keys, text_keys)
+            block = Features(images.snapshot, images.model.model, keys, text_keys, layers)
             parts.append(pa.table(_decisions(block, saved, options.explain)))
             advance(len(keys))
     decided = pa.concat_tables(parts)
@@ -99,11 +100,15 @@ def predict(snapshot: Snapshot, options: PredictOptions, reporter: Reporter) -> 
 
 def _decisions(images: Features, saved: SavedClassifier, explain: int) -> dict[str, pa.Array]:
     columns = {text: column for column, text in enumerate(saved.texts)}
+    standardisation = None
+    if features := saved.features:
+        standardisation = Standardisation(np.array(features.means), np.array(features.factors))
     functions = [
         DecisionFunction(
             columns=np.array([columns[part.descriptor] for part in rule.descriptors], np.intp),
             weights=np.array([part.weight for part in rule.descriptors]),
             direction=None if rule.vector is None else np.array(rule.vector),
+            standardisation=standardisation,
         )
         for rule in saved.rules
     ]

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from lexiscope.queries.classify.classifier import Classifier, DecisionFunction
 from lexiscope.queries.classify.methods import method_names
-from lexiscope.queries.classify.options import OneCount, StudyOptions
+from lexiscope.queries.classify.options import DEFAULT_METHOD, OneCount, StudyOptions
 from lexiscope.queries.classify.study import Study
 from lexiscope.queries.classify.study_loading import load_studies, open_datasets
 from lexiscope.queries.classify.tasks import Task
@@ -20,7 +20,12 @@ from lexiscope.queries.data.training_images import record_training
 from lexiscope.queries.stats.metrics import NO_CLASS
 from lexiscope.queries.stats.sampling import Shots
 from lexiscope.store import VERSION
-from lexiscope.store.classifier_file import SavedClassifier, SavedDescriptor, SavedRule
+from lexiscope.store.classifier_file import (
+    SavedClassifier,
+    SavedDescriptor,
+    SavedFeatures,
+    SavedRule,
+)
 from lexiscope.store.common.errors import UsageError, listing
 from lexiscope.store.common.files import check_target, replacing
 from lexiscope.store.common.names import split_name
@@ -34,8 +39,9 @@ _NO_DESCRIPTOR = dict.fromkeys(("class", "descriptor", "score", "kept", "weight"
 @dataclass(frozen=True, kw_only=True)
 class SelectOptions(StudyOptions):
     method: Annotated[
-        str | list[str], Option(f"One of {', '.join(method_names())}.", "NAME", parse=words)
-    ] = "selection"
+        str | list[str] | None,
+        Option(f"One of {', '.join(method_names())}. {DEFAULT_METHOD}", "NAME", parse=words),
+    ] = None
     shots: OneCount = "all"
     save: Annotated[
         PathLike | None,
@@ -44,8 +50,8 @@ class SelectOptions(StudyOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if len(self.method) > 1:
-            raise UsageError(f"select takes one method, not {listing(self.method)}")
+        if len(self.methods) > 1:
+            raise UsageError(f"select takes one method, not {listing(self.methods)}")
         self.check_draws([self.shots])
 
 
@@ -153,6 +159,7 @@ def _saved_form(study: Study, fitted: Classifier, shots: Shots) -> SavedClassifi
         classes=task.classes,
         rules=rules,
         model=dataset.model,
+        features=_saved_features(study, fitted.functions[0]),
         cropped_to_masks=dataset.framing.is_cropped,
         padded=dataset.framing.is_padded,
         window=dataset.framing.window,
@@ -163,8 +170,17 @@ def _saved_form(study: Study, fitted: Classifier, shots: Shots) -> SavedClassifi
     )
 
 
+def _saved_features(study: Study, function: DecisionFunction) -> SavedFeatures | None:
+    if not (fitted := function.standardisation):
+        return None
+    means, factors = fitted.means.tolist(), fitted.factors.tolist()
+    return SavedFeatures(layers=list(study.layer_parts), means=means, factors=factors)
+
+
 def _typical_similarities(study: Study) -> dict[str, float]:
     """Means over the training images or, at zero shots, all images. Only explanations use them."""
+    if not study.task.size:
+        return {}
     images = study.train_features
     if not len(study.train):
         images = replace(images, image_keys=study.dataset.embedded(keep_ignored=True).image_keys)

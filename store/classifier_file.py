@@ -9,9 +9,9 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.files import check_input
 from lexiscope.store.common.names import fold, tidy_descriptor
-from lexiscope.store.models import ModelIdentity
+from lexiscope.store.models import LayerPart, ModelIdentity, total_width
 
-FORMAT, VERSION = "lexiscope-classifier", 2
+FORMAT, VERSION = "lexiscope-classifier", 3
 MAX_FILE_BYTES = 64 * 1024**2
 
 
@@ -33,6 +33,14 @@ class SavedRule(_Part):
     vector: list[float] | None = None  # in place of descriptors
 
 
+class SavedFeatures(_Part):
+    """What the rules' vectors apply to: the image's vector and these layers, standardised."""
+
+    layers: list[LayerPart]
+    means: list[float]
+    factors: list[float]
+
+
 class TrainingImages(_Part):
     """It names no image and no patient, since a classifier is made to be passed on."""
 
@@ -52,6 +60,7 @@ class SavedClassifier(_Part):
     window: str | None = None
     fitted_on: dict[str, Any]
     training_images: TrainingImages | None = None
+    features: SavedFeatures | None = None
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
@@ -60,14 +69,17 @@ class SavedClassifier(_Part):
         scored = self.classes[:1] if len(self.classes) == 2 else self.classes
         if [rule.scored_class for rule in self.rules] != scored:
             raise ValueError(f"the rules must score {scored}, in that order")
+        width, features = self.model.dimensions, self.features
+        if features:
+            width += total_width(tuple(features.layers))
+            if not len(features.means) == len(features.factors) == width:
+                raise ValueError(f"the features need {width} means, and as many factors")
         for rule in self.rules:
             texts = [part.descriptor for part in rule.descriptors]
             if len(set(texts)) < len(texts):
                 raise ValueError(f"the rule for {rule.scored_class!r} has a descriptor twice")
-            if rule.vector is not None and (texts or len(rule.vector) != self.model.dimensions):
-                raise ValueError(
-                    f"a vector needs {self.model.dimensions} numbers, and no descriptors beside it"
-                )
+            if (rule.vector is not None or features) and (texts or len(rule.vector or ()) != width):
+                raise ValueError(f"a vector needs {width} numbers, and no descriptors beside it")
         return self
 
     @property

@@ -4,6 +4,8 @@ import json
 
 import pyarrow as pa
 
+from lexiscope.queries.classify.methods import find_method
+from lexiscope.queries.classify.study import HIGHEST_SCORE
 from lexiscope.render.text import (
     Row,
     and_left_out,
@@ -59,7 +61,7 @@ def render_submission(table: pa.Table) -> str:
 
 def render_evaluation(table: pa.Table) -> str:
     return "\n\n".join(
-        sheet(_heading_of_fullest(rows), [_evaluation_line(row) for row in rows])
+        sheet([*_heading_of_fullest(rows), *_features(rows)], list(map(_evaluation_line, rows)))
         for rows in grouped(table.to_pylist(), "set_name").values()
     )
 
@@ -104,11 +106,26 @@ def render_comparison(table: pa.Table) -> str:
         for row in rows
     ]
     together = {"set_name": None, "model": " and ".join(models)}
-    return sheet(_heading_of_fullest([row | together for row in rows]), lines)
+    baselines = [{c: row[f"baseline_{c}"] for c in ("method", "model", "features")} for row in rows]
+    heading = _heading_of_fullest([row | together for row in rows])
+    return sheet([*heading, *_features(baselines + rows)], lines)
+
+
+def _features(rows: list[Row]) -> list[str]:
+    """What the methods that can use layer features did use."""
+    able = [row for row in rows if find_method(row["method"]).uses_layers]
+    by_features = grouped(able, "features")
+    named = "model" if len(by_features) > 1 else "method"
+    return [
+        f"Features of {' and '.join(grouped(own, named))}: {features}"
+        for features, own in by_features.items()
+    ]
 
 
 def _heading_of_fullest(rows: list[Row]) -> list[str]:
-    heading = study_heading(max(rows, key=lambda row: row["train_images"]))
+    fullest = max(rows, key=lambda row: row["train_images"])
+    rules = dict.fromkeys(row["cutoff_rule"] for row in rows if row["train_images"])
+    heading = study_heading(fullest | {"cutoff_rule": " or ".join(rules) or fullest["cutoff_rule"]})
     if users := {
         row["method"]: row["background_images"] for row in rows if row["background_images"]
     }:
@@ -122,7 +139,10 @@ def render_selection(table: pa.Table) -> str:
     for of_set in grouped(table.to_pylist(), "set_name").values():
         first = of_set[0]
         how = f"Method {method_name(first)}, {shots_name(first['shots'])}"
-        sheets.append(sheet([*_heading_of_fullest(of_set), how]))
+        sheets.append(sheet([*_heading_of_fullest(of_set), *_features(of_set), how]))
+        if first["cutoff_rule"] == HIGHEST_SCORE and not first["positive"]:
+            sheets.append(_joint_selection(of_set))
+            continue
         for name, rows in grouped(of_set, "scored_class").items():
             verdict = "Positive" if first["positive"] else f"{name}, against the rest: positive"
             columns = ["class", "descriptor", "weight"]
@@ -131,6 +151,18 @@ def render_selection(table: pa.Table) -> str:
             lines = [{c: row[c] for c in columns} for row in rows if row["descriptor"]]
             sheets.append(sheet([f"{verdict} above a score of {rows[0]['cutoff']:.6g}"], lines))
     return "\n\n".join(sheets)
+
+
+def _joint_selection(rows: list[Row]) -> str:
+    """The classes share their phrases, so each phrase has one line."""
+    cutoffs = {row["scored_class"]: row["cutoff"] for row in rows}
+    by_phrase = grouped([row for row in rows if row["descriptor"]], "descriptor")
+    weights = [{row["scored_class"]: row["weight"] for row in own} for own in by_phrase.values()]
+    table = pa.Table.from_arrays(
+        [[*by_phrase, "(cut-off)"], *([own[c] for own in (*weights, cutoffs)] for c in cutoffs)],
+        ["descriptor" if by_phrase else "", *cutoffs],
+    )
+    return sheet(["The class whose score is furthest above its cut-off wins"], table)
 
 
 def _push(part: Row) -> str:

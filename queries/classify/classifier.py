@@ -6,7 +6,8 @@ from typing import Self
 import numpy as np
 
 from lexiscope.queries.data.features import Features
-from lexiscope.queries.stats.metrics import Flags, Floats, Indices
+from lexiscope.queries.data.joined_features import Standardisation
+from lexiscope.queries.stats.metrics import Flags, Floats, Floats32, Indices
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class DecisionFunction:
     relevance: Floats | None = None
     # The same score from the image vectors, so that a large pool's similarities need no reading.
     direction: Floats | None = None
+    # With this, the direction is for the vectors joined to the layer features, and standardised.
+    standardisation: Standardisation | None = None
 
     @classmethod
     def of_phrases(cls, columns: Indices, weights: Floats, text_vectors: Floats) -> Self:
@@ -28,6 +31,9 @@ class DecisionFunction:
         return cls(columns, weights, weights > 0, weights != 0, direction=direction)
 
     def score(self, images: Features, rows: Indices | slice = slice(None)) -> Floats:
+        if self.standardisation:
+            scores: Floats = _joined_scores([self], images, rows)[0]
+            return scores
         if self.direction is not None:
             return weighted_sums(images.vectors[rows], self.direction)
         weights = np.bincount(self.columns, self.weights, len(images.text_keys))
@@ -38,11 +44,13 @@ class DecisionFunction:
 class Classifier:
     functions: list[DecisionFunction]
     cutoffs: Floats
-    scales: Floats  # each score's standard deviation on the drawn images
+    scales: Floats  # the scores' standard deviations on the drawn images
 
-    def scores(self, images: Features) -> Floats:
+    def scores(self, images: Features, rows: Indices | slice = slice(None)) -> Floats:
         """Decision functions × images."""
-        return np.stack([function.score(images) for function in self.functions])
+        if self.functions[0].standardisation:
+            return _joined_scores(self.functions, images, rows)
+        return np.stack([function.score(images, rows) for function in self.functions])
 
     def decide(self, scores: Floats) -> Indices:
         """Each image's class. Of equal margins the first class wins."""
@@ -55,7 +63,18 @@ class Classifier:
         return (scores - self.cutoffs[:, None]) / self.scales[:, None]
 
 
-def weighted_sums(rows: Floats, weights: Floats) -> Floats:
+def _joined_scores(
+    functions: list[DecisionFunction], images: Features, rows: Indices | slice
+) -> Floats:
+    """In one pass, as the features may be read from the store. They share a standardisation."""
+    directions = np.array([function.direction for function in functions], np.float32)
+    scores = np.empty((len(functions), len(images.image_keys[rows])))
+    for positions, batch in images.joined(functions[0].standardisation).batches(rows):
+        scores[:, positions] = [weighted_sums(batch, direction) for direction in directions]
+    return scores
+
+
+def weighted_sums(rows: Floats | Floats32, weights: Floats | Floats32) -> Floats:
     # Not a matrix product: BLAS may round equal rows differently, which would break ties.
     sums: Floats = np.einsum("ij,j->i", rows, weights)
     return sums

@@ -66,9 +66,14 @@ def _required_rate(name: str) -> Option:
 
 
 Sets = Annotated[Names, Option("A descriptor set, or a pattern such as 'gpt/*'.", "SET")]
+DEFAULT_METHOD = "By default it is selection with --set, and probe without."
 Methods = Annotated[
-    Names,
-    Option(f"One of {', '.join(method_names())}; or several, with commas.", "NAME", parse=words),
+    Names | None,
+    Option(
+        f"One of {', '.join(method_names())}; or several, with commas. {DEFAULT_METHOD}",
+        "NAME",
+        parse=words,
+    ),
 ]
 OneCount = Annotated[
     Shots,
@@ -164,19 +169,24 @@ class StudyOptions(FittingOptions):
 
     set: Sets = ()
     _: KW_ONLY
-    method: Methods = ("selection",)
+    method: Methods = None
     pool: Pool = False
     model: Model = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        methods = [find_method(name) for name in self.method]
+        methods = [find_method(name) for name in self.methods]
         if not methods:
             raise UsageError("--method needs at least one method")
         if self.phrases is not None and not any(method.phrases for method in methods):
-            raise UsageError(f"--phrases has no effect on {listing(self.method)}")
+            raise UsageError(f"--phrases has no effect on {listing(self.methods)}")
         if self.pool and not self.set:
             raise UsageError("--pool needs --set, to name the sets that it joins")
+
+    @property
+    def methods(self) -> Names:
+        default = "selection" if self.set else "probe"
+        return [default] if self.method is None else self.method
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,25 +2,29 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
 from lexiscope.queries.classify.classifier import Classifier
-from lexiscope.queries.classify.methods import Draw, Fit, Method, Training, find_method
+from lexiscope.queries.classify.fitting import Fitter
+from lexiscope.queries.classify.methods import Joint, Method, Training, find_method
 from lexiscope.queries.classify.options import StudyOptions
 from lexiscope.queries.classify.tasks import Task
 from lexiscope.queries.data.cohorts import NO_IMAGES, Cohort
 from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.data.features import Features
 from lexiscope.queries.data.result_rows import Row
-from lexiscope.queries.stats.cutoffs import choose_cutoff, stratified_folds
-from lexiscope.queries.stats.metrics import Flags, Floats, Indices
+from lexiscope.queries.stats.cutoffs import stratified_folds
+from lexiscope.queries.stats.metrics import Indices
 from lexiscope.queries.stats.sampling import Shots, draws
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.names import split_name
 from lexiscope.store.common.reporting import counted
+from lexiscope.store.layers import whole_layer_parts
+from lexiscope.store.models import LayerParts
 
+HIGHEST_SCORE = "highest score"  # the cut-off rule of a method that fits all classes at once
 _MAX_SHOTS = 1_000_000  # with replacement
 
 
@@ -59,7 +63,15 @@ class Study:
         return self.features(self.test, self.task)
 
     def features(self, cohort: Cohort, task: Task) -> Features:
-        return Features(self.dataset.snapshot, self.model, cohort.image_keys, task.text_keys)
+        snapshot, keys = self.dataset.snapshot, cohort.image_keys
+        return Features(snapshot, self.model, keys, task.text_keys, self.layer_parts)
+
+    @cached_property
+    def layer_parts(self) -> LayerParts:
+        """Those that the method uses. Only the training images decide it."""
+        if not self.method.uses_layers or not len(self.train):
+            return ()
+        return whole_layer_parts(self.dataset.snapshot, self.model, self.train.image_keys)
 
     @property
     def phrases(self) -> int:
@@ -150,36 +162,21 @@ class Study:
             functions = [self.method.zero_shot(self.task, target) for target in targets]
             yield Classifier(functions, np.zeros(len(functions)), np.ones(len(functions)))
             return
-        for rows in self.draws(shots, runs):
-            functions, cutoffs, scales = [], [], []
-            for target in targets:
-                draw = Draw(rows, self.train.labels[rows] == target, target)
-                functions.append(self._fit(draw))
-                scores = functions[-1].score(self.train_features, rows)
-                cutoffs.append(self._cutoff(draw, scores))
-                scales.append(scores.std() if np.ptp(scores) else 1.0)
-            yield Classifier(functions, np.array(cutoffs), np.array(scales))
+        yield from map(self._fitter.fit, self.draws(shots, runs))
 
     def first_fit(self, shots: Shots) -> Classifier:
         """On the first of the draws that `evaluate` makes with the same seed."""
         self.check_shots(shots, runs=1)
         return next(self.fits(shots, runs=1))
 
-    def _cutoff(self, draw: Draw, scores: Floats) -> float:
-        required = self.options.required_rate
-        if required is None:
-            return choose_cutoff(scores, draw.positive)
-        folds = stratified_folds(self.train.cases[draw.rows], draw.positive)
-        fit_and_score = partial(self._fit_and_score, draw)
-        return required.cutoff(fit_and_score, scores, draw.rows, draw.positive, folds)
-
-    def _fit_and_score(self, draw: Draw, fitted: Flags) -> Floats:
-        function = self._fit(Draw(draw.rows[fitted], draw.positive[fitted], draw.target))
-        return function.score(self.train_features, draw.rows)
-
     @cached_property
-    def _fit(self) -> Fit:
-        return self.method.prepare(Training(self.task, self.train_features, self.phrases))
+    def _fitter(self) -> Fitter:
+        training = Training(self.task, self.train_features, self.phrases)
+        return Fitter(self.method, training, self.train, self.options.required_rate)
+
+    def _cutoff_rule(self, shots: Shots) -> str:
+        usual = HIGHEST_SCORE if isinstance(self.method.prepare, Joint) else "nearest corner"
+        return "zero" if shots == 0 else str(self.options.required_rate or usual)
 
     def heading(self, shots: Shots) -> Row:
         return {"set_name": self.task.name, "method": self.method_name, "shots": str(shots)}
@@ -202,9 +199,10 @@ class Study:
             "train_split": split_name(options.train_split),
             "test_dataset": options.test_dataset or options.dataset,
             "test_split": self.test_split,
-            "cutoff_rule": "zero" if shots == 0 else str(options.required_rate or "nearest corner"),
+            "cutoff_rule": self._cutoff_rule(shots),
             "replace": options.replace,
             "model": self.model,
+            "features": "vector and layers" if self.layer_parts else "vector",
             "seed": options.seed,
             "snapshot": self.dataset.snapshot.number,
         }

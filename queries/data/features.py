@@ -1,12 +1,15 @@
 """Matrices of similarities and vectors, in the order of given keys."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
+from lexiscope.queries.data.joined_features import JoinedFeatures, Standardisation
 from lexiscope.queries.stats.metrics import Floats, Indices
 from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.models import LayerParts
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tiles import read_similarities
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Keys, vectors_of
@@ -44,6 +47,7 @@ class Features:
     model: str
     image_keys: Keys
     text_keys: Keys
+    layer_parts: LayerParts = ()  # those that `joined` has
 
     @cached_property
     def similarities(self) -> Floats:
@@ -53,6 +57,12 @@ class Features:
     @cached_property
     def vectors(self) -> Floats:
         return vectors_of(self.snapshot, IMAGE_AXIS, self.model, self.image_keys).astype(np.float64)
+
+    @cached_property
+    def joined(self) -> Callable[[Standardisation | None], JoinedFeatures]:
+        """The vectors with the layer features, after a standardisation or as they are stored."""
+        keys, parts = self.image_keys, self.layer_parts
+        return cache(partial(JoinedFeatures, self.snapshot, self.model, keys, parts))
 
     @cached_property
     def text_vectors(self) -> Floats:

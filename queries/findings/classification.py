@@ -25,7 +25,7 @@ from lexiscope.store.common.reporting import Reporter
 
 _REPORT_SHOTS: list[Shots] = [0, 1, 2, 3, 5, 10, 15, 20, "all"]
 _COMPARED_SHOTS = ("1", "5", "10", "20", "all")
-_FIRST_METHODS = ("selection", "discriminant", "sparse")
+_FIRST_METHODS = ("selection", "discriminant", "probe", "sparse")
 
 _SIZES = (2, 5, 10, 20, 30)
 _MAX_TO_LEAVE_OUT = 1000  # its time grows with the square of the set's size
@@ -167,7 +167,7 @@ def _compare(
     """The methods that pick phrases take them from the bank, if the store has it."""
     shots = trial_options.shot_counts or []
     positive = baseline.task.classes[0] if baseline.task.is_binary else None
-    others = replace(options, method=options.method[1:], positive=positive)
+    others = replace(options, method=options.methods[1:], positive=positive)
     if embedded_size(baseline.dataset.snapshot, baseline.model, BANK_SET):
         others = replace(others, set=BANK_SET)
     _, *studies = paired([baseline, *load_studies(datasets, others, train=True, test=True)])

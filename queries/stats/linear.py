@@ -1,4 +1,4 @@
-"""Linear algebra on image vectors: whitening, and matching pursuit."""
+"""Linear algebra on image vectors: discriminants, whitening, and matching pursuit."""
 
 from collections.abc import Callable
 
@@ -8,6 +8,34 @@ from lexiscope.queries.stats.metrics import Floats, Floats32, Indices
 
 # Relative sizes below this are rounding in the stored fp32 vectors, not signal.
 _NOISE = 1e-5
+
+
+def solve_scatter(centred: Floats, ridge: float, targets: Floats) -> Floats:
+    """(S + ridge · I)⁻¹ targets, with S the scatter of the rows."""
+    count, dimensions = centred.shape
+    if count >= dimensions:
+        return solve_with_ridge(centred.T @ centred, ridge, targets)
+    # Woodbury's identity gives the same from a system with an equation for each row.
+    inner = solve_with_ridge(centred @ centred.T, ridge, centred @ targets)
+    solution: Floats = (targets - (inner.T @ centred).T) / ridge
+    return solution
+
+
+def solve_with_ridge(matrix: Floats, ridge: float, targets: Floats) -> Floats:
+    """The matrix is changed, as it may be large."""
+    matrix[np.diag_indices_from(matrix)] += ridge
+    return np.linalg.solve(matrix, targets)
+
+
+def discriminant_rules(weights: Floats, means: Floats) -> tuple[Floats, Floats]:
+    """Weights and cut-offs with equal priors, from Σ⁻¹ (μ − μ̄) and μ for each class.
+
+    Two classes give one rule, for the first.
+    """
+    cutoffs = np.einsum("ij,ij->i", weights, means + means.mean(axis=0)) / 2
+    if len(weights) == 2:
+        return weights[:1] - weights[1:], cutoffs[:1] - cutoffs[1:]
+    return weights, cutoffs
 
 
 def whitener(vectors: Floats | Floats32, ridge: float) -> Callable[[Floats | Floats32], Floats32]:

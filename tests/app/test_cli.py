@@ -81,7 +81,7 @@ def test_tables_state_the_positive_class_and_what_was_left_out(cli, embedded, sc
         (
             ("descriptors", "import", "builtin:x"),
             1,
-            "choose from: bank, breast-ultrasound, chest-xray",
+            "choose from: bank, bank-2, breast-ultrasound, chest-xray",
         ),
         (("variability", *EVALUATE[1:]), 1, "two or more sets, and 'signs' matches only"),
         (("variability", "scans", "--set", "[os]*"), 1, "'other' and 'signs' have different"),

@@ -124,9 +124,10 @@ def test_unlabelled_training_images_are_used_and_change_no_draw(banked, scans):
         figures()
     banked.embed(workers=1)
     for name, row in figures().items():
-        uses_them = name in ("sparse", "propagated")
+        uses_them = name in ("sparse", "propagated", "probe")
         assert (row["train_images"], row["background_images"]) == (16, 21 * uses_them)
-        assert (row["auc"] != before[name]["auc"]) == uses_them
+        if name != "probe":  # its AUC is 1 either way
+            assert (row["auc"] != before[name]["auc"]) == uses_them
 
 
 def fitted(store, dataset, set_name, tmp_path):

@@ -42,7 +42,7 @@ def test_predictions_give_evaluates_figures_and_their_parts_add_up(
     for at, (row, cut) in enumerate(zip(rows, short, strict=True)):
         parts = row["explanation"]
         assert cut["explanation"] == parts[:2]
-        if method == "discriminant":
+        if method in ("discriminant", "probe"):
             assert (parts, row["other_contribution"]) == ([], None)
             continue
         weights = {d["descriptor"]: d["weight"] for d in saved[row["scored_class"]]["descriptors"]}
@@ -121,7 +121,7 @@ def test_a_spoilt_file_is_refused_with_the_cause(embedded, path):
     for old, new, message in [
         ("}", "", "not valid JSON"),
         ("lexiscope-classifier", "other", "not a classifier"),
-        ('"version": 2', '"version": 3', "version 3"),
+        ('"version": 3', '"version": 4', "version 4"),
         ('"cutoff": 0.0', '"cutoff": NaN', r"rules\.0\.cutoff.*finite"),
         ('"weight": 0.25', '"weight": true', "weight.*number"),
         ('"scale": 1.0', '"scale": 0', "greater than 0"),

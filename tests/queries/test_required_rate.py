@@ -7,7 +7,7 @@ from lexiscope import LexiscopeError
 from lexiscope.queries.stats.cutoffs import RequiredRate, stratified_folds
 from support.files import manifest_of, write_descriptors, write_table
 
-METHODS = "selection,discriminant,sparse,propagated"
+METHODS = "selection,discriminant,sparse,propagated,probe"
 
 
 @pytest.fixture

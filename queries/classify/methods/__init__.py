@@ -7,7 +7,7 @@ from typing import Literal
 from lexiscope.queries.classify.classifier import DecisionFunction
 from lexiscope.queries.classify.tasks import Task
 from lexiscope.queries.data.features import Features
-from lexiscope.queries.stats.metrics import Flags, Indices
+from lexiscope.queries.stats.metrics import Flags, Floats, Indices
 from lexiscope.store.common.errors import UsageError, listing
 from lexiscope.store.common.plugins import Plugins
 
@@ -31,18 +31,28 @@ class Draw:
 
 
 Fit = Callable[[Draw], DecisionFunction]
+# From the drawn rows and their labels: a function for each of `Task.targets`, and the cut-offs.
+JointFit = Callable[[Indices, Indices], tuple[list[DecisionFunction], Floats]]
+
+
+@dataclass(frozen=True)
+class Joint:
+    """Marks a `prepare` that fits all classes at once."""
+
+    prepare: Callable[[Training], JointFit]
 
 
 @dataclass(frozen=True)
 class Method:
     """`prepare` does the work that all draws share, and returns the function that fits one."""
 
-    prepare: Callable[[Training], Fit]
+    prepare: Callable[[Training], Fit] | Joint
     # "set": each set, with its classes. "pool": the phrases of all matching sets together.
     descriptors: Literal["set", "pool", "none"]
     zero_shot: Callable[[Task, int], DecisionFunction] | None = None
     phrases: int = 0  # how many it picks by default, if it picks
     uses_unlabelled: bool = False
+    uses_layers: bool = False
 
 
 _METHODS = Plugins[Method](__name__, "METHOD")

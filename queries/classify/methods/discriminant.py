@@ -4,6 +4,7 @@ import numpy as np
 
 from lexiscope.queries.classify.classifier import DecisionFunction
 from lexiscope.queries.classify.methods import Fit, Method, Training
+from lexiscope.queries.stats.linear import solve_scatter
 from lexiscope.queries.stats.metrics import Flags, Floats
 
 
@@ -17,16 +18,8 @@ def discriminant(vectors: Floats, positive: Flags) -> Floats:
     positive_mean, negative_mean = vectors[positive].mean(axis=0), vectors[~positive].mean(axis=0)
     gap: Floats = positive_mean - negative_mean
     centred = vectors - np.where(positive[:, None], positive_mean, negative_mean)
-    count, dimensions = centred.shape
-    ridge = float(np.vdot(centred, centred)) / (count - 1)
-    if not ridge:
-        return gap
-    if count >= dimensions:
-        return np.linalg.solve(centred.T @ centred + ridge * np.eye(dimensions), gap)
-    # Woodbury's identity gives the same from a system of the size of the draw.
-    inner = np.linalg.solve(centred @ centred.T + ridge * np.eye(count), centred @ gap)
-    direction: Floats = (gap - inner @ centred) / ridge
-    return direction
+    ridge = float(np.vdot(centred, centred)) / (len(centred) - 1)
+    return solve_scatter(centred, ridge, gap) if ridge else gap
 
 
 METHOD = Method(prepare, descriptors="none")
