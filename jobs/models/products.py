@@ -1,12 +1,12 @@
-"""Matrix products on the CPU by oneDNN. PyTorch gives fp32 products to MKL, which on AMD's
-processors runs at half of oneDNN's rate.
-"""
+"""Matrix products on the CPU, by whichever of PyTorch's two libraries is quicker there."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_HAS_ONEDNN = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") and hasattr(
+# PyTorch gives fp32 products to MKL. On AMD's processors with AVX-512, that runs at half of
+# oneDNN's rate. With only AVX2, MKL is the quicker.
+_USES_ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512" and hasattr(
     torch.ops.mkldnn, "_linear_pointwise"
 )
 
@@ -18,7 +18,7 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 
 
 def suits_onednn(inputs: Tensor) -> bool:
-    return _HAS_ONEDNN and inputs.is_cpu and inputs.dtype == torch.float32
+    return _USES_ONEDNN and inputs.is_cpu and inputs.dtype == torch.float32
 
 
 def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None, activation: str) -> Tensor:

@@ -160,7 +160,9 @@ def test_tiles_multiplied_on_the_device_are_exact_to_fp32(loaded, monkeypatch, h
     np.testing.assert_allclose(product, exact, rtol=0, atol=3e-8 if has_room else 1e-6)
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="PyTorch has no oneDNN")
 def test_onednn_and_plain_products_agree(loaded, monkeypatch):
+    monkeypatch.setattr("lexiscope.jobs.models.products._USES_ONEDNN", True)
     fast = embed(loaded, CPU)[0]
-    monkeypatch.setattr("lexiscope.jobs.models.products._HAS_ONEDNN", False)
+    monkeypatch.setattr("lexiscope.jobs.models.products._USES_ONEDNN", False)
     np.testing.assert_allclose(embed(loaded, CPU)[0], fast, atol=1e-5)
