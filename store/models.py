@@ -81,7 +81,7 @@ def image_only_models(snapshot: Snapshot) -> set[str]:
 def no_text_encoder(model: str) -> LexiscopeError:
     return LexiscopeError(
         f"{model} is an image-only model, and cannot read descriptors or other text; choose "
-        "another with --model, or use what needs no text, such as `neighbours` or `audit`"
+        "another with --model, or use what needs no text, such as --method probe"
     )
 
 

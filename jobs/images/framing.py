@@ -25,7 +25,7 @@ class Framing(NamedTuple):
     resize_mode: str
     interpolation: str
     fill: int
-    resized: Sequence[int] | None = None
+    resized: Sequence[int] | None = None  # as in `Preprocessing`
 
     @classmethod
     def for_model(cls, steps: "Preprocessing") -> Self:

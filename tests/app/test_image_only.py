@@ -3,8 +3,8 @@
 import pytest
 
 from support.encoder import IMAGE_ONLY
-from support.files import rows, value, write_descriptors
-from support.nights import CONFIG, assert_sound, outcomes, write_config
+from support.files import make_figures, rows, value, write_descriptors
+from support.nights import assert_sound, outcomes, write_config
 
 pytestmark = pytest.mark.usefixtures("decoding_in_process")
 
@@ -42,22 +42,28 @@ def test_a_store_holds_both_kinds(store):
     assert_sound(store)
 
 
-def test_a_night_has_nothing_to_do(store, cli, tmp_path):
-    config = write_config(tmp_path, base=CONFIG)
+def test_a_night_has_nothing_to_do(store, tmp_path):
+    config = write_config(
+        tmp_path,
+    )
     store.import_descriptors(write_descriptors(tmp_path / "later.json", {"a": ["new words"]}))
     for dry_run in (True, False):
         assert ("embed", "up to date") in outcomes(store.run(config, dry_run=dry_run))
 
 
+@pytest.mark.slow
 def test_what_needs_no_text_works(store, cli, tmp_path):
     saved, page = tmp_path / "saved.json", tmp_path / "report.html"
+    store.add("figures", tmp_path / "figures", concepts=make_figures(tmp_path / "figures"))
+    store.embed(workers=1)
     for command in (
-        "evaluate scans --method discriminant --shots 4 --runs 2",
+        "evaluate scans --shots 4 --runs 2",
         "evaluate scans --method discriminant --shots 4 --runs 2 --set signs",
-        f"select scans --method discriminant --shots 4 --save {saved}",
+        f"select scans --shots 4 --save {saved}",
         f"predict scans --classifier {saved}",
         "neighbours scans test/SICK/00.png",
         "audit scans",
+        "concepts evaluate figures",
         f"export {tmp_path / 'parquet'}",
         f"export {tmp_path / 'npy'} --format npy",
         f"report scans --output {page}",

@@ -9,6 +9,10 @@ import pytest
 from PIL import Image
 
 from lexiscope import LexiscopeError
+from lexiscope.jobs.images.framing import Framing
+from lexiscope.store.folder import StoreFolder
+from lexiscope.store.layers import layers_of
+from lexiscope.store.models import layer_parts
 from support.files import noise, rows, save, value, vectors, write, write_descriptors
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("decoding_in_process")]
@@ -73,10 +77,6 @@ def test_vectors_and_layer_features_are_those_of_plain_transformers(
     import transformers
     from torch.nn.functional import layer_norm
 
-    from lexiscope.store.folder import StoreFolder
-    from lexiscope.store.layers import layers_of
-    from lexiscope.store.models import layer_parts
-
     folder = tmp_path / kind
     name = tiny.save_tiny_checkpoint(folder, kind)
     store.embed(name, workers=1)
@@ -130,7 +130,6 @@ def test_vectors_and_layer_features_are_those_of_plain_transformers(
 def test_other_preprocessing_is_repeated_pixel_for_pixel(tiny, steps):
     from transformers import BitImageProcessorPil
 
-    from lexiscope.jobs.images.framing import Framing
     from lexiscope.jobs.models.hugging_face.preprocessing import preprocessing_of
 
     processor = BitImageProcessorPil(**tiny.CROP | steps)
@@ -179,6 +178,14 @@ def test_a_repositorys_pickle_is_not_even_downloaded(store, tiny, hub, tmp_path)
     with pytest.raises(LexiscopeError, match=r"has no model\.safetensors"):
         store.embed("transformers:org/tiny")
     assert not [path for path in hub.requests if ".bin" in path]
+    with pytest.raises(LexiscopeError, match=r"did not give its revision main \(404\)"):
+        store.embed("transformers:org/misspelt")
+
+
+def test_a_padded_image_is_seen_whole_although_the_model_crops():
+    picture = Image.fromarray(noise(0, (8, 16)))
+    pixels = Framing(16, 16, "shortest", "bicubic", 0, [19, 19]).padded().apply(picture)
+    np.testing.assert_array_equal(pixels[0], np.pad(picture, [(4, 4), (0, 0)]))
 
 
 def test_a_folder_has_one_name_and_its_weights_must_not_change(store, tiny, tmp_path, monkeypatch):

@@ -78,16 +78,26 @@ def open_checkpoint(name: str, revision: str | None) -> Checkpoint:
             raise LexiscopeError("there is no such folder")
         return Checkpoint(folder)
     from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     repository, named = names.repository_of(name)
-    with disable_progress_bars():
-        snapshot = snapshot_download(
-            repository,
-            revision=revision or named,
-            allow_patterns=_SETTINGS_AND_VOCABULARIES,
-            ignore_patterns="*/*",
-        )
+    revision = revision or named or "main"
+    try:
+        with disable_progress_bars():
+            snapshot = snapshot_download(
+                repository,
+                revision=revision,
+                allow_patterns=_SETTINGS_AND_VOCABULARIES,
+                ignore_patterns="*/*",
+            )
+    except (HfHubHTTPError, LocalEntryNotFoundError) as error:
+        answer = error if isinstance(error, HfHubHTTPError) else error.__cause__
+        why = answer.response.status_code if isinstance(answer, HfHubHTTPError) else "no answer"
+        raise LexiscopeError(
+            f"the hub did not give its revision {revision} ({why}); check the name and the "
+            "network, and for a gated or private model set HF_TOKEN"
+        ) from error
     return Checkpoint(Path(snapshot), repository, commit=Path(snapshot).name)
 
 
