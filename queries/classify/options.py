@@ -143,7 +143,8 @@ class FittingOptions(SplitOptions):
     phrases: Annotated[
         int | None,
         Option(
-            "How many phrases a method picks. By default sparse picks 10 and propagated 20.",
+            "How many phrases a method picks. By default sparse picks 10 for each score. "
+            "propagated picks 20 in all, or 5 times the number of classes if that is more.",
             minimum=1,
             maximum=MAX_PHRASES,
         ),

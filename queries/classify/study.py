@@ -75,7 +75,8 @@ class Study:
 
     @property
     def phrases(self) -> int:
-        return self.method.phrases and (self.options.phrases or self.method.phrases)
+        default = max(self.method.phrases, self.method.phrases_per_class * len(self.task.classes))
+        return default and (self.options.phrases or default)
 
     @property
     def has_zero_shot(self) -> bool:

@@ -20,7 +20,7 @@ from lexiscope.queries.evaluate import evaluation_table
 from lexiscope.queries.select import selection_table
 from lexiscope.queries.stats.metrics import roc_heights
 from lexiscope.queries.stats.sampling import Shots
-from lexiscope.store.common.names import BANK_SET, CONTROL_SET, split_name
+from lexiscope.store.common.names import BANK_SET, CONTROL_SET, WIDER_BANK_SET, split_name
 from lexiscope.store.common.reporting import Reporter
 
 _REPORT_SHOTS: list[Shots] = [0, 1, 2, 3, 5, 10, 15, 20, "all"]
@@ -164,12 +164,13 @@ def _compare(
     trial_options: TrialOptions,
     reporter: Reporter,
 ) -> Comparison:
-    """The methods that pick phrases take them from the bank, if the store has it."""
+    """The methods that pick phrases take them from the widest bank that the store has, if any."""
     shots = trial_options.shot_counts or []
     positive = baseline.task.classes[0] if baseline.task.is_binary else None
     others = replace(options, method=options.methods[1:], positive=positive)
-    if embedded_size(baseline.dataset.snapshot, baseline.model, BANK_SET):
-        others = replace(others, set=BANK_SET)
+    for bank in (BANK_SET, WIDER_BANK_SET):
+        if embedded_size(baseline.dataset.snapshot, baseline.model, bank):
+            others = replace(others, set=bank)
     _, *studies = paired([baseline, *load_studies(datasets, others, train=True, test=True)])
     trials = [t for t in selected if t.heading["shots"] in map(str, shots)]
     trials += run_trials(studies, trial_options, reporter)

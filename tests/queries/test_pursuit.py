@@ -17,6 +17,23 @@ def test_it_agrees_with_scikit_learn_on_the_similarities_themselves(seed):
     assert np.bincount(chosen, weights, 150) == pytest.approx(expected / lengths)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_each_predictor_lowers_the_squared_error_most(seed):
+    generator = np.random.default_rng(seed)
+    images, values = generator.normal(size=(40, 10)) + 3, generator.normal(size=(40, 3))
+    texts, centred = generator.normal(size=(25, 10)) + 1, images - images.mean(axis=0)
+    expected = []
+    for _ in range(5):
+        errors = {
+            new: np.linalg.lstsq(centred @ texts[[*expected, new]].T, values)[1].sum()
+            for new in set(range(25)) - set(expected)
+        }
+        expected.append(min(errors, key=errors.get))
+    pursuit = MatchingPursuit(images, texts)
+    assert pursuit.predictors(values.T @ centred, 5).tolist() == expected
+    assert len(pursuit.predictors(values.T @ centred, 99)) == 10
+
+
 def test_it_stops_when_nothing_is_left_to_say():
     generator = np.random.default_rng(0)
     images, texts = generator.normal(size=(50, 8)), generator.normal(size=(3, 8))

@@ -51,6 +51,7 @@ class Method:
     descriptors: Literal["set", "pool", "none"]
     zero_shot: Callable[[Task, int], DecisionFunction] | None = None
     phrases: int = 0  # how many it picks by default, if it picks
+    phrases_per_class: int = 0  # or this many times the classes, if that is more
     uses_unlabelled: bool = False
     uses_layers: bool = False
 

@@ -6,27 +6,31 @@ import numpy as np
 
 from lexiscope.queries.classify.classifier import DecisionFunction
 from lexiscope.queries.classify.methods import Joint, JointFit, Method, Training
+from lexiscope.queries.data.features import Features
 from lexiscope.queries.data.joined_features import JoinedFeatures
 from lexiscope.queries.stats.linear import discriminant_rules, solve_scatter, solve_with_ridge
 from lexiscope.queries.stats.metrics import Floats, Indices
 
-SHRINKAGE = 0.3  # the ridge, as a share of an image's variance within its class
+_SHRINKAGE = 0.3  # the ridge, as a share of an image's variance within its class
 _MIN_RIDGE = 1e-9  # for a draw with no scatter, such as one image of each class
 _MAX_ROWS_AT_ONCE = 4096
 
 
 def prepare(training: Training) -> JointFit:
-    standardisation = training.images.joined(None).standardisation()
-    images = training.images.joined(standardisation)
+    images = standardised(training.images)
 
     def fit(rows: Indices, labels: Indices) -> tuple[list[DecisionFunction], Floats]:
         weights, cutoffs = probe(images, rows, labels)
         functions = [
-            DecisionFunction(direction=w, standardisation=standardisation) for w in weights
+            DecisionFunction(direction=w, standardisation=images.standardise) for w in weights
         ]
         return functions, cutoffs
 
     return fit
+
+
+def standardised(images: Features) -> JoinedFeatures:
+    return images.joined(images.joined(None).standardisation())
 
 
 def probe(images: JoinedFeatures, rows: Indices, labels: Indices) -> tuple[Floats, Floats]:
@@ -35,7 +39,7 @@ def probe(images: JoinedFeatures, rows: Indices, labels: Indices) -> tuple[Float
     shares = np.eye(len(sizes))[labels] / sizes
 
     def ridge(scatter: float) -> float:
-        return max(SHRINKAGE * scatter / (len(rows) - 1), _MIN_RIDGE)
+        return max(_SHRINKAGE * scatter / (len(rows) - 1), _MIN_RIDGE)
 
     if len(rows) <= _MAX_ROWS_AT_ONCE:
         points = images.take(rows).astype(np.float64)

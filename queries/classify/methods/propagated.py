@@ -1,82 +1,66 @@
-"""Propagate the drawn labels to all the training images, and fit a few phrases to the result."""
+"""The probe labels all the training images, and one short list of phrases learns from those."""
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from lexiscope.queries.classify.classifier import DecisionFunction
-from lexiscope.queries.classify.methods import Draw, Fit, Method, Training
-from lexiscope.queries.classify.methods.discriminant import discriminant
-from lexiscope.queries.stats.linear import MatchingPursuit, whitener
-from lexiscope.queries.stats.metrics import Flags, Floats, Indices
-from lexiscope.store.vectors import Vectors
+from lexiscope.queries.classify.methods import Joint, JointFit, Method, Training
+from lexiscope.queries.classify.methods.probe import probe, standardised
+from lexiscope.queries.stats.linear import MatchingPursuit, discriminant_rules
+from lexiscope.queries.stats.metrics import Floats, Indices
 
-_WHITENING_RIDGE = 0.001  # as a share of the total variance
-
-_NEIGHBOURS = 10
-_STEPS, _DECAY = 30, 0.8
-# Neighbours are sought among this many images, so that time grows only linearly beyond it.
-_MAX_ANCHORS = 20_000
-_PAIRS_PER_BATCH = 8_000_000
+_SHARPNESS = 4
+_SHRINKAGE = 0.4  # the ridge, as a share of the total variance over the number of images
+_MAX_GUESSES = 10_000  # so that a draw takes no longer in a larger dataset
 
 
-def prepare(training: Training) -> Fit:
+def prepare(training: Training) -> JointFit:
+    images = standardised(training.images)
     vectors, texts = training.images.vectors, training.images.text_vectors
-    variances, axes = np.linalg.eigh(np.cov(vectors, rowvar=False))
-    total = variances.sum() or 1
-    centred = vectors - vectors.mean(axis=0)
-    graph = NeighbourGraph(whitener(vectors, _WHITENING_RIDGE)(vectors))
-    # Ridge regression on all the images, with the discriminant's own ridge.
-    regression = axes / (variances + total / len(vectors)) @ axes.T / len(vectors)
-    pursuit = MatchingPursuit(vectors, texts)
+    sample = np.arange(0, len(vectors), -(-len(vectors) // _MAX_GUESSES))
+    points = images.take(sample)
+    ridge = _SHRINKAGE * vectors[sample].var(axis=0).sum() / len(sample)
+    pursuit = MatchingPursuit(vectors[sample], texts, ridge)
 
-    def fit(draw: Draw) -> DecisionFunction:
-        propagated = graph.propagate(draw.rows, draw.positive)
-        soft_labels = (_by_discriminant(centred, draw) + propagated) / 2
-        soft_labels[draw.rows] = np.where(draw.positive, 1, -1)
-        target = regression @ (soft_labels @ centred)
-        return DecisionFunction.of_phrases(*pursuit.fit(target, training.phrases), texts)
+    def fit(rows: Indices, labels: Indices) -> tuple[list[DecisionFunction], Floats]:
+        weights, cutoffs = probe(images, rows, labels)
+        guesses = _probabilities(points @ weights.T.astype(np.float32) - cutoffs)
+        undrawn = ~np.isin(sample, rows)
+        members = np.vstack([np.eye(guesses.shape[1])[labels], guesses[undrawn]])
+        seen = vectors[np.append(rows, sample[undrawn])]
+        covariances = (members - members.mean(axis=0)).T @ seen / len(seen)
+        chosen = pursuit.predictors(covariances, training.phrases)
+        phrases = texts[chosen]
+        weights, cutoffs = _discriminant(seen @ phrases.T, members, ridge * phrases @ phrases.T)
+        return [DecisionFunction.of_phrases(chosen, own, texts) for own in weights], cutoffs
 
     return fit
 
 
-def _by_discriminant(vectors: Floats, draw: Draw) -> Floats:
-    """From −1 to 1: 0 midway between the drawn classes' mean scores, and ±tanh 2 at them."""
-    scores = vectors @ discriminant(vectors[draw.rows], draw.positive)
-    high, low = (scores[draw.rows[flags]].mean() for flags in (draw.positive, ~draw.positive))
-    soft_labels: Floats = np.tanh(4 * (scores - (high + low) / 2) / ((high - low) or np.inf))
-    return soft_labels
+def _probabilities(margins: Floats) -> Floats:
+    """Images × classes. Two classes have one margin, for the first."""
+    margins = np.hstack([margins, -margins]) if margins.shape[1] == 1 else margins
+    margins = margins - margins.mean(axis=1, keepdims=True)
+    logits = _SHARPNESS * margins / (margins.std() or 1)
+    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+    probabilities: Floats = odds / odds.sum(axis=1, keepdims=True)
+    return probabilities
 
 
-class NeighbourGraph:
-    """Each image is linked, both ways, to those nearest it. The vectors have length 1."""
-
-    def __init__(self, vectors: Vectors) -> None:
-        count = len(vectors)
-        anchors = np.arange(0, count, -(-count // _MAX_ANCHORS))
-        degree = min(_NEIGHBOURS, len(anchors) - 1)
-        candidates, step = vectors[anchors].T, _PAIRS_PER_BATCH // len(anchors)
-        nearest = np.empty((count, degree), np.intp)
-        for first in range(0, count, step):
-            distances = -(vectors[first : first + step] @ candidates)
-            distances[np.arange(first, first + len(distances))[:, None] == anchors] = np.inf
-            nearest[first : first + step] = anchors[distances.argpartition(degree - 1)[:, :degree]]
-        links = csr_array(
-            (np.ones(nearest.size), nearest.ravel(), np.arange(count + 1) * degree), (count, count)
-        )
-        links = links + links.T
-        self._mean_of_neighbours = csr_array(links / links.sum(axis=1)[:, None])
-
-    def propagate(self, rows: Indices, positive: Flags) -> Floats:
-        """For each image, from −1 where only negatives reach it to 1; 0 where none does."""
-        seeds = np.zeros((self._mean_of_neighbours.shape[0], 2))
-        seeds[rows, np.where(positive, 0, 1)] = 1
-        reach = seeds
-        for _ in range(_STEPS):
-            reach = seeds + _DECAY * (self._mean_of_neighbours @ reach)
-        # Each class's reach sums to 1, so that neither gains by being better linked.
-        pos, neg = (reach / reach.sum(axis=0)).T
-        balance: Floats = (pos - neg) / np.where(pos + neg, pos + neg, 1)
-        return balance
+def _discriminant(similarities: Floats, members: Floats, ridge: Floats) -> tuple[Floats, Floats]:
+    """Each image belongs to each class by its probability."""
+    sizes, centre = members.sum(axis=0), similarities.mean(axis=0)
+    centred = similarities - centre
+    means = members.T @ centred / sizes[:, None]
+    within = (centred.T @ centred - means.T * sizes @ means) / len(centred)
+    weights = np.linalg.solve(within + ridge, (means - means.mean(axis=0)).T).T
+    return discriminant_rules(weights, means + centre)
 
 
-METHOD = Method(prepare, descriptors="pool", phrases=20, uses_unlabelled=True)
+METHOD = Method(
+    Joint(prepare),
+    descriptors="pool",
+    phrases=20,
+    phrases_per_class=5,
+    uses_unlabelled=True,
+    uses_layers=True,
+)
