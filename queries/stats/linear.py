@@ -24,7 +24,7 @@ def solve_scatter(centred: Floats, ridge: float, targets: Floats) -> Floats:
 def solve_with_ridge(matrix: Floats, ridge: float, targets: Floats) -> Floats:
     """The matrix is changed, as it may be large."""
     matrix[np.diag_indices_from(matrix)] += ridge
-    return np.linalg.solve(matrix, targets)
+    return np.asarray(np.linalg.solve(matrix, targets), np.float64)
 
 
 def discriminant_rules(weights: Floats, means: Floats) -> tuple[Floats, Floats]:

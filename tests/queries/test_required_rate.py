@@ -60,7 +60,7 @@ def test_new_images_reach_the_rate(wide, rate, images_per_patient, replace):
 def test_every_method_reaches_the_rate(wide):
     options = {"shots": 20, "bootstrap": 0, "positive": "sick", "sensitivity": 0.9}
     result = wide(patients=4000).evaluate("wide", "phrases", method=METHODS, **options)
-    assert result["sensitivity"].to_pylist() == [pytest.approx(0.92, abs=0.05)] * 4
+    assert result["sensitivity"].to_pylist() == [pytest.approx(0.92, abs=0.05)] * 5
 
 
 def test_only_the_cutoff_changes(embedded):
