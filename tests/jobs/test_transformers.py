@@ -1,6 +1,7 @@
 """Checkpoints of transformers, against that library used as its model cards show."""
 
 import json
+import os
 import shutil
 import sys
 
@@ -171,13 +172,28 @@ def test_a_stored_model_keeps_its_revision_when_the_hub_moves_on(store, tiny, hu
     assert stored != pytest.approx(other, abs=1e-2)
 
 
-def test_a_repositorys_pickle_is_not_even_downloaded(store, tiny, hub, tmp_path):
-    tiny.save_tiny_checkpoint(tmp_path / "old", "dinov2")
-    (tmp_path / "old/model.safetensors").rename(tmp_path / "old/pytorch_model.bin")
+def test_an_older_file_of_weights_is_read_but_runs_no_code(store, tiny, hub, tmp_path):
+    import torch
+    from safetensors.torch import load_file
+
+    class MakesFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    tiny.save_tiny_checkpoint(tmp_path / "new", "dinov2")
+    shutil.copytree(tmp_path / "new", tmp_path / "old", ignore=lambda *_: ["model.safetensors"])
+    torch.save({"weight": MakesFolder()}, tmp_path / "old/pytorch_model.bin")
+    with pytest.raises(LexiscopeError, match="cannot load the model"):
+        store.embed(f"transformers:{tmp_path / 'old'}")
+    assert not (tmp_path / "made").exists()
+
+    torch.save(load_file(tmp_path / "new/model.safetensors"), tmp_path / "old/pytorch_model.bin")
     hub.commit(tmp_path / "old")
-    with pytest.raises(LexiscopeError, match=r"has no model\.safetensors"):
-        store.embed("transformers:org/tiny")
-    assert not [path for path in hub.requests if ".bin" in path]
+    names = ["transformers:org/tiny", f"transformers:{tmp_path / 'new'}"]
+    for name in names:
+        store.embed(name)
+    old, new = (vectors(store, "images", model=name)["0.png"] for name in names)
+    assert old == pytest.approx(new, abs=1e-6)
     with pytest.raises(LexiscopeError, match=r"did not give its revision main \(404\)"):
         store.embed("transformers:org/misspelt")
 

@@ -13,6 +13,8 @@ from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.files import hash_file
 
 _WEIGHTS = "model.safetensors"
+# PLIP and other older models have only this. PyTorch's `weights_only` loader reads it.
+_OLDER_WEIGHTS = "pytorch_model.bin"
 _SHARDS = "model.safetensors.index.json"
 _ADAPTER = "adapter_config.json"
 _SETTINGS_AND_VOCABULARIES = ["*.json", "*.txt", "*.model"]
@@ -51,15 +53,16 @@ class Checkpoint:
 
     def fetch_weights(self) -> list[Path]:
         """The files that transformers will read."""
-        files, index = [_WEIGHTS], self.folder / _SHARDS
+        choices, index = [[_WEIGHTS], [_OLDER_WEIGHTS]], self.folder / _SHARDS
         if index.is_file() and not (self.folder / _WEIGHTS).is_file():
-            files = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
-        if not all(file.endswith(".safetensors") and self._fetch(file) for file in files):
-            raise LexiscopeError(
-                f"it has no {_WEIGHTS}, and Lexiscope reads no other kind of weights; name a "
-                "revision that has one, or convert it as docs/reference/models.md shows"
-            )
-        return [self.folder / file for file in files]
+            shards = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
+            choices = [shards] if all(name.endswith(".safetensors") for name in shards) else []
+        for files in choices:
+            if all(map(self._fetch, files)):
+                return [self.folder / file for file in files]
+        raise LexiscopeError(
+            f"it has no {_WEIGHTS} or {_OLDER_WEIGHTS}; name a revision that has one"
+        )
 
     def _fetch(self, file: str) -> bool:
         if self.repository:
@@ -108,7 +111,7 @@ def hash_weights(files: list[Path]) -> str:
 
 
 def local_weights(name: str) -> Path | None:
-    """Shards are checked only when the model is loaded."""
+    """Other files of weights are checked only when the model is loaded."""
     folder = names.folder_of(name)
     return folder / _WEIGHTS if folder and (folder / _WEIGHTS).is_file() else None
 

@@ -40,8 +40,9 @@ def _load(name: str, revision: str | None) -> TransformersModel:
     architecture, folder = checkpoint.architecture, checkpoint.folder
     preprocessing = preprocessing_of(_image_processor(folder))
     with ThreadPoolExecutor(1) as hashing:
-        weights_hash = hashing.submit(hash_weights, checkpoint.fetch_weights())
-        network = _network(folder)
+        weights = checkpoint.fetch_weights()
+        weights_hash = hashing.submit(hash_weights, weights)
+        network = _network(folder, use_safetensors=weights[0].suffix == ".safetensors")
     reader = None
     if hasattr(network, "get_text_features"):
         reader = TextReader(_tokenizer(folder), network.config)
@@ -75,14 +76,15 @@ def _tokenizer(folder: Path) -> Any:
     return tokenizer
 
 
-def _network(folder: Path) -> Any:
+def _network(folder: Path, *, use_safetensors: bool) -> Any:
     config = transformers.AutoConfig.from_pretrained(folder, **_ONLY_DATA)
     loader: Any = transformers.AutoModel
     network, loaded = loader.from_pretrained(
         folder,
         config=config,
         dtype=torch.float32,
-        use_safetensors=True,
+        use_safetensors=use_safetensors,
+        weights_only=True,
         # Otherwise transformers, or the configuration, may fetch compiled code from the hub.
         use_kernels=False,
         attn_implementation=None,
