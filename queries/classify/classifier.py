@@ -1,6 +1,8 @@
 """A fitted classifier: a linear score for the positive class, or one for each of several."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Self
 
 import numpy as np
@@ -8,6 +10,8 @@ import numpy as np
 from lexiscope.queries.data.features import Features
 from lexiscope.queries.data.joined_features import Standardisation
 from lexiscope.queries.stats.metrics import Flags, Floats, Floats32, Indices
+
+_FUNCTIONS_PER_PASS = 128
 
 
 @dataclass(frozen=True)
@@ -63,10 +67,24 @@ class Classifier:
         return (scores - self.cutoffs[:, None]) / self.scales[:, None]
 
 
+def with_scores(
+    classifiers: Iterator[Classifier], images: Features
+) -> Iterator[tuple[Classifier, Floats]]:
+    """Those of one study. Where the features may be read from the store, several share a pass."""
+    for first in classifiers:
+        if not first.functions[0].standardisation:
+            yield first, first.scores(images)
+            continue
+        some = [first, *islice(classifiers, _FUNCTIONS_PER_PASS // len(first.functions))]
+        functions = [function for one in some for function in one.functions]
+        scores = _joined_scores(functions, images, slice(None))
+        yield from zip(some, np.split(scores, len(some)), strict=True)
+
+
 def _joined_scores(
     functions: list[DecisionFunction], images: Features, rows: Indices | slice
 ) -> Floats:
-    """In one pass, as the features may be read from the store. They share a standardisation."""
+    """The functions share a standardisation."""
     directions = np.array([function.direction for function in functions], np.float32)
     scores = np.empty((len(functions), len(images.image_keys[rows])))
     for positions, batch in images.joined(functions[0].standardisation).batches(rows):

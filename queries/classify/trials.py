@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lexiscope.queries.classify.classifier import Classifier
+from lexiscope.queries.classify.classifier import Classifier, with_scores
 from lexiscope.queries.classify.options import StudyOptions, TrialOptions
 from lexiscope.queries.classify.study import Study
 from lexiscope.queries.classify.study_loading import load_studies, open_datasets
@@ -82,8 +82,8 @@ def _trial(
     resampled: dict[str, Floats] = {}
     activity = f"Evaluating {study.task.name or study.options.dataset} by {study.method_name}"
     with reporter.progress(f"{activity} at {shots} shots", runs) as advance:
-        for fitted, shares in zip(study.fits(shots, runs), resamples.run_shares(runs), strict=True):
-            scores = fitted.scores(study.test_features)
+        tested = with_scores(study.fits(shots, runs), study.test_features)
+        for (fitted, scores), shares in zip(tested, resamples.run_shares(runs), strict=True):
             predicted = fitted.decide(scores)
             figures = measure(scores, predicted, study.test.labels)
             if study.method.descriptors != "none":

@@ -5,6 +5,7 @@ import pytest
 
 import lexiscope
 from lexiscope import LexiscopeError
+from lexiscope.queries.classify import classifier
 from lexiscope.queries.classify.methods import probe
 from lexiscope.queries.data import joined_features
 from support.encoder import PARTS
@@ -63,6 +64,14 @@ def test_it_is_the_joint_discriminant_held_in_memory_or_not(
     margins = np.array([[value for _, value in own] for own in table["margins"].to_pylist()]).T
     ours, theirs = ((s - s.mean(axis=0)).ravel() for s in (margins, expected))
     assert ours / ours.std() == pytest.approx(theirs / theirs.std(), abs=1e-4)
+
+
+def test_draws_that_are_scored_together_keep_their_own_figures(three_classes, monkeypatch):
+    together = three_classes.evaluate("three", shots=1, runs=5)
+    assert together["auc_sd"][0].as_py() > 0
+    for functions in (0, 3):
+        monkeypatch.setattr(classifier, "_FUNCTIONS_PER_PASS", functions)
+        assert three_classes.evaluate("three", shots=1, runs=5).equals(together)
 
 
 @pytest.mark.parametrize("shots", [1, 3])
