@@ -14,6 +14,7 @@ from lexiscope.queries.classify.tasks import Task
 from lexiscope.queries.data.cohorts import NO_IMAGES, Cohort
 from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.data.features import Features
+from lexiscope.queries.data.joined_features import features_name
 from lexiscope.queries.data.result_rows import Row
 from lexiscope.queries.stats.cutoffs import stratified_folds
 from lexiscope.queries.stats.metrics import Indices
@@ -203,7 +204,7 @@ class Study:
             "cutoff_rule": self._cutoff_rule(shots),
             "replace": options.replace,
             "model": self.model,
-            "features": "vector and layers" if self.layer_parts else "vector",
+            "features": features_name(self.layer_parts),
             "seed": options.seed,
             "snapshot": self.dataset.snapshot.number,
         }

@@ -23,11 +23,11 @@ from lexiscope.queries.data.descriptor_sets import (
     matching_sets,
     union,
 )
+from lexiscope.queries.data.joined_features import note_missing_layers
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing, unknown
 from lexiscope.store.common.names import fold, split_name
 from lexiscope.store.common.reporting import SILENT, Reporter
 from lexiscope.store.descriptor_sets import DescriptorSet, StoredSet
-from lexiscope.store.models import EXTERNAL_PREFIX, stored_layers
 from lexiscope.store.snapshot import Snapshot
 
 _PATIENT_HASH = re.compile("[0-9a-f]{6}-[0-9a-f]{20}")
@@ -93,7 +93,7 @@ def load_studies(
     classes = cache(partial(_classes_for_phrases, images, options, reporter))
     plan = [(m, task) for m in options.methods for task in _tasks(images, options, m, classes)]
     if train and any(find_method(name).uses_layers for name in options.methods):
-        _note_missing_layers(images, reporter)
+        note_missing_layers(images.snapshot, images.model.model, reporter)
     for name, task in plan:
         if not task.is_binary and (options.sensitivity or options.specificity):
             raise UsageError(
@@ -112,15 +112,6 @@ def load_studies(
             images_without_split=sum(
                 one.without_split for one in {images, tested} if test_splits or one is not tested
             ),
-        )
-
-
-def _note_missing_layers(images: DatasetImages, reporter: Reporter) -> None:
-    model = images.model.model
-    if model not in stored_layers(images.snapshot) and not model.startswith(EXTERNAL_PREFIX):
-        reporter.note(
-            f"The store has no layer features of {model}, so the vector alone is used; "
-            "for better figures, run `lexiscope embed --layers`"
         )
 
 

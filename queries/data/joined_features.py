@@ -8,8 +8,9 @@ import numpy as np
 
 from lexiscope.queries.stats.metrics import Floats, Indices
 from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.layers import layer_batches, whole_layer_parts
-from lexiscope.store.models import LayerParts
+from lexiscope.store.models import EXTERNAL_PREFIX, LayerParts, stored_layers
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.vectors import IMAGE_AXIS, Keys, Vectors, vectors_of
 
@@ -111,6 +112,19 @@ class JoinedFeatures:
     @cached_property
     def _vectors(self) -> Vectors:
         return vectors_of(self.snapshot, IMAGE_AXIS, self.model, self.image_keys)
+
+
+def features_name(parts: LayerParts) -> str:
+    """What a result's column `features` says."""
+    return "vector and layers" if parts else "vector"
+
+
+def note_missing_layers(snapshot: Snapshot, model: str, reporter: Reporter) -> None:
+    if model not in stored_layers(snapshot) and not model.startswith(EXTERNAL_PREFIX):
+        reporter.note(
+            f"The store has no layer features of {model}, so the vector alone is used; "
+            "for better figures, run `lexiscope embed --layers`"
+        )
 
 
 def _in_batches(count: int) -> Iterator[Indices]:
