@@ -63,9 +63,9 @@ def images_without_layers(snapshot: Snapshot, model: str) -> int:
 
 
 def whole_layer_parts(snapshot: Snapshot, model: str, keys: Keys) -> LayerParts:
-    """The parts that all of these embedded images have. It refuses if only some have them.
+    """The parts that all of these embedded images have. It refuses half-done work.
 
-    There are none if the model keeps none, or if the images have only imported vectors.
+    There are none if the model keeps none, or if they are missing only for imported vectors.
     """
     if not (parts := layer_parts(snapshot, model)):
         return ()
@@ -73,7 +73,7 @@ def whole_layer_parts(snapshot: Snapshot, model: str, keys: Keys) -> LayerParts:
     lacking = keys[~np.isin(keys, LAYER_AXIS.embedded_keys(snapshot, model))]
     if not len(lacking):
         return parts
-    if len(lacking) == len(keys) and np.isin(keys, imported_keys(snapshot, model)).all():
+    if np.isin(lacking, imported_keys(snapshot, model)).all():
         return ()
     raise LexiscopeError(
         f"{model} has no layer features for {len(lacking):,} of {counted(len(keys), 'image')}; "

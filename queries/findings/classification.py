@@ -22,6 +22,7 @@ from lexiscope.queries.stats.metrics import roc_heights
 from lexiscope.queries.stats.sampling import Shots
 from lexiscope.store.common.names import BANK_SET, CONTROL_SET, WIDER_BANK_SET, split_name
 from lexiscope.store.common.reporting import Reporter
+from lexiscope.store.layers import whole_layer_parts
 
 _REPORT_SHOTS: list[Shots] = [0, 1, 2, 3, 5, 10, 15, 20, "all"]
 _COMPARED_SHOTS = ("1", "5", "10", "20", "all")
@@ -172,9 +173,19 @@ def _compare(
         if embedded_size(baseline.dataset.snapshot, baseline.model, bank):
             others = replace(others, set=bank)
     _, *studies = paired([baseline, *load_studies(datasets, others, train=True, test=True)])
+    studies = [study for study in studies if _can_score_test_images(study, reporter)]
     trials = [t for t in selected if t.heading["shots"] in map(str, shots)]
     trials += run_trials(studies, trial_options, reporter)
     drawn = [count for count in shots if count != "all"]
     largest: Shots = max(drawn) if drawn else "all"
     phrases = [selection_table(s, s.first_fit(largest), largest) for s in studies if s.phrases]
     return Comparison(evaluation_table(trials), differences(trials), str(largest), phrases)
+
+
+def _can_score_test_images(study: Study, reporter: Reporter) -> bool:
+    if study.phrases or not study.layer_parts:  # phrases are scored from the vector alone
+        return True
+    if whole_layer_parts(study.dataset.snapshot, study.model, study.test.image_keys):
+        return True
+    reporter.note(f"Left out {study.method_name}: imported test images have no layer features")
+    return False

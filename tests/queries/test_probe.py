@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 import lexiscope
@@ -129,6 +130,26 @@ def test_without_layer_features_it_uses_the_vector_and_says_so(
     embedded.embed("tiny/b", workers=1)
     shown = cli("compare", "scans", "--model", "tiny/a", "--model", "tiny/b", "--runs", 2).out
     assert "Features of tiny/a: vector and layers\nFeatures of tiny/b: vector\n" in shown
+
+
+@pytest.mark.slow
+def test_imported_vectors_beside_embedded_ones(embedded, tmp_path, capsys):
+    for name in ("SICK/a", "SICK/b", "WELL/c", "WELL/d"):
+        save(tmp_path / f"other/train/{name}.png")
+    elsewhere = lexiscope.open(tmp_path / "elsewhere")
+    for store in (elsewhere, embedded):
+        store.add("other", tmp_path / "other")
+    elsewhere.embed(workers=1)
+    vectors = elsewhere.sql("SELECT image_id, vector FROM image_vectors")
+    pq.write_table(vectors, tmp_path / "v.parquet")
+    embedded.import_vectors("other", tmp_path / "v.parquet", model="tiny/a")
+    transfer = {"test_dataset": "other", "test_split": "train", "shots": 2, "runs": 2}
+    with pytest.raises(LexiscopeError, match="uses layer features"):
+        embedded.evaluate("scans", **transfer)
+    embedded.report("scans", output=tmp_path / "report.html", **transfer)
+    assert "Left out probe" in capsys.readouterr().err
+    embedded.add("scans", tmp_path / "other")
+    assert embedded.select("scans")["features"].to_pylist() == ["vector"]
 
 
 def test_a_file_whose_parts_disagree_is_refused(embedded, path):
