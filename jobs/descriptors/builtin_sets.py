@@ -23,7 +23,7 @@ def bank_phrases() -> list[str]:
 
 
 def wider_bank_phrases() -> list[str]:
-    """The bank, and words for colour images."""
+    """The bank, words for colour images, and likenesses to everyday things."""
     return list(dict.fromkeys(bank_phrases() + _composed(WIDER_BANK_SET)))
 
 

@@ -84,7 +84,7 @@ def test_a_bad_file_names_its_fault_and_stores_nothing(store, tmp_path, name, te
     ("name", "count", "digest"),
     [
         ("bank", 2962, "d86b6a93e304ef81a6cbda2ead6cb136"),
-        ("bank-2", 4340, "289bfcc66c61df594792518626a6647c"),
+        ("bank-2", 5391, "bcf7619baf4963dbb705a351fb5e05d0"),
         ("control", 1000, "8e5dbc5018e675d1f45ff959ed862b57"),
     ],
 )

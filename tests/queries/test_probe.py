@@ -26,7 +26,7 @@ def labels_and_parts(store, dataset, split):
 
 
 def plain_scores(labels, train, test):
-    """Classes × test images, by the formulas of the docs."""
+    """Classes × test images, by the formulas of the docs with 10 in place of 100."""
 
     def points(parts):
         scaled = []
@@ -41,7 +41,7 @@ def plain_scores(labels, train, test):
     drawn, classes = points(train), np.unique(labels, return_inverse=True)[1]
     means = np.array([drawn[classes == label].mean(0) for label in np.unique(classes)])
     scatter = (drawn - means[classes]).T @ (drawn - means[classes])
-    ridge = 0.3 * np.trace(scatter) / (len(drawn) - 1)
+    ridge = 0.3 * np.sqrt(len(drawn) / 10) * np.trace(scatter) / (len(drawn) - 1)
     inverse = np.linalg.inv(scatter + ridge * np.eye(len(scatter)))
     return means @ inverse @ points(test).T - np.diag(means @ inverse @ means.T)[:, None] / 2
 
@@ -50,6 +50,7 @@ def plain_scores(labels, train, test):
 def test_it_is_the_joint_discriminant_held_in_memory_or_not(
     three_classes, path, monkeypatch, is_large
 ):
+    monkeypatch.setattr(probe, "_FEW_IMAGES", 10)
     if is_large:
         monkeypatch.setattr(probe, "_MAX_ROWS_AT_ONCE", 0)
         monkeypatch.setattr(joined_features, "_MAX_HELD_VALUES", 0)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import orthogonal_mp
 
-from lexiscope.queries.stats.linear import MatchingPursuit
+from lexiscope.queries.stats.pursuit import MatchingPursuit
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -18,12 +18,13 @@ def test_it_agrees_with_scikit_learn_on_the_similarities_themselves(seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_each_predictor_lowers_the_squared_error_most(seed):
+def test_predictors_are_added_and_exchanged_by_their_squared_error(seed):
     generator = np.random.default_rng(seed)
     images, values = generator.normal(size=(40, 10)) + 3, generator.normal(size=(40, 3))
     texts, centred = generator.normal(size=(25, 10)) + 1, images - images.mean(axis=0)
     expected = []
-    for _ in range(5):
+    for _ in range(3 * 5):
+        expected = expected[-4:]
         errors = {
             new: np.linalg.lstsq(centred @ texts[[*expected, new]].T, values)[1].sum()
             for new in set(range(25)) - set(expected)
@@ -32,6 +33,7 @@ def test_each_predictor_lowers_the_squared_error_most(seed):
     pursuit = MatchingPursuit(images, texts)
     assert pursuit.predictors(values.T @ centred, 5).tolist() == expected
     assert len(pursuit.predictors(values.T @ centred, 99)) == 10
+    assert len(pursuit.predictors(np.zeros((3, 10)), 5)) == 0
 
 
 def test_it_stops_when_nothing_is_left_to_say():

@@ -1,5 +1,6 @@
 """One linear discriminant for all classes, on the vector and the layer features."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -12,6 +13,7 @@ from lexiscope.queries.stats.linear import discriminant_rules, solve_scatter, so
 from lexiscope.queries.stats.metrics import Floats, Indices
 
 _SHRINKAGE = 0.3  # the ridge, as a share of an image's variance within its class
+_FEW_IMAGES = 100  # with more, the ridge grows as their root, and the scatter faster still
 _MIN_RIDGE = 1e-9  # for a draw with no scatter, such as one image of each class
 _MAX_ROWS_AT_ONCE = 4096
 
@@ -39,7 +41,8 @@ def probe(images: JoinedFeatures, rows: Indices, labels: Indices) -> tuple[Float
     shares = np.eye(len(sizes))[labels] / sizes
 
     def ridge(scatter: float) -> float:
-        return max(_SHRINKAGE * scatter / (len(rows) - 1), _MIN_RIDGE)
+        share = _SHRINKAGE * max(1.0, math.sqrt(len(rows) / _FEW_IMAGES))
+        return max(share * scatter / (len(rows) - 1), _MIN_RIDGE)
 
     if len(rows) <= _MAX_ROWS_AT_ONCE:
         points = images.take(rows).astype(np.float64)

@@ -5,11 +5,12 @@ import numpy as np
 from lexiscope.queries.classify.classifier import DecisionFunction
 from lexiscope.queries.classify.methods import Joint, JointFit, Method, Training
 from lexiscope.queries.classify.methods.probe import probe, standardised
-from lexiscope.queries.stats.linear import MatchingPursuit, discriminant_rules
+from lexiscope.queries.stats.linear import discriminant_rules
 from lexiscope.queries.stats.metrics import Floats, Indices
+from lexiscope.queries.stats.pursuit import MatchingPursuit
 
-_SHARPNESS = 4
-_SHRINKAGE = 0.4  # the ridge, as a share of the total variance over the number of images
+_SHARPNESS = 3
+_SHRINKAGE = 0.1  # the ridge, as a share of the total variance over the number of images
 _MAX_GUESSES = 10_000  # so that a draw takes no longer in a larger dataset
 
 
@@ -27,7 +28,8 @@ def prepare(training: Training) -> JointFit:
         undrawn = ~np.isin(sample, rows)
         members = np.vstack([np.eye(guesses.shape[1])[labels], guesses[undrawn]])
         seen = vectors[np.append(rows, sample[undrawn])]
-        covariances = (members - members.mean(axis=0)).T @ seen / len(seen)
+        shares = members.mean(axis=0)  # dividing by their roots lets a rare class count more
+        covariances = ((members - shares) / np.sqrt(shares)).T @ seen / len(seen)
         chosen = pursuit.predictors(covariances, training.phrases)
         phrases = texts[chosen]
         weights, cutoffs = _discriminant(seen @ phrases.T, members, ridge * phrases @ phrases.T)

@@ -3,7 +3,7 @@
 from lexiscope.queries.classify.classifier import DecisionFunction
 from lexiscope.queries.classify.methods import Draw, Fit, Method, Training
 from lexiscope.queries.classify.methods.discriminant import discriminant
-from lexiscope.queries.stats.linear import MatchingPursuit
+from lexiscope.queries.stats.pursuit import MatchingPursuit
 
 
 def prepare(training: Training) -> Fit:
