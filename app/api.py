@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from lexiscope.queries.shape import ShapeOptions
     from lexiscope.queries.sql import SqlOptions
     from lexiscope.queries.status import StatusOptions
+    from lexiscope.queries.suggest import SuggestOptions
     from lexiscope.queries.tsne import TsneOptions
     from lexiscope.queries.variability import VariabilityOptions
     from lexiscope.queries.verify import VerifyOptions
@@ -119,6 +120,7 @@ class Lexiscope(_Verbs):
         import_vectors = _gives_table(ImportVectorsOptions)
         status = _gives_table(StatusOptions)
         audit = _gives_table(AuditOptions)
+        suggest = _gives_table(SuggestOptions)
         evaluate = _gives_table(EvaluateOptions)
         compare = _gives_table(CompareOptions)
         select = _gives_table(SelectOptions)

@@ -32,6 +32,11 @@ _ALL = (
     Verb("import-vectors", "jobs.ingest.import_vectors:import_vectors"),
     Verb("status", "queries.status:status"),
     Verb("audit", "queries.audit:audit", Layout(summary=descriptive.render_audit)),
+    Verb(
+        "suggest",
+        "queries.suggest:suggest",
+        Layout(summary=descriptive.render_suggestions, csv_columns=["image_id", "label", "path"]),
+    ),
     Verb("evaluate", "queries.evaluate:evaluate", Layout(summary=classifiers.render_evaluation)),
     Verb("compare", "queries.compare:compare", Layout(summary=classifiers.render_comparison)),
     Verb("select", "queries.select:select", Layout(summary=classifiers.render_selection)),

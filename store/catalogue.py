@@ -85,16 +85,20 @@ def catalogue_checksums(snapshot: Snapshot, dataset: str) -> list[str]:
     return [file.sha256 for file in files + snapshot.files_of(tables.REMOVALS)]
 
 
-def with_copies(snapshot: Snapshot, images: pa.Table) -> pa.Table:
-    """Rows of the catalogue, with whether each `is_compared`, its `cluster` and `correlation`."""
+def picture_names(rows: pa.Table) -> pa.ChunkedArray:
+    """Equal for the same frame of identical files."""
     import pyarrow.compute as pc  # slow to import, and `status` does not need it
 
-    def pictures(rows: pa.Table) -> pa.ChunkedArray:
-        frames = rows["frame"].cast(pa.string()).fill_null("")
-        return pc.binary_join_element_wise(rows["content_hash"].cast(pa.string()), frames, "#")
+    frames = rows["frame"].cast(pa.string()).fill_null("")
+    return pc.binary_join_element_wise(rows["content_hash"].cast(pa.string()), frames, "#")
+
+
+def with_copies(snapshot: Snapshot, images: pa.Table) -> pa.Table:
+    """Rows of the catalogue, with whether each `is_compared`, its `cluster` and `correlation`."""
+    import pyarrow.compute as pc
 
     compared = snapshot.read(tables.COPIES)
-    positions = pc.index_in(pictures(images), pictures(compared).combine_chunks())
+    positions = pc.index_in(picture_names(images), picture_names(compared).combine_chunks())
     images = images.append_column("is_compared", positions.is_valid())
     for name in ("cluster", "correlation"):
         images = images.append_column(name, compared[name].take(positions))

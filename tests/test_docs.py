@@ -182,6 +182,7 @@ def test_the_reference_page_is_current(repository):
         "find-copies",
         "search-images",
         "query-with-sql",
+        "choose-images-to-label",
         "compare-methods",
         "run-ablations",
         "save-a-classifier",
@@ -237,11 +238,13 @@ def test_every_result_column_is_documented(lesions, repository, tmp_path):
     assert columns(*ablations) <= methods | documented("how-to/run-ablations")
 
 
-def test_the_columns_of_search_and_concepts_are_documented(annotated, repository):
+def test_the_columns_of_search_and_concepts_are_documented(annotated, repository, tmp_path):
     concepts = annotated.concepts
+    annotated.add("bare", tmp_path / "figures", label_column="")
     for page, results in {
         "how-to/search-images": [annotated.neighbours("figures", "test0")],
         "how-to/find-copies": [annotated.audit("figures")],
+        "how-to/choose-images-to-label": [annotated.suggest("bare")],
         "reference/concepts": [concepts.evaluate("figures")],
         "how-to/detect-concepts": [concepts.predict("figures", method="knn")],
     }.items():

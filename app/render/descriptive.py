@@ -65,6 +65,18 @@ def render_audit(table: pa.Table) -> str:
     )
 
 
+def render_suggestions(table: pa.Table) -> str:
+    first = table.slice(0, 1).to_pylist()[0]
+    heading = [
+        f"Dataset {first['dataset']}; model {first['model']}, snapshot {first['snapshot']}, "
+        f"features: {first['features']}",
+        f"Training images: {first['labelled_images']:,} labelled, "
+        f"{first['candidate_images']:,} to choose from{and_left_out(first)}",
+        "For a file to fill in and give to `add --labels`, use --output FILE.csv",
+    ]
+    return sheet(heading, table.select(["rank", "image_id"]))
+
+
 def render_variability(table: pa.Table) -> str:
     rows = by_statistic(table)
     first = rows["auc_mean"][0]

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lexiscope.queries.stats.metrics import NO_CLASS, Flags, Indices
+from lexiscope.store.catalogue import picture_names
 from lexiscope.store.vectors import Keys
 
 # Two images are related if they are equal in one of these: a file, a patient or a copy.
@@ -59,8 +60,19 @@ class Identities(NamedTuple):
 
 def case_numbers(rows: pa.Table) -> Indices:
     """Each image's independent case, from 0. Related images are one case, also through others."""
+    return _linked(rows.select(_RELATIONS))
+
+
+def picture_numbers(rows: pa.Table) -> Indices:
+    """Equal for copies of one picture. The frames of one file are different pictures."""
+    pictures = rows.select(["image_key", "cluster"]).append_column("picture", picture_names(rows))
+    return _linked(pictures)
+
+
+def _linked(rows: pa.Table) -> Indices:
+    """One number for the rows that are equal in any column, also through other rows."""
     cases = np.arange(len(rows))
-    codes = (rows[name].combine_chunks().dictionary_encode().indices for name in _RELATIONS)
+    codes = (column.combine_chunks().dictionary_encode().indices for column in rows.columns)
     relations = [(np.flatnonzero(code.is_valid()), code.drop_null().to_numpy()) for code in codes]
     # Each row takes the lowest number among those related to it, until none changes.
     while True:

@@ -284,6 +284,8 @@ def example_store(example_files, store, models, llm, embed_quickly, tmp_path, mo
             )
         if '"lesions' in example:
             store.add("lesions", example_files / "lesions")
+        if '"unlabelled' in example:
+            store.add("unlabelled", "xrays", label_column="")
         llm.classes = ("pneumonia", "normal")
         llm.otherwise = says(json.dumps(phrases(0, 20, llm.classes)))
         if "gpt/*" in example:
