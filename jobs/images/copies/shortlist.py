@@ -7,7 +7,6 @@ choices of bits give a copy's slightly different codes several chances.
 import hashlib
 from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -46,7 +45,8 @@ def shortlist(
     first_new_code = starts[first_new]
     choices = [_bit_choice(lookup) for lookup in range(_LOOKUPS)]
 
-    def vote(entries: Codes, tried: list[np.uint64]) -> _Votes:
+    def vote(pieces: list[Codes], tried: list[np.uint64]) -> _Votes:
+        entries = np.sort(np.concatenate(pieces))
         *pair, votes = _collisions(codes, entries, first_new_code, tried)
         later, earlier = (np.searchsorted(starts, at, "right") - 1 for at in pair)
         apart = files[later] != files[earlier]
@@ -54,7 +54,7 @@ def shortlist(
 
     with reporter.progress("Looking for copies", _LOOKUPS) as advance:
         for lookup, bits in enumerate(choices):
-            parts, batches = [tally], _sorted_by_bits(codes, bits, first_new_code)
+            parts, batches = [tally], _batches_by_bits(codes, bits, first_new_code)
             for votes in in_parallel(partial(vote, batch, choices[:lookup]) for batch in batches):
                 parts.append(votes)
                 unsummed = sum(len(part.pairs) for part in parts[1:])
@@ -72,8 +72,8 @@ def _bit_choice(lookup: int) -> np.uint64:
     return np.uint64(sum(1 << bit for bit in bits[:_LOOKUP_BITS]))
 
 
-def _sorted_by_bits(codes: Codes, bits: np.uint64, first_new: int) -> Iterator[Codes]:
-    """Batches of entries: a code's hash above its position. Equal hashes share a batch."""
+def _batches_by_bits(codes: Codes, bits: np.uint64, first_new: int) -> Iterator[list[Codes]]:
+    """Entries, each a code's hash above its position, in pieces. Equal hashes share a batch."""
 
     def hashes(start: int) -> Codes:
         return (codes[start : start + _BATCH_CODES] & bits) * np.uint64(0x9E3779B97F4A7C15) >> _HALF
@@ -84,20 +84,19 @@ def _sorted_by_bits(codes: Codes, bits: np.uint64, first_new: int) -> Iterator[C
     for start in range(first_new, len(codes), _BATCH_CODES) if first_new else ():
         is_needed[hashes(start) >> shift] = True
 
-    def needed_entries(start: int) -> Codes:
+    def sorted_entries(start: int) -> Codes:
         batch = hashes(start)
         numbered = batch << _HALF | np.arange(start, start + len(batch), dtype=np.uint64)
-        return numbered[is_needed[batch >> shift]] if first_new else numbered
+        return np.sort(numbered[is_needed[batch >> shift]] if first_new else numbered)
 
-    entries, count = np.empty(len(codes), np.uint64), 0
+    # No sort takes all the entries, so that every core has a share.
     starts = range(0, len(codes), _BATCH_CODES)
-    for part in in_parallel(partial(needed_entries, start) for start in starts):
-        entries[count : count + len(part)] = part
-        count += len(part)
-    entries = entries[:count]
-    entries.sort()
-    edges = np.searchsorted(entries, entries[::_BATCH_CODES] & ~_LOW)
-    return (entries[start:stop] for start, stop in pairwise([*np.unique(edges), count]))
+    parts = list(in_parallel(partial(sorted_entries, start) for start in starts))
+    count = sum(map(len, parts)) // _BATCH_CODES + 1
+    edges = np.arange(1, count, dtype=np.uint64) * np.uint64(2**32 // count) << _HALF
+    cuts = [np.r_[0, np.searchsorted(part, edges), len(part)] for part in parts]
+    for at in range(count if parts else 0):
+        yield [part[cut[at] : cut[at + 1]] for part, cut in zip(parts, cuts, strict=True)]
 
 
 def _collisions(
@@ -105,8 +104,9 @@ def _collisions(
 ) -> tuple[Positions, Positions, NDArray[np.float32]]:
     """The positions of similar codes that are not yet paired. A common code counts less."""
     # Most codes collide with none, and dropping those first saves most of the work.
-    collides = (entries[1:] ^ entries[:-1]) <= _LOW
-    entries = entries[np.r_[collides, False] | np.r_[False, collides]]
+    collides = np.zeros(len(entries) + 1, bool)
+    collides[1:-1] = (entries[1:] ^ entries[:-1]) <= _LOW
+    entries = entries[collides[:-1] | collides[1:]]
     positions, hashes = (entries & _LOW).astype(np.int64), entries >> _HALF
     firsts = np.flatnonzero(np.r_[True, hashes[1:] != hashes[:-1]])
     sizes = np.diff(firsts, append=len(entries))
