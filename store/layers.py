@@ -21,6 +21,7 @@ from lexiscope.store.vectors import (
     Axis,
     Keys,
     Vectors,
+    as_lists,
     imported_keys,
     is_unit,
     vector_parts,
@@ -45,8 +46,7 @@ def append_layers(
     width = total_width(layer_parts(transaction.snapshot, model))
     if features.shape != (len(keys), width) or not np.isfinite(features).all():
         raise LexiscopeError(f"{model} needs {width} finite layer features for each image")
-    lists = pa.FixedSizeListArray.from_arrays(pa.array(features.reshape(-1)), width)
-    rows = pa.table([keys, lists.cast(pa.list_(pa.float16()))], schema=LAYER_FEATURES.schema)
+    rows = pa.table([keys, as_lists(features)], schema=LAYER_FEATURES.schema)
     transaction.append(LAYER_FEATURES, [rows], model)
 
 

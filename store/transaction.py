@@ -111,6 +111,8 @@ def _write_parquet(path: Path, table: Table, parts: Iterable[pa.Table]) -> int:
         use_dictionary=not encodings,
         column_encoding=encodings or None,
         write_page_checksum=True,
+        # No query skips by the range of a vector's values, and finding it is a third of the work.
+        write_statistics=[field.name for field in table.schema if not field.type.num_fields],
     ) as parquet:
         for part in parts:
             parquet.write_table(part, row_group_size=table.group_rows or ROW_GROUP_ROWS)

@@ -6,6 +6,7 @@ committed. Similarity tiles record what they cover as ranges of these ordinals.
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -112,6 +113,11 @@ def is_unit(vectors: Vectors) -> NDArray[np.bool_]:
     return np.asarray(np.abs(np.linalg.norm(vectors, axis=1) - 1) <= _LENGTH_TOLERANCE)
 
 
+def as_lists(rows: NDArray[Any]) -> pa.ListArray:
+    """With no copy of the values."""
+    return pa.ListArray.from_arrays(np.arange(len(rows) + 1) * rows.shape[1], rows.reshape(-1))
+
+
 def append_vectors(
     transaction: Transaction,
     axis: Axis,
@@ -130,8 +136,7 @@ def append_vectors(
     if not is_unit(vectors).all():
         raise LexiscopeError(f"{model} gave {axis.name} vectors that are not finite unit vectors")
     ordinals = transaction.take(axis.sequence(model), len(keys))
-    lists = pa.FixedSizeListArray.from_arrays(pa.array(vectors.reshape(-1)), dimensions)
-    common = {axis.key: keys, "ordinal": ordinals, "vector": lists.cast(pa.list_(pa.float32()))}
+    common = {axis.key: keys, "ordinal": ordinals, "vector": as_lists(vectors)}
     rows = pa.table(common | columns, schema=axis.table.schema)
     transaction.append(axis.table, [rows], model, {axis.name: ordinals})
 
