@@ -184,8 +184,18 @@ def test_options_settle_the_doubt(tmp_path):
         ("file,exudate,lesion,visit a,1,0,1 b,0,1,1", {}, "exudate lesion - -", None),
         ("file,label a,1 a, b,", {"relabel": "=0"}, "- 0 - -", "[1|0] [0] - -"),
         ("file,findings a,p|q b,p;r c,", {}, None, "[p|q] [p|r] [] -"),
-        ("file,labels a,\"['p','q']\" b,[] c,['q']", {"relabel": "q="}, None, "[p] [] [] -"),
-        ('file,label a,"p,q" b,p c,q', {"ignore_labels": "p"}, "- -", "[q] -"),
+        ("file,labels a,\"['p','q']\" b,[] c,['q']", {"relabel": "q="}, "p - - -", "[p] [] [] -"),
+        ('file,label a,"p,q" b,p c,q', {"ignore_labels": "p"}, "q -", "[q] -"),
+        ("file,dx a,p|q b,q c,", {"relabel": "=r"}, "- q r -", "[p|q] [q] [r] -"),
+        ("file,dx a,p|q a,q b,q b,q c,p|q c,p|q", {}, "- q - -", "[p|q] [q] [p|q] -"),
+        ("file,dx a,p|q b,q c,", {"label_column": "dx"}, "p|q q - -", "[p|q] [q] [] -"),
+        ("file,dx a,p|q b,q", {"label_column": "dx", "ignore_labels": "q"}, "p|q - -", "[p|q] - -"),
+        (
+            "file,dx a,p|q b,q",
+            {"label_column": "dx", "relabel": "p|q=r"},
+            "r q - -",
+            "[p|q] [q] - -",
+        ),
         ('file,label a,"p,q" b,"p,r"', {}, "p,q p,r - -", None),
         ("file,label a,=cmd|x b,[bold]", {}, "=cmd|x [bold] - -", None),
         ("file,smoker,site a,1,0 b,0,1", {}, None, None),
@@ -199,10 +209,16 @@ def test_labels_in_their_usual_shapes(tmp_path, table, options, labels, concepts
     assert found == concepts if concepts else "[" not in found
 
 
-def test_a_test_table_with_one_finding_in_each_row_gives_concepts_too(tmp_path):
-    tables = {"train.csv": "file,labels a,p|q", "test.csv": "file,labels b,p"}
+@pytest.mark.parametrize(
+    ("train", "test", "labels"),
+    [("file,labels a,p|q", "file,labels b,p", "- p"), ("file,p,q a,1,1", "file,p,q b,1,0", "- -")],
+)
+def test_a_test_table_with_one_finding_in_each_row_gives_concepts_too(
+    tmp_path, train, test, labels
+):
+    tables = {"train.csv": train, "test.csv": test}
     found = [joined(tmp_path, "a.png b.png", tables, c) for c in ("label", "concepts", "split")]
-    assert found == ["- -", "[p|q] [p]", "train test"]
+    assert found == [labels, "[p|q] [p]", "train test"]
 
 
 def test_spaces_separate_only_findings_that_also_stand_alone(tmp_path):

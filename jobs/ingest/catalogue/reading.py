@@ -6,6 +6,7 @@ from dataclasses import replace
 from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.image_files.mask_folders import attach_masks
+from lexiscope.jobs.ingest.joining.findings import spread_concepts
 from lexiscope.jobs.ingest.joining.groups import fill_groups, group_by_pattern
 from lexiscope.jobs.ingest.joining.table_files import left_for_source, read_table_files
 from lexiscope.jobs.ingest.joining.table_joins import join_tables
@@ -40,6 +41,7 @@ def read_source(
     _check_ids(source, entries)
 
     rows, base = _rows(source, entries, options), found.root or source
+    spread_concepts(rows)
     if options.group_pattern:
         group_by_pattern(rows, options.group_pattern, base)
     rows, keys = join_tables(rows, base, tables, options, headers)

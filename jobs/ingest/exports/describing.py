@@ -8,12 +8,12 @@ from lexiscope.jobs.ingest.exports.places import split_of_folder
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.image_files.mask_folders import outside_masks
 from lexiscope.jobs.ingest.image_files.trees import find_pictures, list_tree
-from lexiscope.jobs.ingest.joining.findings import labels_or_concepts
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Entry, Listing
 from lexiscope.jobs.ingest.sources.manifest import list_manifest
 from lexiscope.jobs.ingest.tables.cells import Grid, cell_text
 from lexiscope.jobs.ingest.tables.entries import Table
+from lexiscope.jobs.ingest.tables.label_columns import from_names
 from lexiscope.jobs.ingest.tables.sheet import Sheet
 from lexiscope.jobs.io import paths
 from lexiscope.store.common.names import distinct
@@ -71,9 +71,9 @@ def list_records(
 def with_categories(found: Listing, categories: Iterable[Sequence[str] | None]) -> Listing:
     """`categories` has those of each entry's boxes, or None where it is not annotated."""
     pairs = zip(found.entries, categories, strict=True)
-    entries = [replace(e, concepts=None if names is None else tuple(names)) for e, names in pairs]
-    entries, notes = labels_or_concepts(entries), list(found.notes)
-    if blanks := sum(entry.label == "" for entry in entries):
+    entries = [e if own is None else replace(e, **from_names(own)._asdict()) for e, own in pairs]
+    notes = list(found.notes)
+    if blanks := sum(entry.label == "" and not entry.concepts for entry in entries):
         notes.append(
             f"No box on {counted(blanks, 'image')}; that is a blank label, which "
             "--relabel =NAME makes a class"

@@ -1,26 +1,29 @@
-"""An image's findings, from one row or from several, as a label or as concepts."""
+"""An image's findings, from one row or from several, as a label or as concepts.
 
-from collections.abc import Iterable, Mapping, Sequence
+An image with several findings has them as concepts, and a blank label. Where a table has a column
+for each finding, the label is None, as even one finding gives none.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
+from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.sources import Entry
 from lexiscope.jobs.ingest.tables.cells import label_key
+from lexiscope.jobs.ingest.tables.label_columns import Findings
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.image_ids import without_ending
 from lexiscope.store.common.names import distinct, fold, split_name
 
 
-def labels_or_concepts(entries: Iterable[Entry]) -> list[Entry]:
-    """Turn the `concepts` into labels if no image has several. Repeats count once."""
-    entries = [
-        replace(e, concepts=tuple(distinct(e.concepts))) if e.concepts else e for e in entries
-    ]
-    if any(len(entry.concepts or ()) > 1 for entry in entries):
-        return entries
-    return [
-        e if e.concepts is None else replace(e, label="".join(e.concepts), concepts=None)
-        for e in entries
-    ]
+def spread_concepts(rows: Collection[Row]) -> None:
+    """Where some images have concepts, the label of any other is its one concept."""
+    if annotated := [row for row in rows if row["concepts"] is not None]:
+        # A test table may happen to have a single 1 in each row.
+        has_labels = all(row["label"] is not None for row in annotated)
+        for row in rows:
+            row["concepts"] = as_concepts(row["label"], row["concepts"])
+            row["label"] = row["label"] if has_labels else None
 
 
 def merged(table: str, same: list[Entry], new_labels: Mapping[str, str]) -> list[Entry]:
@@ -43,7 +46,6 @@ def lesion_id(image_id: str, masks: Sequence[str], base: str) -> str:
 
 
 def as_concepts(label: str | None, concepts: tuple[str, ...] | None) -> tuple[str, ...] | None:
-    """Where some images have concepts, the label of any other is its one concept."""
     return concepts if concepts is not None or label is None else tuple(filter(None, [label]))
 
 
@@ -73,15 +75,18 @@ def _merged(table: str, entries: list[Entry], new_labels: Mapping[str, str]) -> 
     )
 
 
-def _agreed(
-    entries: list[Entry], new_labels: Mapping[str, str]
-) -> tuple[str | None, tuple[str, ...] | None]:
-    """The label if the rows agree, and otherwise the concepts."""
-    if entries[0].concepts is not None:
-        return None, tuple(distinct(name for entry in entries for name in entry.concepts or ()))
+def _agreed(entries: list[Entry], new_labels: Mapping[str, str]) -> Findings:
+    """What the rows say if they agree, and otherwise all their findings."""
     # A blank says nothing, unless --relabel gives it a meaning.
-    labels = [e.label for e in entries if e.label or (e.label == "" and "" in new_labels)]
-    if len({label_key(new_labels.get(label_key(label), label)) for label in labels}) > 1:
-        return None, tuple(distinct(label or new_labels[""] for label in labels))
-    renamed = (label for label in labels if label_key(label) in new_labels)
-    return next(renamed, next(iter(labels), entries[0].label)), None
+    said = [e for e in entries if e.label or e.concepts or "" in new_labels] or entries
+    names = [n for e in said for n in e.concepts or [e.label or new_labels.get("", "")]]
+    if said[0].label is None:
+        concepts = (name for entry in said for name in entry.concepts or ())
+        return Findings(None, None if said[0].concepts is None else tuple(distinct(concepts)))
+    keys = [label_key(entry.label or "") for entry in said]
+    meanings = {label_key(new_labels.get(key, key)) for key in keys}
+    if len(meanings) > 1 or any(entry.concepts and not entry.label for entry in said):
+        return Findings("", tuple(distinct(names)))
+    # The label that --relabel names must stay, or that option would name none.
+    kept = next((e for e, key in zip(said, keys, strict=True) if key in new_labels), said[0])
+    return Findings(kept.label, kept.concepts)

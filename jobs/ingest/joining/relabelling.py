@@ -3,7 +3,7 @@
 from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.tables.cells import label_key
-from lexiscope.jobs.ingest.tables.label_columns import NO, UNCERTAIN, YES
+from lexiscope.jobs.ingest.tables.label_columns import NO, UNCERTAIN, YES, from_names
 from lexiscope.store.common.errors import unknown
 from lexiscope.store.common.names import distinct
 from lexiscope.store.common.reporting import Reporter, counted
@@ -26,7 +26,7 @@ def choose_labels(
         _check_known(names, rows, options, previous)
         new = {name: renamed.get(label_key(name), name) for name in names}
         unwanted = {name for name in names if ignored & {label_key(name), label_key(new[name])}}
-        left_out = {row["image_id"] for row in rows if not unwanted.isdisjoint(_names(row))}
+        left_out = {row["image_id"] for row in rows if not unwanted.isdisjoint(_classes(row))}
         rows = [row for row in rows if row["image_id"] not in left_out]
         for row in rows if renamed else ():
             _rename(row, new)
@@ -36,6 +36,11 @@ def choose_labels(
     for row in rows:
         row["label"] = row["label"] or None
     return rows, left_out
+
+
+def _classes(row: Row) -> tuple[str, ...]:
+    """A label that is a whole cell, such as `Mass|Hernia`, is not left out with `Hernia`."""
+    return (row["label"],) if row["label"] else _names(row)
 
 
 def _names(row: Row) -> tuple[str, ...]:
@@ -58,27 +63,33 @@ def _check_known(
 
 
 def _rename(row: Row, new: dict[str, str]) -> None:
-    if row["concepts"] is not None:
-        names = [new[name] for name in row["concepts"] or [""]]
+    old, concepts = row["label"], row["concepts"]
+    if concepts is not None:
+        names = [new[name] for name in concepts or [""]]
         # `--relabel =normal` names the lack of findings, but `=0` only says that they are absent.
-        is_absent = names == [NO] and not row["concepts"] and row["label"] is None
+        is_absent = names == [NO] and not concepts and old is None
         row["concepts"] = () if is_absent else tuple(distinct(names))
-    if row["concepts"] is None or row["label"] is not None:
-        old = row["label"]
+    if concepts is None or old is not None:
         row["metadata"] = list((dict(row["metadata"]) | {ORIGINAL_LABEL: old or None}).items())
-        row["label"] = new.get(old)
+        # Several findings may have been merged into one.
+        row["label"] = from_names(row["concepts"]).label if concepts and not old else new.get(old)
 
 
 def _report(rows: list[Row], reporter: Reporter) -> None:
-    if any(row["label"] for row in rows):
-        if blanks := sum(row["label"] == "" for row in rows):
-            reporter.note(
-                f"A blank leaves {counted(blanks, 'image')} unlabelled; to make them a class, give "
-                "--relabel =NAME, such as --relabel =0"
-            )
-        if several := sum(row["label"] is None and bool(row["concepts"]) for row in rows):
-            reporter.note(
-                f"The rows of {counted(several, 'image')} differ, so they get only concepts"
-            )
-    elif any(row["concepts"] for row in rows):
-        reporter.note("An image may have several findings, so they are concepts and not labels")
+    unlabelled = [row for row in rows if row["label"] == ""]
+    several = sum(bool(row["concepts"]) for row in unlabelled)
+    if (blanks := len(unlabelled) - several) and any(row["label"] for row in rows):
+        reporter.note(
+            f"A blank leaves {counted(blanks, 'image')} unlabelled; to make them a class, give "
+            "--relabel =NAME, such as --relabel =0"
+        )
+    if several:
+        reporter.note(
+            f"Several findings leave {counted(several, 'image')} unlabelled; the findings of every "
+            "image are also its concepts"
+        )
+    if any(row["concepts"] and row["label"] is None for row in rows):
+        reporter.note(
+            "The columns of findings give concepts and no labels; to take the labels from one of "
+            "them, give --label-column"
+        )

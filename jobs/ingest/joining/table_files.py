@@ -48,7 +48,9 @@ def left_for_source(source: str, files: list[TableFile], options: SourceOptions)
     cleared: dict[str, Any] = {}
     for role in _ROLES:
         if name := vars(options)[f"{role}_column"]:
-            if any(_has_role(file.table, role) for file in files):
+            if any(_has_role(file.table, role) for file in files) or (
+                role == "label" and _labels_a_folder(source, files, name)
+            ):
                 cleared[f"{role}_column"] = "" if role in ("label", "split", "group") else None
             elif options.labels and paths.is_folder(source) and not paths.is_archive(source):
                 raise _no_column(files, role, name)
@@ -70,6 +72,12 @@ def _split_of(file: TableFile) -> str | None:
 
 def _has_role(table: Table, role: str) -> bool:
     return bool(table.labels) if role == "label" else role in table.columns
+
+
+def _labels_a_folder(source: str, files: list[TableFile], name: str) -> bool:
+    """A folder has no columns, so --label-column must mean one of --metadata."""
+    only_metadata = files and all(file.is_metadata for file in files) and paths.is_folder(source)
+    return bool(only_metadata) and any(columns_named(f.table.sheet.header, name) for f in files)
 
 
 def _no_column(files: list[TableFile], role: str, name: str) -> LexiscopeError:

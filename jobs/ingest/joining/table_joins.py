@@ -6,7 +6,7 @@ from itertools import chain
 from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.joining.findings import lesion_id, merged
-from lexiscope.jobs.ingest.joining.keys import Key, KeyChooser, Kind
+from lexiscope.jobs.ingest.joining.keys import KeyChooser, Kind
 from lexiscope.jobs.ingest.joining.links import Join, link
 from lexiscope.jobs.ingest.joining.matching import ImageFinder, loosely
 from lexiscope.jobs.ingest.joining.split_lists import apply_split_lists
@@ -15,14 +15,10 @@ from lexiscope.jobs.ingest.joining.table_roles import Described, Joined, check_s
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Entry
 from lexiscope.jobs.ingest.tables.cells import column_key, whole, without_collector
-from lexiscope.jobs.ingest.tables.columns import USUAL_COLUMNS, columns_named
 from lexiscope.jobs.ingest.tables.entries import Files
-from lexiscope.jobs.ingest.tables.label_columns import FURTHER_NAMES
+from lexiscope.jobs.ingest.tables.label_columns import labels_in_metadata
 from lexiscope.store.common.errors import listing
-from lexiscope.store.common.names import tidy
 from lexiscope.store.common.reporting import counted
-
-_LABEL_NAMES = (*USUAL_COLUMNS["label"], *FURTHER_NAMES)
 
 
 @without_collector()
@@ -46,6 +42,10 @@ class _Joiner:
         self._note = headers.reporter.note
 
     def join(self, files: list[TableFile]) -> None:
+        rows, options = self.finder.rows, self._options
+        if not options.labels and not any(row["label"] or row["concepts"] for row in rows):
+            for table in (file.table for file in files):
+                table.labels = labels_in_metadata(table.path, table.sheet, options.label_column)
         tables: dict[TableFile, Joined] = {}
         for file, join in self._joins(files):
             described = self._describe(file, join)
@@ -98,9 +98,7 @@ class _Joiner:
             else:
                 described += [(entry, images) for entry in lesions]
         _set_metadata(file, described)
-        if file.is_metadata:
-            self._label_by_metadata(file, key, described)
-        elif key.kind != Kind.FILE:
+        if key.kind != Kind.FILE and (table.labels or not file.is_metadata):
             self.shared_keys.append(key.name)
         roles = ", ".join(filter(None, [f"key = {join.describe()}", table.describe()]))
         roles += f", split = {file.split} (by its name)" if file.split else ""
@@ -111,21 +109,6 @@ class _Joiner:
         for note in (f"{file.name}: joined {rows} to {found}; {lost}", *table.remarks()):
             self._note(note)
         return described
-
-    def _label_by_metadata(self, file: TableFile, key: Key, described: Described) -> None:
-        """A table of patients' or series' folders labels a source that has no other labels."""
-        usual = columns_named(file.table.sheet.header, ",".join(_LABEL_NAMES))
-        is_settled = self._options.labels or self._options.label_column is not None
-        if not usual or is_settled or any(row["label"] for row in self.finder.rows):
-            return
-        name = file.table.sheet.header[usual[0]]
-        if key.kind != Kind.FOLDER:
-            self._note(f"To take labels from the column {name!r}, give {file.name} with --labels")
-            return
-        self._note(f"{file.name}: label = {name}, as the images have no other")
-        for entry, images in described:
-            for row in images:
-                row["label"] = row["label"] or whole(tidy(entry.metadata.get(name) or ""))
 
     def _mask_files(self, file: TableFile, join: Join) -> Files:
         spare: list[str] = []
@@ -171,7 +154,7 @@ def _metadata_columns(file: TableFile, join: Join) -> dict[str, int]:
     if "group" in table.columns:
         columns[table.sheet.header[table.columns["group"]]] = table.columns["group"]
     dropped = [join.key.column] if join.key.kind == Kind.FILE else []
-    if table.labels and len(table.labels.positions) == 1:
+    if table.labels and len(table.labels.positions) == 1 and not file.is_metadata:
         dropped += table.labels.positions
     return {
         name: at for name, at in sorted(columns.items(), key=lambda c: c[1]) if at not in dropped

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from lexiscope.jobs.ingest.catalogue import Row
-from lexiscope.jobs.ingest.joining.findings import as_concepts
+from lexiscope.jobs.ingest.joining.findings import as_concepts, spread_concepts
 from lexiscope.jobs.ingest.joining.table_files import TableFile
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Entry
@@ -37,7 +37,7 @@ def set_roles(
 ) -> None:
     _set_groups(tables, reporter)
     _set_splits(tables, reporter)
-    if not (tables := [table for table in tables if not table.file.is_metadata]):
+    if not (tables := [one for one in tables if one.column("label") or not one.file.is_metadata]):
         return
     chosen = _set_labels(tables, reporter)
     found = {id(row) for one in chosen or tables for _, images in one.described for row in images}
@@ -106,14 +106,9 @@ def _set_labels(tables: list[Joined], reporter: Reporter) -> list[Joined]:
                 row.update(label=entry.label and tidy(entry.label), concepts=entry.concepts)
                 labelled[id(row)] = row
     for one in tables:
-        if not any(one is other for other in chosen):
+        if not one.file.is_metadata and not any(one is other for other in chosen):
             _keep_labels_as_metadata(one)
-    if any(row["concepts"] is not None for row in labelled.values()):
-        # A test table may happen to have one finding in each row.
-        has_lists = any(t.file.table.labels and t.file.table.labels.are_concepts for t in chosen)
-        for row in labelled.values():
-            row["concepts"] = as_concepts(row["label"], row["concepts"])
-            row["label"] = None if has_lists else row["label"]
+    spread_concepts(labelled.values())
     return chosen
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from lexiscope.jobs.ingest.image_files.headers import Headers
-from lexiscope.jobs.ingest.joining.findings import as_concepts, lesion_id, merged
+from lexiscope.jobs.ingest.joining.findings import lesion_id, merged
 from lexiscope.jobs.ingest.joining.keys import Key, KeyChooser, Kind
 from lexiscope.jobs.ingest.joining.links import Join, link
 from lexiscope.jobs.ingest.joining.matching import ImageFinder, loosely, prefix_and_number
@@ -178,8 +178,6 @@ def _listing(
     notes = [*table.notes(), *notes]
     if len(entries) < (rows := sum(map(len, by_image.values()))):
         notes.append(f"Some images have several rows: {rows:,} rows for {len(entries):,} images")
-    if any(entry.concepts is not None for entry in entries):
-        entries = [replace(e, concepts=as_concepts(e.label, e.concepts)) for e in entries]
     return Listing(entries, notes, root)
 
 

@@ -55,11 +55,8 @@ class Table:
         value = {role: self.cell(line, role) for role in self.columns}
         label, concepts = None, None
         if self.labels:
-            findings = self.labels.findings(cells)
             self._checked(line, "label", cells[self.labels.positions[0]])
-            label, concepts = (
-                (None, findings) if self.labels.are_concepts else ("".join(findings), None)
-            )
+            label, concepts = self.labels.findings(cells)
         frame = self._frame(line) if "frame" in value else None
         return Entry(
             image_id=image_id + (f"#{frame}" if frame else ""),
@@ -102,8 +99,7 @@ class Table:
     def describe(self) -> str:
         roles = {role: self.sheet.header[at] for role, at in self.columns.items()}
         if self.labels:
-            roles.pop("label" if self.labels.are_concepts else "", None)
-            roles["concepts" if self.labels.are_concepts else "label"] = self.labels.description
+            roles[self.labels.role] = self.labels.description
         return ", ".join(f"{role} = {name}" for role, name in roles.items())
 
     def notes(self) -> list[str]:

@@ -2,14 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import islice
 from statistics import mean
+from typing import NamedTuple
 
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.tables.cells import column_key, whole
-from lexiscope.jobs.ingest.tables.columns import columns_named, is_id_column
+from lexiscope.jobs.ingest.tables.columns import USUAL_COLUMNS, columns_named, is_id_column
 from lexiscope.jobs.ingest.tables.concept_files import LIST, listed_names
 from lexiscope.jobs.ingest.tables.sheet import Sheet
 from lexiscope.store.common.errors import LexiscopeError, listing
@@ -21,6 +22,7 @@ FURTHER_NAMES = (
     *("finding", "pathology", "target", "diagnostic", "disease", "benignmalignant", "groundtruth"),
     *("classes", "classid", "grade", "drgrade", "retinopathygrade", "klgrade", "isupgrade"),
 )
+LABEL_NAMES = (*USUAL_COLUMNS["label"], *FURTHER_NAMES)
 # These may mean anything, so they count only beside a key and nothing else.
 _VAGUE_NAMES = ("level", "type", "outcome", "result", "status", "gt", "y")
 _MAX_MEAN_WORDS = 6  # with more, the column `findings` is a report
@@ -42,12 +44,25 @@ _MIN_SPARSE_COLUMNS = 4
 _MAX_SLIPS = 3
 
 
+class Findings(NamedTuple):
+    """As an `Entry` has them."""
+
+    label: str | None
+    concepts: tuple[str, ...] | None = None
+
+
+def from_names(names: Iterable[str], *, label_of_several: str = "") -> Findings:
+    """One finding is a label, none is a blank, and several are concepts. Repeats count once."""
+    own = tuple(distinct(names))
+    return Findings(label_of_several, own) if own[1:] else Findings("".join(own))
+
+
 @dataclass(frozen=True)
 class LabelColumns:
     positions: list[int]
-    findings: Callable[[list[str]], tuple[str, ...]]  # of a row's cells
-    are_concepts: bool  # a row may have several
+    findings: Callable[[list[str]], Findings]  # of a row's cells
     description: str
+    role: str = "label"  # or "concepts", if they give no label
     remark: str = ""
 
 
@@ -56,20 +71,36 @@ def label_columns(
 ) -> LabelColumns | None:
     """`columns` are those that have a role, among which may be the label."""
     if "label" in columns:
-        return _names(path, sheet, columns["label"])
+        return _names(path, sheet, columns["label"], is_named=bool(options.label_column))
     if options.label_column is not None:
         named = columns_named(sheet.header, options.label_column)
         return _flags(path, sheet, named, options) if named else None
-    free = {column_key(name): at for at, name in enumerate(sheet.header) if name}
-    free = {key: at for key, at in free.items() if at not in columns.values()}
+    free = [at for at, name in enumerate(sheet.header) if name and at not in columns.values()]
     is_alone = len(free) + bool(columns.keys() & {"path", "id"}) <= 2
-    for key in FURTHER_NAMES + (_VAGUE_NAMES if is_alone else ()):
-        if key in free and _holds_classes(sheet.values(free[key])):
-            return _names(path, sheet, free[key])
-    flags = [at for at in free.values() if _may_be_finding(sheet, at)]
+    if found := _first_of(path, sheet, free, FURTHER_NAMES + (_VAGUE_NAMES if is_alone else ())):
+        return found
+    flags = [at for at in free if _may_be_finding(sheet, at)]
     filled = sum(bool(sheet.values(at)) for at in flags)
     if filled > 1 or (filled and len(flags) >= _MIN_SPARSE_COLUMNS):
         return _flags(path, sheet, flags, options)
+    return None
+
+
+def labels_in_metadata(path: str, sheet: Sheet, named: str | None) -> LabelColumns | None:
+    """Only a column's name counts here, as columns of 0 and 1 are what metadata often has."""
+    if named is None:
+        return _first_of(path, sheet, range(len(sheet.header)), LABEL_NAMES)
+    found = columns_named(sheet.header, named)
+    return _names(path, sheet, found[0], is_named=True) if len(found) == 1 else None
+
+
+def _first_of(
+    path: str, sheet: Sheet, positions: Iterable[int], names: Iterable[str]
+) -> LabelColumns | None:
+    free = {column_key(sheet.header[at]): at for at in positions}
+    for name in names:
+        if name in free and _holds_classes(sheet.values(free[name])):
+            return _names(path, sheet, free[name])
     return None
 
 
@@ -79,9 +110,19 @@ def _holds_classes(values: list[str]) -> bool:
     return bool(names) and not is_measured and mean(len(n.split()) for n in names) < _MAX_MEAN_WORDS
 
 
-def _names(path: str, sheet: Sheet, at: int) -> LabelColumns:
-    cells, name = sheet.values(at), sheet.header[at]
-    is_plural = column_key(name).endswith(("labels", "findings", "classes", "tags", "concepts"))
+def _names(path: str, sheet: Sheet, at: int, *, is_named: bool = False) -> LabelColumns:
+    """In a column that the user named, the whole cell is the label."""
+    listed = _listed(path, sheet.header[at], sheet.values(at))
+    findings = {
+        cell: from_names(map(whole, names), label_of_several=cell if is_named else "")
+        for cell, names in [*listed.items(), ("", [])]
+    }
+    return LabelColumns([at], lambda row: findings[row[at]], sheet.header[at])
+
+
+def _listed(path: str, column: str, cells: list[str]) -> dict[str, list[str]]:
+    """The names in each cell."""
+    is_plural = column_key(column).endswith(("labels", "findings", "classes", "tags", "concepts"))
     has_lists = is_plural or any(map(_is_list, cells))
     listed = {cell: listed_names(path, cell) if has_lists else [cell] for cell in cells}
     # A comma or space is often part of a name, so it separates only names that also stand alone.
@@ -91,17 +132,12 @@ def _names(path: str, sheet: Sheet, at: int) -> LabelColumns:
         parts = {cell: cell.split(separator) for cell in cells if listed[cell] == [whole(cell)]}
         if any(own[1:] and alone.issuperset(map(fold, own)) for own in parts.values()):
             listed |= parts
-    if _are_multi_hot(list(listed.values())):
-        listed = {
-            cell: [str(number) for number, flag in enumerate(flags) if whole(flag) == YES]
-            for cell, flags in listed.items()
-        }
-    findings = {
-        cell: tuple(map(whole, names if names == [cell] else distinct(names)))
-        for cell, names in listed.items()
+    if not _are_multi_hot(list(listed.values())):
+        return listed
+    return {
+        cell: [str(number) for number, flag in enumerate(flags) if whole(flag) == YES]
+        for cell, flags in listed.items()
     }
-    are_concepts = any(len(names) > 1 for names in findings.values())
-    return LabelColumns([at], lambda row: findings.get(row[at], ()), are_concepts, name)
 
 
 def _are_multi_hot(lists: list[list[str]]) -> bool:
@@ -158,16 +194,20 @@ def _flags(path: str, sheet: Sheet, positions: list[int], options: SourceOptions
     counted = {YES, UNCERTAIN} if options.new_labels.get(UNCERTAIN) == YES else {YES}
     present = {cell for cell, meaning in meanings.items() if meaning in counted}
 
-    def findings(row: list[str]) -> tuple[str, ...]:
+    def marked(row: list[str]) -> tuple[str, ...]:
         return tuple(sheet.header[at] for at in positions if row[at] in present)
 
     filled = (row for _, row in sheet.rows if any(row[at] for at in positions))
     uses = Counter(meanings.get(row[at], "") for row in filled for at in positions)
     # Where a blank is usual and is not the same as 0, each finding was judged by itself.
     are_concepts = bool(uses[UNCERTAIN]) or 0 < uses[NO] < uses[""]
-    are_concepts = are_concepts or any(len(findings(row)) > 1 for _, row in sheet.rows)
+    are_concepts = are_concepts or any(len(marked(row)) > 1 for _, row in sheet.rows)
     remark = ""
     if uses[UNCERTAIN] and UNCERTAIN not in counted:
         remark = "-1 (uncertain) counts as absent; to count it as present, give --relabel -1=1"
-    names = listing(sheet.header[at] for at in positions)
-    return LabelColumns(positions, findings, are_concepts, f"the columns {names}", remark)
+    names = f"the columns {listing(sheet.header[at] for at in positions)}"
+    if are_concepts:
+        return LabelColumns(
+            positions, lambda row: Findings(None, marked(row)), names, "concepts", remark
+        )
+    return LabelColumns(positions, lambda row: from_names(marked(row)), names)

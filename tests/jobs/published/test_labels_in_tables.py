@@ -59,6 +59,11 @@ def test_ham10000(store, added, out):
     assert found[:10] == found[10:]
     assert Counter(split for _, split, _ in found) == {"train": 12, "test": 8}
     assert value(store, "SELECT count(*) FROM images WHERE metadata['sex'] = 'male'") == 40
+    assert found == added(out, "metadata", metadata=labels, test_fraction=0.4)
+    assert value(store, "SELECT count(*) FROM images WHERE metadata['dx'] = label") == 40
+    for name, label in (("dx_type", "histo"), ("", None)):
+        found = added(out, f"by {name}.", metadata=labels, label_column=name)
+        assert {one[0] for one in found} == {label}
 
 
 def test_isic_2019_and_2017(added, out):
@@ -144,10 +149,11 @@ def test_nih(store, added, out):
         "train": table(out / "train_val_list.txt", "", names[:4]),
         "test": table(out / "test_list.txt", "", names[4:]),
     }
-    expected = [(None, "test" if n > 3 else "train", str(n // 2 + 1)) for n in range(6)]
-    assert added(out, labels=entries, split_list=lists) == expected
+    expected = [(findings[n], "test" if n > 3 else "train", str(n // 2 + 1)) for n in range(6)]
     columns = {"path_column": "Image Index", "label_column": "Finding Labels"}
     assert added(entries, "manifest", split_list=lists, **columns) == expected
+    expected[2] = (None, "train", "2")
+    assert added(out, labels=entries, split_list=lists) == expected
     assert concepts(store) == concepts(store, "manifest") == [own.split("|") for own in findings]
 
 
