@@ -31,6 +31,9 @@ def read(folders, layout=None, each=30, **options):
         "Kvasir-SEG",
         "MontgomerySet/CXR_png",
         "subset0,subset1",
+        "volume_pt1,volume_pt2",
+        "chest",
+        "covid_xrays",
         "batch1,batch2",
         ",images",
     ],
@@ -61,6 +64,8 @@ def test_structure_gives_nothing(folders):
         "Bengin cases,Normal cases",
         "stress test,rest",
         "normal",
+        "glioma",
+        "brain_tumor",
     ],
 )
 def test_classes_give_labels(folders):
@@ -114,6 +119,13 @@ def test_patients_give_groups(folders):
         ("cyst/patient1,mass/patient2", "-/cyst/patient1,-/mass/patient2"),
         ("train/patient1/study1,valid/patient2/study1", "train/-/patient1,valid/-/patient2"),
         ("files/p10/p1001/s501,files/p11/p1102/s502", "-/-/p1001,-/-/p1102"),
+        ("IMD002/IMD002_Image,IMD003/IMD003_Image", "-/-/IMD002,-/-/IMD003"),
+        ("HGG/B19_2013_2_1,LGG/B19_TCIA09_141_1", "-/HGG/B19_2013_2_1,-/LGG/B19_TCIA09_141_1"),
+        ("CXR_png,test", "-/-/-,test/-/-"),
+        (
+            "training_data/fold_0/all,training_data/fold_1/hem,validation_data/a_test_phase_data",
+            "train/all/-,train/hem/-,valid/-/-",
+        ),
         ("case1/benign,case2/malignant", "-/benign/case1,-/malignant/case2"),
         ("train/07,train/12,test/07,test/12", "train/07/-,train/12/-,test/07/-,test/12/-"),
     ],
@@ -127,6 +139,7 @@ def test_a_tree_is_read_level_by_level(folders, expected):
     [
         (",cyst,mass", "class"),
         ("T1,T2", "class"),
+        ("yes,no,outlined/train,outlined/test", "class-split"),
         ("Test,Control", "class"),
         ("ChinaSet/CXR_png,MontgomerySet/CXR_png", "class"),
         ("normal,pneumonia,samples", "class"),

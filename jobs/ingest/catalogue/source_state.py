@@ -18,7 +18,7 @@ from lexiscope.store.runs import digest, save_step_state, step_state
 from lexiscope.store.transaction import Transaction
 
 # Raise it when unchanged files may give other labels, splits or groups.
-_READING_VERSION = 2
+_READING_VERSION = 3
 
 
 class SourceState:

@@ -42,15 +42,16 @@ def top_folder(file: str) -> str:
     return posixpath.dirname(folder) if is_split else folder
 
 
-def has_class_folders(names: list[str]) -> bool:
-    """Whether the folders alone would label the images. Boxes then say something else."""
+def class_folders(names: list[str]) -> set[str]:
+    """The classes, if the folders alone would give several. Boxes then say something else."""
     images = filter(has_image_ending, names)
     folders = Counter(tuple(paths.as_unpacked(name).split("/")[:-1]) for name in images)
     try:
         meanings, _ = read_folders("", folders, None, has_classes=True, is_dicom=False)
     except LexiscopeError:
-        return False
-    return len({meaning.label for meaning in meanings.values()} - {None}) > 1
+        return set()
+    classes = {meaning.label for meaning in meanings.values() if meaning.label}
+    return classes if len(classes) > 1 else set()
 
 
 def shared_depth(first: str, second: str) -> int:

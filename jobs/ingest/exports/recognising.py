@@ -26,7 +26,7 @@ def with_kind(source: str, options: SourceOptions) -> SourceOptions:
             if kind.is_export(source, names, options):
                 return SourceOptions.taken_from(options, read_as=kind.read_as)
         except LexiscopeError as error:
-            if is_folder and any(map(has_image_ending, names)):
+            if not error.fix and any(map(has_image_ending, names)):
                 error.args = (f"{error}; to add the images without it, give --read-as plain",)
             raise
     check_mostly_unpacked(source, outside)

@@ -11,6 +11,7 @@ _STRUCTURE = (
     r"images?|imgs?|pics?|pictures?|photos?|files?|folders?|data|datasets?|database|sets?|subset"
     r"|parts?|batch|chunk|shard|archive|downloads?|zip|disc|disk|fold|stage(?= \d+ [a-z])|inputs?"
     r"|png|jpe?g|tiff?|bmp|dicoms?|dcm|nifti|nii|px|(?<=\d )x"
+    r"|(volumes?|images?|data) pt"
 )
 # Alone they say what all the images are, but `CT` beside `MRI` may be classes.
 _MEDIUM = re.compile(r"scans?|slices?|frames?|volumes?|patches|tiles|ct|mri?|cxr|xrays?|us|fundus")
@@ -34,6 +35,10 @@ _PLACE = re.compile(r"\b(site|cent(er|re)|hospital|scanner|device|reader|run|day
 # Three digits that are not a year, a UID or a hash.
 _CODE = re.compile(r"(?<!\d)(?!(19|20)\d\d(?!\d))\d{3}|(\d+\.){3}\d|^(?=.*\d)[\da-f-]{8,}$", re.I)
 _CLASS = re.compile(r"benign|malignant|normal|abnormal|healthy|sick|positive|negative|control")
+_FINDING = re.compile(
+    r"\w{3,}(oma|itis|osis|pathy|megaly|plasia)s?|tumou?rs?|cancer|pneumo\w+|covid|tb|cysts?"
+    r"|nev(us|i)|polyps?|fractured?|effusion|o?edema|ha?emorrhage|stroke|cataract"
+)
 _OTHER_SPLIT = re.compile(r"\b(external|internal|h[eo]ld ?out|eval(uation)?|tune|tuning|ood)\b")
 # Where every folder has such a word, they are more likely sources or people than classes.
 _WHOLE = re.compile(r"\b(sets?|datasets?|database|part|chunk|batch|patient|subject)\b")
@@ -90,8 +95,9 @@ def has_structure_word(name: str) -> bool:
     return bool(_STRUCTURE_WORD.search(_spaced(name))) or _spaced(name) in _NNUNET_SPLITS
 
 
-def is_medium(name: str) -> bool:
-    return any(map(_MEDIUM.fullmatch, own_words(name)))
+def is_plain(name: str) -> bool:
+    """It says nothing about the kind of files."""
+    return not has_structure_word(name) and not any(map(_MEDIUM.fullmatch, own_words(name)))
 
 
 def is_subject(name: str) -> bool:
@@ -110,6 +116,10 @@ def has_class_word(name: str) -> bool:
     return any(map(_CLASS.fullmatch, _spaced(name).split()))
 
 
+def names_a_finding(name: str) -> bool:
+    return has_class_word(name) or any(map(_FINDING.fullmatch, _spaced(name).split()))
+
+
 def is_other_split(name: str) -> bool:
     return bool(_OTHER_SPLIT.search(_spaced(name)))
 
@@ -126,10 +136,11 @@ def likely_role(names: Collection[str]) -> tuple[Role, bool]:
         return "group" if subjects > len(names) / 2 else "class", subjects == len(names)
     if odd := sum(map(_is_no_class, names)):
         return "class" if odd < len(names) / 2 else "skip", False
+    if all(stem(name).count("#") > 1 for name in names) and any(map(is_code, names)):
+        return "group", True
     if all(map(is_code, names)):
         # `001_cyst` and `002_mass` may be numbered classes, or patients with their names.
-        is_named = len(set(map(own_words, names))) == len(names)
-        return "group", not is_named or any(stem(name).count("#") > 1 for name in names)
+        return "group", len(set(map(own_words, names))) < len(names)
     if len({stem(name).lower() for name in names}) == 1:
         return _numbered_role(names)
     # As with `normal_01`, `normal_02` and `tumour_01`.

@@ -96,13 +96,15 @@ def read_folders(
 
 def _hint(reading: Reading, likely: str) -> str:
     """How to get labels from folders that gave none, unless they are plainly no classes."""
-    names = {f[-1] for path in reading.images for f in _down_to(path) if f not in reading.splits}
-    if "class" in reading.layout or all(map(words.has_structure_word, names)):
+    if "class" in reading.layout or ("group" in reading.layout and "class" not in likely):
         return ""
     if "class" not in likely:
-        if "group" in reading.layout:
-            return ""
         likely = "split-class" if "split" in likely else "class"
+    labels = (
+        meaning.label for meaning in map(_follow(reading.images, likely).meaning, reading.images)
+    )
+    if all(words.has_structure_word(name) or words.split_in(name) for name in labels if name):
+        return ""
     return f"; if the folders are classes, give --layout {likely}"
 
 
@@ -192,8 +194,10 @@ def _read_siblings(parent: Folders, children: _Children, reading: Reading) -> No
     if is_structure and len(set(filter(None, map(words.own_words, others)))) <= 1:
         reading.roles.update({(*parent, name): "skip" for name in others})
         return
-    if len(children[parent]) == 1 and parent[-1:] == tuple(others):  # unpacked as `benign/benign`
-        reading.roles[*parent, parent[-1]] = "skip"
+    for name in others if len(children[parent]) == 1 else ():
+        # As unpacked: `benign/benign`, or `validation/prelim_test_data`.
+        if parent[-1:] == (name,) or (words.split_in(name) and words.has_structure_word(name)):
+            reading.roles[*parent, name] = "skip"
     classes = {name for split in splits for name in children.get((*parent, split), ())}
     classes = {name for name in classes if not words.is_structure(name)}
     beside_train = any(reading.splits[*parent, split] == "train" for split in splits)
@@ -205,7 +209,9 @@ def _read_siblings(parent: Folders, children: _Children, reading: Reading) -> No
             continue
         elif beside_train or holds_classes or words.is_other_split(name):
             reading.roles[*parent, name] = "split"
-        elif fold(name) == "control" or (len(others) == 1 and (*parent, name) not in children):
+        elif fold(name) == "control" or (
+            len(others) == 1 and (*parent, name) not in children and words.is_plain(name)
+        ):
             reading.doubts.append(f"{listing(sorted(children[parent]))} may be splits or classes")
 
 
@@ -216,8 +222,9 @@ def _read_level(level: dict[Folders, Folders], reading: Reading, *, is_last: boo
     above = {f: reading.roles.get(f) for folder in folders for f in _down_to(folder[:-1])}
     if len(names) == 1:
         in_splits = is_last and set(above.values()) - {"skip"} == {"split"}
-        is_plain = not words.has_structure_word(names[0]) and not words.is_medium(names[0])
-        is_class = words.is_usual_class(names[0]) or (in_splits and is_plain)
+        # By itself, a folder is more often named after the dataset than after a class.
+        is_likely = in_splits or (is_last and not above and words.names_a_finding(names[0]))
+        is_class = words.is_usual_class(names[0]) or (is_likely and words.is_plain(names[0]))
         role: Role = "class" if is_class and not words.is_subject(names[0]) else "skip"
         is_sure = True
     else:
@@ -225,7 +232,10 @@ def _read_level(level: dict[Folders, Folders], reading: Reading, *, is_last: boo
 
     if "group" in above.values() and role != "class":
         # Studies lie inside a patient, but `p10` only holds the patients `p10…`.
-        is_patient = all(len(f) > 1 and f[-1] != f[-2] and f[-1].startswith(f[-2]) for f in folders)
+        is_patient = all(
+            len(f) > 1 and f[-1].removeprefix(f[-2]).isdecimal() and f[-1].startswith(f[-2])
+            for f in folders
+        )
         role = "group" if is_patient and role == "group" else "skip"
         is_sure = not any(map(words.has_class_word, names))  # as in `study1_negative`
     elif role == "class" and "group" in above.values():
@@ -234,6 +244,9 @@ def _read_level(level: dict[Folders, Folders], reading: Reading, *, is_last: boo
         reading.doubts.append(f"there are two levels of them, with {listing(names)} in the second")
         if any(words.is_usual_class(folder[-1]) for folder in upper):
             role = "skip"
+    divided = {folder for path, folder in level.items() if _has_split_below(folder, path, reading)}
+    if role == "class" and divided and divided != folders:
+        reading.doubts.append(f"{min(divided)[-1]} holds splits, and the folders beside it do not")
     if not is_sure:
         reading.doubts.append(f"{listing(names)} may be classes, patients or neither")
         reading.unsure.update(folders)
@@ -245,6 +258,10 @@ def _read_level(level: dict[Folders, Folders], reading: Reading, *, is_last: boo
             inside = next(iter(level))
             reading.doubts.append(f"it has images at {_glob(path)} and at {_glob(inside)}")
             break
+
+
+def _has_split_below(folder: Folders, path: Folders, reading: Reading) -> bool:
+    return any(inner in reading.splits for inner in _down_to(path)[len(folder) :])
 
 
 def _role_of_several(

@@ -136,8 +136,7 @@ def _matches(images: Collection[str], masks: list[str]) -> Iterator[_Match]:
         key = tuple(name for name in keys[mask][shared:] if name in known)
         ending = next(filter(index.__contains__, _endings(key)))
         usual = [stem.lower() for stem in names.mask_stems(mask)]
-        cuts = [found.start() for found in re.finditer(r"(?<=.)[_. -]", usual[0])]
-        for stem in (*usual, *(usual[0][:cut] for cut in reversed(cuts))):
+        for stem in (*usual, *names.shortened(usual[0])):
             if found := index[ending].get(stem):
                 yield _Match(mask, found, len(ending), is_loose=stem not in usual)
                 break

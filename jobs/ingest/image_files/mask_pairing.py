@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from lexiscope.jobs.images.formats import image_endings
 from lexiscope.jobs.ingest.volumes.cases import is_nifti, without_sequence
@@ -41,9 +41,11 @@ _LIKELY_MAP = "other"
 
 _MASK_FOLDER = re.compile(rf"(?<![a-z])({_MASK_WORDS})(?![a-z])")
 _IMAGE_FOLDER = re.compile(rf"(?<![a-z])({_IMAGE_WORDS})(?![a-z])")
+_WORD_BREAK = re.compile(r"(?<=.)[_. -]")
 _SAMPLES = 7
 
 Folders = tuple[str, ...]
+_Item = TypeVar("_Item")
 _Index = dict[tuple[Folders, str], list[str]]
 
 
@@ -70,7 +72,7 @@ def pair_masks(pictures: list[str], looks_like_mask: Callable[[str], bool]) -> P
     likely = _likely_masks(others)
     by_key = _by_key(others if likely else ())
     for word, alike in likely.items():
-        verdicts = list(map(looks_like_mask, alike[:: -(-len(alike) // _SAMPLES)]))
+        verdicts = list(map(looks_like_mask, spread(alike)))
         if word.endswith("/"):
             found = alike if sum(verdicts) > len(verdicts) / 2 else []
         else:
@@ -82,8 +84,20 @@ def pair_masks(pictures: list[str], looks_like_mask: Callable[[str], bool]) -> P
             ]
         (maps if word == _LIKELY_MAP else masks).update(found)
     images = [picture for picture in rest if picture not in masks and picture not in maps]
+    maps |= _drawings(images, looks_like_mask)
+    images = [picture for picture in images if picture not in maps]
     paired, unpaired = _paired(images, sorted(masks))
     return Pairing(paired, unpaired, sorted(maps), _image_folders(images, masks))
+
+
+def spread(files: list[_Item]) -> list[_Item]:
+    """A few to open, from all over the list."""
+    return files[:: -(-len(files) // _SAMPLES)]
+
+
+def shortened(stem: str) -> list[str]:
+    """Without its last word, then without its last two, and so on."""
+    return [stem[: found.start()] for found in _WORD_BREAK.finditer(stem)][::-1]
 
 
 def named_after(masks: list[str], images: Iterable[str]) -> dict[str, list[str]]:
@@ -154,9 +168,28 @@ def _likely_masks(pictures: list[str]) -> dict[str, list[str]]:
         images = _by_key(pictures)
         for word, alike in list(by_word.items()):
             # `left_tumor.png` is a scan unless there is an image for it to be the mask of.
-            if not any(_folder(p).mask_depths or _partners(p, images) for p in alike):
+            if not any(
+                _folder(p).mask_depths or is_nifti(p) or _partners(p, images) for p in alike
+            ):
                 del by_word[word]
     return by_word | by_folder
+
+
+def _drawings(pictures: list[str], looks_like_mask: Callable[[str], bool]) -> set[str]:
+    """Those that add any words to an image's name, and look like a mask where that does not."""
+    stems = list(map(_stem, pictures))
+    by_stem, by_words = dict(zip(stems, pictures, strict=True)), defaultdict(list)
+    for stem, picture in zip(stems, pictures, strict=True):
+        if base := next(filter(by_stem.__contains__, shortened(stem)), None):
+            by_words[re.sub(r"[\W\d_]", "", stem[len(base) :])].append((picture, by_stem[base]))
+    return {
+        picture
+        for words, pairs in by_words.items()
+        if words
+        and all(looks_like_mask(own) and not looks_like_mask(image) for own, image in spread(pairs))
+        for picture, _ in pairs
+        if looks_like_mask(picture)
+    }
 
 
 def _paired(images: list[str], masks: list[str]) -> tuple[dict[str, list[str]], list[str]]:
@@ -171,7 +204,8 @@ def _paired(images: list[str], masks: list[str]) -> tuple[dict[str, list[str]], 
     for image in images if strays else ():
         names = _folder(image).names
         for top in tops.intersection(names[:depth] for depth in range(len(names) + 1)):
-            by_name[top, _stem(image)].append(image)
+            for stem in image_stems(image) if is_nifti(image) else [_stem(image)]:
+                by_name[top, stem].append(image)
     for mask in strays:
         found = _first(by_name, _above_masks(mask), mask)
         partners[mask] = found if len(found) == 1 and found[0] not in served else []

@@ -6,9 +6,9 @@ from itertools import pairwise
 
 from lexiscope.jobs.ingest.image_files import folder_names
 from lexiscope.jobs.ingest.image_files.headers import Headers
+from lexiscope.jobs.ingest.image_files.mask_pairing import spread
 from lexiscope.store.common.errors import LexiscopeError
 
-_SAMPLES = 7
 _MIN_SHARE = 0.25  # of the files; a few repeated ones are for `audit`
 
 _Twins = tuple[str, str]
@@ -33,7 +33,7 @@ def refuse_second_copy(root: str, pictures: list[str], headers: Headers) -> None
     twins = [pair for pair in _twins((k, p) for p, k in keys.items()) if _may_be_copy(pair)]
     if len(twins) < _MIN_SHARE * len(pictures) or not twins:
         return
-    samples = twins[:: -(-len(twins) // _SAMPLES)]
+    samples = spread(twins)
     equal = [pair for pair in samples if _are_equal(root, pair, headers)]
     if len(equal) <= len(samples) / 2:
         return

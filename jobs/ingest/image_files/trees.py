@@ -111,22 +111,33 @@ def list_tree(
     if pairing.unpaired:
         notes.append(f"Skipped masks that match no image: {listing(pairing.unpaired)}")
     if pairing.maps:
-        notes.append(f"Skipped maps of superpixels or other findings: {listing(pairing.maps)}")
+        notes.append(
+            f"Skipped maps of superpixels or other findings: {listing(pairing.maps)}; "
+            "if they are masks, name their folder with --masks"
+        )
     if segmentations:
         from lexiscope.jobs.ingest.image_files.segmentations import attach_segmentations
 
         notes += attach_segmentations(root, segmentations, pairing.masks, headers)
 
-    entries = []
+    entries, originals = [], _originals(images)
     for image, folders in images.items():
         split, label, group = meanings[folders]
         masks = tuple(f"{root}/{mask}" for mask in pairing.masks[image])
         # A group that was only guessed gives way to those in tables and tags.
         sure, guessed = (group, None) if layout else (None, group)
+        guessed = guessed or originals.get(image)
         entries.append(
             Entry(image, f"{root}/{image}", masks, label, split, sure, patient_folder=guessed)
         )
     return Listing(entries, notes)
+
+
+def _originals(images: Iterable[str]) -> dict[str, str]:
+    """For the altered versions of one picture, which Roboflow names alike, a name for that."""
+    found = {image: image.rpartition(".rf.")[0] for image in images if ".rf." in image}
+    uses = Counter(found.values())
+    return {image: original for image, original in found.items() if uses[original] > 1}
 
 
 def _shows_mask(path: str, headers: Headers) -> bool:

@@ -14,7 +14,7 @@ from lexiscope.jobs.ingest.exports.describing import (
 )
 from lexiscope.jobs.ingest.exports.places import (
     Locator,
-    has_class_folders,
+    class_folders,
     split_of_file,
     split_of_folder,
     top_folder,
@@ -209,7 +209,7 @@ def _is_export(source: str, names: list[str], options: SourceOptions) -> bool:
     if not names:
         return paths.ending(source) == ".json"
     files = [] if options.layout else _coco_files(source, names)
-    if not files or has_class_folders(names):
+    if not files or class_folders(names):
         return False
     locator = Locator(names)
     return any(locator.locate(f, [i.name for i in _read(f"{source}/{f}")]) for f in files)

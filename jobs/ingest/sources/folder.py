@@ -10,7 +10,7 @@ from lexiscope.jobs.ingest.image_files.trees import (
     list_tree,
     skipped_files,
 )
-from lexiscope.jobs.ingest.image_files.unused_tables import likely_labels
+from lexiscope.jobs.ingest.image_files.unused_tables import likely_labels, with_other_splits
 from lexiscope.jobs.ingest.image_files.zips import with_zips
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Listing, SourceKind
@@ -43,14 +43,15 @@ def _list_pictures(
     except LexiscopeError as error:
         # With a table, no folder need be a class, and the options that name columns have a use.
         if tables and error.fix.keys() & {"layout", *FIELD_OPTIONS}:
-            error.fix = {"labels": tables[:1]}
+            error.fix = {"labels": with_other_splits(tables)}
         raise
     if not tables:
         return found
     named = listing(table.removeprefix(f"{root}/") for table in tables)
+    given = " ".join(f"--labels {shlex.quote(table)}" for table in with_other_splits(tables))
     note = (
         f"Not used, but about these images: {named}; to take the labels from such a table, add "
-        f"--labels {shlex.quote(tables[0])}"
+        f"{given}"
     )
     return Listing(found.entries, [*found.notes, note])
 

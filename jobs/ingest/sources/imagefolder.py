@@ -13,12 +13,7 @@ from lexiscope.jobs.ingest.exports.describing import (
     list_records,
     with_other_images,
 )
-from lexiscope.jobs.ingest.exports.places import (
-    Locator,
-    has_class_folders,
-    split_of_folder,
-    top_folder,
-)
+from lexiscope.jobs.ingest.exports.places import Locator, class_folders, split_of_folder, top_folder
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.image_files.zips import unpacked_names
 from lexiscope.jobs.ingest.options import SourceOptions
@@ -55,7 +50,7 @@ def _list_imagefolder(source: str, options: SourceOptions, headers: Headers) -> 
         pairs = zip(located, rows, strict=True)
         records += [(name, split, row) for name, (_, row) in pairs if name not in taken]
     has_label = any(column_key(name) == "label" for *_, row in records for name in row)
-    by_folders = options.label_column is None and not has_label and has_class_folders(names)
+    by_folders = options.label_column is None and not has_label and class_folders(names)
     for_rows = replace(options, label_column="") if by_folders else options
     found = list_records(source, source, records, for_rows, headers)
     found = replace(found, notes=[f"Image folder: {listing(tables)}", *found.notes])

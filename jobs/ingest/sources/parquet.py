@@ -45,7 +45,7 @@ def _list_parquet(source: str, options: SourceOptions, headers: Headers) -> List
         notes.append(f"Skipped these columns of files: {listing(shard.unused)}")
     if skipped := [name for name in files if name not in counts]:
         notes.append(f"Skipped Parquet files without images: {listing(skipped)}")
-    notes += _missing_shards(list(counts)) if is_folder else ()
+    notes += (f"The source has {some}" for some in _missing_shards(files) if is_folder)
     options = replace(options, label_column=label, mask_column=mask or "")
     found = list_records(source, root, records, options, headers)
     return replace(found, notes=[*notes, *found.notes])
@@ -70,7 +70,7 @@ def _missing_shards(shards: list[str]) -> list[str]:
     found = (SHARD_NAME.match(posixpath.basename(name)) for name in shards)
     counts = Counter((one[1], int(one[2])) for one in found if one)
     return [
-        f"Only {count:,} of the {total:,} files of {split!r} are here; download the others"
+        f"only {count:,} of the {total:,} files of {split!r}"
         for (split, total), count in counts.items()
         if count < total
     ]
@@ -93,6 +93,12 @@ def _is_export(source: str, names: list[str], options: SourceOptions) -> bool:
             if not loose or SHARD_NAME.match(posixpath.basename(name)):
                 raise
         if inside > loose:
+            for missing in _missing_shards([n for n in names if paths.ending(n) == ".parquet"]):
+                raise LexiscopeError(
+                    f"{source} has {missing}; download the others, or give --read-as parquet to "
+                    "add only these",
+                    fix={"read_as": "parquet"},
+                )
             return True
     return False
 

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
@@ -11,7 +12,7 @@ from typing import Any
 from lexiscope.jobs.ingest.exports.describing import with_categories, with_other_images
 from lexiscope.jobs.ingest.exports.places import (
     Locator,
-    has_class_folders,
+    class_folders,
     shared_depth,
     split_of_folder,
 )
@@ -45,9 +46,7 @@ def _list_yolo(source: str, options: SourceOptions, headers: Headers) -> Listing
         raise LexiscopeError(
             f"{root} is not a YOLO export, in which images/a.png has its boxes in labels/a.txt"
         )
-    yamls = [n for n in names if paths.ending(n) in _YAML_ENDINGS][:_MAX_SETTINGS_TRIED]
-    yamls = yamls if source == root else [posixpath.basename(source)]
-    settings = {name: one for name in yamls if (one := _settings(f"{root}/{name}"))}
+    settings = _all_settings(root, names if source == root else [posixpath.basename(source)])
     classes = {name: _classes(f"{root}/{name}", one["names"]) for name, one in settings.items()}
     for name in () if classes else filter(_NAMES_FILE.fullmatch, names):
         lines = paths.read_text(f"{root}/{name}").rstrip().splitlines()
@@ -63,8 +62,15 @@ def _list_yolo(source: str, options: SourceOptions, headers: Headers) -> Listing
         options,
         headers,
     )
-    splits = _splits(root, names, _parts(names, settings), [e.image_id for e in found.entries])
+    splits, lost = _splits(root, names, settings, [e.image_id for e in found.entries])
     entries = [replace(e, split=splits.get(e.image_id, e.split)) for e in found.entries]
+    # Roboflow names a test folder even where there is none, so only an image without a split tells.
+    is_told = options.split or options.split_list or options.split_column == ""
+    if lost and not is_told and (stray := next((e for e in entries if not e.split), None)):
+        raise LexiscopeError(
+            f"{lost[0]}, but no image is there, and {stray.image_id} is in no split; correct that "
+            'path, or give --split-column "" for no splits'
+        )
     note = f"YOLO: {listing(classes) if classes else 'no file names the classes'}"
     return with_categories(
         Listing(entries, [note, *found.notes], root),
@@ -139,6 +145,11 @@ def _categories(
     return categories
 
 
+def _all_settings(root: str, names: list[str]) -> dict[str, dict[str, Any]]:
+    yamls = [name for name in names if paths.ending(name) in _YAML_ENDINGS][:_MAX_SETTINGS_TRIED]
+    return {name: one for name in yamls if (one := _settings(f"{root}/{name}"))}
+
+
 def _settings(path: str) -> dict[str, Any] | None:
     """Those of a `data.yaml`; None for any other YAML file."""
     import yaml
@@ -177,25 +188,32 @@ def _parts(names: list[str], settings: dict[str, dict[str, Any]]) -> dict[tuple[
 
 
 def _splits(
-    root: str, names: list[str], parts: dict[tuple[str, str], str], images: list[str]
-) -> dict[str, str]:
-    """From lists such as `train.txt`, and for folders whose own names do not tell."""
+    root: str, names: list[str], settings: dict[str, dict[str, Any]], images: list[str]
+) -> tuple[dict[str, str], list[str]]:
+    """From lists such as `train.txt`, and for folders whose own names do not tell.
+
+    Also says which of the folders and lists have no image.
+    """
     locator = Locator(names)
     splits: dict[str, str] = {}
-    folders = {f: f"/{f.lower()}" for f in map(posixpath.dirname, images) if not split_of_folder(f)}
+    lost = []
+    folders = {folder: f"/{folder.lower()}" for folder in map(posixpath.dirname, images)}
     # An image that is listed for two splits is held out.
-    for (file, part), split in parts.items():
+    for (file, part), split in _parts(names, settings).items():
+        found: Collection[str] = ()
         if part.endswith(".txt"):
             for list_file in locator.locate(file, [part]) or ():
                 lines = filter(None, _lines(paths.read_bytes(f"{root}/{list_file}")))
-                splits |= dict.fromkeys(locator.locate(list_file, list(lines)) or (), split)
+                found = locator.locate(list_file, list(lines)) or ()
+                splits |= dict.fromkeys(found, split)
         else:
             end = posixpath.normpath("/" + part.replace("\\", "/").lower())
-            inside = {
-                f for f, own in folders.items() if f"{end}/" in f"{own}/" or end.endswith(own)
-            }
+            found = {f for f, own in folders.items() if f"{end}/" in f"{own}/" or end.endswith(own)}
+            inside = {folder for folder in found if not split_of_folder(folder)}
             splits |= {image: split for image in images if posixpath.dirname(image) in inside}
-    return splits
+        if not found and file in settings:
+            lost.append(f"{root}/{file} gives {part} for the split {split}")
+    return splits, lost
 
 
 def _is_export(source: str, names: list[str], options: SourceOptions) -> bool:
@@ -203,8 +221,12 @@ def _is_export(source: str, names: list[str], options: SourceOptions) -> bool:
     if not names:
         return paths.ending(source) in _YAML_ENDINGS
     box_files = {} if options.layout else _box_files(names)
-    if not box_files or has_class_folders(names):
+    if not box_files:
         return False
+    if classes := class_folders(names):  # unless the settings say that those are splits
+        parts = _parts([], _all_settings(source, names))
+        if classes.isdisjoint(name for _, part in parts for name in part.split("/")):
+            return False
     tried = (_lines(paths.read_bytes(f"{source}/{file}")) for file in box_files.values())
     lines = list(islice((line for some in tried for line in some if line), _LINES_TRIED))
     return any(_BOX.fullmatch(line) and _FRACTIONS.fullmatch(line) for line in lines)

@@ -196,13 +196,16 @@ def test_a_repository_of_shards(store, tmp_path, capsys, is_zipped):
         columns = {"kind": [kind], "sex": [1], "patient_id": [name[0]], "id": [0]}
         write_shard(root / f"data/{name}.parquet", [name], features, **columns)
     save(root / "figure.png")
-    store.add("d", write_zip(tmp_path / "a.zip", root) if is_zipped else root)
+    source = write_zip(tmp_path / "a.zip", root) if is_zipped else root
+    with pytest.raises(LexiscopeError, match=r"only 1 of the 2 files.*add .* --read-as parquet"):
+        store.add("d", source)
+    store.add("d", source, read_as="parquet")
     assert sorted(described(store, "split, label, group_id, metadata['sex']").values()) == [
         ("ood", None, "o", "m"),
         ("train", "malignant", "t", "m"),
         ("valid", "benign", "v", "m"),
     ]
-    assert "Only 1 of the 2 files of 'train' are here" in capsys.readouterr().err
+    assert "only 1 of the 2 files of 'train'" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -487,6 +490,25 @@ def test_yolo_splits_from_lists_and_a_changed_box_file(store, tmp_path):
     write(root / "labels/a.txt", "1 0.1 0.1 0.2 0.1 0.2 0.2\n0 0.5 0.5 0.1 0.1")
     store.add("d", source, prune=True)
     assert concepts(store) == {"images/a.jpg": ["p", "q"], "images/b.jpg": ["q"]}
+
+
+@pytest.mark.parametrize("wrong", ["images/bb", "val.txt"])
+def test_yolo_settings_that_name_no_images_are_refused(store, tmp_path, wrong):
+    root = write_yolo(tmp_path / "in", "{kind}/{split}", {"a/1": [0], "b/2": [1]})
+    write(root / "data.yaml", f"train: images/a\nval: {wrong}\nnames: [p, q]")
+    with pytest.raises(LexiscopeError, match=f"{wrong} for the split valid, but no image is there"):
+        store.add("d", root)
+    write(root / "data.yaml", "train: images/a\nval: images/b\ntest: ../none\nnames: [p, q]")
+    store.add("d", root)
+    assert sorted(described(store).values()) == [("train", "p"), ("valid", "q")]
+
+
+def test_altered_versions_of_a_picture_are_one_group(store, tmp_path):
+    boxes = {f"train/{name}_jpg.rf.{version}": [0] for name in "abcd" for version in "123"}
+    root = write_yolo(tmp_path / "in", "{split}/{kind}", boxes)
+    store.add("d", root, split_column="", test_fraction=0.5)
+    query = "SELECT count(*), count(DISTINCT split) FROM images GROUP BY group_id"
+    assert rows(store, query) == [(3, 1)] * 4
 
 
 def test_yolo_splits_from_folders_that_only_the_settings_name(store, tmp_path):

@@ -8,6 +8,7 @@ import pytest
 
 from lexiscope import LexiscopeError
 from support.files import lesion_mask, noise, rows, save, value, write
+from support.volumes import body, lesion, write_nifti
 
 COUNTS = "SELECT split, label, count(*), count(masks[1]) FROM images GROUP BY ALL ORDER BY ALL"
 
@@ -66,6 +67,53 @@ def test_kaggles_second_copy_is_refused_with_the_folder_to_add(store, cli, tmp_p
     assert suggested(cli, "add", "d", source).status == 0
     splits, labels = ("test", "train", "valid"), ("NORMAL", "PNEUMONIA")
     assert rows(store, COUNTS) == [(split, label, 1, 0) for split in splits for label in labels]
+
+
+def test_kaggles_outer_copy_can_be_added_a_split_at_a_time(store, tmp_path):
+    for split in ("train", "test"):
+        for top in ("d", "d/d"):
+            save(tmp_path / top / split / f"NORMAL/{split}.png", noise(split))
+        store.add("d", tmp_path / "d" / split, split=split)
+    assert rows(store, COUNTS) == [("test", "NORMAL", 1, 0), ("train", "NORMAL", 1, 0)]
+
+
+@pytest.mark.parametrize("mask", ["{0}/{0}_1stHO.png", "{0}/{0}-d.bmp", "{0}/drawn/{0}_lesion.bmp"])
+def test_masks_with_unusual_names_are_no_images(store, tmp_path, mask):
+    for case in ("IMD002", "IMD003"):
+        save(tmp_path / f"d/{case}/{case}.png")
+        save(tmp_path / f"d/{case}/{case}_flipped.png")
+        save(tmp_path / "d" / mask.format(case), lesion_mask(0))
+    store.add("d", tmp_path / "d")
+    assert rows(store, COUNTS) == [(None, None, 4, 0)]
+    store.add("d", tmp_path / "d", masks=tmp_path / "d")
+    assert rows(store, COUNTS) == [(None, None, 4, 2)]
+
+
+@pytest.mark.parametrize(
+    ("image", "mask", "paired"),
+    [
+        ("volume_pt1/volume-1.nii", "segmentations/segmentation-1.nii", 3),
+        ("case_1/imaging.nii", "case_1/instances/kidney_annotation-1.nii", 0),
+    ],
+)
+def test_volumes_of_labels_are_no_images(store, decoding_in_process, tmp_path, image, mask, paired):
+    write_nifti(tmp_path / "d" / image, body())
+    write_nifti(tmp_path / "d" / mask, lesion())
+    store.add("d", tmp_path / "d")
+    assert rows(store, COUNTS) == [(None, None, 5, paired)]
+
+
+def test_the_tables_of_all_splits_are_suggested_but_no_submission(store, cli, tmp_path):
+    kinds = ("negative", "positive")
+    for first, split in enumerate(("train", "valid")):
+        studies = [f"d/{split}/patient{first}{n}/study1_{kinds[n]}/" for n in range(2)]
+        for study in studies:
+            save(tmp_path / study / "image1.png")
+        table = "".join(f"{study},{n}\n" for n, study in enumerate(studies))
+        write(tmp_path / f"d/{split}_studies.csv", table)
+        write(tmp_path / "d/sample_submission.csv", table)
+    assert suggested(cli, "add", "d", tmp_path / "d").status == 0
+    assert rows(store, COUNTS) == [(s, n, 1, 0) for s in ("train", "valid") for n in "01"]
 
 
 def test_patients_whose_files_have_the_same_names_are_no_copies(store, tmp_path):
