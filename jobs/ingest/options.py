@@ -10,23 +10,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Literal
 
+from lexiscope.jobs.ingest import option_values as values
 from lexiscope.jobs.ingest.tables.cells import label_key, whole
-from lexiscope.jobs.ingest.tables.python_tables import (
-    DataFrame,
-    from_data_frame,
-    is_data_frame,
-    is_python_table,
-)
-from lexiscope.jobs.ingest.volumes.options import slice_choice, window_name
-from lexiscope.jobs.io.paths import absolute
-from lexiscope.store.common.errors import UsageError
-from lexiscope.store.common.names import split_name, tidy
-from lexiscope.store.common.options import Names, Option, Options, PathLike, as_text, listed
+from lexiscope.jobs.ingest.tables.python_tables import DataFrame, is_python_table
+from lexiscope.store.common.names import tidy
+from lexiscope.store.common.options import Names, Option, Options, PathLike
 
-Role = Literal["split", "class", "group", "skip"]  # of one level of folders
-USUAL_LAYOUTS = "unlabelled, class, split-class, split"
 DEFAULT_MARGIN = 20
 
 Prune = Annotated[
@@ -42,66 +33,6 @@ _Tables = PathLike | DataFrame | Sequence[PathLike | DataFrame]
 
 def _column(holds: str) -> Option:
     return Option(f"The column that holds {holds}, if its name is not a usual one.", "NAME")
-
-
-def _absolute(paths: _Paths) -> list[str]:
-    named = (os.fspath(path) for path in listed(paths) if path != "")
-    return list(
-        dict.fromkeys(p if "://" in p else str(Path(p).expanduser().absolute()) for p in named)
-    )
-
-
-def _tables(name: str, given: Any) -> list[str]:
-    """Files, or tables in Python, which are known by their place in the list."""
-    some = enumerate([given] if is_data_frame(given) else listed(given), start=1)
-    return _absolute(
-        [from_data_frame(f"{name}-{n}", t) if is_data_frame(t) else t for n, t in some]
-    )
-
-
-def _folders(given: _Paths) -> list[str]:
-    """Spelled as a source is, so that it shows whether they are inside one."""
-    return list(dict.fromkeys(map(absolute, _absolute(given))))
-
-
-def layout_roles(layout: str) -> list[Role]:
-    known: dict[str, Role] = {role: role for role in get_args(Role)}
-    names = [] if layout in ("", "unlabelled") else layout.split("-")
-    if not known.keys() >= set(names) or any(names.count(n) > 1 for n in names if n != "skip"):
-        raise UsageError(
-            f"unknown layout {layout!r}; choose from: {USUAL_LAYOUTS}, or join split, class, group "
-            "and skip with '-', in the order of the folders"
-        )
-    return [known[name] for name in names]
-
-
-def _layout(layout: str) -> str:
-    layout_roles(layout)
-    return layout
-
-
-def renamings(given: Mapping[str, str] | Names) -> dict[str, str]:
-    if isinstance(given, Mapping):
-        return {as_text(old): as_text(new) for old, new in given.items()}
-    renamed: dict[str, str] = {}
-    for text in map(str, filter(None, listed(given))):
-        old, equals, new = text.rpartition("=")
-        if not equals or label_key(old) in map(label_key, renamed):
-            raise UsageError(f"--relabel takes OLD=NEW, once for each old label, not {text!r}")
-        renamed[old] = new
-    return renamed
-
-
-def _split_lists(given: Mapping[str, PathLike] | Names) -> dict[str, str]:
-    if isinstance(given, Mapping):
-        given = [f"{name}={os.fspath(path)}" for name, path in given.items()]
-    lists: dict[str, str] = {}
-    for text in map(as_text, filter(None, listed(given))):
-        name, _, path = text.partition("=")
-        if not name.strip() or not path or split_name(name) in lists:
-            raise UsageError(f"--split-list takes NAME=FILE, once for each split, not {text!r}")
-        lists[split_name(name)] = _absolute(path)[0]
-    return lists
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,7 +70,7 @@ class ImageOptions(RowOptions):
         Option(
             "A table of labels, splits or groups to join to the images.",
             "FILE",
-            parse=partial(_tables, "labels"),
+            parse=partial(values.tables, "labels"),
         ),
     ] = None
     layout: Annotated[
@@ -147,7 +78,7 @@ class ImageOptions(RowOptions):
         Option(
             "What the levels of folders mean: unlabelled, or split, class, group and skip in their "
             "order, as in split-class.",
-            parse=_layout,
+            parse=values.layout,
         ),
     ] = None
     split_list: Annotated[
@@ -155,7 +86,7 @@ class ImageOptions(RowOptions):
         Option(
             "Put the images or patients that a file lists in this split.",
             "NAME=FILE",
-            parse=_split_lists,
+            parse=values.split_lists,
         ),
     ] = None
     read_as: Annotated[
@@ -165,7 +96,9 @@ class ImageOptions(RowOptions):
     sheet: Annotated[str | None, Option("The sheet to read from a workbook.", "NAME")] = None
     masks: Annotated[
         _Paths | None,
-        Option("A folder of masks, which are named after their images.", "FOLDER", parse=_folders),
+        Option(
+            "A folder of masks, which are named after their images.", "FOLDER", parse=values.folders
+        ),
     ] = None
     mask_column: Annotated[str | None, _column("the masks")] = None
     frame_column: Annotated[str | None, _column("the frames, counted from 1")] = None
@@ -174,7 +107,7 @@ class ImageOptions(RowOptions):
         Option(
             "Rename a class, or merge it with another. =NEW names the blanks.",
             "OLD=NEW",
-            parse=renamings,
+            parse=values.renamings,
         ),
     ] = None
     ignore_labels: Annotated[
@@ -208,7 +141,7 @@ class ImageOptions(RowOptions):
             "Show CT in this window: lung, bone, soft-tissue, brain, or CENTRE,WIDTH in Hounsfield "
             "units.",
             "WINDOW",
-            parse=window_name,
+            parse=values.window,
         ),
     ] = None
     slices: Annotated[
@@ -217,19 +150,19 @@ class ImageOptions(RowOptions):
             "The slices to take from each volume: all, which is the default; masked; largest, "
             "where the mask is largest; or middle. With masked and largest, the masks crop them.",
             "CHOICE",
-            parse=slice_choice,
+            parse=values.slices,
         ),
     ] = None
     concepts: Annotated[
         _Paths | None,
-        Option("A file of each image's concepts, or a folder of them.", "FILE", parse=_absolute),
+        Option("A file of each image's concepts, or a folder of them.", "FILE", parse=values.files),
     ] = None
     metadata: Annotated[
         _Tables | None,
         Option(
             "A table with further columns for each image id.",
             "FILE",
-            parse=partial(_tables, "metadata"),
+            parse=partial(values.tables, "metadata"),
         ),
     ] = None
 
@@ -261,25 +194,25 @@ class SourceOptions(ImageOptions):
     @property
     def new_labels(self) -> dict[str, str]:
         """By the `label_key` of the old ones."""
-        pairs = renamings(self.relabel or {}).items()
+        pairs = values.renamings(self.relabel or {}).items()
         return {label_key(old): whole(tidy(new)) for old, new in pairs}
 
     @property
     def split_files(self) -> dict[str, str]:
-        return _split_lists(self.split_list or {})
+        return values.split_lists(self.split_list or {})
 
     @property
     def mask_folders(self) -> list[str]:
-        return _absolute(self.masks or ())
+        return values.files(self.masks or ())
 
     @property
     def label_files(self) -> list[str]:
-        return _tables("labels", self.labels or ())
+        return values.tables("labels", self.labels or ())
 
     @property
     def concept_files(self) -> list[str]:
-        return _absolute(self.concepts or ())
+        return values.files(self.concepts or ())
 
     @property
     def metadata_files(self) -> list[str]:
-        return _tables("metadata", self.metadata or ())
+        return values.tables("metadata", self.metadata or ())

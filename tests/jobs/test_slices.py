@@ -11,7 +11,7 @@ from lexiscope.jobs.images.decoding import decode_picture
 from lexiscope.jobs.images.loader import Loader
 from lexiscope.jobs.images.tasks import tasks_of
 from lexiscope.jobs.ingest.image_files.headers import Headers
-from lexiscope.jobs.ingest.volumes import measuring
+from lexiscope.jobs.ingest.volumes import measurements
 from lexiscope.jobs.ingest.volumes.cases import group_by_volume
 from lexiscope.store import tables
 from lexiscope.store.catalogue import read_headers, read_images
@@ -225,9 +225,9 @@ def test_slices_chooses_among_the_frames_of_any_file(store, tmp_path):
 
 def test_only_changed_volumes_are_measured_again(store, masked, monkeypatch):
     store.add("d", masked, slices="largest")
-    measured, decode_all = [], measuring.decode_all
+    measured, decode_all = [], measurements.decode_all
     monkeypatch.setattr(
-        measuring, "decode_all", lambda t, r: measured.extend(t) or decode_all(t, r)
+        measurements, "decode_all", lambda t, r: measured.extend(t) or decode_all(t, r)
     )
     write_nifti(masked / "well/b_seg.nii.gz", lesion()[::-1])
     store.add("d", masked)

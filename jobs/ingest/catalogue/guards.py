@@ -129,8 +129,7 @@ def check_folders_mean_the_same(
     """A new folder, or a new version of Lexiscope, can change what a folder's name is taken for."""
     if options.labels or any(vars(options)[n] != vars(previous)[n] for n in _NAMING_OPTIONS):
         return
-    now = {row["image_id"]: row for row in rows}
-    pairs = [(old, now[old["image_id"]]) for old in old_rows if old["image_id"] in now]
+    pairs = _then_and_now(old_rows, rows)
     for role in ("label", "split"):
         changed = [
             (old, new)
@@ -152,20 +151,24 @@ def check_folders_mean_the_same(
             )
 
 
+def _then_and_now(old_rows: list[Row], rows: list[Row]) -> list[tuple[Row, Row]]:
+    now = {row["image_id"]: row for row in rows}
+    return [(old, now[old["image_id"]]) for old in old_rows if old["image_id"] in now]
+
+
 def _is_from_folder(row: Row, role: str) -> bool:
     name = dict(row["metadata"]).get(f"original_{role}") or row[role] or ""
     return split_name(name) in map(split_name, row["image_id"].split("/")[:-1])
 
 
 def describe_new_roles(old_rows: list[Row], rows: list[Row], reporter: Reporter) -> None:
-    now = {row["image_id"]: row for row in rows}
+    pairs = _then_and_now(old_rows, rows)
     for column, role in _ROLES.items():
-        changed = [r for r in old_rows if now.get(r["image_id"], r)[column] != r[column]]
-        if changed:
-            first = changed[0]["image_id"]
+        if changed := [(old, new) for old, new in pairs if old[column] != new[column]]:
+            old, new = changed[0]
             reporter.note(
                 f"The {role} of {counted(len(changed), 'image')} has changed, such as that of "
-                f"{first}, from {changed[0][column] or 'none'} to {now[first][column] or 'none'}"
+                f"{old['image_id']}, from {old[column] or 'none'} to {new[column] or 'none'}"
             )
 
 
@@ -179,10 +182,10 @@ def asks_for_same_roles(options: SourceOptions, previous: SourceOptions) -> bool
 
 def check_roles_stay(old_rows: list[Row], rows: list[Row]) -> None:
     """A new folder can change which layout is guessed, and a renamed column is not recognised."""
-    now = {row["image_id"]: row for row in rows}
+    pairs = _then_and_now(old_rows, rows)
     for column, role in _ROLES.items():
-        before = [row["image_id"] for row in old_rows if row[column] and row["image_id"] in now]
-        lost = [image_id for image_id in before if not now[image_id][column]]
+        before = [new for old, new in pairs if old[column]]
+        lost = [new["image_id"] for new in before if not new[column]]
         if len(lost) > max(1, _MAX_GONE_WITHOUT_PRUNE * len(before)):
             raise LexiscopeError(
                 f"{len(lost):,} of {len(before):,} images would lose their {role}, such as "

@@ -13,8 +13,8 @@ from lexiscope.jobs.ingest.joining.table_joins import join_tables
 from lexiscope.jobs.ingest.options import DEFAULT_MARGIN, SourceOptions
 from lexiscope.jobs.ingest.sources import Entry, list_source
 from lexiscope.jobs.ingest.tables.cells import MAX_NAME_CHARACTERS, UNSTORABLE
-from lexiscope.jobs.ingest.volumes.arranging import arrange_volumes
 from lexiscope.jobs.ingest.volumes.folders import expand_folders
+from lexiscope.jobs.ingest.volumes.slices import arrange_volumes
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.names import split_name, tidy
 from lexiscope.store.common.reporting import counted

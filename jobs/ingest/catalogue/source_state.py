@@ -9,7 +9,7 @@ from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.formats import image_endings
 from lexiscope.jobs.images.loader import INPUT_COLUMNS, ImageInput, Loader
 from lexiscope.jobs.ingest.catalogue.hashing import is_current
-from lexiscope.jobs.ingest.image_files.trees import file_names
+from lexiscope.jobs.ingest.image_files.contents import file_names
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.io import paths, storage
 from lexiscope.store import VERSION

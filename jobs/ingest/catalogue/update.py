@@ -22,7 +22,7 @@ from lexiscope.jobs.ingest.catalogue.hashing import (
 )
 from lexiscope.jobs.ingest.catalogue.reading import read_source
 from lexiscope.jobs.ingest.catalogue.source_state import SourceState
-from lexiscope.jobs.ingest.exports.recognising import with_kind
+from lexiscope.jobs.ingest.exports.detection import with_kind
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.joining.annotations import Findings, concept_rows
 from lexiscope.jobs.ingest.joining.relabelling import choose_labels

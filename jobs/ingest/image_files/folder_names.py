@@ -1,10 +1,10 @@
-"""What the words in a folder's name suggest: a split, a patient, a class, or only structure."""
+"""What the words in a name suggest: a split, a patient, a class, or only structure."""
 
 import re
 from collections.abc import Collection
 from functools import lru_cache
 
-from lexiscope.jobs.ingest.options import Role
+from lexiscope.jobs.ingest.option_values import Role
 from lexiscope.store.common.names import USUAL_SPLITS, split_name
 
 _STRUCTURE = (
@@ -42,6 +42,7 @@ _FINDING = re.compile(
 _OTHER_SPLIT = re.compile(r"\b(external|internal|h[eo]ld ?out|eval(uation)?|tune|tuning|ood)\b")
 # Where every folder has such a word, they are more likely sources or people than classes.
 _WHOLE = re.compile(r"\b(sets?|datasets?|database|part|chunk|batch|patient|subject)\b")
+FOR_ANNOTATIONS = ("annotations", "annotation", "labels", "json")
 _NNUNET_SPLITS = {"images tr": "train", "images ts": "test"}
 _MAY_BE_SPLIT = re.compile(r"tr|ts|test|val|dev", re.I)
 _MAX_GRADE_FROM_ONE = 5  # beyond it, folders that count from 1 are as likely patients
@@ -71,6 +72,19 @@ def split_in(name: str) -> str | None:
     words = re.sub(r"(?<=[a-z])(set|data)\b", "", _spaced(name))
     found = set(map(split_name, words.split())).intersection(USUAL_SPLITS)
     return found.pop() if len(found) == 1 else _NNUNET_SPLITS.get(words)
+
+
+@lru_cache(4096)
+def split_of_folder(folder: str) -> str | None:
+    """The split of `images/train2017` or `obj_train_data`. `test_tube` may be a class."""
+    plain = (n for n in folder.split("/")[::-1] if set(own_words(n)) <= {"obj", *FOR_ANNOTATIONS})
+    return next(filter(None, map(split_in, plain)), None)
+
+
+def split_of_file(name: str) -> str | None:
+    """The split of `instances_val2017.json` or `train/boxes.json`."""
+    folder, file = name.rpartition("/")[::2]
+    return split_in(file) or split_of_folder(folder)
 
 
 def own_words(name: str) -> tuple[str, ...]:

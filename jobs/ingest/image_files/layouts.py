@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from lexiscope.jobs.ingest.image_files import folder_names as words
 from lexiscope.jobs.ingest.image_files.mask_pairing import Folders
-from lexiscope.jobs.ingest.options import USUAL_LAYOUTS, Role, layout_roles
+from lexiscope.jobs.ingest.option_values import USUAL_LAYOUTS, Role, layout_roles
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.names import USUAL_SPLITS, fold, split_name
 
@@ -39,7 +39,7 @@ class Reading:
         split, label, group = (found.get(role) for role in ("split", "class", "group"))
         return Meaning(
             (split and self.splits.get(split, split[-1])) or None,
-            label[-1] if label and not words.is_unlabelled(label[-1]) else None,
+            label[-1] if label else None,
             group[-1] if group else None,
         )
 
@@ -112,25 +112,26 @@ def _follow(images: Mapping[Folders, int], layout: str) -> Reading:
     """The roles go to the folders in order, from the first that does not merely wrap the rest."""
     roles, children = layout_roles(layout), _children(images)
     reading = Reading(images, splits=_split_folders(children))
-    top: Folders = ()
-    while roles and roles[0] != "skip" and (wrapper := _wrapper(top, children, reading)):
-        top = wrapper
+    top = _below_wrappers(roles[0], children, reading) if roles else ()
     for path in images:
         reading.roles.update(zip(_down_to(path)[len(top) :], roles, strict=False))
     return reading
 
 
-def _wrapper(top: Folders, children: _Children, reading: Reading) -> Folders | None:
-    name, *others = children.get(top) or [""]
-    folder, inside = (*top, name), children.get((*top, name))
-    if others or not inside or top in reading.images or folder in reading.images:
-        return None
-    if folder in reading.splits or words.is_usual_class(name):
-        return None
-    holds_splits = any((*folder, one) in reading.splits for one in inside)
-    holds_classes = len(inside) > 1 and words.likely_role(inside) == ("class", True)
-    holds_wrapper = len(inside) == 1 and _wrapper(folder, children, reading)
-    return folder if holds_splits or holds_classes or holds_wrapper else None
+def _below_wrappers(role: Role, children: _Children, reading: Reading) -> Folders:
+    """The deepest lone folder whose own folders plainly have the role, or else the top."""
+    top: Folders = ()
+    found = top
+    while role != "skip" and len(children.get(top, ())) == 1 and top not in reading.images:
+        top = (*top, *children[top])
+        if top in reading.splits or top in reading.images or words.is_usual_class(top[-1]):
+            break
+        inside = children[top]
+        if any((*top, name) in reading.splits for name in inside):
+            found = top if role == "split" else found
+        elif len(inside) > 1 and words.likely_role(inside) == (role, True):
+            found = top
+    return found
 
 
 def _guess(images: Mapping[Folders, int]) -> Reading:
@@ -144,6 +145,7 @@ def _guess(images: Mapping[Folders, int]) -> Reading:
         level = {path: folders[depth] for path, folders in left.items() if len(folders) > depth}
         is_last = all(len(left[path]) == depth + 1 for path in level)
         _read_level(level, reading, is_last=is_last)
+    reading.roles.update({f: "skip" for f in reading.roles if words.is_unlabelled(f[-1])})
     return reading
 
 

@@ -1,17 +1,16 @@
 """--masks: folders in which every picture is a mask, to be paired with the images by name."""
 
 import posixpath
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from lexiscope.jobs.ingest.image_files import mask_pairing as names
+from lexiscope.jobs.ingest.image_files.contents import find_pictures, unpacked_names
+from lexiscope.jobs.ingest.image_files.folder_names import split_in
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.image_files.mask_pairing import Folders
-from lexiscope.jobs.ingest.image_files.trees import find_pictures
-from lexiscope.jobs.ingest.image_files.zips import unpacked_names
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Entry
 from lexiscope.jobs.ingest.volumes.cases import is_nifti
@@ -19,9 +18,6 @@ from lexiscope.jobs.ingest.volumes.folders import series_folders
 from lexiscope.jobs.io import paths
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.reporting import counted
-
-# As in `21_training.tif`, whose mask is `21_manual1.gif`.
-_SPLIT_SUFFIX = re.compile(r"[_. -](train|training|test|val)$")
 
 
 class _Match(NamedTuple):
@@ -128,7 +124,9 @@ def _matches(images: Collection[str], masks: list[str]) -> Iterator[_Match]:
     )
     for image in images:
         stems = {stem.lower() for stem in names.image_stems(image)}
-        for stem in stems | {_SPLIT_SUFFIX.sub("", stem) for stem in stems}:
+        # As in `21_training.tif`, whose mask is `21_manual1.gif`.
+        bare = {b for s in stems for b in names.shortened(s)[:1] if split_in(s[len(b) :])}
+        for stem in stems | bare:
             for ending in _endings(keys[image][shared:]):
                 index[ending][stem].append(image)
     known = {name for ending in index for name in ending}

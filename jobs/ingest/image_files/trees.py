@@ -1,13 +1,10 @@
-"""What the names in a tree of files say: which are images, their masks, and their folders."""
+"""What the names in a tree of files say: which pictures are masks, and what the folders mean."""
 
-import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
-from pathlib import Path
+from collections.abc import Collection, Iterable
 
 from lexiscope.jobs.images.decoding import shows_mask
 from lexiscope.jobs.images.faults import ImageFault
-from lexiscope.jobs.images.formats import image_endings
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.image_files.layouts import read_folders
 from lexiscope.jobs.ingest.image_files.mask_pairing import Folders, pair_masks
@@ -16,67 +13,6 @@ from lexiscope.jobs.ingest.sources import Entry, Listing
 from lexiscope.jobs.io import paths
 from lexiscope.store.common.errors import listing
 from lexiscope.store.common.reporting import counted
-from lexiscope.store.folder import MARKER_NAME
-
-_SYSTEM_NAMES = frozenset(
-    {"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini", "dicomdir"}
-)
-# A file with any other ending, or none, is opened to see whether it is DICOM.
-_NOT_DICOM = frozenset(
-    {".txt", ".md", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".cls", ".xlsx", ".parquet"}
-    | {".pdf", ".html", ".py", ".npy", ".npz", ".gz", ".zip", ".tar"}
-)
-
-
-def file_names(root: str) -> list[str]:
-    """The sorted names of the files at any depth, without hidden and system files."""
-    if not Path(root).is_dir():
-        return sorted(without_clutter(paths.names_below(root)))
-    return sorted(_walk(Path(root), "", frozenset()))
-
-
-def _walk(root: Path, inside: str, above: frozenset[Path]) -> Iterator[str]:
-    """Follow linked folders, but not round a loop or into a store. An unreadable folder raises."""
-    folder = (root / inside).resolve()
-    if folder in above or (inside and (folder / MARKER_NAME).exists()):
-        return
-    for entry in list(os.scandir(folder)):
-        if _is_clutter(entry.name):
-            continue
-        if entry.is_dir():
-            yield from _walk(root, f"{inside}{entry.name}/", above | {folder})
-        else:
-            yield inside + entry.name
-
-
-def _is_clutter(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _SYSTEM_NAMES
-
-
-def without_clutter(names: Iterable[str]) -> list[str]:
-    return [name for name in names if not any(map(_is_clutter, name.split("/")))]
-
-
-def may_be_picture(name: str) -> bool:
-    return paths.ending(name) not in _NOT_DICOM
-
-
-def find_pictures(root: str, names: list[str], headers: Headers) -> list[str]:
-    known = image_endings() | _NOT_DICOM
-    unknown = [name for name in names if paths.ending(name) not in known]
-    headers.inspect(f"{root}/{name}" for name in unknown)
-    dicom = {name for name in unknown if headers[f"{root}/{name}"].is_dicom}
-    return [name for name in names if name in dicom or paths.ending(name) in image_endings()]
-
-
-def skipped_files(root: str, names: Collection[str]) -> list[str]:
-    kinds = Counter(
-        paths.ending(name)
-        or (f"broken link {name}" if paths.is_broken_link(f"{root}/{name}") else "no ending")
-        for name in names
-    )
-    endings = listing(f"{ending} ({count:,})" for ending, count in kinds.most_common())
-    return [f"Skipped {counted(len(names), 'other file')}: {endings}"] if names else []
 
 
 def list_tree(
@@ -84,7 +20,7 @@ def list_tree(
     pictures: list[str],
     layout: str | None,
     headers: Headers,
-    containers: Collection[str],
+    containers: Collection[str] = (),
     *,
     has_classes: bool = True,
 ) -> Listing:

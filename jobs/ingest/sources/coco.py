@@ -7,20 +7,16 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from lexiscope.jobs.ingest.exports.describing import (
+from lexiscope.jobs.ingest.exports.image_paths import Locator, top_folder
+from lexiscope.jobs.ingest.exports.listings import (
+    class_folders,
     list_records,
     with_categories,
     with_other_images,
 )
-from lexiscope.jobs.ingest.exports.places import (
-    Locator,
-    class_folders,
-    split_of_file,
-    split_of_folder,
-    top_folder,
-)
+from lexiscope.jobs.ingest.image_files.contents import unpacked_names
+from lexiscope.jobs.ingest.image_files.folder_names import split_of_file, split_of_folder
 from lexiscope.jobs.ingest.image_files.headers import Headers
-from lexiscope.jobs.ingest.image_files.zips import unpacked_names
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Listing, SourceKind
 from lexiscope.jobs.ingest.tables.cells import cell_text

@@ -2,16 +2,16 @@
 
 import shlex
 
-from lexiscope.jobs.ingest.image_files.headers import Headers
-from lexiscope.jobs.ingest.image_files.mask_folders import outside_masks
-from lexiscope.jobs.ingest.image_files.trees import (
+from lexiscope.jobs.ingest.image_files.contents import (
     file_names,
     find_pictures,
-    list_tree,
     skipped_files,
+    with_zips,
 )
+from lexiscope.jobs.ingest.image_files.headers import Headers
+from lexiscope.jobs.ingest.image_files.mask_folders import outside_masks
+from lexiscope.jobs.ingest.image_files.trees import list_tree
 from lexiscope.jobs.ingest.image_files.unused_tables import likely_labels, with_other_splits
-from lexiscope.jobs.ingest.image_files.zips import with_zips
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Listing, SourceKind
 from lexiscope.jobs.ingest.sources.tar import FIELD_OPTIONS, list_shards
@@ -38,7 +38,7 @@ def _list_pictures(
     images, has_classes = outside_masks(root, pictures, options), options.has_class_folders
     tables = likely_labels(root, names, images, options)
     try:
-        found = list_tree(root, images, options.layout, headers, (), has_classes=has_classes)
+        found = list_tree(root, images, options.layout, headers, has_classes=has_classes)
         SOURCE.refuse(FIELD_OPTIONS, root, options)
     except LexiscopeError as error:
         # With a table, no folder need be a class, and the options that name columns have a use.

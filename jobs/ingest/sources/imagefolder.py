@@ -6,16 +6,18 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 
-from lexiscope.jobs.ingest.exports.describing import (
+from lexiscope.jobs.ingest.exports.image_paths import Locator, top_folder
+from lexiscope.jobs.ingest.exports.listings import (
     BOXES,
     Record,
     box_classes,
+    class_folders,
     list_records,
     with_other_images,
 )
-from lexiscope.jobs.ingest.exports.places import Locator, class_folders, split_of_folder, top_folder
+from lexiscope.jobs.ingest.image_files.contents import unpacked_names
+from lexiscope.jobs.ingest.image_files.folder_names import split_of_folder
 from lexiscope.jobs.ingest.image_files.headers import Headers
-from lexiscope.jobs.ingest.image_files.zips import unpacked_names
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Listing, SourceKind
 from lexiscope.jobs.ingest.tables.cells import cell_text, column_key

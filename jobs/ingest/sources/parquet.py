@@ -4,11 +4,17 @@ import posixpath
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from lexiscope.jobs.ingest.exports.describing import Record, list_records
-from lexiscope.jobs.ingest.exports.places import split_of_folder, top_folder
-from lexiscope.jobs.ingest.exports.shards import SHARD_NAME, Shard, count_images, split_of_shard
+from lexiscope.jobs.ingest.exports.image_paths import top_folder
+from lexiscope.jobs.ingest.exports.listings import Record, list_records
+from lexiscope.jobs.ingest.exports.parquet_shards import (
+    SHARD_NAME,
+    Shard,
+    count_images,
+    split_of_shard,
+)
+from lexiscope.jobs.ingest.image_files.contents import has_image_ending, unpacked_names
+from lexiscope.jobs.ingest.image_files.folder_names import split_of_folder
 from lexiscope.jobs.ingest.image_files.headers import Headers
-from lexiscope.jobs.ingest.image_files.zips import has_image_ending, unpacked_names
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Listing, SourceKind
 from lexiscope.jobs.ingest.tables.cells import column_key

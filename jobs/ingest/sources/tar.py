@@ -3,14 +3,10 @@
 import posixpath
 from dataclasses import replace
 
+from lexiscope.jobs.ingest.image_files.contents import find_pictures, skipped_files, without_clutter
 from lexiscope.jobs.ingest.image_files.folder_names import split_in
 from lexiscope.jobs.ingest.image_files.headers import Headers
-from lexiscope.jobs.ingest.image_files.trees import (
-    find_pictures,
-    list_tree,
-    skipped_files,
-    without_clutter,
-)
+from lexiscope.jobs.ingest.image_files.trees import list_tree
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Entry, Listing, SourceKind
 from lexiscope.jobs.ingest.tables.cells import cell_text, column_key

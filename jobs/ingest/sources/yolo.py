@@ -9,15 +9,11 @@ from functools import cache
 from itertools import islice
 from typing import Any
 
-from lexiscope.jobs.ingest.exports.describing import with_categories, with_other_images
-from lexiscope.jobs.ingest.exports.places import (
-    Locator,
-    class_folders,
-    shared_depth,
-    split_of_folder,
-)
+from lexiscope.jobs.ingest.exports.image_paths import Locator, shared_depth
+from lexiscope.jobs.ingest.exports.listings import class_folders, with_categories, with_other_images
+from lexiscope.jobs.ingest.image_files.contents import has_image_ending, unpacked_names
+from lexiscope.jobs.ingest.image_files.folder_names import split_of_folder
 from lexiscope.jobs.ingest.image_files.headers import Headers
-from lexiscope.jobs.ingest.image_files.zips import has_image_ending, unpacked_names
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Entry, Listing, SourceKind
 from lexiscope.jobs.io import paths

@@ -6,8 +6,9 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from lexiscope.jobs.images.formats import image_endings
+from lexiscope.jobs.ingest.image_files.contents import file_names, find_pictures
 from lexiscope.jobs.ingest.image_files.headers import Headers
-from lexiscope.jobs.ingest.image_files.trees import file_names, find_pictures, list_tree
+from lexiscope.jobs.ingest.image_files.trees import list_tree
 from lexiscope.jobs.ingest.sources import Entry
 from lexiscope.jobs.io import paths
 

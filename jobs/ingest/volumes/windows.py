@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from lexiscope.jobs.images.bit_depth import Window, window_ends
 from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.image_files.headers import Headers
+from lexiscope.jobs.ingest.option_values import centre_and_width
 from lexiscope.jobs.ingest.options import SourceOptions
-from lexiscope.jobs.ingest.volumes.measuring import Measurements
-from lexiscope.jobs.ingest.volumes.options import centre_and_width
+from lexiscope.jobs.ingest.volumes.measurements import Measurements
 from lexiscope.store.common.errors import UsageError
 from lexiscope.store.common.reporting import counted
 

@@ -11,9 +11,8 @@ from urllib.parse import quote
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lexiscope.jobs.ingest.exports.describing import BOXES, Record, box_classes
-from lexiscope.jobs.ingest.exports.places import split_of_file
-from lexiscope.jobs.ingest.image_files.folder_names import is_structure
+from lexiscope.jobs.ingest.exports.listings import BOXES, Record, box_classes
+from lexiscope.jobs.ingest.image_files.folder_names import is_structure, split_of_file
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.tables.cells import cell_text, column_key
 from lexiscope.jobs.ingest.tables.columns import USUAL_COLUMNS

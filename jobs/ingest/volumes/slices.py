@@ -7,9 +7,9 @@ from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.volumes.cases import is_nifti
-from lexiscope.jobs.ingest.volumes.choosing import choose_slices
-from lexiscope.jobs.ingest.volumes.measuring import Measurements
-from lexiscope.jobs.ingest.volumes.scaling import set_windows
+from lexiscope.jobs.ingest.volumes.measurements import Measurements
+from lexiscope.jobs.ingest.volumes.slice_choice import choose_slices
+from lexiscope.jobs.ingest.volumes.windows import set_windows
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.image_ids import file_id
 from lexiscope.store.common.reporting import counted

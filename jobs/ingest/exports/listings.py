@@ -1,13 +1,16 @@
 """From what an export says of its images to a listing."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from lexiscope.jobs.ingest.exports.places import split_of_folder
+from lexiscope.jobs.ingest.image_files.contents import find_pictures, has_image_ending
+from lexiscope.jobs.ingest.image_files.folder_names import split_of_folder
 from lexiscope.jobs.ingest.image_files.headers import Headers
+from lexiscope.jobs.ingest.image_files.layouts import read_folders
 from lexiscope.jobs.ingest.image_files.mask_folders import outside_masks
-from lexiscope.jobs.ingest.image_files.trees import find_pictures, list_tree
+from lexiscope.jobs.ingest.image_files.trees import list_tree
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Entry, Listing
 from lexiscope.jobs.ingest.sources.manifest import list_manifest
@@ -16,6 +19,7 @@ from lexiscope.jobs.ingest.tables.entries import Table
 from lexiscope.jobs.ingest.tables.label_columns import from_names
 from lexiscope.jobs.ingest.tables.sheet import Sheet
 from lexiscope.jobs.io import paths
+from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.names import distinct
 from lexiscope.store.common.reporting import counted
 
@@ -39,6 +43,18 @@ def box_classes(row: dict[str, Any]) -> dict[str, Any]:
         found += named if isinstance(named, list) else [named]
     others = {name: value for name, value in row.items() if name != BOXES}
     return {"classes": distinct(map(cell_text, found))} | others
+
+
+def class_folders(names: list[str]) -> set[str]:
+    """The classes, if the folders alone would give several. Boxes then say something else."""
+    images = filter(has_image_ending, names)
+    folders = Counter(tuple(paths.as_unpacked(name).split("/")[:-1]) for name in images)
+    try:
+        meanings, _ = read_folders("", folders, None, has_classes=True, is_dicom=False)
+    except LexiscopeError:
+        return set()
+    classes = {meaning.label for meaning in meanings.values() if meaning.label}
+    return classes if len(classes) > 1 else set()
 
 
 def list_records(
@@ -90,7 +106,7 @@ def with_other_images(
     pictures = [n for n in find_pictures(root, names, headers) if f"{root}/{n}" not in masks]
     pictures = outside_masks(root, pictures, options)
     has_classes = options.has_class_folders and not is_labelled
-    tree = list_tree(root, pictures, options.layout, headers, (), has_classes=has_classes)
+    tree = list_tree(root, pictures, options.layout, headers, has_classes=has_classes)
     in_tree = {entry.path: entry for entry in tree.entries}
     described = {entry.path for entry in found.entries}
     others = [entry for entry in tree.entries if entry.path not in described]

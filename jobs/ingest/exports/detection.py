@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from lexiscope.jobs.ingest.image_files.trees import file_names
-from lexiscope.jobs.ingest.image_files.zips import (
+from lexiscope.jobs.ingest.image_files.contents import (
     check_mostly_unpacked,
+    file_names,
     has_image_ending,
     with_zips,
 )
