@@ -5,7 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from lexiscope.jobs.ingest.catalogue import Row
-from lexiscope.jobs.ingest.joining.groups import check_no_unused_identifier
+from lexiscope.jobs.ingest.joining.groups import (
+    check_no_patient_in_names,
+    check_no_unused_identifier,
+)
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.store.catalogue import read_splits
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
@@ -59,6 +62,7 @@ def make_split(
     assigned = {row["image_id"] for row in past}
     if any(row["image_id"] not in assigned for row in unsplit):
         check_no_unused_identifier(rows + others, options)
+        check_no_patient_in_names(rows + others, options)
     assign_splits(rows + others, unsplit, past, options.test_fraction, options.seed or 0)
     if not past and not {TRAIN, TEST} <= {row["split"] for row in rows + others}:
         raise LexiscopeError(

@@ -2,15 +2,17 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from lexiscope.store.common.errors import UsageError
 
 USUAL_SPLITS = ("train", "valid", "test")
 BANK_SET, CONTROL_SET = "bank", "control"
-_SPLIT_SYNONYMS = {"training": "train", "testing": "test"} | dict.fromkeys(
-    ("val", "validate", "validation", "dev"), "valid"
-)
+_SPLIT_SPELLINGS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("valid", "val", "validate", "validation", "dev"), "valid"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
 
 
 def tidy(name: str) -> str:
@@ -32,7 +34,12 @@ def distinct(names: Iterable[str]) -> list[str]:
 
 
 def split_name(name: str) -> str:
-    return _SPLIT_SYNONYMS.get(fold(name), fold(name))
+    return _SPLIT_SPELLINGS.get(fold(name).removesuffix("."), fold(name))
+
+
+def are_splits(names: Collection[str]) -> bool:
+    """Whether there are some, and all are usual names of splits."""
+    return bool(names) and all(split_name(name) in USUAL_SPLITS for name in names)
 
 
 def check_name(kind: str, name: str) -> None:

@@ -66,6 +66,15 @@ def joined(folder, names, tables, column="label", **options):
         ("P1/s1/a.png P2/s1/a.png", "data/P1/s1/,1 data/P2/s1/,0", "1 0"),
         ("a.png b.png", {"list.txt": b"a.png 1\nb.png 0"}, "1 0"),
         ("p/a1.png q/b2.png", "file,label a1,p a1,q b2,q", "- q"),
+        ("a.png b.png", {"list.txt": b"my a.png 1\nb.png 0"}, "- 0"),
+        ("a.png b.png", "TRAIN,a.png,1 VALIDATION,b.png,0", "1 0"),
+        ("01_2/7.png 01_2/8.png 02_1/7.png", "file,label 01_2_7.png,p 02_1_7.png,q", "p - q"),
+        ("a.png b.png", {"1.csv": "image,level a,p", "2.csv": "image,level,usage b,q,x"}, "p q"),
+        # Long tables, and one that only looks so.
+        ("a.png b.png", "ID,Label a_p,1 a_q,0 b_p,0 b_q,1", "p q"),
+        ("a_p.png a_q.png", "ID,Label a_p,1 a_q,0 b_p,0 b_q,1", "1 0"),
+        ("a.png b.png", "image,finding,present a,p,1 a,q,0 b,p,0 b,q,1", "p q"),
+        ("a.png b.png", "image,diagnosis,label a,p,1 b,q,0", "1 0"),
         # Small numbers that are not the key.
         ("1.png 2.png", ",age,id,label 1,1,2,p 2,2,1,q", "q p"),
         ("1.png 2.png", "id,filename,label 1,2.png,p 2,1.png,q", "q p"),
@@ -80,7 +89,7 @@ def joined(folder, names, tables, column="label", **options):
         ("CT/P1/a.png PET/P1/a.png CT/P2/P2/a.png", "patient,label P1,p P2,q", "p p q"),
         ("P1/s1/a.png P1/s2/a.png P2/s1/a.png", "x,label P1/s1/,p P1/s2/,q P2/s1/,r", "p q r"),
         # Two columns together.
-        ("train/1.png test/1.png", "id,set,label 1,test,p 1,training,q", "q p"),
+        ("train/1.png test/1.png", "id,set,label 1,Test.,p 1,training,q", "q p"),
         ("cat/1.png dog/1.png", "file,label 1.png,dog 1.png,cat", "cat dog"),
         (
             "049/1.jpg 049/2.jpg 050/1.jpg",
@@ -134,7 +143,6 @@ def test_the_key_is_found(tmp_path, names, tables, labels):
         ("train/P1/a.png test/P1/b.png", "patient,label P1,p", "'P1' could be any of"),
         ("1.png", "file,label a/1.png,p b/1.png,q", "no id in"),
         ("train/1.png train/2.png", {"test.csv": "id,label 1,p"}, "named for the split test"),
-        ("a1.png b2.png", "a1.png,p,5 b2.png,q,6", "has no header"),
         ("P1/a.png P2/b.png", "P1,p,5 P2,q,6", "has no header"),
         ("a.png", "file,p,q a,1,0 b,0,1 c,0,1 d,#REF!,0", "line 5: the column 'p' holds '#REF!'"),
         ("a.png", f"file,label a,{'x' * 5000}", "limit of 4,096 characters"),
@@ -155,6 +163,11 @@ def test_a_doubtful_join_is_refused(tmp_path, names, tables, cause):
 
 def test_options_settle_the_doubt(tmp_path):
     assert joined(tmp_path, "1.png 2.png", "age,label 1,p 2,q", id_column="age") == "p q"
+    table = {"l.txt": b"7 a.png p site1\n8 b.png q site1"}
+    assert joined(tmp_path, "a.png b.png", table) == "- -"
+    assert joined(tmp_path, "a.png b.png", table, label_column="column 3") == "p q"
+    table = "ID,Label a_p,1 a_any,1 b_p,0 b_any,0"
+    assert joined(tmp_path, "a.png b.png", table, label_column="any") == "1 0"
     table = "file,slice,label v1,2,q v1,1,p"
     assert joined(tmp_path, "v1.tif#1 v1.tif#2 v1.tif#3", table, frame_column="slice") == "p q -"
 
@@ -199,6 +212,7 @@ def test_options_settle_the_doubt(tmp_path):
         ('file,label a,"p,q" b,"p,r"', {}, "p,q p,r - -", None),
         ("file,label a,=cmd|x b,[bold]", {}, "=cmd|x [bold] - -", None),
         ("file,smoker,site a,1,0 b,0,1", {}, None, None),
+        ("file,scanner_ge,scanner_canon a,1,0 b,0,1", {}, None, None),
         ("file,label a,p b,q Total,2 ```", {"label_column": ""}, None, None),
     ],
 )

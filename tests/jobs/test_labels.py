@@ -106,7 +106,7 @@ def test_a_split_that_was_stored_as_dev_can_still_be_chosen(
     store, scans, models, embed_quickly, tmp_path, monkeypatch
 ):
     with monkeypatch.context() as earlier:
-        earlier.delitem(names._SPLIT_SYNONYMS, "dev")
+        earlier.delitem(names._SPLIT_SPELLINGS, "dev")
         store.add(
             "d",
             manifest_of(scans, lambda all: [[*r[:2], r[2].replace("test", "dev")] for r in all]),

@@ -36,7 +36,7 @@ def test_the_split_is_stratified_seeded_and_keeps_patients_whole(store, tree):
 
 
 def test_nothing_moves_when_files_come_go_change_or_return(store, tree, tmp_path):
-    store.add("d", tree, test_fraction=0.25)
+    store.add("d", tree, test_fraction=0.25, group_column="")
     before = dict(rows(store, SIDES))
     away, renamed, edited, copied = [name for name, side in before.items() if side == "test"][:4]
     (tree / away).rename(tmp_path / "away.png")
@@ -63,7 +63,7 @@ def test_a_patient_in_another_source_decides_the_side(store, tree, tmp_path):
 
 
 def test_groups_that_come_after_the_split_move_nothing_and_are_reported(store, tree, capsys):
-    store.add("d", tree, test_fraction=0.5)
+    store.add("d", tree, test_fraction=0.5, group_column="")
     before = rows(store, SIDES)
     store.add("d", tree, group_pattern=r"person\d+")
     assert rows(store, SIDES) == before
@@ -71,7 +71,7 @@ def test_groups_that_come_after_the_split_move_nothing_and_are_reported(store, t
 
 
 def test_a_split_is_not_made_twice_or_over_another(store, tree, scans):
-    store.add("d", tree, test_fraction=0.2)
+    store.add("d", tree, test_fraction=0.2, group_column="")
     for options in ({"test_fraction": 0.3}, {"seed": 4}):
         with pytest.raises(LexiscopeError, match=r"made with --test-fraction 0\.2 and --seed 0"):
             store.add("d", tree, **options)
@@ -81,6 +81,19 @@ def test_a_split_is_not_made_twice_or_over_another(store, tree, scans):
     for options in ({"test_fraction": 1}, {"test_fraction": 0.2, "split": "a"}, {"seed": 1}):
         with pytest.raises(UsageError):
             store.add("f", tree, **options)
+
+
+@pytest.mark.parametrize(
+    "names", [("{}_left", "{}_right"), ("P{}_L_CC", "P{}_R_CC"), ("patient0{}_1", "patient0{}_2")]
+)
+def test_no_split_is_made_across_a_patient_in_the_names(store, tmp_path, names):
+    for name in (name.format(number) for name in names for number in range(4)):
+        save(tmp_path / f"flat/{name}.png")
+    with pytest.raises(LexiscopeError, match="seem to show one patient") as refusal:
+        store.add("d", tmp_path / "flat", test_fraction=0.5)
+    store.add("d", tmp_path / "flat", test_fraction=0.5, **refusal.value.fix)
+    sides = store.sql("SELECT DISTINCT group_id, split FROM images")
+    assert len(sides) == len(set(sides["group_id"].to_pylist())) == 4
 
 
 def test_a_pattern_with_a_slash_sees_the_folders(store, tree):

@@ -13,6 +13,7 @@ from lexiscope.jobs.ingest.joining.table_joins import join_tables
 from lexiscope.jobs.ingest.options import DEFAULT_MARGIN, SourceOptions
 from lexiscope.jobs.ingest.sources import Entry, list_source
 from lexiscope.jobs.ingest.tables.cells import MAX_NAME_CHARACTERS, UNSTORABLE
+from lexiscope.jobs.ingest.tables.sheet import is_table
 from lexiscope.jobs.ingest.volumes.folders import expand_folders
 from lexiscope.jobs.ingest.volumes.slices import arrange_volumes
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
@@ -133,7 +134,10 @@ def _check_ids(source: str, entries: list[Entry]) -> None:
     if repeated:
         raise LexiscopeError(
             f"{source} gives several rows the same id ({listing(repeated)}); remove the repeats, "
-            "or name a column of unique ids with --id-column"
+            'or name a column of unique ids with --id-column ("" for the paths)',
+            fix={"id_column": ""}
+            if is_table(source) and len({e.path for e in entries}) == len(entries)
+            else {},
         )
 
 

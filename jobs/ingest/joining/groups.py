@@ -16,15 +16,20 @@ from lexiscope.store.common.reporting import Reporter, counted
 
 _PATIENT_COLUMNS = (
     *("participant_id", "participant", "subject", "mrn", "medical_record_number"),
-    *("patient_number", "patient_no", "person_id"),
+    *("patient_number", "patient_no", "patient_index", "person_id"),
 )
 # One patient can have several, so whatever names the patient comes first.
 _CASE_COLUMNS = ("case_id", "lesion_id")
-_NAMES_AN_IDENTIFIER = re.compile(r"(id|identifier|no|nr|num|number|code|key|#)\.?$")
+_NAMES_AN_IDENTIFIER = re.compile(r"(id|identifier|no|nr|num|number|code|key|#)\.?$|^column\d+$")
 # Such as P017, HAM_0001234, 000123, a UID or a hash.
 _CODE = re.compile(r"[a-z]+[-_]?\d[\w-]*|0\d{2,}|\d{6,}|(\d+\.){3,}\d+|[\da-f-]{16,}", re.I)
 # With fewer values, a column that does not name a patient or case is a category.
 _MIN_IDENTIFIERS = 8
+# For --group-pattern: the names `patient17_2.png`, and `10_left.png` beside `10_right.png`.
+_PATIENT_IN_NAME = (
+    r"(?i)(?<![a-z])(?:patient|pat|subject|subj|sub|participant|person|case)[ _-]?\d+",
+    r"(?i)^(.*?\d)[ _-]+(?:left|right|l|r|od|os)[ _.-]",
+)
 
 
 def group_by_pattern(rows: list[Row], pattern: str, base: str) -> None:
@@ -39,7 +44,7 @@ def group_by_pattern(rows: list[Row], pattern: str, base: str) -> None:
 
     for row in rows:
         if found := compiled.search(searched(row["path"])):
-            row["group_id"] = "/".join(filter(None, found.groups())) or found[0] or None
+            row["group_id"] = _captured(found) or None
     if not any(row["group_id"] for row in rows):
         raise LexiscopeError(
             f"--group-pattern {pattern} matches no image; the images have names such as "
@@ -137,6 +142,30 @@ def check_no_unused_identifier(images: list[Row], options: SourceOptions) -> Non
                 '--group-column ""',
                 fix={"group_column": name},
             )
+
+
+def check_no_patient_in_names(images: list[Row], options: SourceOptions) -> None:
+    """Before a split is made, refuse files whose names show that they share a patient."""
+    if options.group_column is not None or options.group_pattern is not None:
+        return
+    paths = {row["path"] for row in images if not row["group_id"] or is_grouped_by_volume(row)}
+    names = sorted(path.rpartition("/")[2] for path in paths)
+    for pattern in map(re.compile, _PATIENT_IN_NAME):
+        files = defaultdict(set)
+        for name in names:
+            if found := pattern.search(name):
+                files[_captured(found)].add(name)
+        shared = [sorted(same) for same in files.values() if len(same) > 1]
+        if shared and len(files) > 2 and sum(map(len, files.values())) > len(names) / 2:
+            raise LexiscopeError(
+                f"{shared[0][0]} and {shared[0][1]} seem to show one patient; to keep such images "
+                'in the same split, add --group-pattern; if they do not, add --group-column ""',
+                fix={"group_pattern": pattern.pattern},
+            )
+
+
+def _captured(found: re.Match[str]) -> str:
+    return "/".join(filter(None, found.groups())) or found[0]
 
 
 def _keys_that_group(images: list[Row]) -> set[str]:

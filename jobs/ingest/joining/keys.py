@@ -12,7 +12,6 @@ from enum import IntEnum
 from functools import cached_property
 from itertools import islice
 
-from lexiscope.jobs.images.formats import image_endings
 from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.joining.matching import ImageFinder, Places, loosely
 from lexiscope.jobs.ingest.tables.cells import column_key
@@ -23,9 +22,9 @@ from lexiscope.jobs.ingest.tables.columns import (
     NAMES_AN_IMAGE,
     names_an_identifier,
 )
+from lexiscope.jobs.ingest.tables.reshaping import names_a_file
 from lexiscope.jobs.ingest.tables.sheet import Sheet
 from lexiscope.store.common.errors import LexiscopeError
-from lexiscope.store.common.image_ids import without_ending
 
 _NUMBER = re.compile(r"-?\d{1,7}([.,]\d+)?")
 _SAMPLE = 200
@@ -104,8 +103,8 @@ class KeyChooser:
 
     def no_key(self, example: str) -> LexiscopeError:
         header, cells = self._sheet.header, self._sheet.rows[0][1]
-        if self._by_names:
-            key = max(self._by_names, key=lambda key: len(key.places))
+        if usable := [key for key in self._by_names if not key.is_ambiguous]:
+            key = max(usable, key=lambda key: len(key.places))
             return LexiscopeError(
                 f"{self._path} has no sure key: {len(key.places):,} values of the column "
                 f"{key.name!r} match {key.matches}, but that may be an accident; name the key with "
@@ -212,7 +211,7 @@ class KeyChooser:
         """Beside file names that match nothing, numbers that do match are an accident."""
         found = {key.column for key in self._by_names if key.kind == Kind.FILE}
         firsts = (c for at in self._columns if at not in found for c in self._sheet.values(at)[:1])
-        return any(without_ending(cell, image_endings()) != cell for cell in firsts)
+        return any(map(names_a_file, firsts))
 
     def _disagree(self, first: Key, second: Key) -> bool:
         """A study lies in its patient's folder, so those two agree."""

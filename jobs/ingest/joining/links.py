@@ -26,7 +26,7 @@ from lexiscope.jobs.ingest.tables.sheet import Sheet
 from lexiscope.jobs.io import paths
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.image_ids import file_id, without_ending
-from lexiscope.store.common.names import USUAL_SPLITS, split_name
+from lexiscope.store.common.names import are_splits, split_name
 from lexiscope.store.common.reporting import counted
 
 _LEVELS = 4  # patient, study, series and one more
@@ -77,17 +77,7 @@ def link(
     for line in sheet.rows:
         by_cell[line[1][key.column]].append(line)
     doubts = [_Doubt(by_cell[cell], places) for cell, places in key.places.items()]
-    further = []
-    for at, name in enumerate(sheet.header):
-        if at in (key.column, frame) or not _is_open(doubts, at):
-            continue
-        if not all(cells[at] for lines, _ in doubts for _, cells in lines):  # such as remarks
-            continue
-        ways = _ways_to_name(name, sheet.values(at), key, finder)
-        tried = [_narrowed(doubts, itemgetter(at), names) for names in ways]
-        if tried and _keeps_most(doubts, best := max(tried, key=_sizes)):
-            doubts = best
-            further.append(name)
+    doubts, further = _by_further_columns(sheet, key, finder, doubts, frame)
     if frame is not None:
         doubts = _narrowed(doubts, itemgetter(frame), lambda row: [str(row["frame"] or 1)])
     if key.is_weak or key.is_ambiguous:
@@ -104,6 +94,24 @@ def link(
     if not doubts:
         raise LexiscopeError(f"no row of {path} matches an image in its own split or frame")
     return Join(key, further, _disjoint([Link(lines, rows) for lines, (rows,) in doubts]), lost)
+
+
+def _by_further_columns(
+    sheet: Sheet, key: Key, finder: ImageFinder, doubts: list[_Doubt], frame: int | None
+) -> tuple[list[_Doubt], list[str]]:
+    """The doubts that are left, and the names of the columns that settled any."""
+    further = []
+    for at, name in enumerate(sheet.header):
+        if at in (key.column, frame) or not _is_open(doubts, at):
+            continue
+        if not all(cells[at] for lines, _ in doubts for _, cells in lines):  # such as remarks
+            continue
+        ways = _ways_to_name(name, sheet.values(at), key, finder)
+        tried = [_narrowed(doubts, itemgetter(at), names) for names in ways]
+        if tried and _keeps_most(doubts, best := max(tried, key=_sizes)):
+            doubts = best
+            further.append(name)
+    return doubts, further
 
 
 def _is_open(doubts: list[_Doubt], at: int) -> bool:
@@ -126,7 +134,7 @@ def _ways_to_name(
         names = finder.folders_of(row)[-above:][:1]
         return names + [n for prefix, n in map(prefix_and_number, names) if suits(prefix, column)]
 
-    if all(split_name(cell) in USUAL_SPLITS for cell in cells):
+    if are_splits(cells):
         return [lambda row: [finder.split_of(row) or ""]]
     if not any(whole(cell).lstrip("-").replace(".", "", 1).isdecimal() for cell in cells):
         # A file in the folder of one class may still have a row for another.

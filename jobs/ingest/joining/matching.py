@@ -12,6 +12,7 @@ from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.image_files.folder_names import split_in
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.tables.cells import whole
+from lexiscope.jobs.ingest.tables.reshaping import names_a_file
 from lexiscope.jobs.io import paths
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.image_ids import IdMatcher, file_id
@@ -141,6 +142,8 @@ class ImageFinder:
         # A bare number that is no id is hardly the name of a file that has another id.
         if not places and self._by_path and not whole(written).isdecimal():
             places = [self._by_path[path] for path in self._paths.closest(written)]
+        if not places and "_" in written and names_a_file(written):
+            places = self._by_joined_name.get(self._spelling(written), [])
         # A source that is one split's folder has ids without it, and names may recur in another.
         if places and (named := _splits_among(_SLASH.split(written)[:-1])):
             splits = (_splits_among([r["split"] or "", *r["path"].split("/")]) for r, *_ in places)
@@ -177,6 +180,16 @@ class ImageFinder:
             if row["path"] != self._base + file_id(row):
                 rows.setdefault(row["path"], []).append(row)
         return rows
+
+    @cached_property
+    def _by_joined_name(self) -> Places:
+        """`a_1.png` may stand for `a/1.png`, as if the files were in one folder."""
+        places: Places = {}
+        for image_id, rows in self._rows.items():
+            if "/" in image_id:
+                name = "_".join(image_id.split("/")[-2:])
+                places.setdefault(self._spelling(name), []).append(rows)
+        return places
 
     @cached_property
     def _paths(self) -> IdMatcher:

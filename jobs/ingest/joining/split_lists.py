@@ -3,15 +3,14 @@
 import posixpath
 from collections.abc import Mapping
 
-from lexiscope.jobs.images.formats import image_endings
 from lexiscope.jobs.ingest.joining.keys import KeyChooser
 from lexiscope.jobs.ingest.joining.links import link
 from lexiscope.jobs.ingest.joining.matching import ImageFinder
 from lexiscope.jobs.ingest.tables.concept_files import read_ids
+from lexiscope.jobs.ingest.tables.reshaping import names_a_file
 from lexiscope.jobs.ingest.tables.sheet import Sheet
 from lexiscope.jobs.io import paths
 from lexiscope.store.common.errors import LexiscopeError
-from lexiscope.store.common.image_ids import without_ending
 from lexiscope.store.common.reporting import Reporter, counted
 
 
@@ -48,6 +47,6 @@ def _read(path: str) -> Sheet:
 
 
 def _name(line: str) -> str:
-    """Many lists have a label after the file's name, as in `a.png 1`."""
-    first = line.split()[0]
-    return first if without_ending(first, image_endings()) != first else line
+    """Many lists have more beside the file's name, as in `a.png 1` or `17 a.png normal site2`."""
+    words = line.split()
+    return next(filter(names_a_file, [words[0], *words[1:-2]]), line)

@@ -4,18 +4,18 @@ import posixpath
 from dataclasses import dataclass, replace
 from typing import Any
 
-from lexiscope.jobs.images.formats import image_endings
 from lexiscope.jobs.ingest.image_files.folder_names import split_in
 from lexiscope.jobs.ingest.options import SourceOptions
-from lexiscope.jobs.ingest.tables.cells import without_collector
+from lexiscope.jobs.ingest.tables.cells import column_key, without_collector
 from lexiscope.jobs.ingest.tables.columns import USUAL_COLUMNS, columns_named
 from lexiscope.jobs.ingest.tables.entries import Table, read_table
+from lexiscope.jobs.ingest.tables.label_columns import labels_by_name
 from lexiscope.jobs.ingest.tables.python_tables import is_python_table
+from lexiscope.jobs.ingest.tables.reshaping import names_a_file, widened, widened_by_suffix
 from lexiscope.jobs.ingest.tables.sheet import WORKBOOK_ENDINGS, Sheet, is_table, read_grids
 from lexiscope.jobs.io import paths
 from lexiscope.store.common.errors import LexiscopeError, listing
-from lexiscope.store.common.image_ids import without_ending
-from lexiscope.store.common.names import USUAL_SPLITS, split_name
+from lexiscope.store.common.names import USUAL_SPLITS, are_splits, split_name
 
 _ROLES = ("label", "split", "group", "mask", "frame")
 
@@ -26,6 +26,7 @@ class TableFile:
     keys: list[int]  # the columns that --id-column names
     is_metadata: bool
     split: str | None = None  # which its name gives, as in `train.csv` beside `test.csv`
+    wide: Table | None = None  # the reading to try if no column is a key
 
     @property
     def name(self) -> str:
@@ -35,6 +36,7 @@ class TableFile:
 @without_collector()
 def read_table_files(source: str, options: SourceOptions) -> list[TableFile]:
     files = [_read(path, source, options, is_metadata=False) for path in options.label_files]
+    _share_label_column([file.table for file in files])
     splits = [None if "split" in file.table.columns else _split_of(file) for file in files]
     if len(set(splits) - {None}) > 1 and options.split_column is None:
         files = [replace(file, split=split) for file, split in zip(files, splits, strict=True)]
@@ -48,9 +50,8 @@ def left_for_source(source: str, files: list[TableFile], options: SourceOptions)
     cleared: dict[str, Any] = {}
     for role in _ROLES:
         if name := vars(options)[f"{role}_column"]:
-            if any(_has_role(file.table, role) for file in files) or (
-                role == "label" and _labels_a_folder(source, files, name)
-            ):
+            is_in_metadata = role == "label" and _labels_a_folder(source, files, name)
+            if is_in_metadata or any(_has_role(file, role) for file in files):
                 cleared[f"{role}_column"] = "" if role in ("label", "split", "group") else None
             elif options.labels and paths.is_folder(source) and not paths.is_archive(source):
                 raise _no_column(files, role, name)
@@ -64,14 +65,22 @@ def left_for_source(source: str, files: list[TableFile], options: SourceOptions)
     return replace(options, **cleared)
 
 
+def _share_label_column(tables: list[Table]) -> None:
+    """A vague name such as `level` counts in every table if it gives the labels of one."""
+    names = [t.labels.description for t in tables if t.labels and len(t.labels.positions) == 1]
+    for table in tables if names else ():
+        table.labels = table.labels or labels_by_name(table.path, table.sheet, names[0])
+
+
 def _split_of(file: TableFile) -> str | None:
     """From `train.csv`, or from `train/labels.csv`."""
     folder = split_name(posixpath.basename(posixpath.dirname(file.table.path)))
     return split_in(file.name) or (folder if folder in USUAL_SPLITS else None)
 
 
-def _has_role(table: Table, role: str) -> bool:
-    return bool(table.labels) if role == "label" else role in table.columns
+def _has_role(file: TableFile, role: str) -> bool:
+    tables = filter(None, [file.table, file.wide])
+    return any(table.labels if role == "label" else role in table.columns for table in tables)
 
 
 def _labels_a_folder(source: str, files: list[TableFile], name: str) -> bool:
@@ -101,32 +110,64 @@ def _read(path: str, source: str, options: SourceOptions, *, is_metadata: bool) 
     sheet = read_table(path, options, grids)
     if not sheet.rows:
         raise LexiscopeError(f"{path} has no rows under its header")
-    roles: dict[str, Any] = {"path_column": "", "id_column": ""}
-    for role in _ROLES:
-        name = vars(options)[f"{role}_column"]
-        if (is_metadata and role != "group") or (name and not columns_named(sheet.header, name)):
-            name = ""
-        roles[f"{role}_column"] = (
-            _by_values(sheet, role) if name is None and not is_metadata else name
-        )
     key = options.id_column or (None if is_table(source) else options.path_column)
-    # For --metadata, a manifest's --id-column is the manifest's alone.
-    keys = [] if is_metadata and is_table(source) else columns_named(sheet.header, key)
-    return TableFile(Table(path, sheet, replace(options, **roles)), keys, is_metadata)
+    if is_metadata:  # a manifest's --id-column is the manifest's alone
+        keys = [] if is_table(source) else columns_named(sheet.header, key)
+        roles = replace(options, label_column="", split_column="", mask_column="", frame_column="")
+        return TableFile(_table(path, sheet, roles), keys, is_metadata)
+    if not columns_named(sheet.header, options.label_column):
+        sheet = widened(sheet) or sheet
+    wide = widened_by_suffix(sheet)
+    return TableFile(
+        _table(path, sheet, _with_guesses(sheet, options)),
+        columns_named(sheet.header, key),
+        is_metadata,
+        wide=_table(path, wide, options) if wide else None,
+    )
 
 
-def _by_values(sheet: Sheet, role: str) -> str | None:
-    """The name of the column that has this role, "" if none has, or None for the usual names."""
-    usual = columns_named(sheet.header, ",".join(USUAL_COLUMNS[role]))
-    if role == "mask" and usual:  # it may only say whether there is one
-        names = sheet.values(usual[0])
-        return None if any(without_ending(n, image_endings()) != n for n in names) else ""
-    if role == "group" and usual and sheet.header[usual[0]].lower() == "group":
-        # A study's groups are often its arms, such as `control`.
-        return None if any(c.isdecimal() for name in sheet.values(usual[0]) for c in name) else ""
-    if role == "split" and not usual:
-        for at, name in enumerate(sheet.header):
-            cells = sheet.values(at)
-            if name and cells and all(split_name(cell) in USUAL_SPLITS for cell in cells):
-                return name
+def _table(path: str, sheet: Sheet, options: SourceOptions) -> Table:
+    """A named column may be another table's. The key is chosen later, by its values."""
+    roles: dict[str, Any] = {"path_column": "", "id_column": ""}
+    for option in (f"{role}_column" for role in _ROLES):
+        if (name := vars(options)[option]) and not columns_named(sheet.header, name):
+            roles[option] = ""
+    return Table(path, sheet, replace(options, **roles), is_of_labels=True)
+
+
+def _with_guesses(sheet: Sheet, options: SourceOptions) -> SourceOptions:
+    """In a table of labels, a column's values count beside its name."""
+    guesses = {
+        "split_column": _split_column,
+        "mask_column": _mask_column,
+        "group_column": _group_column,
+    }
+    found: dict[str, Any] = {k: of(sheet) for k, of in guesses.items() if vars(options)[k] is None}
+    return replace(options, **found)
+
+
+def _usual(sheet: Sheet, role: str) -> list[int]:
+    return columns_named(sheet.header, ",".join(USUAL_COLUMNS[role]))
+
+
+def _split_column(sheet: Sheet) -> str | None:
+    named = () if _usual(sheet, "split") else enumerate(sheet.header)
+    return next((name for at, name in named if name and are_splits(sheet.values(at))), None)
+
+
+def _group_column(sheet: Sheet) -> str | None:
+    """A study's groups are often its arms, such as `control`."""
+    for at in _usual(sheet, "group")[:1]:
+        is_numbered = any(c.isdecimal() for name in sheet.values(at) for c in name)
+        if sheet.header[at].lower() == "group" and not is_numbered:
+            return ""
     return None
+
+
+def _mask_column(sheet: Sheet) -> str | None:
+    """A column `mask` may only say whether there is one."""
+    further = [at for at, name in enumerate(sheet.header) if "mask" in column_key(name)]
+    for at in _usual(sheet, "mask") + further:
+        if any(map(names_a_file, sheet.values(at))):
+            return sheet.header[at]
+    return ""

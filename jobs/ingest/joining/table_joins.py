@@ -1,6 +1,7 @@
 """Joining the files of --labels and --metadata to a source's images."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
 
 from lexiscope.jobs.ingest.catalogue import Row
@@ -16,7 +17,7 @@ from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Entry
 from lexiscope.jobs.ingest.tables.cells import column_key, whole, without_collector
 from lexiscope.jobs.ingest.tables.entries import Files
-from lexiscope.jobs.ingest.tables.label_columns import labels_in_metadata
+from lexiscope.jobs.ingest.tables.label_columns import labels_by_name
 from lexiscope.store.common.errors import listing
 from lexiscope.store.common.reporting import counted
 
@@ -39,13 +40,10 @@ class _Joiner:
         self.shared_keys: list[str] = []
         self._options = options
         self._headers = headers
-        self._note = headers.reporter.note
 
     def join(self, files: list[TableFile]) -> None:
-        rows, options = self.finder.rows, self._options
-        if not options.labels and not any(row["label"] or row["concepts"] for row in rows):
-            for table in (file.table for file in files):
-                table.labels = labels_in_metadata(table.path, table.sheet, options.label_column)
+        files = [self._keyed(file) for file in files]
+        self._take_labels_from_metadata(files)
         tables: dict[TableFile, Joined] = {}
         for file, join in self._joins(files):
             described = self._describe(file, join)
@@ -58,6 +56,19 @@ class _Joiner:
             self._options,
             self._headers.reporter,
         )
+
+    def _keyed(self, file: TableFile) -> TableFile:
+        if file.wide and not self._chooser(file).best():
+            wide = replace(file, table=file.wide)
+            return wide if self._chooser(wide).best() else file
+        return file
+
+    def _take_labels_from_metadata(self, files: list[TableFile]) -> None:
+        """Only where nothing else gives any."""
+        name, rows = self._options.label_column, self.finder.rows
+        if not self._options.labels and not any(row["label"] or row["concepts"] for row in rows):
+            for table in (file.table for file in files):
+                table.labels = labels_by_name(table.path, table.sheet, name, is_named=bool(name))
 
     def _joins(self, files: list[TableFile]) -> Iterator[tuple[TableFile, Join]]:
         """The finest key goes first, so that a table can use the columns of any finer one."""
@@ -92,22 +103,15 @@ class _Joiner:
                 table.entry(line, line[1][key.column], "", masks.masks(table.cell(line, "mask")))
                 for line in lines
             ]
-            lesions = merged(table.path, entries, new_labels) if not file.is_metadata else entries
-            if len(lesions) > 1 and not file.is_metadata:
-                described += [(entry, self._lesion(images, entry)) for entry in lesions]
-            else:
-                described += [(entry, images) for entry in lesions]
+            if not file.is_metadata:
+                entries = merged(table.path, entries, new_labels)
+            are_lesions = len(entries) > 1 and not file.is_metadata
+            described += [(e, self._lesion(images, e) if are_lesions else images) for e in entries]
         _set_metadata(file, described)
         if key.kind != Kind.FILE and (table.labels or not file.is_metadata):
             self.shared_keys.append(key.name)
-        roles = ", ".join(filter(None, [f"key = {join.describe()}", table.describe()]))
-        roles += f", split = {file.split} (by its name)" if file.split else ""
-        self._note(f"{file.name}: {roles}; metadata: {listing(table.others)}")
-        rows = counted(len(table.sheet.rows) - len(join.lost), "row")
-        found = counted(sum(len(images) for _, images in join.links), "image")
-        lost = join.describe_lost() if join.lost else "0 rows found no image"
-        for note in (f"{file.name}: joined {rows} to {found}; {lost}", *table.remarks()):
-            self._note(note)
+        for note in _notes(file, join):
+            self._headers.reporter.note(note)
         return described
 
     def _mask_files(self, file: TableFile, join: Join) -> Files:
@@ -147,6 +151,18 @@ class _Joiner:
         self.finder = self.finder.among(rows)
 
 
+def _notes(file: TableFile, join: Join) -> Iterator[str]:
+    table = file.table
+    split = f"split = {file.split} (by its name)" if file.split else ""
+    roles = ", ".join(filter(None, [f"key = {join.describe()}", table.describe(), split]))
+    yield f"{file.name}: {roles}; metadata: {listing(table.others)}"
+    rows = counted(len(table.sheet.rows) - len(join.lost), "row")
+    found = counted(sum(len(images) for _, images in join.links), "image")
+    lost = join.describe_lost() if join.lost else "0 rows found no image"
+    yield f"{file.name}: joined {rows} to {found}; {lost}"
+    yield from table.remarks()
+
+
 def _metadata_columns(file: TableFile, join: Join) -> dict[str, int]:
     """The groups stay, as another table may use them. A file's name or one label need not."""
     table = file.table
@@ -177,3 +193,4 @@ def _set_metadata(file: TableFile, described: Described) -> None:
                 else:
                     values[names[name]] = earlier or value
             row["metadata"] = list(values.items())
+        entry.metadata.clear()  # to save memory, as the entries are kept for their roles

@@ -9,7 +9,7 @@ from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Entry
 from lexiscope.jobs.ingest.tables.cells import column_key, label_key, whole
 from lexiscope.jobs.ingest.tables.columns import USUAL_COLUMNS
-from lexiscope.jobs.ingest.tables.label_columns import FURTHER_NAMES
+from lexiscope.jobs.ingest.tables.label_columns import LABEL_NAMES
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.names import fold, split_name, tidy
 from lexiscope.store.common.reporting import Reporter, counted
@@ -42,15 +42,16 @@ def set_roles(
     chosen = _set_labels(tables, reporter)
     found = {id(row) for one in chosen or tables for _, images in one.described for row in images}
     without = [row["image_id"] for row in rows if id(row) not in found]
+    kind = " in a table with labels" if 0 < len(chosen) < len(tables) else ""
     such = f", such as {without[0]}" if without else ""
-    reporter.note(f"{len(without):,} of {counted(len(rows), 'image')} found no row{such}")
+    reporter.note(f"{len(without):,} of {counted(len(rows), 'image')} found no row{kind}{such}")
     if not chosen and options.label_column is None:
         reporter.note("No column of the tables has a usual name for labels; give --label-column")
 
 
 def _chosen(tables: list[Joined], role: str, reporter: Reporter) -> list[Joined]:
     """Where tables give the same images a role by different columns, the usual name wins."""
-    usual = [*map(column_key, USUAL_COLUMNS[role]), *FURTHER_NAMES]
+    usual = [*map(column_key, LABEL_NAMES if role == "label" else USUAL_COLUMNS[role])]
     names = {id(one): column_key(name) for one in tables if (name := one.column(role))}
     offers = [one for one in tables if id(one) in names]
     if len(set(names.values())) < 2:

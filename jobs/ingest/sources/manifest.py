@@ -14,6 +14,7 @@ from lexiscope.jobs.ingest.sources import Entry, Listing, SourceKind, list_sourc
 from lexiscope.jobs.ingest.tables.cells import Grid, Line, column_key
 from lexiscope.jobs.ingest.tables.columns import NAMES_A_PATIENT, USUAL_COLUMNS, columns_named
 from lexiscope.jobs.ingest.tables.entries import Files, Table, read_table
+from lexiscope.jobs.ingest.tables.reshaping import widened
 from lexiscope.jobs.ingest.tables.sheet import SHEET_ENDINGS, is_table, read_grids, read_sheet
 from lexiscope.jobs.io import paths
 from lexiscope.jobs.io.archives import Reader
@@ -76,6 +77,8 @@ def _table(manifest: str, options: SourceOptions, grids: list[Grid] | None) -> T
         sheet = read_table(manifest, options, grids)
     if options.labels and not columns_named(sheet.header, options.id_column):
         options = replace(options, id_column=options.id_column and None)  # it names their key
+    if not columns_named(sheet.header, options.label_column):
+        sheet = widened(sheet) or sheet
     return Table(manifest, sheet, options)
 
 

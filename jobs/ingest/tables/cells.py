@@ -44,6 +44,9 @@ def without_collector() -> Iterator[None]:
         yield
     finally:
         if was_enabled:
+            # Count all as old, or the next collections would search every new row after all.
+            gc.freeze()
+            gc.unfreeze()
             gc.enable()
 
 

@@ -26,7 +26,7 @@ ID_COLUMNS = (
 _ENDS_LIKE_AN_ID = re.compile(r"\D*([\s_-](?i:id|index|name|file|filename|path)|[a-z]I[Dd])")
 
 # These are matched with a `column_key`.
-_NUMBERED = r"(name|u?id|no|nr|num|number|code|key)?\.?"
+_NUMBERED = r"(name|u?id|no|nr|num|number|code|key|index|idx)?\.?"
 _PATIENTS = "patient(en)?|pat|pt|p|subject|subj|sub|person|participant|proband|volunteer|individual"
 NAMES_A_PATIENT = re.compile(rf"({_PATIENTS}){_NUMBERED}")
 NAMES_A_SUBJECT = re.compile(
@@ -34,7 +34,7 @@ NAMES_A_SUBJECT = re.compile(
     rf"|specimen|slide|series|scan|volume|video){_NUMBERED}|name"
 )
 NAMES_AN_IMAGE = re.compile(
-    rf"(image|img|file|picture|photo|dicom|slice|frame|(sop)?instance)(index|idx|path|{_NUMBERED})"
+    rf"(image|img|file|picture|photo|dicom|slice|frame|(sop)?instance)(path|{_NUMBERED})"
 )
 NAMES_A_PROPERTY = re.compile(
     r"(label|class|category|diagnosis|icd|site|cent(re|er)|scanner|device|reader|rad)"

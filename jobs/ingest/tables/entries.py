@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 
 from lexiscope.jobs.images.formats import image_endings
 from lexiscope.jobs.ingest.options import SourceOptions
@@ -21,12 +22,13 @@ from lexiscope.jobs.ingest.tables.columns import (
     names_an_identifier,
     other_columns,
 )
-from lexiscope.jobs.ingest.tables.label_columns import FURTHER_NAMES, label_columns
+from lexiscope.jobs.ingest.tables.label_columns import LABEL_NAMES, label_columns
+from lexiscope.jobs.ingest.tables.reshaping import with_header
 from lexiscope.jobs.ingest.tables.sheet import Sheet, read_any_sheet
 from lexiscope.jobs.io import paths
 from lexiscope.jobs.io.archives import Reader
 from lexiscope.store.common.errors import LexiscopeError
-from lexiscope.store.common.image_ids import IdMatcher, without_ending
+from lexiscope.store.common.image_ids import IdMatcher
 
 _SPREADSHEET_ERRORS = frozenset(
     {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
@@ -34,14 +36,17 @@ _SPREADSHEET_ERRORS = frozenset(
 
 
 class Table:
-    def __init__(self, path: str, sheet: Sheet, options: SourceOptions) -> None:
+    def __init__(
+        self, path: str, sheet: Sheet, options: SourceOptions, *, is_of_labels: bool = False
+    ) -> None:
+        """A table `is_of_labels` if the user gave it as such. A manifest may have none."""
         self.path = path
         self.sheet = sheet
         named = columns_named(sheet.header, options.label_column)
         is_list = len(named) == (options.label_column or "").count(",") + 1 > 1
         for_roles = replace(options, label_column="") if is_list else options
         self.columns = assign_columns(path, sheet.header, for_roles)
-        self.labels = label_columns(path, sheet, self.columns, options)
+        self.labels = label_columns(path, sheet, self.columns, options, is_of_labels)
         # The metadata, by name.
         self.others = other_columns(sheet.header, set(self.columns.values()))
         taken = [self.columns.get(role) for role in ("split", "mask", "frame")]
@@ -108,8 +113,8 @@ class Table:
         return [f"Columns{sheet}: {self.describe()}", *self.remarks()]
 
     def remarks(self) -> list[str]:
-        remark = self.labels and self.labels.remark
-        return [f"{posixpath.basename(self.path)}: {remark}"] if remark else []
+        remarks = self.labels.remarks if self.labels else ()
+        return [f"{posixpath.basename(self.path)}: {remark}" for remark in remarks]
 
     def _checked(self, line: Line, role: str, text: str) -> str:
         if text in _SPREADSHEET_ERRORS:
@@ -137,27 +142,13 @@ class Table:
 def read_table(path: str, options: SourceOptions, grids: list[Grid]) -> Sheet:
     """A table whose key may have any name."""
     named = [name for name in named_columns(options).values() if name]
-    known = {column_key(name) for names in (named, *USUAL_COLUMNS.values()) for name in names}
-    known.update(FURTHER_NAMES)
+    known = set(map(column_key, chain(named, LABEL_NAMES, *USUAL_COLUMNS.values())))
 
     def is_known(name: str) -> bool:
         return column_key(name) in known or names_an_identifier(name)
 
     sheet = read_any_sheet(path, is_known, grids)
-    return sheet if any(map(is_known, sheet.header)) else _as_pairs(sheet) or sheet
-
-
-def _as_pairs(sheet: Sheet) -> Sheet | None:
-    """Lines such as `a1.png,benign` or `a1.png 0` need no header."""
-    rows = [(sheet.rows[0][0] - 1 if sheet.rows else 1, sheet.header), *sheet.rows]
-    if len(sheet.header) == 1:
-        rows = [(line, cells[0].rsplit(maxsplit=1)) for line, cells in rows]
-    if any(len(cells) != 2 for _, cells in rows):
-        return None
-    pairs, (name, label) = Sheet(["image", "label"], rows, sheet.name), rows[0][1]
-    is_file = "/" in name or without_ending(name, image_endings()) != name
-    is_value = label.isdecimal() or any(cells[1] == label for _, cells in rows[1:])
-    return pairs if (is_file or is_value) and len(pairs.values(0)) >= len(pairs.values(1)) else None
+    return sheet if any(map(is_known, sheet.header)) else with_header(sheet) or sheet
 
 
 class Files:

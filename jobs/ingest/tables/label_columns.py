@@ -1,8 +1,9 @@
 """The columns that hold a table's labels: one of names, or one of 0 and 1 for each class."""
 
 import re
+import shlex
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from statistics import mean
@@ -16,13 +17,13 @@ from lexiscope.jobs.ingest.tables.sheet import Sheet
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.names import USUAL_SPLITS, distinct, fold, split_name, tidy
 
-# Tried after the usual names, the preferred first. Such a column also stays in the metadata.
-FURTHER_NAMES = (
+# Tried after the usual names, the preferred first. In a manifest, such a column is metadata too.
+_FURTHER_NAMES = (
     *("labels", "dx", "classname", "labelname", "categoryname", "findinglabels", "findings"),
     *("finding", "pathology", "target", "diagnostic", "disease", "benignmalignant", "groundtruth"),
     *("classes", "classid", "grade", "drgrade", "retinopathygrade", "klgrade", "isupgrade"),
 )
-LABEL_NAMES = (*USUAL_COLUMNS["label"], *FURTHER_NAMES)
+LABEL_NAMES = (*USUAL_COLUMNS["label"], *_FURTHER_NAMES)
 # These may mean anything, so they count only beside a key and nothing else.
 _VAGUE_NAMES = ("level", "type", "outcome", "result", "status", "gt", "y")
 _MAX_MEAN_WORDS = 6  # with more, the column `findings` is a report
@@ -40,7 +41,13 @@ _NAMES_NO_FINDING = re.compile(
     r"|cent(er|re)|scanner|reader|rad|patient|subject|case|study|visit|series|image|slice|frame)"
     r"(id|no|num|number|#)?"
 )
-_MIN_SPARSE_COLUMNS = 4
+# As pandas names the columns for the values of `sex` or `scanner`.
+_IS_A_DUMMY = re.compile(
+    r"(sex|gender|race|ethnicity|smoking|site|cent(er|re)|hospital|scanner|manufacturer|vendor"
+    r"|view|side|laterality|fold|split)[\s_=.:-]",
+    re.IGNORECASE,
+)
+_MANY_COLUMNS = 4
 _MAX_SLIPS = 3
 
 
@@ -63,45 +70,53 @@ class LabelColumns:
     findings: Callable[[list[str]], Findings]  # of a row's cells
     description: str
     role: str = "label"  # or "concepts", if they give no label
-    remark: str = ""
+    remarks: Sequence[str] = ()
 
 
 def label_columns(
-    path: str, sheet: Sheet, columns: dict[str, int], options: SourceOptions
+    path: str, sheet: Sheet, columns: dict[str, int], options: SourceOptions, is_of_labels: bool
 ) -> LabelColumns | None:
     """`columns` are those that have a role, among which may be the label."""
-    if "label" in columns:
-        return _names(path, sheet, columns["label"], is_named=bool(options.label_column))
     if options.label_column is not None:
+        if "label" in columns:
+            return _names(path, sheet, columns["label"], is_named=True)
         named = columns_named(sheet.header, options.label_column)
         return _flags(path, sheet, named, options) if named else None
     free = [at for at, name in enumerate(sheet.header) if name and at not in columns.values()]
     is_alone = len(free) + bool(columns.keys() & {"path", "id"}) <= 2
-    if found := _first_of(path, sheet, free, FURTHER_NAMES + (_VAGUE_NAMES if is_alone else ())):
-        return found
+    found = [columns["label"]] if "label" in columns else []
+    found += _of_classes(sheet, free, LABEL_NAMES + (_VAGUE_NAMES if is_alone else ()))
+    if found:
+        return _names(path, sheet, *found)
     flags = [at for at in free if _may_be_finding(sheet, at)]
     filled = sum(bool(sheet.values(at)) for at in flags)
-    if filled > 1 or (filled and len(flags) >= _MIN_SPARSE_COLUMNS):
+    if filled < (1 if len(flags) >= _MANY_COLUMNS else 2):
+        return None
+    is_meant = is_of_labels or "path" not in columns or "" in options.new_labels
+    if is_meant or _are_one_hot(sheet, flags):
         return _flags(path, sheet, flags, options)
+    # A manifest need have no labels, and may have `pacemaker` and `portable` as metadata.
+    is_clean = all(_meaning(cell) is not None for at in flags for cell in sheet.values(at))
+    if is_clean and len(flags) >= _MANY_COLUMNS:
+        return _flags(path, sheet, flags, options, may_label=False)
     return None
 
 
-def labels_in_metadata(path: str, sheet: Sheet, named: str | None) -> LabelColumns | None:
-    """Only a column's name counts here, as columns of 0 and 1 are what metadata often has."""
-    if named is None:
-        return _first_of(path, sheet, range(len(sheet.header)), LABEL_NAMES)
-    found = columns_named(sheet.header, named)
-    return _names(path, sheet, found[0], is_named=True) if len(found) == 1 else None
-
-
-def _first_of(
-    path: str, sheet: Sheet, positions: Iterable[int], names: Iterable[str]
+def labels_by_name(
+    path: str, sheet: Sheet, name: str | None, *, is_named: bool = False
 ) -> LabelColumns | None:
+    """From the column of that name, or else of a usual one. Never from columns of 0 and 1."""
+    if name is None:
+        found = _of_classes(sheet, range(len(sheet.header)), LABEL_NAMES)
+    else:
+        found = columns_named(sheet.header, name)
+    return _names(path, sheet, *found, is_named=is_named) if found else None
+
+
+def _of_classes(sheet: Sheet, positions: Iterable[int], names: Iterable[str]) -> list[int]:
+    """The columns that have one of the names, in the order of those."""
     free = {column_key(sheet.header[at]): at for at in positions}
-    for name in names:
-        if name in free and _holds_classes(sheet.values(free[name])):
-            return _names(path, sheet, free[name])
-    return None
+    return [free[n] for n in names if n in free and _holds_classes(sheet.values(free[n]))]
 
 
 def _holds_classes(values: list[str]) -> bool:
@@ -110,14 +125,24 @@ def _holds_classes(values: list[str]) -> bool:
     return bool(names) and not is_measured and mean(len(n.split()) for n in names) < _MAX_MEAN_WORDS
 
 
-def _names(path: str, sheet: Sheet, at: int, *, is_named: bool = False) -> LabelColumns:
+def _names(path: str, sheet: Sheet, at: int, *rivals: int, is_named: bool = False) -> LabelColumns:
     """In a column that the user named, the whole cell is the label."""
-    listed = _listed(path, sheet.header[at], sheet.values(at))
+    name = sheet.header[at]
+    listed = _listed(path, name, sheet.values(at))
     findings = {
         cell: from_names(map(whole, names), label_of_several=cell if is_named else "")
         for cell, names in [*listed.items(), ("", [])]
     }
-    return LabelColumns([at], lambda row: findings[row[at]], sheet.header[at])
+    remarks = []
+    if rivals:
+        others = listing(sheet.header[rival] for rival in rivals)
+        remarks.append(f"the label is from {name}, not from {others}; --label-column can choose")
+    if several := next((c for c, own in findings.items() if own.concepts and not own.label), None):
+        remarks.append(
+            f"{several!r} is read as several findings; to keep such a cell as one label, give "
+            f"--label-column {shlex.quote(name)}"
+        )
+    return LabelColumns([at], lambda row: findings[row[at]], name, remarks=remarks)
 
 
 def _listed(path: str, column: str, cells: list[str]) -> dict[str, list[str]]:
@@ -170,7 +195,12 @@ def _may_be_finding(sheet: Sheet, at: int) -> bool:
     """Also if it has a few slips. Leaving it out would quietly lose a class."""
     name, key = sheet.header[at], column_key(sheet.header[at])
     is_split = split_name(key.removeprefix("is")) in USUAL_SPLITS
-    if is_split or is_id_column(name) or _NAMES_NO_FINDING.fullmatch(key):
+    if (
+        is_split
+        or is_id_column(name)
+        or _IS_A_DUMMY.match(name)
+        or _NAMES_NO_FINDING.fullmatch(key)
+    ):
         return False
     odd = set(islice((cell for cell in sheet.values(at) if _meaning(cell) is None), _MAX_SLIPS + 1))
     if len(odd) > _MAX_SLIPS or any(whole(cell).isdecimal() for cell in odd):  # such as a count
@@ -179,9 +209,42 @@ def _may_be_finding(sheet: Sheet, at: int) -> bool:
     return sum(cell in odd for cell in cells) <= len(cells) / 4
 
 
-def _flags(path: str, sheet: Sheet, positions: list[int], options: SourceOptions) -> LabelColumns:
-    """One-hot columns give a label. Any others give concepts."""
-    meanings: dict[str, str] = {}
+def _are_one_hot(sheet: Sheet, positions: list[int]) -> bool:
+    """Whether nearly every row that is not blank has exactly one 1."""
+    ones = {cell for at in positions for cell in sheet.values(at) if _meaning(cell) == YES}
+    filled = (row for _, row in sheet.rows if any(row[at] for at in positions))
+    counts = Counter(sum(row[at] in ones for at in positions) for row in filled)
+    return counts[1] >= 0.9 * counts.total()
+
+
+def _flags(
+    path: str, sheet: Sheet, positions: list[int], options: SourceOptions, *, may_label: bool = True
+) -> LabelColumns:
+    """Columns with at most one 1 in a row give a label. Any others give concepts."""
+    meanings = _meanings(path, sheet, positions)
+    counted = {YES, UNCERTAIN} if options.new_labels.get(UNCERTAIN) == YES else {YES}
+    present = {cell for cell, meaning in meanings.items() if meaning in counted}
+
+    def marked(row: list[str]) -> tuple[str, ...]:
+        return tuple(sheet.header[at] for at in positions if row[at] in present)
+
+    names = f"the columns {listing(sheet.header[at] for at in positions)}"
+    filled = (row for _, row in sheet.rows if any(row[at] for at in positions))
+    uses = Counter(meanings.get(row[at], "") for row in filled for at in positions)
+    # Where a blank is usual and is not the same as 0, each finding was judged by itself.
+    may_label &= not uses[UNCERTAIN] and not 0 < uses[NO] < uses[""]
+    if may_label and all(len(marked(row)) < 2 for _, row in sheet.rows):
+        return LabelColumns(positions, lambda row: from_names(marked(row)), names)
+    remarks = []
+    if uses[UNCERTAIN] and UNCERTAIN not in counted:
+        remarks = ["-1 (uncertain) counts as absent; to count it as present, give --relabel -1=1"]
+    return LabelColumns(
+        positions, lambda row: Findings(None, marked(row)), names, "concepts", remarks
+    )
+
+
+def _meanings(path: str, sheet: Sheet, positions: list[int]) -> dict[str, str]:
+    meanings = {}
     for at, cell in [(n, cell) for n in positions for cell in sheet.values(n)]:
         if (meaning := _ANSWERS.get(cell.lower(), _meaning(cell))) is None:
             line = next(line for line, row in sheet.rows if row[at] == cell)
@@ -191,23 +254,4 @@ def _flags(path: str, sheet: Sheet, positions: list[int], options: SourceOptions
                 'the labels with --label-column ("" for none)'
             )
         meanings[cell] = meaning
-    counted = {YES, UNCERTAIN} if options.new_labels.get(UNCERTAIN) == YES else {YES}
-    present = {cell for cell, meaning in meanings.items() if meaning in counted}
-
-    def marked(row: list[str]) -> tuple[str, ...]:
-        return tuple(sheet.header[at] for at in positions if row[at] in present)
-
-    filled = (row for _, row in sheet.rows if any(row[at] for at in positions))
-    uses = Counter(meanings.get(row[at], "") for row in filled for at in positions)
-    # Where a blank is usual and is not the same as 0, each finding was judged by itself.
-    are_concepts = bool(uses[UNCERTAIN]) or 0 < uses[NO] < uses[""]
-    are_concepts = are_concepts or any(len(marked(row)) > 1 for _, row in sheet.rows)
-    remark = ""
-    if uses[UNCERTAIN] and UNCERTAIN not in counted:
-        remark = "-1 (uncertain) counts as absent; to count it as present, give --relabel -1=1"
-    names = f"the columns {listing(sheet.header[at] for at in positions)}"
-    if are_concepts:
-        return LabelColumns(
-            positions, lambda row: Findings(None, marked(row)), names, "concepts", remark
-        )
-    return LabelColumns(positions, lambda row: from_names(marked(row)), names)
+    return meanings

@@ -47,7 +47,7 @@ def _images(row: Entry, found: list[Entry] | None) -> list[Entry]:
             image_id=f"{row.image_id}/{image.image_id}",
             path=image.path,
             masks=row.masks or image.masks,
-            patient_folder=row.image_id,
+            patient_folder=row.patient_folder or row.image_id,
         )
         for image in found or ()
     ] or [row]

@@ -192,6 +192,28 @@ def test_vindr(store, added, out):
     assert concepts(store) == [["Nodule"], ["No finding"], ["Cardiomegaly", "Nodule"], ["Nodule"]]
 
 
+def test_mura(added, out):
+    studies = [f"train/XR_HAND/patient0000{n // 2}/study{n % 2 + 1}/" for n in range(4)]
+    for study in studies:
+        save(out / study / "image1.png", noise(study))
+    listed = table(out / "studies.csv", "", (f"{name},{n % 2}" for n, name in enumerate(studies)))
+    assert added(listed) == [(str(n % 2), None, f"patient0000{n // 2}") for n in range(4)]
+
+
+@pytest.mark.parametrize(
+    ("cells", "labels"),
+    [
+        (["1,0", "0,1", "0,0"], [None] * 3),
+        (["1,1", "?,0", "0,0"], [None] * 3),
+        (["1,0", "0,1", "0,1"], list("pqq")),
+    ],
+)
+def test_a_manifests_few_flags_are_metadata_unless_one_hot(store, added, out, cells, labels):
+    lines = [f"{save(out / f'a{n}.png')},{own}" for n, own in enumerate(cells)]
+    assert [label for label, *_ in added(table(out / "m.csv", "path,p,q", lines))] == labels
+    assert not any(concepts(store))
+
+
 def test_aptos_in_its_zip_file(added, out):
     for n, folder in enumerate(["train_images"] * 3 + ["test_images"]):
         save(out / folder / f"00{n}e1434d8d7.png")
@@ -220,6 +242,7 @@ def test_cbis_ddsm(store, added, out):
         found = added(name=name, mask_column="ROI mask file path", **options)
         assert [(label, group) for label, _, group in found] == expected
     assert rows(store, "SELECT count(*), count(DISTINCT masks) FROM images") == [(6, 3)]
+    assert added(out, "unnamed", labels=cases) == found
     splits = table(out / "splits.csv", "file,split", (f"1.2.{n}/000000,test" for n in (1, 2)))
     found = added(out, "two", labels=[splits, cases], mask_column="ROI mask file path")
     assert found == [(label, "test", group) for label, group in expected]
