@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 from lexiscope.jobs.images.faults import BROKEN_LINK, CANNOT_READ, NOT_FOUND, ImageFault
 from lexiscope.jobs.io.archives import Reader
 from lexiscope.jobs.io.paths import is_broken_link
+from lexiscope.jobs.io.storage import Stamp
 
 # Raise this whenever a file that decoded before would give other pixels: every image is then
 # embedded again. Where only a few kinds of file change, embed/outdated.py does it for those.
@@ -74,19 +75,18 @@ class Loader(Reader):
 
     def fingerprint(self, image: ImageInput) -> str:
         """Changes whenever the hash might, and costs only a `stat` for each file."""
-        stamps = " ".join(map(str, _each(image, self.stamp)))
-        return " ".join([f"v{DECODER_VERSION} m{image.margin} {stamps}", *image.display])
+        return _fingerprint(image, _each(image, self.stamp))
 
     def settled_fingerprint(self, image: ImageInput) -> str:
         """Wait for the file clock to tick, so that any later write changes the fingerprint."""
-        fingerprint = self.fingerprint(image)
-        for stamp in _each(image, self.stamp):
+        stamps = _each(image, self.stamp)
+        for stamp in stamps:
             whole_seconds = stamp.changed_ns % 10**9 == 0
             tick = 2.0 if whole_seconds else 0.02
             age = time.time() - stamp.changed_ns / 1e9
             if 0 <= age < tick:
                 time.sleep(tick - age)
-        return fingerprint
+        return _fingerprint(image, stamps)
 
     def load(self, image: ImageInput) -> Contents:
         if image.frame is None and not image.masks:
@@ -110,6 +110,10 @@ class Loader(Reader):
     def _hashed(self, path: str) -> tuple[bytes, str]:
         data = self.read(path)
         return data, hashlib.sha256(data).hexdigest()
+
+
+def _fingerprint(image: ImageInput, stamps: list[Stamp]) -> str:
+    return " ".join([f"v{DECODER_VERSION} m{image.margin}", *map(str, stamps), *image.display])
 
 
 def in_chunks(

@@ -57,7 +57,9 @@ def join(base: str, path: str) -> str:
 
 
 def ending(path: str) -> str:
-    found = posixpath.splitext(path)[1].lower()
+    """In lower case. `add` asks this many times for each file, so it avoids `splitext`."""
+    dot = path.rfind(".")
+    found = path[dot:].lower() if dot > path.rfind("/") + 1 else ""
     return ".nii.gz" if found == ".gz" and path.lower().endswith(".nii.gz") else found
 
 

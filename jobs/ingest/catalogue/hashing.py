@@ -55,6 +55,8 @@ def identify(
 def missing_files(images: pa.Table, reporter: Reporter) -> dict[int, ImageFault]:
     """Those faults of `identify` that show without reading a file."""
     with Loader() as loader, reporter.progress("Checking files", len(images)) as advance:
+        column = images.column_names.index("fingerprint")
+        images = images.set_column(column, "fingerprint", images["fingerprint"].fill_null(""))
         changed = _changed(images, (), loader, advance)
         return {at: fault for at, fault in changed if isinstance(fault, ImageFault)}
 
@@ -68,7 +70,10 @@ def is_current(images: pa.Table) -> bool:
 def _changed(
     images: pa.Table, suspect: Collection[str], loader: Loader, advance: Advance
 ) -> Iterator[tuple[int, ImageInput | ImageFault]]:
-    """The position of each row whose files have changed, with its input or else its fault."""
+    """The position of each row whose files have changed, with its input or else its fault.
+
+    The files of a row with no fingerprint are not looked at, as hashing will do that.
+    """
     loader.prefetch_stamps(_remote_files(images))
     for first in range(0, len(images), ROWS_PER_BATCH):
         rows = images.slice(first, ROWS_PER_BATCH)
@@ -83,13 +88,19 @@ def _changed(
             at
             for at, (path, fingerprint, plain) in candidates
             if fingerprint != NO_FILE
-            and not (plain and path not in suspect and is_plainly_unchanged(path, fingerprint))
+            and not (
+                plain
+                and fingerprint
+                and path not in suspect
+                and is_plainly_unchanged(path, fingerprint)
+            )
         ]
         chosen = rows.select(INPUT_COLUMNS).take(pa.array(positions, pa.int64()))
         for at, fields in zip(positions, iterate(chosen, INPUT_COLUMNS), strict=True):
             image = ImageInput(*fields)
             try:
-                if loader.fingerprint(image) != fingerprints[at] or image.path in suspect:
+                is_new = fingerprints[at] is None
+                if is_new or loader.fingerprint(image) != fingerprints[at] or image.path in suspect:
                     yield first + at, image
             except ImageFault as fault:
                 yield first + at, fault.without_traceback()

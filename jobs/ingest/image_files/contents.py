@@ -95,9 +95,10 @@ def with_zips(root: str, names: list[str], *, only_zips: bool = False) -> list[s
 
 def check_mostly_unpacked(root: str, names: list[str]) -> None:
     """A figure beside the zip files must not stand for the whole dataset."""
-    loose = [posixpath.basename(name) for name in names if has_image_ending(name)]
+    zips = _zips(names)
+    loose = [posixpath.basename(name) for name in names if zips and has_image_ending(name)]
     known, packed = set(loose), 0
-    for one in _zips(names) if loose else ():
+    for one in zips if loose else ():
         with suppress(OSError):
             inside = filter(has_image_ending, file_names(f"{root}/{one}"))
             packed += sum(posixpath.basename(name) not in known for name in inside)
@@ -110,7 +111,7 @@ def check_mostly_unpacked(root: str, names: list[str]) -> None:
 
 
 def _zips(names: list[str]) -> list[str]:
-    return [name for name in names if paths.ending(name) == ".zip"]
+    return [name for name in names if name.lower().endswith(".zip")]
 
 
 def has_image_ending(name: str) -> bool:

@@ -1,7 +1,6 @@
 """Finding a tree that holds its images twice, as many downloads do."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
 from itertools import pairwise
 
 from lexiscope.jobs.ingest.image_files import folder_names
@@ -16,7 +15,7 @@ _Twins = tuple[str, str]
 
 def case_twins(root: str, pictures: list[str], headers: Headers) -> set[str]:
     """`Part_1/a.jpg` and an equal `part_1/a.jpg` are one file, once unpacked on Windows."""
-    twins = _twins((picture.lower(), picture) for picture in pictures)
+    twins = _twins({picture: picture.lower() for picture in pictures})
     twins = [(a, b) for a, b in twins if a.rpartition("/")[2] == b.rpartition("/")[2]]
     if len(twins) < _MIN_SHARE * len(pictures) or not twins:
         return set()
@@ -30,7 +29,7 @@ def case_twins(root: str, pictures: list[str], headers: Headers) -> set[str]:
 
 def refuse_second_copy(root: str, pictures: list[str], headers: Headers) -> None:
     keys = {picture: _key(f"{root}/{picture}") for picture in pictures}
-    twins = [pair for pair in _twins((k, p) for p, k in keys.items()) if _may_be_copy(pair)]
+    twins = [pair for pair in _twins(keys) if _may_be_copy(pair)]
     if len(twins) < _MIN_SHARE * len(pictures) or not twins:
         return
     samples = spread(twins)
@@ -56,13 +55,14 @@ def _key(path: str) -> str:
     return "/".join(path.rsplit("/", 2)[1:])
 
 
-def _twins(keyed: Iterable[tuple[str, str]]) -> list[_Twins]:
+def _twins(keys: dict[str, str]) -> list[_Twins]:
     """Of the files with one key, those whose paths end most alike. The less deep one is first."""
-    alike = defaultdict(list)
-    for key, picture in keyed:
-        alike[key].append(picture)
+    uses, alike = Counter(keys.values()), defaultdict(list)
+    for picture, key in keys.items():
+        if uses[key] > 1:
+            alike[key].append(picture)
     twins = []
-    for some in (some for some in alike.values() if len(some) > 1):
+    for some in alike.values():
         pairs = list(pairwise(sorted(some, key=lambda picture: picture[::-1])))
         shared = [a.count("/") - len(_tops((a, b))[0]) for a, b in pairs]
         most = max(shared)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable
+from functools import cache
 
 from lexiscope.jobs.images.decoding import shows_mask
 from lexiscope.jobs.images.faults import ImageFault
@@ -36,7 +37,8 @@ def list_tree(
     segmentations = [name for name in pictures if not headers[f"{root}/{name}"].frames]
     others = [name for name in pictures if headers[f"{root}/{name}"].frames]
     pairing = pair_masks(others, lambda name: _shows_mask(f"{root}/{name}", headers))
-    images = {name: _folders_of(name, pairing.image_folders, containers) for name in pairing.masks}
+    folders_of = cache(lambda folder: _folders_of(folder, pairing.image_folders, containers))
+    images = {name: folders_of(name.rpartition("/")[0]) for name in pairing.masks}
     headers.do_not_store(f"{root}/{name}" for name in pictures if name not in images)
     refuse_second_copy(root, list(images), headers)
     is_dicom = sum(headers[f"{root}/{name}"].is_dicom for name in images) > len(images) / 2
@@ -83,9 +85,9 @@ def _shows_mask(path: str, headers: Headers) -> bool:
         return False  # as an image it gets a failure, with the cause
 
 
-def _folders_of(image: str, image_folders: set[Folders], containers: Collection[str]) -> Folders:
-    """The folders that may be the image's split and class."""
-    names = tuple(image.split("/")[:-1])
+def _folders_of(folder: str, image_folders: set[Folders], containers: Collection[str]) -> Folders:
+    """The folders that may be the split and class of a folder's images."""
+    names = tuple(folder.split("/")) if folder else ()
     kept = (
         name
         for depth, name in enumerate(names, start=1)

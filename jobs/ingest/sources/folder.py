@@ -36,7 +36,7 @@ def _list_pictures(
     root: str, names: list[str], pictures: list[str], options: SourceOptions, headers: Headers
 ) -> Listing:
     images, has_classes = outside_masks(root, pictures, options), options.has_class_folders
-    tables = likely_labels(root, names, images, options)
+    tables = likely_labels(root, sorted(set(names).difference(pictures)), images, options)
     try:
         found = list_tree(root, images, options.layout, headers, has_classes=has_classes)
         SOURCE.refuse(FIELD_OPTIONS, root, options)

@@ -91,15 +91,16 @@ def _is_export(source: str, names: list[str], options: SourceOptions) -> bool:
             is_parquet and count_images(source, options) > 0 and not _is_manifest(source, options)
         )
     # A repository may have a few figures too.
-    loose, inside = sum(map(has_image_ending, names)), 0
-    for name in (name for name in names if paths.ending(name) == ".parquet"):
+    files = [name for name in names if paths.ending(name) == ".parquet"]
+    loose, inside = sum(map(has_image_ending, names if files else ())), 0
+    for name in files:
         try:
             inside += count_images(f"{source}/{name}", options)
         except LexiscopeError:
             if not loose or SHARD_NAME.match(posixpath.basename(name)):
                 raise
         if inside > loose:
-            for missing in _missing_shards([n for n in names if paths.ending(n) == ".parquet"]):
+            for missing in _missing_shards(files):
                 raise LexiscopeError(
                     f"{source} has {missing}; download the others, or give --read-as parquet to "
                     "add only these",
