@@ -121,6 +121,10 @@ def test_patients_give_groups(folders):
         ("files/p10/p1001/s501,files/p11/p1102/s502", "-/-/p1001,-/-/p1102"),
         ("IMD002/IMD002_Image,IMD003/IMD003_Image", "-/-/IMD002,-/-/IMD003"),
         ("HGG/B19_2013_2_1,LGG/B19_TCIA09_141_1", "-/HGG/B19_2013_2_1,-/LGG/B19_TCIA09_141_1"),
+        (
+            "sub-01/ses-1/anat,sub-01/ses-2/anat,sub-02/ses-1/anat",
+            "-/-/sub-01,-/-/sub-01,-/-/sub-02",
+        ),
         ("CXR_png,test", "-/-/-,test/-/-"),
         (
             "training_data/fold_0/all,training_data/fold_1/hem,validation_data/a_test_phase_data",

@@ -12,9 +12,10 @@ from lexiscope.store import VERSION
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.models import find_model
 from lexiscope.store.tables import IMAGES
-from support.files import make_scans, write, write_descriptors
+from support.files import make_scans, write, write_descriptors, write_zip
 from support.nights import assert_sound, contents
 from support.ray_job import offline_environment
+from support.volumes import body, lesion, nifti
 
 pytestmark = pytest.mark.slow
 
@@ -27,6 +28,8 @@ def test_ray_gives_what_the_local_engine_does_even_if_a_node_is_killed(
     many = make_scans(tmp_path / "many", train=(70, 60))
     write(many / "test/SICK/bad.png", "no image")
     store.add("many", many)
+    packed = {"a.nii": nifti(body()), "a_seg.nii": nifti(lesion())}
+    store.add("packed", write_zip(tmp_path / "a.zip", packed), window="lung", slices="masked")
     store.import_descriptors(write_descriptors(tmp_path / "signs.json"))
     on_ray = lexiscope.open(shutil.copytree(store.path, tmp_path / "on ray"))
     store.embed(workers=1)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from lexiscope.jobs.ingest.image_files.contents import find_pictures, has_image_ending
-from lexiscope.jobs.ingest.image_files.folder_names import split_of_folder
+from lexiscope.jobs.ingest.image_files.folder_names import is_usual_class, split_of_folder
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.image_files.layouts import read_folders
 from lexiscope.jobs.ingest.image_files.mask_folders import outside_masks
@@ -19,7 +19,7 @@ from lexiscope.jobs.ingest.tables.entries import Table
 from lexiscope.jobs.ingest.tables.label_columns import from_names
 from lexiscope.jobs.ingest.tables.sheet import Sheet
 from lexiscope.jobs.io import paths
-from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.names import distinct
 from lexiscope.store.common.reporting import counted
 
@@ -55,6 +55,18 @@ def class_folders(names: list[str]) -> set[str]:
         return set()
     classes = {meaning.label for meaning in meanings.values() if meaning.label}
     return classes if len(classes) > 1 else set()
+
+
+def check_one_export(root: str, files: Iterable[str], classes: set[str]) -> None:
+    """Folders that each have their own `files` may be several exports, and not classes."""
+    for file in () if all(map(is_usual_class, classes)) else files:
+        folders = file.split("/")[:-1]
+        for depth in (n for n, name in enumerate(folders, start=1) if name in classes):
+            raise LexiscopeError(
+                f"the folders {listing(sorted(classes))} of {root} may be classes, or exports of "
+                "their own; add one of them as the source, or give --layout if they are classes",
+                fix={"source": "/".join([root, *folders[:depth]])},
+            )
 
 
 def list_records(

@@ -31,7 +31,9 @@ _GRADE = re.compile(
     r"\b(class|label|category|cat|grade|stage|level|type|score|severity|kl|rads|birads|gleason"
     r"|isup|cin|dr) \d"
 )
-_PLACE = re.compile(r"\b(site|cent(er|re)|hospital|scanner|device|reader|run|day|week|visit) \d")
+_PLACE = re.compile(
+    r"\b(site|cent(er|re)|hospital|scanner|device|reader|run|day|week|visit|ses|session) \d"
+)
 # Three digits that are not a year, a UID or a hash.
 _CODE = re.compile(r"(?<!\d)(?!(19|20)\d\d(?!\d))\d{3}|(\d+\.){3}\d|^(?=.*\d)[\da-f-]{8,}$", re.I)
 _CLASS = re.compile(r"benign|malignant|normal|abnormal|healthy|sick|positive|negative|control")

@@ -43,6 +43,7 @@ _MASK_FOLDER = re.compile(rf"(?<![a-z])({_MASK_WORDS})(?![a-z])")
 _IMAGE_FOLDER = re.compile(rf"(?<![a-z])({_IMAGE_WORDS})(?![a-z])")
 _WORD_BREAK = re.compile(r"(?<=.)[_. -]")
 _SAMPLES = 7
+_RARE = 0.05
 
 Folders = tuple[str, ...]
 _Item = TypeVar("_Item")
@@ -84,7 +85,7 @@ def pair_masks(pictures: list[str], looks_like_mask: Callable[[str], bool]) -> P
             ]
         (maps if word == _LIKELY_MAP else masks).update(found)
     images = [picture for picture in rest if picture not in masks and picture not in maps]
-    maps |= _drawings(images, looks_like_mask)
+    maps |= _drawings(images, looks_like_mask) | _label_volumes(images, looks_like_mask)
     images = [picture for picture in images if picture not in maps]
     paired, unpaired = _paired(images, sorted(masks))
     return Pairing(paired, unpaired, sorted(maps), _image_folders(images, masks))
@@ -190,6 +191,17 @@ def _drawings(pictures: list[str], looks_like_mask: Callable[[str], bool]) -> se
         for picture, _ in pairs
         if looks_like_mask(picture)
     }
+
+
+def _label_volumes(pictures: list[str], looks_like_mask: Callable[[str], bool]) -> set[str]:
+    """NIfTI files that end in the same word, such as `wmh`, and hold labels where others do not."""
+    volumes, by_word = list(filter(is_nifti, pictures)), defaultdict(list)
+    for volume in volumes:
+        by_word["".join(re.findall(r"[a-z]+", _stem(volume).lower())[-1:])].append(volume)
+    # Each word costs the inflating of a volume, so rare ones are passed over.
+    common = [some for some in by_word.values() if _RARE * len(volumes) <= len(some) < len(volumes)]
+    found = {v for some in common if all(map(looks_like_mask, spread(some))) for v in some}
+    return found if len(found) < len(volumes) else set()
 
 
 def _paired(images: list[str], masks: list[str]) -> tuple[dict[str, list[str]], list[str]]:

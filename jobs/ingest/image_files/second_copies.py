@@ -36,12 +36,12 @@ def refuse_second_copy(root: str, pictures: list[str], headers: Headers) -> None
     equal = [pair for pair in samples if _are_equal(root, pair, headers)]
     if len(equal) <= len(samples) / 2:
         return
-    # The deepest folder that has every image, unless that is the whole tree.
-    top, fix = equal[0][1], None
-    while not fix and (top := top.rpartition("/")[0]):
+    # Of the folders that have every image, the highest with the fewest files.
+    top, fix, fewest = equal[0][1], None, len(keys) - 1
+    while top := top.rpartition("/")[0]:
         inside = [key for picture, key in keys.items() if picture.startswith(f"{top}/")]
-        if len(keys) - len(twins) <= len(inside) < len(keys) and set(inside) == set(keys.values()):
-            fix = {"source": f"{root}/{top}"}
+        if len(keys) - len(twins) <= len(inside) <= fewest and set(inside) == set(keys.values()):
+            fix, fewest = {"source": f"{root}/{top}"}, len(inside)
     raise LexiscopeError(
         f"{root} holds a second copy of its images, such as {equal[0][1]} of {equal[0][0]}, so "
         "each would count twice; give a folder that holds them once as the source, or take one "

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from lexiscope.jobs.ingest.exports.image_paths import Locator, top_folder
 from lexiscope.jobs.ingest.exports.listings import (
+    check_one_export,
     class_folders,
     list_records,
     with_categories,
@@ -205,9 +206,10 @@ def _is_export(source: str, names: list[str], options: SourceOptions) -> bool:
     if not names:
         return paths.ending(source) == ".json"
     files = [] if options.layout else _coco_files(source, names)
-    if not files or class_folders(names):
+    if files and (classes := class_folders(names)):
+        check_one_export(source, files, classes)
         return False
-    locator = Locator(names)
+    locator = Locator(names if files else ())
     return any(locator.locate(f, [i.name for i in _read(f"{source}/{f}")]) for f in files)
 
 

@@ -10,7 +10,12 @@ from itertools import islice
 from typing import Any
 
 from lexiscope.jobs.ingest.exports.image_paths import Locator, shared_depth
-from lexiscope.jobs.ingest.exports.listings import class_folders, with_categories, with_other_images
+from lexiscope.jobs.ingest.exports.listings import (
+    check_one_export,
+    class_folders,
+    with_categories,
+    with_other_images,
+)
 from lexiscope.jobs.ingest.image_files.contents import has_image_ending, unpacked_names
 from lexiscope.jobs.ingest.image_files.folder_names import split_of_folder
 from lexiscope.jobs.ingest.image_files.headers import Headers
@@ -220,8 +225,8 @@ def _is_export(source: str, names: list[str], options: SourceOptions) -> bool:
     if not box_files:
         return False
     if classes := class_folders(names):  # unless the settings say that those are splits
-        parts = _parts([], _all_settings(source, names))
-        if classes.isdisjoint(name for _, part in parts for name in part.split("/")):
+        check_one_export(source, settings := _all_settings(source, names), classes)
+        if classes.isdisjoint(name for _, part in _parts([], settings) for name in part.split("/")):
             return False
     tried = (_lines(paths.read_bytes(f"{source}/{file}")) for file in box_files.values())
     lines = list(islice((line for some in tried for line in some if line), _LINES_TRIED))

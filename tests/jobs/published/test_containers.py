@@ -503,6 +503,21 @@ def test_yolo_settings_that_name_no_images_are_refused(store, tmp_path, wrong):
     assert sorted(described(store).values()) == [("train", "p"), ("valid", "q")]
 
 
+@pytest.mark.parametrize("kind", ["coco", "yolo"])
+def test_folders_that_are_exports_of_their_own_are_no_classes(store, tmp_path, kind):
+    for plane in ("axial", "coronal"):
+        root = write_yolo(tmp_path / "in" / plane, "{kind}/{split}", {f"train/{plane}": [0]})
+        if kind == "coco":
+            write_coco(root / "train.json", {f"{plane}.jpg": [0]})
+        else:
+            write(root / "data.yaml", "names: [benign]")
+    with pytest.raises(LexiscopeError, match=r"exports of their own.*add d \S*/in/axial "):
+        store.add("d", tmp_path / "in")
+    assert store.add("d", tmp_path / "in/axial")["label"].to_pylist() == ["benign"]
+    counts = store.add("planes", tmp_path / "in", layout="class")
+    assert counts["label"].to_pylist() == ["axial", "coronal"]
+
+
 def test_altered_versions_of_a_picture_are_one_group(store, tmp_path):
     boxes = {f"train/{name}_jpg.rf.{version}": [0] for name in "abcd" for version in "123"}
     root = write_yolo(tmp_path / "in", "{split}/{kind}", boxes)

@@ -69,6 +69,13 @@ def test_kaggles_second_copy_is_refused_with_the_folder_to_add(store, cli, tmp_p
     assert rows(store, COUNTS) == [(split, label, 1, 0) for split in splits for label in labels]
 
 
+def test_the_suggested_copy_keeps_its_only_split_and_class(store, cli, tmp_path):
+    for top in ("d", "d/d"):
+        save(tmp_path / top / "train/cyst/1.png", noise(0))
+    assert suggested(cli, "add", "d", tmp_path / "d").status == 0
+    assert rows(store, COUNTS) == [("train", "cyst", 1, 0)]
+
+
 def test_kaggles_outer_copy_can_be_added_a_split_at_a_time(store, tmp_path):
     for split in ("train", "test"):
         for top in ("d", "d/d"):
@@ -94,6 +101,7 @@ def test_masks_with_unusual_names_are_no_images(store, tmp_path, mask):
     [
         ("volume_pt1/volume-1.nii", "segmentations/segmentation-1.nii", 3),
         ("case_1/imaging.nii", "case_1/instances/kidney_annotation-1.nii", 0),
+        ("case_1/FLAIR.nii", "case_1/wmh.nii", 0),
     ],
 )
 def test_volumes_of_labels_are_no_images(store, decoding_in_process, tmp_path, image, mask, paired):
