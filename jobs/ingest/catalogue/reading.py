@@ -12,7 +12,7 @@ from lexiscope.jobs.ingest.joining.table_files import left_for_source, read_tabl
 from lexiscope.jobs.ingest.joining.table_joins import join_tables
 from lexiscope.jobs.ingest.options import DEFAULT_MARGIN, SourceOptions
 from lexiscope.jobs.ingest.sources import Entry, list_source
-from lexiscope.jobs.ingest.tables.cells import MAX_NAME_CHARACTERS, UNSTORABLE
+from lexiscope.jobs.ingest.tables.cells import MAX_NAME_CHARACTERS, UNSTORABLE, without_collector
 from lexiscope.jobs.ingest.tables.sheet import is_table
 from lexiscope.jobs.ingest.volumes.folders import expand_folders
 from lexiscope.jobs.ingest.volumes.slices import arrange_volumes
@@ -82,6 +82,7 @@ def _frames(entry: Entry, count: int) -> list[Entry]:
     return [replace(entry, image_id=f"{entry.image_id}#{n}", frame=n) for n in range(1, count + 1)]
 
 
+@without_collector()
 def _rows(source: str, entries: list[Entry], options: SourceOptions) -> list[Row]:
     # An empty name also drops the splits, labels or masks that come from folder and file names.
     used = {role: vars(options)[f"{role}_column"] != "" for role in ("split", "label", "mask")}

@@ -11,7 +11,7 @@ from lexiscope.jobs.ingest.joining.links import Join, link
 from lexiscope.jobs.ingest.joining.matching import ImageFinder, loosely, prefix_and_number
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Entry, Listing, SourceKind, list_source
-from lexiscope.jobs.ingest.tables.cells import Grid, Line, column_key
+from lexiscope.jobs.ingest.tables.cells import Grid, Line, column_key, without_collector
 from lexiscope.jobs.ingest.tables.columns import NAMES_A_PATIENT, USUAL_COLUMNS, columns_named
 from lexiscope.jobs.ingest.tables.entries import Files, Table, read_table
 from lexiscope.jobs.ingest.tables.reshaping import widened
@@ -65,6 +65,7 @@ def find_manifest(
     return _listing(table, options, entries, notes)
 
 
+@without_collector()
 def _table(manifest: str, options: SourceOptions, grids: list[Grid] | None) -> Table:
     names = (options.path_column,) if options.path_column else USUAL_COLUMNS["path"]
     keys = set(map(column_key, names))
@@ -161,6 +162,7 @@ def _as_found(table: Table, join: Join, files: Files) -> Iterator[Entry]:
                 yield table.entry(line, image_id, image["path"], masks)
 
 
+@without_collector()
 def _listing(
     table: Table, options: SourceOptions, described: Iterable[Entry], notes: Iterable[str] = ()
 ) -> Listing:
@@ -174,14 +176,19 @@ def _listing(
         if len(lesions) > 1 and "id" not in table.columns:
             lesions = [replace(e, image_id=lesion_id(e.image_id, e.masks, root)) for e in lesions]
         entries += lesions
-    folders = {posixpath.dirname(entry.path) for entry in entries}
-    patients = {folder: _patient_in(folder.removeprefix(root)) for folder in folders}
-    if len(set(patients.values()) - {None}) > 1:
-        entries = [replace(e, patient_folder=patients[posixpath.dirname(e.path)]) for e in entries]
+    entries = _with_patient_folders(entries, root)
     notes = [*table.notes(), *notes]
     if len(entries) < (rows := sum(map(len, by_image.values()))):
         notes.append(f"Some images have several rows: {rows:,} rows for {len(entries):,} images")
     return Listing(entries, notes, root)
+
+
+def _with_patient_folders(entries: list[Entry], root: str) -> list[Entry]:
+    folders = [entry.path.rpartition("/")[0] for entry in entries]
+    patients = {folder: _patient_in(folder.removeprefix(root)) for folder in set(folders)}
+    if len(set(patients.values()) - {None}) < 2:
+        return entries
+    return [replace(e, patient_folder=patients[f]) for e, f in zip(entries, folders, strict=True)]
 
 
 def _patient_in(folders: str) -> str | None:

@@ -57,33 +57,31 @@ class Table:
     def entry(self, line: Line, image_id: str, path: str, masks: tuple[str, ...] = ()) -> Entry:
         """A blank label is the empty text."""
         cells = line[1]
-        value = {role: self.cell(line, role) for role in self.columns}
         label, concepts = None, None
         if self.labels:
             self._checked(line, "label", cells[self.labels.positions[0]])
             label, concepts = self.labels.findings(cells)
-        frame = self._frame(line) if "frame" in value else None
+        frame = self._frame(line) if "frame" in self.columns else None
         return Entry(
             image_id=image_id + (f"#{frame}" if frame else ""),
             path=path,
             masks=masks,
             label=label,
             concepts=concepts,
-            split=value.get("split"),
-            group_id=whole(value.get("group", "")) or None,
+            split=self.cell(line, "split") if "split" in self.columns else None,
+            group_id=whole(self.cell(line, "group")) or None,
             metadata={name: cells[at] or None for name, at in self.others.items()},
             frame=frame,
         )
 
     def cell(self, line: Line, role: str) -> str:
-        return (
-            self._checked(line, role, line[1][self.columns[role]]) if role in self.columns else ""
-        )
+        at = self.columns.get(role)
+        return "" if at is None else self._checked(line, role, line[1][at])
 
     def written_id(self, line: Line) -> str:
         for role in ("path", "id"):
-            if role in self.columns and not self.cell(line, role):
-                name = self.sheet.header[self.columns[role]]
+            if (at := self.columns.get(role)) is not None and not line[1][at]:
+                name = self.sheet.header[at]
                 raise LexiscopeError(f"{self.path}, line {line[0]}: the column {name!r} is empty")
         return self.cell(line, "id") or paths.join("", self.cell(line, "path").replace("\\", "/"))
 
@@ -162,6 +160,8 @@ class Files:
 
     def locate(self, written: str) -> str:
         """A sheet made on Windows has backslashes, and macOS may spell accents otherwise."""
+        if written.isascii() and "\\" not in written:
+            return paths.join(self._base, written)
         path = written.replace("\\", "/")
         forms = (unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path))
         tried = [paths.join(self._base, name) for name in dict.fromkeys((path, written, *forms))]

@@ -188,12 +188,13 @@ def _sheet(path: Path | str, heading: Heading) -> Sheet:
 def _rows_under(path: Path | str, heading: Heading) -> Iterator[Line]:
     grid, header_line, header = heading
     for line, cells in grid.rows_after(header_line):
-        if any(cells[len(header) :]):
-            raise LexiscopeError(
-                f"{path}, line {line}: the row has {len(cells)} cells, but the header has "
-                f"{len(header)}; put quotes around a value that holds {grid.delimiter!r}"
-            )
-        cells = (cells + [""] * len(header))[: len(header)]
+        if len(cells) != len(header):
+            if any(cells[len(header) :]):
+                raise LexiscopeError(
+                    f"{path}, line {line}: the row has {len(cells)} cells, but the header has "
+                    f"{len(header)}; put quotes around a value that holds {grid.delimiter!r}"
+                )
+            cells = (cells + [""] * len(header))[: len(header)]
         if grid.is_named or cells != header:  # files that were joined repeat their header
             yield line, cells
 
@@ -219,11 +220,11 @@ def _delimited_rows(
     """The rows that are not blank. With `strict`, a stray quote cannot swallow later rows."""
     lines = islice(io.StringIO(text), after_line, None)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-    line = after_line
+    line, has_guards = after_line, "'" in text
     try:
         for cells in reader:
             line = after_line + reader.line_num
-            cells = [unguarded(cell).strip() for cell in cells]
+            cells = list(map(str.strip, map(unguarded, cells) if has_guards else cells))
             if any(cells):
                 yield line, cells
     except csv.Error as error:
