@@ -193,4 +193,3 @@ def _set_metadata(file: TableFile, described: Described) -> None:
                 else:
                     values[names[name]] = earlier or value
             row["metadata"] = list(values.items())
-        entry.metadata.clear()  # to save memory, as the entries are kept for their roles
