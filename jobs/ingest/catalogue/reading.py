@@ -6,14 +6,16 @@ from dataclasses import replace
 from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.image_files.mask_folders import attach_masks
+from lexiscope.jobs.ingest.joining.findings import spread_concepts
 from lexiscope.jobs.ingest.joining.groups import fill_groups, group_by_pattern
 from lexiscope.jobs.ingest.joining.table_files import left_for_source, read_table_files
 from lexiscope.jobs.ingest.joining.table_joins import join_tables
 from lexiscope.jobs.ingest.options import DEFAULT_MARGIN, SourceOptions
 from lexiscope.jobs.ingest.sources import Entry, list_source
-from lexiscope.jobs.ingest.tables.cells import MAX_NAME_CHARACTERS, UNSTORABLE
-from lexiscope.jobs.ingest.volumes.arranging import arrange_volumes
+from lexiscope.jobs.ingest.tables.cells import MAX_NAME_CHARACTERS, UNSTORABLE, without_collector
+from lexiscope.jobs.ingest.tables.sheet import is_table
 from lexiscope.jobs.ingest.volumes.folders import expand_folders
+from lexiscope.jobs.ingest.volumes.slices import arrange_volumes
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.names import split_name, tidy
 from lexiscope.store.common.reporting import counted
@@ -40,6 +42,7 @@ def read_source(
     _check_ids(source, entries)
 
     rows, base = _rows(source, entries, options), found.root or source
+    spread_concepts(rows)
     if options.group_pattern:
         group_by_pattern(rows, options.group_pattern, base)
     rows, keys = join_tables(rows, base, tables, options, headers)
@@ -79,6 +82,7 @@ def _frames(entry: Entry, count: int) -> list[Entry]:
     return [replace(entry, image_id=f"{entry.image_id}#{n}", frame=n) for n in range(1, count + 1)]
 
 
+@without_collector()
 def _rows(source: str, entries: list[Entry], options: SourceOptions) -> list[Row]:
     # An empty name also drops the splits, labels or masks that come from folder and file names.
     used = {role: vars(options)[f"{role}_column"] != "" for role in ("split", "label", "mask")}
@@ -131,7 +135,10 @@ def _check_ids(source: str, entries: list[Entry]) -> None:
     if repeated:
         raise LexiscopeError(
             f"{source} gives several rows the same id ({listing(repeated)}); remove the repeats, "
-            "or name a column of unique ids with --id-column"
+            'or name a column of unique ids with --id-column ("" for the paths)',
+            fix={"id_column": ""}
+            if is_table(source) and len({e.path for e in entries}) == len(entries)
+            else {},
         )
 
 

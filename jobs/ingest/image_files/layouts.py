@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from lexiscope.jobs.ingest.image_files import folder_names as words
 from lexiscope.jobs.ingest.image_files.mask_pairing import Folders
-from lexiscope.jobs.ingest.options import USUAL_LAYOUTS, Role, layout_roles
+from lexiscope.jobs.ingest.option_values import USUAL_LAYOUTS, Role, layout_roles
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.names import USUAL_SPLITS, fold, split_name
 
@@ -39,7 +39,7 @@ class Reading:
         split, label, group = (found.get(role) for role in ("split", "class", "group"))
         return Meaning(
             (split and self.splits.get(split, split[-1])) or None,
-            label[-1] if label and not words.is_unlabelled(label[-1]) else None,
+            label[-1] if label else None,
             group[-1] if group else None,
         )
 
@@ -96,13 +96,15 @@ def read_folders(
 
 def _hint(reading: Reading, likely: str) -> str:
     """How to get labels from folders that gave none, unless they are plainly no classes."""
-    names = {f[-1] for path in reading.images for f in _down_to(path) if f not in reading.splits}
-    if "class" in reading.layout or all(map(words.has_structure_word, names)):
+    if "class" in reading.layout or ("group" in reading.layout and "class" not in likely):
         return ""
     if "class" not in likely:
-        if "group" in reading.layout:
-            return ""
         likely = "split-class" if "split" in likely else "class"
+    labels = (
+        meaning.label for meaning in map(_follow(reading.images, likely).meaning, reading.images)
+    )
+    if all(words.has_structure_word(name) or words.split_in(name) for name in labels if name):
+        return ""
     return f"; if the folders are classes, give --layout {likely}"
 
 
@@ -110,25 +112,26 @@ def _follow(images: Mapping[Folders, int], layout: str) -> Reading:
     """The roles go to the folders in order, from the first that does not merely wrap the rest."""
     roles, children = layout_roles(layout), _children(images)
     reading = Reading(images, splits=_split_folders(children))
-    top: Folders = ()
-    while roles and roles[0] != "skip" and (wrapper := _wrapper(top, children, reading)):
-        top = wrapper
+    top = _below_wrappers(roles[0], children, reading) if roles else ()
     for path in images:
         reading.roles.update(zip(_down_to(path)[len(top) :], roles, strict=False))
     return reading
 
 
-def _wrapper(top: Folders, children: _Children, reading: Reading) -> Folders | None:
-    name, *others = children.get(top) or [""]
-    folder, inside = (*top, name), children.get((*top, name))
-    if others or not inside or top in reading.images or folder in reading.images:
-        return None
-    if folder in reading.splits or words.is_usual_class(name):
-        return None
-    holds_splits = any((*folder, one) in reading.splits for one in inside)
-    holds_classes = len(inside) > 1 and words.likely_role(inside) == ("class", True)
-    holds_wrapper = len(inside) == 1 and _wrapper(folder, children, reading)
-    return folder if holds_splits or holds_classes or holds_wrapper else None
+def _below_wrappers(role: Role, children: _Children, reading: Reading) -> Folders:
+    """The deepest lone folder whose own folders plainly have the role, or else the top."""
+    top: Folders = ()
+    found = top
+    while role != "skip" and len(children.get(top, ())) == 1 and top not in reading.images:
+        top = (*top, *children[top])
+        if top in reading.splits or top in reading.images or words.is_usual_class(top[-1]):
+            break
+        inside = children[top]
+        if any((*top, name) in reading.splits for name in inside):
+            found = top if role == "split" else found
+        elif len(inside) > 1 and words.likely_role(inside) == (role, True):
+            found = top
+    return found
 
 
 def _guess(images: Mapping[Folders, int]) -> Reading:
@@ -142,6 +145,7 @@ def _guess(images: Mapping[Folders, int]) -> Reading:
         level = {path: folders[depth] for path, folders in left.items() if len(folders) > depth}
         is_last = all(len(left[path]) == depth + 1 for path in level)
         _read_level(level, reading, is_last=is_last)
+    reading.roles.update({f: "skip" for f in reading.roles if words.is_unlabelled(f[-1])})
     return reading
 
 
@@ -192,8 +196,10 @@ def _read_siblings(parent: Folders, children: _Children, reading: Reading) -> No
     if is_structure and len(set(filter(None, map(words.own_words, others)))) <= 1:
         reading.roles.update({(*parent, name): "skip" for name in others})
         return
-    if len(children[parent]) == 1 and parent[-1:] == tuple(others):  # unpacked as `benign/benign`
-        reading.roles[*parent, parent[-1]] = "skip"
+    for name in others if len(children[parent]) == 1 else ():
+        # As unpacked: `benign/benign`, or `validation/prelim_test_data`.
+        if parent[-1:] == (name,) or (words.split_in(name) and words.has_structure_word(name)):
+            reading.roles[*parent, name] = "skip"
     classes = {name for split in splits for name in children.get((*parent, split), ())}
     classes = {name for name in classes if not words.is_structure(name)}
     beside_train = any(reading.splits[*parent, split] == "train" for split in splits)
@@ -205,7 +211,9 @@ def _read_siblings(parent: Folders, children: _Children, reading: Reading) -> No
             continue
         elif beside_train or holds_classes or words.is_other_split(name):
             reading.roles[*parent, name] = "split"
-        elif fold(name) == "control" or (len(others) == 1 and (*parent, name) not in children):
+        elif fold(name) == "control" or (
+            len(others) == 1 and (*parent, name) not in children and words.is_plain(name)
+        ):
             reading.doubts.append(f"{listing(sorted(children[parent]))} may be splits or classes")
 
 
@@ -216,8 +224,9 @@ def _read_level(level: dict[Folders, Folders], reading: Reading, *, is_last: boo
     above = {f: reading.roles.get(f) for folder in folders for f in _down_to(folder[:-1])}
     if len(names) == 1:
         in_splits = is_last and set(above.values()) - {"skip"} == {"split"}
-        is_plain = not words.has_structure_word(names[0]) and not words.is_medium(names[0])
-        is_class = words.is_usual_class(names[0]) or (in_splits and is_plain)
+        # By itself, a folder is more often named after the dataset than after a class.
+        is_likely = in_splits or (is_last and not above and words.names_a_finding(names[0]))
+        is_class = words.is_usual_class(names[0]) or (is_likely and words.is_plain(names[0]))
         role: Role = "class" if is_class and not words.is_subject(names[0]) else "skip"
         is_sure = True
     else:
@@ -225,7 +234,10 @@ def _read_level(level: dict[Folders, Folders], reading: Reading, *, is_last: boo
 
     if "group" in above.values() and role != "class":
         # Studies lie inside a patient, but `p10` only holds the patients `p10…`.
-        is_patient = all(len(f) > 1 and f[-1] != f[-2] and f[-1].startswith(f[-2]) for f in folders)
+        is_patient = all(
+            len(f) > 1 and f[-1].removeprefix(f[-2]).isdecimal() and f[-1].startswith(f[-2])
+            for f in folders
+        )
         role = "group" if is_patient and role == "group" else "skip"
         is_sure = not any(map(words.has_class_word, names))  # as in `study1_negative`
     elif role == "class" and "group" in above.values():
@@ -234,6 +246,9 @@ def _read_level(level: dict[Folders, Folders], reading: Reading, *, is_last: boo
         reading.doubts.append(f"there are two levels of them, with {listing(names)} in the second")
         if any(words.is_usual_class(folder[-1]) for folder in upper):
             role = "skip"
+    divided = {folder for path, folder in level.items() if _has_split_below(folder, path, reading)}
+    if role == "class" and divided and divided != folders:
+        reading.doubts.append(f"{min(divided)[-1]} holds splits, and the folders beside it do not")
     if not is_sure:
         reading.doubts.append(f"{listing(names)} may be classes, patients or neither")
         reading.unsure.update(folders)
@@ -245,6 +260,10 @@ def _read_level(level: dict[Folders, Folders], reading: Reading, *, is_last: boo
             inside = next(iter(level))
             reading.doubts.append(f"it has images at {_glob(path)} and at {_glob(inside)}")
             break
+
+
+def _has_split_below(folder: Folders, path: Folders, reading: Reading) -> bool:
+    return any(inner in reading.splits for inner in _down_to(path)[len(folder) :])
 
 
 def _role_of_several(

@@ -1,12 +1,13 @@
 """Joining the files of --labels and --metadata to a source's images."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
 
 from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.joining.findings import lesion_id, merged
-from lexiscope.jobs.ingest.joining.keys import Key, KeyChooser, Kind
+from lexiscope.jobs.ingest.joining.keys import KeyChooser, Kind
 from lexiscope.jobs.ingest.joining.links import Join, link
 from lexiscope.jobs.ingest.joining.matching import ImageFinder, loosely
 from lexiscope.jobs.ingest.joining.split_lists import apply_split_lists
@@ -15,14 +16,10 @@ from lexiscope.jobs.ingest.joining.table_roles import Described, Joined, check_s
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Entry
 from lexiscope.jobs.ingest.tables.cells import column_key, whole, without_collector
-from lexiscope.jobs.ingest.tables.columns import USUAL_COLUMNS, columns_named
 from lexiscope.jobs.ingest.tables.entries import Files
-from lexiscope.jobs.ingest.tables.label_columns import FURTHER_NAMES
+from lexiscope.jobs.ingest.tables.label_columns import labels_by_name
 from lexiscope.store.common.errors import listing
-from lexiscope.store.common.names import tidy
 from lexiscope.store.common.reporting import counted
-
-_LABEL_NAMES = (*USUAL_COLUMNS["label"], *FURTHER_NAMES)
 
 
 @without_collector()
@@ -43,9 +40,10 @@ class _Joiner:
         self.shared_keys: list[str] = []
         self._options = options
         self._headers = headers
-        self._note = headers.reporter.note
 
     def join(self, files: list[TableFile]) -> None:
+        files = [self._keyed(file) for file in files]
+        self._take_labels_from_metadata(files)
         tables: dict[TableFile, Joined] = {}
         for file, join in self._joins(files):
             described = self._describe(file, join)
@@ -58,6 +56,19 @@ class _Joiner:
             self._options,
             self._headers.reporter,
         )
+
+    def _keyed(self, file: TableFile) -> TableFile:
+        if file.wide and not self._chooser(file).best():
+            wide = replace(file, table=file.wide)
+            return wide if self._chooser(wide).best() else file
+        return file
+
+    def _take_labels_from_metadata(self, files: list[TableFile]) -> None:
+        """Only where nothing else gives any."""
+        name, rows = self._options.label_column, self.finder.rows
+        if not self._options.labels and not any(row["label"] or row["concepts"] for row in rows):
+            for table in (file.table for file in files):
+                table.labels = labels_by_name(table.path, table.sheet, name, is_named=bool(name))
 
     def _joins(self, files: list[TableFile]) -> Iterator[tuple[TableFile, Join]]:
         """The finest key goes first, so that a table can use the columns of any finer one."""
@@ -92,40 +103,16 @@ class _Joiner:
                 table.entry(line, line[1][key.column], "", masks.masks(table.cell(line, "mask")))
                 for line in lines
             ]
-            lesions = merged(table.path, entries, new_labels) if not file.is_metadata else entries
-            if len(lesions) > 1 and not file.is_metadata:
-                described += [(entry, self._lesion(images, entry)) for entry in lesions]
-            else:
-                described += [(entry, images) for entry in lesions]
+            if not file.is_metadata:
+                entries = merged(table.path, entries, new_labels)
+            are_lesions = len(entries) > 1 and not file.is_metadata
+            described += [(e, self._lesion(images, e) if are_lesions else images) for e in entries]
         _set_metadata(file, described)
-        if file.is_metadata:
-            self._label_by_metadata(file, key, described)
-        elif key.kind != Kind.FILE:
+        if key.kind != Kind.FILE and (table.labels or not file.is_metadata):
             self.shared_keys.append(key.name)
-        roles = ", ".join(filter(None, [f"key = {join.describe()}", table.describe()]))
-        roles += f", split = {file.split} (by its name)" if file.split else ""
-        self._note(f"{file.name}: {roles}; metadata: {listing(table.others)}")
-        rows = counted(len(table.sheet.rows) - len(join.lost), "row")
-        found = counted(sum(len(images) for _, images in join.links), "image")
-        lost = join.describe_lost() if join.lost else "0 rows found no image"
-        for note in (f"{file.name}: joined {rows} to {found}; {lost}", *table.remarks()):
-            self._note(note)
+        for note in _notes(file, join):
+            self._headers.reporter.note(note)
         return described
-
-    def _label_by_metadata(self, file: TableFile, key: Key, described: Described) -> None:
-        """A table of patients' or series' folders labels a source that has no other labels."""
-        usual = columns_named(file.table.sheet.header, ",".join(_LABEL_NAMES))
-        is_settled = self._options.labels or self._options.label_column is not None
-        if not usual or is_settled or any(row["label"] for row in self.finder.rows):
-            return
-        name = file.table.sheet.header[usual[0]]
-        if key.kind != Kind.FOLDER:
-            self._note(f"To take labels from the column {name!r}, give {file.name} with --labels")
-            return
-        self._note(f"{file.name}: label = {name}, as the images have no other")
-        for entry, images in described:
-            for row in images:
-                row["label"] = row["label"] or whole(tidy(entry.metadata.get(name) or ""))
 
     def _mask_files(self, file: TableFile, join: Join) -> Files:
         spare: list[str] = []
@@ -164,6 +151,18 @@ class _Joiner:
         self.finder = self.finder.among(rows)
 
 
+def _notes(file: TableFile, join: Join) -> Iterator[str]:
+    table = file.table
+    split = f"split = {file.split} (by its name)" if file.split else ""
+    roles = ", ".join(filter(None, [f"key = {join.describe()}", table.describe(), split]))
+    yield f"{file.name}: {roles}; metadata: {listing(table.others)}"
+    rows = counted(len(table.sheet.rows) - len(join.lost), "row")
+    found = counted(sum(len(images) for _, images in join.links), "image")
+    lost = join.describe_lost() if join.lost else "0 rows found no image"
+    yield f"{file.name}: joined {rows} to {found}; {lost}"
+    yield from table.remarks()
+
+
 def _metadata_columns(file: TableFile, join: Join) -> dict[str, int]:
     """The groups stay, as another table may use them. A file's name or one label need not."""
     table = file.table
@@ -171,7 +170,7 @@ def _metadata_columns(file: TableFile, join: Join) -> dict[str, int]:
     if "group" in table.columns:
         columns[table.sheet.header[table.columns["group"]]] = table.columns["group"]
     dropped = [join.key.column] if join.key.kind == Kind.FILE else []
-    if table.labels and len(table.labels.positions) == 1:
+    if table.labels and len(table.labels.positions) == 1 and not file.is_metadata:
         dropped += table.labels.positions
     return {
         name: at for name, at in sorted(columns.items(), key=lambda c: c[1]) if at not in dropped

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 from lexiscope.jobs.ingest.catalogue import Row
-from lexiscope.jobs.ingest.joining.findings import as_concepts
+from lexiscope.jobs.ingest.joining.findings import as_concepts, spread_concepts
 from lexiscope.jobs.ingest.joining.table_files import TableFile
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Entry
 from lexiscope.jobs.ingest.tables.cells import column_key, label_key, whole
 from lexiscope.jobs.ingest.tables.columns import USUAL_COLUMNS
-from lexiscope.jobs.ingest.tables.label_columns import FURTHER_NAMES
+from lexiscope.jobs.ingest.tables.label_columns import LABEL_NAMES
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.names import fold, split_name, tidy
 from lexiscope.store.common.reporting import Reporter, counted
@@ -37,20 +37,21 @@ def set_roles(
 ) -> None:
     _set_groups(tables, reporter)
     _set_splits(tables, reporter)
-    if not (tables := [table for table in tables if not table.file.is_metadata]):
+    if not (tables := [one for one in tables if one.column("label") or not one.file.is_metadata]):
         return
     chosen = _set_labels(tables, reporter)
     found = {id(row) for one in chosen or tables for _, images in one.described for row in images}
     without = [row["image_id"] for row in rows if id(row) not in found]
+    kind = " in a table with labels" if 0 < len(chosen) < len(tables) else ""
     such = f", such as {without[0]}" if without else ""
-    reporter.note(f"{len(without):,} of {counted(len(rows), 'image')} found no row{such}")
+    reporter.note(f"{len(without):,} of {counted(len(rows), 'image')} found no row{kind}{such}")
     if not chosen and options.label_column is None:
         reporter.note("No column of the tables has a usual name for labels; give --label-column")
 
 
 def _chosen(tables: list[Joined], role: str, reporter: Reporter) -> list[Joined]:
     """Where tables give the same images a role by different columns, the usual name wins."""
-    usual = [*map(column_key, USUAL_COLUMNS[role]), *FURTHER_NAMES]
+    usual = [*map(column_key, LABEL_NAMES if role == "label" else USUAL_COLUMNS[role])]
     names = {id(one): column_key(name) for one in tables if (name := one.column(role))}
     offers = [one for one in tables if id(one) in names]
     if len(set(names.values())) < 2:
@@ -106,14 +107,9 @@ def _set_labels(tables: list[Joined], reporter: Reporter) -> list[Joined]:
                 row.update(label=entry.label and tidy(entry.label), concepts=entry.concepts)
                 labelled[id(row)] = row
     for one in tables:
-        if not any(one is other for other in chosen):
+        if not one.file.is_metadata and not any(one is other for other in chosen):
             _keep_labels_as_metadata(one)
-    if any(row["concepts"] is not None for row in labelled.values()):
-        # A test table may happen to have one finding in each row.
-        has_lists = any(t.file.table.labels and t.file.table.labels.are_concepts for t in chosen)
-        for row in labelled.values():
-            row["concepts"] = as_concepts(row["label"], row["concepts"])
-            row["label"] = None if has_lists else row["label"]
+    spread_concepts(labelled.values())
     return chosen
 
 

@@ -7,20 +7,17 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from lexiscope.jobs.ingest.exports.describing import (
+from lexiscope.jobs.ingest.exports.image_paths import Locator, top_folder
+from lexiscope.jobs.ingest.exports.listings import (
+    check_one_export,
+    class_folders,
     list_records,
     with_categories,
     with_other_images,
 )
-from lexiscope.jobs.ingest.exports.places import (
-    Locator,
-    has_class_folders,
-    split_of_file,
-    split_of_folder,
-    top_folder,
-)
+from lexiscope.jobs.ingest.image_files.contents import unpacked_names
+from lexiscope.jobs.ingest.image_files.folder_names import split_of_file, split_of_folder
 from lexiscope.jobs.ingest.image_files.headers import Headers
-from lexiscope.jobs.ingest.image_files.zips import unpacked_names
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Listing, SourceKind
 from lexiscope.jobs.ingest.tables.cells import cell_text
@@ -209,9 +206,10 @@ def _is_export(source: str, names: list[str], options: SourceOptions) -> bool:
     if not names:
         return paths.ending(source) == ".json"
     files = [] if options.layout else _coco_files(source, names)
-    if not files or has_class_folders(names):
+    if files and (classes := class_folders(names)):
+        check_one_export(source, files, classes)
         return False
-    locator = Locator(names)
+    locator = Locator(names if files else ())
     return any(locator.locate(f, [i.name for i in _read(f"{source}/{f}")]) for f in files)
 
 

@@ -2,16 +2,16 @@
 
 import shlex
 
-from lexiscope.jobs.ingest.image_files.headers import Headers
-from lexiscope.jobs.ingest.image_files.mask_folders import outside_masks
-from lexiscope.jobs.ingest.image_files.trees import (
+from lexiscope.jobs.ingest.image_files.contents import (
     file_names,
     find_pictures,
-    list_tree,
     skipped_files,
+    with_zips,
 )
-from lexiscope.jobs.ingest.image_files.unused_tables import likely_labels
-from lexiscope.jobs.ingest.image_files.zips import with_zips
+from lexiscope.jobs.ingest.image_files.headers import Headers
+from lexiscope.jobs.ingest.image_files.mask_folders import outside_masks
+from lexiscope.jobs.ingest.image_files.trees import list_tree
+from lexiscope.jobs.ingest.image_files.unused_tables import likely_labels, with_other_splits
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Listing, SourceKind
 from lexiscope.jobs.ingest.sources.tar import FIELD_OPTIONS, list_shards
@@ -36,21 +36,22 @@ def _list_pictures(
     root: str, names: list[str], pictures: list[str], options: SourceOptions, headers: Headers
 ) -> Listing:
     images, has_classes = outside_masks(root, pictures, options), options.has_class_folders
-    tables = likely_labels(root, names, images, options)
+    tables = likely_labels(root, sorted(set(names).difference(pictures)), images, options)
     try:
-        found = list_tree(root, images, options.layout, headers, (), has_classes=has_classes)
+        found = list_tree(root, images, options.layout, headers, has_classes=has_classes)
         SOURCE.refuse(FIELD_OPTIONS, root, options)
     except LexiscopeError as error:
         # With a table, no folder need be a class, and the options that name columns have a use.
         if tables and error.fix.keys() & {"layout", *FIELD_OPTIONS}:
-            error.fix = {"labels": tables[:1]}
+            error.fix = {"labels": with_other_splits(tables)}
         raise
     if not tables:
         return found
     named = listing(table.removeprefix(f"{root}/") for table in tables)
+    given = " ".join(f"--labels {shlex.quote(table)}" for table in with_other_splits(tables))
     note = (
         f"Not used, but about these images: {named}; to take the labels from such a table, add "
-        f"--labels {shlex.quote(tables[0])}"
+        f"{given}"
     )
     return Listing(found.entries, [*found.notes, note])
 

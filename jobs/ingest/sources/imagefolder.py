@@ -6,21 +6,18 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 
-from lexiscope.jobs.ingest.exports.describing import (
+from lexiscope.jobs.ingest.exports.image_paths import Locator, top_folder
+from lexiscope.jobs.ingest.exports.listings import (
     BOXES,
     Record,
     box_classes,
+    class_folders,
     list_records,
     with_other_images,
 )
-from lexiscope.jobs.ingest.exports.places import (
-    Locator,
-    has_class_folders,
-    split_of_folder,
-    top_folder,
-)
+from lexiscope.jobs.ingest.image_files.contents import unpacked_names
+from lexiscope.jobs.ingest.image_files.folder_names import split_of_folder
 from lexiscope.jobs.ingest.image_files.headers import Headers
-from lexiscope.jobs.ingest.image_files.zips import unpacked_names
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Listing, SourceKind
 from lexiscope.jobs.ingest.tables.cells import cell_text, column_key
@@ -55,7 +52,7 @@ def _list_imagefolder(source: str, options: SourceOptions, headers: Headers) -> 
         pairs = zip(located, rows, strict=True)
         records += [(name, split, row) for name, (_, row) in pairs if name not in taken]
     has_label = any(column_key(name) == "label" for *_, row in records for name in row)
-    by_folders = options.label_column is None and not has_label and has_class_folders(names)
+    by_folders = options.label_column is None and not has_label and class_folders(names)
     for_rows = replace(options, label_column="") if by_folders else options
     found = list_records(source, source, records, for_rows, headers)
     found = replace(found, notes=[f"Image folder: {listing(tables)}", *found.notes])

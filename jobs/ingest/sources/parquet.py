@@ -4,11 +4,17 @@ import posixpath
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from lexiscope.jobs.ingest.exports.describing import Record, list_records
-from lexiscope.jobs.ingest.exports.places import split_of_folder, top_folder
-from lexiscope.jobs.ingest.exports.shards import SHARD_NAME, Shard, count_images, split_of_shard
+from lexiscope.jobs.ingest.exports.image_paths import top_folder
+from lexiscope.jobs.ingest.exports.listings import Record, list_records
+from lexiscope.jobs.ingest.exports.parquet_shards import (
+    SHARD_NAME,
+    Shard,
+    count_images,
+    split_of_shard,
+)
+from lexiscope.jobs.ingest.image_files.contents import has_image_ending, unpacked_names
+from lexiscope.jobs.ingest.image_files.folder_names import split_of_folder
 from lexiscope.jobs.ingest.image_files.headers import Headers
-from lexiscope.jobs.ingest.image_files.zips import has_image_ending, unpacked_names
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Listing, SourceKind
 from lexiscope.jobs.ingest.tables.cells import column_key
@@ -45,7 +51,7 @@ def _list_parquet(source: str, options: SourceOptions, headers: Headers) -> List
         notes.append(f"Skipped these columns of files: {listing(shard.unused)}")
     if skipped := [name for name in files if name not in counts]:
         notes.append(f"Skipped Parquet files without images: {listing(skipped)}")
-    notes += _missing_shards(list(counts)) if is_folder else ()
+    notes += (f"The source has {some}" for some in _missing_shards(files) if is_folder)
     options = replace(options, label_column=label, mask_column=mask or "")
     found = list_records(source, root, records, options, headers)
     return replace(found, notes=[*notes, *found.notes])
@@ -70,7 +76,7 @@ def _missing_shards(shards: list[str]) -> list[str]:
     found = (SHARD_NAME.match(posixpath.basename(name)) for name in shards)
     counts = Counter((one[1], int(one[2])) for one in found if one)
     return [
-        f"Only {count:,} of the {total:,} files of {split!r} are here; download the others"
+        f"only {count:,} of the {total:,} files of {split!r}"
         for (split, total), count in counts.items()
         if count < total
     ]
@@ -85,14 +91,21 @@ def _is_export(source: str, names: list[str], options: SourceOptions) -> bool:
             is_parquet and count_images(source, options) > 0 and not _is_manifest(source, options)
         )
     # A repository may have a few figures too.
-    loose, inside = sum(map(has_image_ending, names)), 0
-    for name in (name for name in names if paths.ending(name) == ".parquet"):
+    files = [name for name in names if paths.ending(name) == ".parquet"]
+    loose, inside = sum(map(has_image_ending, names if files else ())), 0
+    for name in files:
         try:
             inside += count_images(f"{source}/{name}", options)
         except LexiscopeError:
             if not loose or SHARD_NAME.match(posixpath.basename(name)):
                 raise
         if inside > loose:
+            for missing in _missing_shards(files):
+                raise LexiscopeError(
+                    f"{source} has {missing}; download the others, or give --read-as parquet to "
+                    "add only these",
+                    fix={"read_as": "parquet"},
+                )
             return True
     return False
 

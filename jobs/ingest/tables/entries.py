@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 
 from lexiscope.jobs.images.formats import image_endings
 from lexiscope.jobs.ingest.options import SourceOptions
@@ -21,12 +22,13 @@ from lexiscope.jobs.ingest.tables.columns import (
     names_an_identifier,
     other_columns,
 )
-from lexiscope.jobs.ingest.tables.label_columns import FURTHER_NAMES, label_columns
+from lexiscope.jobs.ingest.tables.label_columns import LABEL_NAMES, label_columns
+from lexiscope.jobs.ingest.tables.reshaping import with_header
 from lexiscope.jobs.ingest.tables.sheet import Sheet, read_any_sheet
 from lexiscope.jobs.io import paths
 from lexiscope.jobs.io.archives import Reader
 from lexiscope.store.common.errors import LexiscopeError
-from lexiscope.store.common.image_ids import IdMatcher, without_ending
+from lexiscope.store.common.image_ids import IdMatcher
 
 _SPREADSHEET_ERRORS = frozenset(
     {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
@@ -34,14 +36,17 @@ _SPREADSHEET_ERRORS = frozenset(
 
 
 class Table:
-    def __init__(self, path: str, sheet: Sheet, options: SourceOptions) -> None:
+    def __init__(
+        self, path: str, sheet: Sheet, options: SourceOptions, *, is_of_labels: bool = False
+    ) -> None:
+        """A table `is_of_labels` if the user gave it as such. A manifest may have none."""
         self.path = path
         self.sheet = sheet
         named = columns_named(sheet.header, options.label_column)
         is_list = len(named) == (options.label_column or "").count(",") + 1 > 1
         for_roles = replace(options, label_column="") if is_list else options
         self.columns = assign_columns(path, sheet.header, for_roles)
-        self.labels = label_columns(path, sheet, self.columns, options)
+        self.labels = label_columns(path, sheet, self.columns, options, is_of_labels)
         # The metadata, by name.
         self.others = other_columns(sheet.header, set(self.columns.values()))
         taken = [self.columns.get(role) for role in ("split", "mask", "frame")]
@@ -52,36 +57,31 @@ class Table:
     def entry(self, line: Line, image_id: str, path: str, masks: tuple[str, ...] = ()) -> Entry:
         """A blank label is the empty text."""
         cells = line[1]
-        value = {role: self.cell(line, role) for role in self.columns}
         label, concepts = None, None
         if self.labels:
-            findings = self.labels.findings(cells)
             self._checked(line, "label", cells[self.labels.positions[0]])
-            label, concepts = (
-                (None, findings) if self.labels.are_concepts else ("".join(findings), None)
-            )
-        frame = self._frame(line) if "frame" in value else None
+            label, concepts = self.labels.findings(cells)
+        frame = self._frame(line) if "frame" in self.columns else None
         return Entry(
             image_id=image_id + (f"#{frame}" if frame else ""),
             path=path,
             masks=masks,
             label=label,
             concepts=concepts,
-            split=value.get("split"),
-            group_id=whole(value.get("group", "")) or None,
+            split=self.cell(line, "split") if "split" in self.columns else None,
+            group_id=whole(self.cell(line, "group")) or None,
             metadata={name: cells[at] or None for name, at in self.others.items()},
             frame=frame,
         )
 
     def cell(self, line: Line, role: str) -> str:
-        return (
-            self._checked(line, role, line[1][self.columns[role]]) if role in self.columns else ""
-        )
+        at = self.columns.get(role)
+        return "" if at is None else self._checked(line, role, line[1][at])
 
     def written_id(self, line: Line) -> str:
         for role in ("path", "id"):
-            if role in self.columns and not self.cell(line, role):
-                name = self.sheet.header[self.columns[role]]
+            if (at := self.columns.get(role)) is not None and not line[1][at]:
+                name = self.sheet.header[at]
                 raise LexiscopeError(f"{self.path}, line {line[0]}: the column {name!r} is empty")
         return self.cell(line, "id") or paths.join("", self.cell(line, "path").replace("\\", "/"))
 
@@ -102,8 +102,7 @@ class Table:
     def describe(self) -> str:
         roles = {role: self.sheet.header[at] for role, at in self.columns.items()}
         if self.labels:
-            roles.pop("label" if self.labels.are_concepts else "", None)
-            roles["concepts" if self.labels.are_concepts else "label"] = self.labels.description
+            roles[self.labels.role] = self.labels.description
         return ", ".join(f"{role} = {name}" for role, name in roles.items())
 
     def notes(self) -> list[str]:
@@ -112,8 +111,8 @@ class Table:
         return [f"Columns{sheet}: {self.describe()}", *self.remarks()]
 
     def remarks(self) -> list[str]:
-        remark = self.labels and self.labels.remark
-        return [f"{posixpath.basename(self.path)}: {remark}"] if remark else []
+        remarks = self.labels.remarks if self.labels else ()
+        return [f"{posixpath.basename(self.path)}: {remark}" for remark in remarks]
 
     def _checked(self, line: Line, role: str, text: str) -> str:
         if text in _SPREADSHEET_ERRORS:
@@ -141,27 +140,13 @@ class Table:
 def read_table(path: str, options: SourceOptions, grids: list[Grid]) -> Sheet:
     """A table whose key may have any name."""
     named = [name for name in named_columns(options).values() if name]
-    known = {column_key(name) for names in (named, *USUAL_COLUMNS.values()) for name in names}
-    known.update(FURTHER_NAMES)
+    known = set(map(column_key, chain(named, LABEL_NAMES, *USUAL_COLUMNS.values())))
 
     def is_known(name: str) -> bool:
         return column_key(name) in known or names_an_identifier(name)
 
     sheet = read_any_sheet(path, is_known, grids)
-    return sheet if any(map(is_known, sheet.header)) else _as_pairs(sheet) or sheet
-
-
-def _as_pairs(sheet: Sheet) -> Sheet | None:
-    """Lines such as `a1.png,benign` or `a1.png 0` need no header."""
-    rows = [(sheet.rows[0][0] - 1 if sheet.rows else 1, sheet.header), *sheet.rows]
-    if len(sheet.header) == 1:
-        rows = [(line, cells[0].rsplit(maxsplit=1)) for line, cells in rows]
-    if any(len(cells) != 2 for _, cells in rows):
-        return None
-    pairs, (name, label) = Sheet(["image", "label"], rows, sheet.name), rows[0][1]
-    is_file = "/" in name or without_ending(name, image_endings()) != name
-    is_value = label.isdecimal() or any(cells[1] == label for _, cells in rows[1:])
-    return pairs if (is_file or is_value) and len(pairs.values(0)) >= len(pairs.values(1)) else None
+    return sheet if any(map(is_known, sheet.header)) else with_header(sheet) or sheet
 
 
 class Files:
@@ -175,6 +160,8 @@ class Files:
 
     def locate(self, written: str) -> str:
         """A sheet made on Windows has backslashes, and macOS may spell accents otherwise."""
+        if written.isascii() and "\\" not in written:
+            return paths.join(self._base, written)
         path = written.replace("\\", "/")
         forms = (unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path))
         tried = [paths.join(self._base, name) for name in dict.fromkeys((path, written, *forms))]

@@ -1,26 +1,29 @@
 """The columns that hold a table's labels: one of names, or one of 0 and 1 for each class."""
 
 import re
+import shlex
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from statistics import mean
+from typing import NamedTuple
 
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.tables.cells import column_key, whole
-from lexiscope.jobs.ingest.tables.columns import columns_named, is_id_column
+from lexiscope.jobs.ingest.tables.columns import USUAL_COLUMNS, columns_named, is_id_column
 from lexiscope.jobs.ingest.tables.concept_files import LIST, listed_names
 from lexiscope.jobs.ingest.tables.sheet import Sheet
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.names import USUAL_SPLITS, distinct, fold, split_name, tidy
 
-# Tried after the usual names, the preferred first. Such a column also stays in the metadata.
-FURTHER_NAMES = (
+# Tried after the usual names, the preferred first. In a manifest, such a column is metadata too.
+_FURTHER_NAMES = (
     *("labels", "dx", "classname", "labelname", "categoryname", "findinglabels", "findings"),
     *("finding", "pathology", "target", "diagnostic", "disease", "benignmalignant", "groundtruth"),
     *("classes", "classid", "grade", "drgrade", "retinopathygrade", "klgrade", "isupgrade"),
 )
+LABEL_NAMES = (*USUAL_COLUMNS["label"], *_FURTHER_NAMES)
 # These may mean anything, so they count only beside a key and nothing else.
 _VAGUE_NAMES = ("level", "type", "outcome", "result", "status", "gt", "y")
 _MAX_MEAN_WORDS = 6  # with more, the column `findings` is a report
@@ -38,39 +41,82 @@ _NAMES_NO_FINDING = re.compile(
     r"|cent(er|re)|scanner|reader|rad|patient|subject|case|study|visit|series|image|slice|frame)"
     r"(id|no|num|number|#)?"
 )
-_MIN_SPARSE_COLUMNS = 4
+# As pandas names the columns for the values of `sex` or `scanner`.
+_IS_A_DUMMY = re.compile(
+    r"(sex|gender|race|ethnicity|smoking|site|cent(er|re)|hospital|scanner|manufacturer|vendor"
+    r"|view|side|laterality|fold|split)[\s_=.:-]",
+    re.IGNORECASE,
+)
+_MANY_COLUMNS = 4
 _MAX_SLIPS = 3
+
+
+class Findings(NamedTuple):
+    """As an `Entry` has them."""
+
+    label: str | None
+    concepts: tuple[str, ...] | None = None
+
+
+def from_names(names: Iterable[str], *, label_of_several: str = "") -> Findings:
+    """One finding is a label, none is a blank, and several are concepts. Repeats count once."""
+    own = tuple(distinct(names))
+    return Findings(label_of_several, own) if own[1:] else Findings("".join(own))
 
 
 @dataclass(frozen=True)
 class LabelColumns:
     positions: list[int]
-    findings: Callable[[list[str]], tuple[str, ...]]  # of a row's cells
-    are_concepts: bool  # a row may have several
+    findings: Callable[[list[str]], Findings]  # of a row's cells
     description: str
-    remark: str = ""
+    role: str = "label"  # or "concepts", if they give no label
+    remarks: Sequence[str] = ()
 
 
 def label_columns(
-    path: str, sheet: Sheet, columns: dict[str, int], options: SourceOptions
+    path: str, sheet: Sheet, columns: dict[str, int], options: SourceOptions, is_of_labels: bool
 ) -> LabelColumns | None:
     """`columns` are those that have a role, among which may be the label."""
-    if "label" in columns:
-        return _names(path, sheet, columns["label"])
     if options.label_column is not None:
+        if "label" in columns:
+            return _names(path, sheet, columns["label"], is_named=True)
         named = columns_named(sheet.header, options.label_column)
         return _flags(path, sheet, named, options) if named else None
-    free = {column_key(name): at for at, name in enumerate(sheet.header) if name}
-    free = {key: at for key, at in free.items() if at not in columns.values()}
+    free = [at for at, name in enumerate(sheet.header) if name and at not in columns.values()]
     is_alone = len(free) + bool(columns.keys() & {"path", "id"}) <= 2
-    for key in FURTHER_NAMES + (_VAGUE_NAMES if is_alone else ()):
-        if key in free and _holds_classes(sheet.values(free[key])):
-            return _names(path, sheet, free[key])
-    flags = [at for at in free.values() if _may_be_finding(sheet, at)]
+    found = [columns["label"]] if "label" in columns else []
+    found += _of_classes(sheet, free, LABEL_NAMES + (_VAGUE_NAMES if is_alone else ()))
+    if found:
+        return _names(path, sheet, *found)
+    flags = [at for at in free if _may_be_finding(sheet, at)]
     filled = sum(bool(sheet.values(at)) for at in flags)
-    if filled > 1 or (filled and len(flags) >= _MIN_SPARSE_COLUMNS):
+    if filled < (1 if len(flags) >= _MANY_COLUMNS else 2):
+        return None
+    is_meant = is_of_labels or "path" not in columns or "" in options.new_labels
+    if is_meant or _are_one_hot(sheet, flags):
         return _flags(path, sheet, flags, options)
+    # A manifest need have no labels, and may have `pacemaker` and `portable` as metadata.
+    is_clean = all(_meaning(cell) is not None for at in flags for cell in sheet.values(at))
+    if is_clean and len(flags) >= _MANY_COLUMNS:
+        return _flags(path, sheet, flags, options, may_label=False)
     return None
+
+
+def labels_by_name(
+    path: str, sheet: Sheet, name: str | None, *, is_named: bool = False
+) -> LabelColumns | None:
+    """From the column of that name, or else of a usual one. Never from columns of 0 and 1."""
+    if name is None:
+        found = _of_classes(sheet, range(len(sheet.header)), LABEL_NAMES)
+    else:
+        found = columns_named(sheet.header, name)
+    return _names(path, sheet, *found, is_named=is_named) if found else None
+
+
+def _of_classes(sheet: Sheet, positions: Iterable[int], names: Iterable[str]) -> list[int]:
+    """The columns that have one of the names, in the order of those."""
+    free = {column_key(sheet.header[at]): at for at in positions}
+    return [free[n] for n in names if n in free and _holds_classes(sheet.values(free[n]))]
 
 
 def _holds_classes(values: list[str]) -> bool:
@@ -79,9 +125,29 @@ def _holds_classes(values: list[str]) -> bool:
     return bool(names) and not is_measured and mean(len(n.split()) for n in names) < _MAX_MEAN_WORDS
 
 
-def _names(path: str, sheet: Sheet, at: int) -> LabelColumns:
-    cells, name = sheet.values(at), sheet.header[at]
-    is_plural = column_key(name).endswith(("labels", "findings", "classes", "tags", "concepts"))
+def _names(path: str, sheet: Sheet, at: int, *rivals: int, is_named: bool = False) -> LabelColumns:
+    """In a column that the user named, the whole cell is the label."""
+    name = sheet.header[at]
+    listed = _listed(path, name, sheet.values(at))
+    findings = {
+        cell: from_names(map(whole, names), label_of_several=cell if is_named else "")
+        for cell, names in [*listed.items(), ("", [])]
+    }
+    remarks = []
+    if rivals:
+        others = listing(sheet.header[rival] for rival in rivals)
+        remarks.append(f"the label is from {name}, not from {others}; --label-column can choose")
+    if several := next((c for c, own in findings.items() if own.concepts and not own.label), None):
+        remarks.append(
+            f"{several!r} is read as several findings; to keep such a cell as one label, give "
+            f"--label-column {shlex.quote(name)}"
+        )
+    return LabelColumns([at], lambda row: findings[row[at]], name, remarks=remarks)
+
+
+def _listed(path: str, column: str, cells: list[str]) -> dict[str, list[str]]:
+    """The names in each cell."""
+    is_plural = column_key(column).endswith(("labels", "findings", "classes", "tags", "concepts"))
     has_lists = is_plural or any(map(_is_list, cells))
     listed = {cell: listed_names(path, cell) if has_lists else [cell] for cell in cells}
     # A comma or space is often part of a name, so it separates only names that also stand alone.
@@ -91,17 +157,12 @@ def _names(path: str, sheet: Sheet, at: int) -> LabelColumns:
         parts = {cell: cell.split(separator) for cell in cells if listed[cell] == [whole(cell)]}
         if any(own[1:] and alone.issuperset(map(fold, own)) for own in parts.values()):
             listed |= parts
-    if _are_multi_hot(list(listed.values())):
-        listed = {
-            cell: [str(number) for number, flag in enumerate(flags) if whole(flag) == YES]
-            for cell, flags in listed.items()
-        }
-    findings = {
-        cell: tuple(map(whole, names if names == [cell] else distinct(names)))
-        for cell, names in listed.items()
+    if not _are_multi_hot(list(listed.values())):
+        return listed
+    return {
+        cell: [str(number) for number, flag in enumerate(flags) if whole(flag) == YES]
+        for cell, flags in listed.items()
     }
-    are_concepts = any(len(names) > 1 for names in findings.values())
-    return LabelColumns([at], lambda row: findings.get(row[at], ()), are_concepts, name)
 
 
 def _are_multi_hot(lists: list[list[str]]) -> bool:
@@ -134,7 +195,12 @@ def _may_be_finding(sheet: Sheet, at: int) -> bool:
     """Also if it has a few slips. Leaving it out would quietly lose a class."""
     name, key = sheet.header[at], column_key(sheet.header[at])
     is_split = split_name(key.removeprefix("is")) in USUAL_SPLITS
-    if is_split or is_id_column(name) or _NAMES_NO_FINDING.fullmatch(key):
+    if (
+        is_split
+        or is_id_column(name)
+        or _IS_A_DUMMY.match(name)
+        or _NAMES_NO_FINDING.fullmatch(key)
+    ):
         return False
     odd = set(islice((cell for cell in sheet.values(at) if _meaning(cell) is None), _MAX_SLIPS + 1))
     if len(odd) > _MAX_SLIPS or any(whole(cell).isdecimal() for cell in odd):  # such as a count
@@ -143,9 +209,42 @@ def _may_be_finding(sheet: Sheet, at: int) -> bool:
     return sum(cell in odd for cell in cells) <= len(cells) / 4
 
 
-def _flags(path: str, sheet: Sheet, positions: list[int], options: SourceOptions) -> LabelColumns:
-    """One-hot columns give a label. Any others give concepts."""
-    meanings: dict[str, str] = {}
+def _are_one_hot(sheet: Sheet, positions: list[int]) -> bool:
+    """Whether nearly every row that is not blank has exactly one 1."""
+    ones = {cell for at in positions for cell in sheet.values(at) if _meaning(cell) == YES}
+    filled = (row for _, row in sheet.rows if any(row[at] for at in positions))
+    counts = Counter(sum(row[at] in ones for at in positions) for row in filled)
+    return counts[1] >= 0.9 * counts.total()
+
+
+def _flags(
+    path: str, sheet: Sheet, positions: list[int], options: SourceOptions, *, may_label: bool = True
+) -> LabelColumns:
+    """Columns with at most one 1 in a row give a label. Any others give concepts."""
+    meanings = _meanings(path, sheet, positions)
+    counted = {YES, UNCERTAIN} if options.new_labels.get(UNCERTAIN) == YES else {YES}
+    present = {cell for cell, meaning in meanings.items() if meaning in counted}
+
+    def marked(row: list[str]) -> tuple[str, ...]:
+        return tuple(sheet.header[at] for at in positions if row[at] in present)
+
+    names = f"the columns {listing(sheet.header[at] for at in positions)}"
+    filled = (row for _, row in sheet.rows if any(row[at] for at in positions))
+    uses = Counter(meanings.get(row[at], "") for row in filled for at in positions)
+    # Where a blank is usual and is not the same as 0, each finding was judged by itself.
+    may_label &= not uses[UNCERTAIN] and not 0 < uses[NO] < uses[""]
+    if may_label and all(len(marked(row)) < 2 for _, row in sheet.rows):
+        return LabelColumns(positions, lambda row: from_names(marked(row)), names)
+    remarks = []
+    if uses[UNCERTAIN] and UNCERTAIN not in counted:
+        remarks = ["-1 (uncertain) counts as absent; to count it as present, give --relabel -1=1"]
+    return LabelColumns(
+        positions, lambda row: Findings(None, marked(row)), names, "concepts", remarks
+    )
+
+
+def _meanings(path: str, sheet: Sheet, positions: list[int]) -> dict[str, str]:
+    meanings = {}
     for at, cell in [(n, cell) for n in positions for cell in sheet.values(n)]:
         if (meaning := _ANSWERS.get(cell.lower(), _meaning(cell))) is None:
             line = next(line for line, row in sheet.rows if row[at] == cell)
@@ -155,19 +254,4 @@ def _flags(path: str, sheet: Sheet, positions: list[int], options: SourceOptions
                 'the labels with --label-column ("" for none)'
             )
         meanings[cell] = meaning
-    counted = {YES, UNCERTAIN} if options.new_labels.get(UNCERTAIN) == YES else {YES}
-    present = {cell for cell, meaning in meanings.items() if meaning in counted}
-
-    def findings(row: list[str]) -> tuple[str, ...]:
-        return tuple(sheet.header[at] for at in positions if row[at] in present)
-
-    filled = (row for _, row in sheet.rows if any(row[at] for at in positions))
-    uses = Counter(meanings.get(row[at], "") for row in filled for at in positions)
-    # Where a blank is usual and is not the same as 0, each finding was judged by itself.
-    are_concepts = bool(uses[UNCERTAIN]) or 0 < uses[NO] < uses[""]
-    are_concepts = are_concepts or any(len(findings(row)) > 1 for _, row in sheet.rows)
-    remark = ""
-    if uses[UNCERTAIN] and UNCERTAIN not in counted:
-        remark = "-1 (uncertain) counts as absent; to count it as present, give --relabel -1=1"
-    names = listing(sheet.header[at] for at in positions)
-    return LabelColumns(positions, findings, are_concepts, f"the columns {names}", remark)
+    return meanings

@@ -6,8 +6,9 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from lexiscope.jobs.images.formats import image_endings
+from lexiscope.jobs.ingest.image_files.contents import file_names, find_pictures
 from lexiscope.jobs.ingest.image_files.headers import Headers
-from lexiscope.jobs.ingest.image_files.trees import file_names, find_pictures, list_tree
+from lexiscope.jobs.ingest.image_files.trees import list_tree
 from lexiscope.jobs.ingest.sources import Entry
 from lexiscope.jobs.io import paths
 
@@ -46,7 +47,7 @@ def _images(row: Entry, found: list[Entry] | None) -> list[Entry]:
             image_id=f"{row.image_id}/{image.image_id}",
             path=image.path,
             masks=row.masks or image.masks,
-            patient_folder=row.image_id,
+            patient_folder=row.patient_folder or row.image_id,
         )
         for image in found or ()
     ] or [row]

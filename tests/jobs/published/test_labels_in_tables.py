@@ -59,6 +59,11 @@ def test_ham10000(store, added, out):
     assert found[:10] == found[10:]
     assert Counter(split for _, split, _ in found) == {"train": 12, "test": 8}
     assert value(store, "SELECT count(*) FROM images WHERE metadata['sex'] = 'male'") == 40
+    assert found == added(out, "metadata", metadata=labels, test_fraction=0.4)
+    assert value(store, "SELECT count(*) FROM images WHERE metadata['dx'] = label") == 40
+    for name, label in (("dx_type", "histo"), ("", None)):
+        found = added(out, f"by {name}.", metadata=labels, label_column=name)
+        assert {one[0] for one in found} == {label}
 
 
 def test_isic_2019_and_2017(added, out):
@@ -144,10 +149,11 @@ def test_nih(store, added, out):
         "train": table(out / "train_val_list.txt", "", names[:4]),
         "test": table(out / "test_list.txt", "", names[4:]),
     }
-    expected = [(None, "test" if n > 3 else "train", str(n // 2 + 1)) for n in range(6)]
-    assert added(out, labels=entries, split_list=lists) == expected
+    expected = [(findings[n], "test" if n > 3 else "train", str(n // 2 + 1)) for n in range(6)]
     columns = {"path_column": "Image Index", "label_column": "Finding Labels"}
     assert added(entries, "manifest", split_list=lists, **columns) == expected
+    expected[2] = (None, "train", "2")
+    assert added(out, labels=entries, split_list=lists) == expected
     assert concepts(store) == concepts(store, "manifest") == [own.split("|") for own in findings]
 
 
@@ -186,6 +192,28 @@ def test_vindr(store, added, out):
     assert concepts(store) == [["Nodule"], ["No finding"], ["Cardiomegaly", "Nodule"], ["Nodule"]]
 
 
+def test_mura(added, out):
+    studies = [f"train/XR_HAND/patient0000{n // 2}/study{n % 2 + 1}/" for n in range(4)]
+    for study in studies:
+        save(out / study / "image1.png", noise(study))
+    listed = table(out / "studies.csv", "", (f"{name},{n % 2}" for n, name in enumerate(studies)))
+    assert added(listed) == [(str(n % 2), None, f"patient0000{n // 2}") for n in range(4)]
+
+
+@pytest.mark.parametrize(
+    ("cells", "labels"),
+    [
+        (["1,0", "0,1", "0,0"], [None] * 3),
+        (["1,1", "?,0", "0,0"], [None] * 3),
+        (["1,0", "0,1", "0,1"], list("pqq")),
+    ],
+)
+def test_a_manifests_few_flags_are_metadata_unless_one_hot(store, added, out, cells, labels):
+    lines = [f"{save(out / f'a{n}.png')},{own}" for n, own in enumerate(cells)]
+    assert [label for label, *_ in added(table(out / "m.csv", "path,p,q", lines))] == labels
+    assert not any(concepts(store))
+
+
 def test_aptos_in_its_zip_file(added, out):
     for n, folder in enumerate(["train_images"] * 3 + ["test_images"]):
         save(out / folder / f"00{n}e1434d8d7.png")
@@ -214,6 +242,7 @@ def test_cbis_ddsm(store, added, out):
         found = added(name=name, mask_column="ROI mask file path", **options)
         assert [(label, group) for label, _, group in found] == expected
     assert rows(store, "SELECT count(*), count(DISTINCT masks) FROM images") == [(6, 3)]
+    assert added(out, "unnamed", labels=cases) == found
     splits = table(out / "splits.csv", "file,split", (f"1.2.{n}/000000,test" for n in (1, 2)))
     found = added(out, "two", labels=[splits, cases], mask_column="ROI mask file path")
     assert found == [(label, "test", group) for label, group in expected]

@@ -1,21 +1,25 @@
 """From what an export says of its images to a listing."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from lexiscope.jobs.ingest.exports.places import split_of_folder
+from lexiscope.jobs.ingest.image_files.contents import find_pictures, has_image_ending
+from lexiscope.jobs.ingest.image_files.folder_names import is_usual_class, split_of_folder
 from lexiscope.jobs.ingest.image_files.headers import Headers
+from lexiscope.jobs.ingest.image_files.layouts import read_folders
 from lexiscope.jobs.ingest.image_files.mask_folders import outside_masks
-from lexiscope.jobs.ingest.image_files.trees import find_pictures, list_tree
-from lexiscope.jobs.ingest.joining.findings import labels_or_concepts
+from lexiscope.jobs.ingest.image_files.trees import list_tree
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Entry, Listing
 from lexiscope.jobs.ingest.sources.manifest import list_manifest
 from lexiscope.jobs.ingest.tables.cells import Grid, cell_text
 from lexiscope.jobs.ingest.tables.entries import Table
+from lexiscope.jobs.ingest.tables.label_columns import from_names
 from lexiscope.jobs.ingest.tables.sheet import Sheet
 from lexiscope.jobs.io import paths
+from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.names import distinct
 from lexiscope.store.common.reporting import counted
 
@@ -39,6 +43,30 @@ def box_classes(row: dict[str, Any]) -> dict[str, Any]:
         found += named if isinstance(named, list) else [named]
     others = {name: value for name, value in row.items() if name != BOXES}
     return {"classes": distinct(map(cell_text, found))} | others
+
+
+def class_folders(names: list[str]) -> set[str]:
+    """The classes, if the folders alone would give several. Boxes then say something else."""
+    images = filter(has_image_ending, names)
+    folders = Counter(tuple(paths.as_unpacked(name).split("/")[:-1]) for name in images)
+    try:
+        meanings, _ = read_folders("", folders, None, has_classes=True, is_dicom=False)
+    except LexiscopeError:
+        return set()
+    classes = {meaning.label for meaning in meanings.values() if meaning.label}
+    return classes if len(classes) > 1 else set()
+
+
+def check_one_export(root: str, files: Iterable[str], classes: set[str]) -> None:
+    """Folders that each have their own `files` may be several exports, and not classes."""
+    for file in () if all(map(is_usual_class, classes)) else files:
+        folders = file.split("/")[:-1]
+        for depth in (n for n, name in enumerate(folders, start=1) if name in classes):
+            raise LexiscopeError(
+                f"the folders {listing(sorted(classes))} of {root} may be classes, or exports of "
+                "their own; add one of them as the source, or give --layout if they are classes",
+                fix={"source": "/".join([root, *folders[:depth]])},
+            )
 
 
 def list_records(
@@ -71,9 +99,9 @@ def list_records(
 def with_categories(found: Listing, categories: Iterable[Sequence[str] | None]) -> Listing:
     """`categories` has those of each entry's boxes, or None where it is not annotated."""
     pairs = zip(found.entries, categories, strict=True)
-    entries = [replace(e, concepts=None if names is None else tuple(names)) for e, names in pairs]
-    entries, notes = labels_or_concepts(entries), list(found.notes)
-    if blanks := sum(entry.label == "" for entry in entries):
+    entries = [e if own is None else replace(e, **from_names(own)._asdict()) for e, own in pairs]
+    notes = list(found.notes)
+    if blanks := sum(entry.label == "" and not entry.concepts for entry in entries):
         notes.append(
             f"No box on {counted(blanks, 'image')}; that is a blank label, which "
             "--relabel =NAME makes a class"
@@ -90,7 +118,7 @@ def with_other_images(
     pictures = [n for n in find_pictures(root, names, headers) if f"{root}/{n}" not in masks]
     pictures = outside_masks(root, pictures, options)
     has_classes = options.has_class_folders and not is_labelled
-    tree = list_tree(root, pictures, options.layout, headers, (), has_classes=has_classes)
+    tree = list_tree(root, pictures, options.layout, headers, has_classes=has_classes)
     in_tree = {entry.path: entry for entry in tree.entries}
     described = {entry.path for entry in found.entries}
     others = [entry for entry in tree.entries if entry.path not in described]
