@@ -106,3 +106,22 @@ def test_the_cnn_gives_the_same_scores_for_the_same_seed(annotated):
     options = {"method": "cnn", "input_size": 200, "epochs": 4, "by_modality": False}
     first, again = (annotated.concepts.predict("figures", device="cuda", **options) for _ in "ab")
     assert first.equals(again)
+
+
+@pytest.mark.parametrize("kind", ["clip", "siglip", "dinov2"])
+def test_a_transformers_checkpoint_agrees_with_the_cpu(kind, tmp_path):
+    from lexiscope.jobs.models.hugging_face import loading
+    from support.transformers_models import save_tiny_checkpoint
+
+    model = loading.load_model(save_tiny_checkpoint(tmp_path / kind, kind))
+    steps = model.identity.preprocessing
+    images = [(n, noise(n, (3, steps.height, steps.width))) for n in range(5)]
+    results = []
+    for device in (CPU, choose_device("cuda")):
+        encoder = TorchEncoder(model, device, EncoderOptions(batch_size=5), Reporter())
+        ((_, embedded),) = encoder.embed_images(images, len(images), encoder.recipe_parts)
+        texts = [] if kind == "dinov2" else [encoder.embed_texts(["a b", "round"])[0].vectors]
+        results.append([embedded.vectors, embedded.layers, *texts])
+    assert embedded.computed_on == "cuda fp16"
+    for exact, rough in zip(*results, strict=True):
+        np.testing.assert_allclose(rough, exact, atol=0.02)

@@ -80,7 +80,7 @@ def test_vectors_and_layer_features_are_those_of_plain_transformers(
 
     folder = tmp_path / kind
     name = tiny.save_tiny_checkpoint(folder, kind)
-    store.embed(name, workers=1)
+    store.embed(name, device="cpu", workers=1)
     model = transformers.AutoModel.from_pretrained(folder, use_kernels=False).requires_grad_(False)
     processor = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil")
     snapshot = StoreFolder(store.path).latest()
@@ -146,7 +146,7 @@ def test_a_stored_model_keeps_its_revision_when_the_hub_moves_on(store, tiny, hu
     name = "transformers:org/tiny"
     tiny.save_tiny_checkpoint(tmp_path / "first", "clip", shard_size="20KB")
     first = hub.commit(tmp_path / "first")
-    store.embed(name, workers=1)
+    store.embed(name, device="cpu", workers=1)
     tiny.save_tiny_checkpoint(tmp_path / "second", "clip", seed=1)
     second = hub.commit(tmp_path / "second")
 
