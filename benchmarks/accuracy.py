@@ -10,6 +10,7 @@ import csv
 import json
 import re
 import statistics
+from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -42,8 +43,9 @@ def training_rows(folder):
 def add_task(store, folder, validation):
     """The dataset's name. For validation, its test images are cut from the training split."""
     name = f"{folder.name}-validation" if validation else folder.name
-    if store.path.exists() and name in column(store, "SELECT dataset FROM sources"):
-        return name
+    with suppress(lexiscope.LexiscopeError):  # there may be no store yet
+        if name in store.sql("SELECT dataset FROM sources")["dataset"].to_pylist():
+            return name
     if validation:
         rows = pa.Table.from_pylist(training_rows(folder))
         store.add(name, rows, root=folder, test_fraction=VALIDATION_SHARE)
@@ -51,10 +53,6 @@ def add_task(store, folder, validation):
         manifest = folder / "manifest.csv"
         store.add(name, manifest if manifest.exists() else folder)
     return name
-
-
-def column(store, query):
-    return store.sql(query).column(0).to_pylist()
 
 
 def describe(store, model):

@@ -58,7 +58,8 @@ def run_trials(studies: Iterable[Study], options: TrialOptions, reporter: Report
         wanted = options.shot_counts or study.feasible_shots(DEFAULT_SHOTS, options.runs, note_once)
         shots = study.applicable_shots(wanted)
         if shots != wanted and (study.method.zero_shot or not shots):
-            note_once(f"Left out zero shots for {study.method_name} with {study.task.name}")
+            with_set = f" with {study.task.name}" if study.task.name else ""
+            note_once(f"Left out zero shots for {study.method_name}{with_set}")
         for count in shots:
             study.check_shots(count, options.runs)
         if study.test is not test:  # studies of the same classes share their test images
