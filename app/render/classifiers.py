@@ -32,7 +32,8 @@ def render_concept_evaluation(table: pa.Table) -> str:
     overall = [
         {"method": row["method"], "f1": f"{row['f1']:.4f}", "95%": interval_of(row, "f1")}
         | {name: f"{row[name]:.3f}" for name in ("precision", "recall")}
-        | {"concepts": f"{row['mean_concepts']:.1f}", "settings": _settings(row)}
+        | {"concepts": f"{row['mean_concepts']:.1f}", "features": row["features"]}
+        | {"settings": _settings(row)}
         for row in rows
     ]
     by_modality = [
@@ -50,7 +51,7 @@ def _settings(row: Row) -> str:
     return ", ".join(
         name if value is True else f"{name} {value:.4g}"
         for name, value in first.items()
-        if name != "trained_on" and value is not False
+        if name not in ("trained_on", "features") and value is not False
     )
 
 

@@ -42,6 +42,8 @@ def evaluate(
     -------
     method, by_modality, settings
         There is one row for each method.
+    features
+        For knn and ridge, whether the layer features were used beside the vector.
     f1, f1_low, f1_high, precision, recall, mean_concepts
         Means over the test images, with the 95% interval of F1.
     modalities
@@ -56,7 +58,8 @@ def evaluate(
     _scorable(predictor.study)  # refuses before the work
     for name in options.method:
         predicted = predictor.predict(name, keep=False)
-        heading = {"method": name, "by_modality": options.is_by_modality(name)}
+        heading: Row = {"method": name, "by_modality": options.is_by_modality(name)}
+        heading |= {"features": predictor.features_name(name)}
         rows.append(heading | _figures(predictor.study, predicted, options.bootstrap, options.seed))
     return result_table(rows)
 

@@ -1,4 +1,4 @@
-"""The methods that rank an image's concepts from its stored vector."""
+"""The methods that rank an image's concepts from a unit vector of its features."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace

@@ -20,11 +20,13 @@ from lexiscope.store.common.options import (
 from lexiscope.store.predictions import CnnSettings
 
 CNN = "cnn"
-VECTOR_METHODS = ("frequent", "knn", "ridge")
+FEATURE_METHODS = ("knn", "ridge")
+VECTOR_METHODS = ("frequent", *FEATURE_METHODS)
 METHODS = (*VECTOR_METHODS, CNN)
 _METHODS_OF = {
     "threshold": VECTOR_METHODS,
     "top": VECTOR_METHODS,
+    "layers": FEATURE_METHODS,
     "neighbours": ["knn"],
     "unweighted": ["knn"],
     "input_size": [CNN],
@@ -75,10 +77,19 @@ class ConceptOptions(Options):
         int | None,
         Option("Predict this many concepts for each image.", minimum=1, maximum=MAX_CONCEPTS),
     ] = None
+    layers: Annotated[
+        bool,
+        Option(
+            "For knn and ridge: use the layer features beside the vector, if the model has them.",
+            flag="--layers/--no-layers",
+        ),
+    ] = True
     neighbours: Annotated[
         int | None,
         Option(
-            "For knn: how many neighbours vote. By default it is tuned.", minimum=1, maximum=1000
+            "For knn: how many neighbours vote, found by the vector alone. By default it is tuned.",
+            minimum=1,
+            maximum=1000,
         ),
     ] = None
     unweighted: Annotated[bool, Option("For knn: give each neighbour an equal vote.")] = False
@@ -116,6 +127,10 @@ class ConceptOptions(Options):
     @property
     def choices(self) -> Choices:
         return Choices(self.seed, self.threshold, self.top, self.neighbours, self.unweighted)
+
+    def wants_layers(self, method: str) -> bool:
+        """A fixed number of neighbours are the ones that the command `neighbours` lists."""
+        return self.layers and (method == "ridge" or (method == "knn" and not self.neighbours))
 
     def is_by_modality(self, method: str) -> bool:
         """By default only the CNN does, as in its paper."""

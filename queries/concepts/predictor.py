@@ -2,24 +2,33 @@
 
 import json
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
-from lexiscope.queries.concepts.methods import METHODS, ConceptMethod, Examples, label_matrix
-from lexiscope.queries.concepts.options import CNN, ConceptOptions
+from lexiscope.queries.concepts.features import ConceptFeatures, study_layer_parts
+from lexiscope.queries.concepts.methods import (
+    METHODS,
+    ConceptMethod,
+    Examples,
+    Settings,
+    label_matrix,
+)
+from lexiscope.queries.concepts.options import CNN, FEATURE_METHODS, ConceptOptions
 from lexiscope.queries.concepts.study import ModalityGroup, load_study
 from lexiscope.queries.concepts.tuning import Cutoff, tune
 from lexiscope.queries.data.cohorts import case_numbers
 from lexiscope.queries.data.datasets import DatasetImages
+from lexiscope.queries.data.joined_features import features_name, note_missing_layers
 from lexiscope.queries.data.result_rows import list_column
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.knn import check_device
+from lexiscope.store.models import LayerParts
 from lexiscope.store.predictions import CnnSettings, stored_predictions
 from lexiscope.store.snapshot import Snapshot
 
@@ -65,6 +74,14 @@ class Predictor:
             raise LexiscopeError(f"--feature-maps takes a folder, and {self._maps} is a file")
         images = DatasetImages(snapshot, options.model, options.dataset)
         self.study = load_study(images, options.train_split, options.test_split, reporter)
+        self._parts: LayerParts = ()
+        if any(map(options.wants_layers, options.method)):
+            note_missing_layers(snapshot, images.model.model, reporter)
+            self._parts = study_layer_parts(self.study)
+        self._features = cache(partial(ConceptFeatures, self.study))
+
+    def features_name(self, method: str) -> str | None:
+        return features_name(self._parts_of(method)) if method in FEATURE_METHODS else None
 
     def predict(self, method: str, *, keep: bool) -> pa.Table:
         """`keep` stores the predictions. Those of the CNN are always stored, and used again."""
@@ -81,7 +98,7 @@ class Predictor:
             return self._compute(method)
         model = None if method == CNN else images.model.model
         settings = options.cnn_settings if method == CNN else options.choices
-        inputs = study.inputs(method, model, by_modality, settings)
+        inputs = study.inputs(method, model, by_modality, settings, *self._parts_of(method))
         if method == CNN and not self._maps:
             stored = stored_predictions(images.snapshot, images.name, inputs)
             if stored["image_id"].equals(study.test["image_id"]):
@@ -91,6 +108,9 @@ class Predictor:
             return self._compute(method)
         about = {"dataset": images.name, "method": method, "model": model, "inputs": inputs}
         return self._job.predict_and_store(self._folder, partial(self._compute, method), about)
+
+    def _parts_of(self, method: str) -> LayerParts:
+        return self._parts if self._options.wants_layers(method) else ()
 
     def _compute(self, method: str) -> pa.Table:
         study, options, reporter = self.study, self._options, self._reporter
@@ -109,18 +129,19 @@ class Predictor:
         study, options = self.study, self._options
         rows, method = study.train.take(group.train), _tunable(METHODS[name], options)
         labels, concepts = label_matrix(rows["concepts"])
-        train = Examples(study.images.vectors(rows["image_key"].to_numpy()), labels, options.device)
+        features = self._features(self._parts_of(name))
+        train = Examples(features.train[group.train], labels, options.device)
         activity = f"Tuning {name} for {group.name}"
         given = Cutoff(options.threshold, options.top) if options.threshold or options.top else None
         settings, cutoff, f1 = tune(
             method, given, train, case_numbers(rows), options.seed, self._reporter, activity
         )
-        queries = study.images.vectors(study.test["image_key"].to_numpy()[group.test])
-        (ranked,) = method.rank(train, queries, [settings])
+        (ranked,) = method.rank(train, features.test[group.test], [settings])
 
         lengths = cutoff.lengths(ranked.scores)
         kept = np.arange(ranked.scores.shape[1]) < lengths[:, None]
-        chosen = {"threshold": cutoff.threshold, "top": cutoff.top, "held_out_f1": f1}
+        chosen: Settings = {"threshold": cutoff.threshold, "top": cutoff.top, "held_out_f1": f1}
+        chosen |= {"features": self.features_name(name)}
         record = (
             {"trained_on": group.name}
             | settings

@@ -9,7 +9,7 @@ from lexiscope.queries.stats.metrics import Indices
 
 Row = dict[str, Any]
 
-_TEXT = ("set_name", "baseline_set", "positive", "negative", "class", "descriptor")
+_TEXT = ("set_name", "baseline_set", "positive", "negative", "class", "descriptor", "features")
 _TYPES = dict.fromkeys(_TEXT, pa.string()) | {"phrases": pa.int64(), "kept": pa.bool_()}
 
 

@@ -42,9 +42,13 @@ def whitener(vectors: Floats | Floats32, ridge: float) -> Callable[[Floats | Flo
     basis = axes / np.sqrt(variances + ridge * total)
 
     def whiten(rows: Floats | Floats32) -> Floats32:
-        points = (rows - mean) @ basis
-        lengths = np.linalg.norm(points, axis=1, keepdims=True)
-        normalised: Floats32 = (points / np.where(lengths, lengths, 1)).astype(np.float32)
-        return normalised
+        return unit_rows((rows - mean) @ basis)
 
     return whiten
+
+
+def unit_rows(points: Floats | Floats32) -> Floats32:
+    """A row of zeros stays as it is."""
+    lengths = np.linalg.norm(points, axis=1, keepdims=True)
+    normalised: Floats32 = (points / np.where(lengths, lengths, 1)).astype(np.float32)
+    return normalised

@@ -85,6 +85,32 @@ def test_fixed_settings_and_the_neighbours_behind_a_vote(annotated):
     assert set(table["CUIs"].to_pylist()) == {"scan"}
 
 
+def test_layer_features_are_used_where_the_model_has_them_and_a_result_says_so(
+    annotated, models, cli
+):
+    def predicted(**options):
+        table = annotated.concepts.predict("figures", method="ridge", **options)
+        stored = value(
+            annotated, "SELECT DISTINCT settings FROM predictions WHERE model = 'tiny/a'"
+        )
+        return table["scores"].to_pylist(), json.loads(stored)["features"]
+
+    def features(**options):
+        return annotated.concepts.evaluate("figures", bootstrap=0, **options)[
+            "features"
+        ].to_pylist()
+
+    (layered, first), (plain, second) = predicted(), predicted(layers=False)
+    assert (first, second) == ("vector and layers", "vector")
+    assert layered != plain
+    assert features(neighbours=3) == [None, "vector", "vector and layers"]
+    models.recipe_parts = ()
+    annotated.embed("tiny/b", workers=1)
+    assert features(method="ridge", model="tiny/b") == ["vector"]
+    shown = cli("concepts", "evaluate", "figures", "--method", "knn", "--model", "tiny/a").out
+    assert "vector and layers" in shown
+
+
 def test_what_is_left_out_is_counted_and_a_submission_lacks_no_image(annotated, tmp_path):
     root = tmp_path / "figures"
     shutil.copy(root / "test/ct/test0.png", root / "train/ct/train0.png")
