@@ -78,7 +78,7 @@ def main():
     parser.add_argument("--task", action="append", help="a dataset; by default the five")
     parser.add_argument("--budget", type=int, default=4, help="labels, for each class")
     parser.add_argument("--part", type=float, default=0.8, help="the share that a run chooses from")
-    parser.add_argument("--runs", type=int, default=20)
+    parser.add_argument("--runs", type=int, default=30)
     parser.add_argument("--validation", action="store_true", help="use no image of a test split")
     options = parser.parse_args()
 
