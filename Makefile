@@ -16,8 +16,9 @@ $(INSTALLED): pyproject.toml $(VERSIONS)
 demo: install
 	$(BIN)/lexiscope demo
 
+# By file, so that only one process embeds the real data.
 test: install
-	$(BIN)/python -m pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 test-quick: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m "not slow" --numprocesses auto $(ARGS)

@@ -206,7 +206,7 @@ def test_other_sets_and_tiny_datasets(embedded, report, tmp_path):
     )
     assert "three" not in report()
     assert headings(report(set="three")) == ["Descriptors: three", *UNFITTED, *ALWAYS]
-    embedded.add("one", save(tmp_path / "one/other/0.png").parents[1])
+    embedded.add("one", save(tmp_path / "one/other/0.png").parents[1], layout="class")
     with pytest.raises(LexiscopeError, match="1 image not yet embedded"):
         report("one")
     embedded.embed(workers=1)
