@@ -22,7 +22,6 @@ from lexiscope.store.writer import Writer
 # The wait between commits doubles: a short job saves work early, and a long one makes few files.
 FIRST_COMMIT_SECONDS = 4.0
 LONGEST_COMMIT_SECONDS = 64.0
-_MIN_ENDING_IMAGES = 2048
 _MAX_WAITING_LAYER_BYTES = 2**27
 
 
@@ -39,7 +38,6 @@ class ImageCommitter:
         self._batches: list[Done] = []
         self._with_keypoints = keys_with_keypoints(writer.snapshot).to_numpy()
         self._waiting = 0
-        self._to_come = len(plan.tasks)
         self._interval = FIRST_COMMIT_SECONDS
         self._due: float | None = None
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="commit")
@@ -60,12 +58,9 @@ class ImageCommitter:
         if batch.keys:
             self._batches.append(batch)
             self._waiting += len(batch.keys)
-            self._to_come -= len(batch.keys)
         if self._due is None:
             self._due = time.monotonic() + self._interval
-        # Commits shrink towards the end, as a GPU has nothing to do during the last one.
-        is_ending = self._waiting >= max(2 * self._to_come, _MIN_ENDING_IMAGES)
-        if is_ending or time.monotonic() >= self._due:
+        if time.monotonic() >= self._due:
             self._start_commit()
 
     def _start_commit(self) -> None:
