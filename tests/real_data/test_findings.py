@@ -29,6 +29,7 @@ def test_every_row_reaches_its_image(store, real_data, name, count, group, other
         records = sorted(csv.DictReader(file), key=lambda record: record["path"])
     assert len(records) == count
     for record, (*roles, metadata, concepts) in zip(records, rows(store, QUERY), strict=True):
-        assert roles == [record.get("label"), record["split"], record[group] or None]
+        label = record.get("label") or record["findings"]
+        assert roles == [None if "|" in label else label, record["split"], record[group] or None]
         assert [dict(metadata)[key] or "" for key in others] == [record[key] for key in others]
         assert set(concepts or ()) == set(record.get("findings", "").split("|")) - {""}
