@@ -25,6 +25,7 @@ from support.llm_server import LlmServer
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+_OF_PROCESSES = tuple(f"tests/jobs/test_{name}.py" for name in ("pool", "embed", "plugins", "zip"))
 _OFFLINE_AWS = {
     "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
     "AWS_ACCESS_KEY_ID": "dummy",
@@ -128,8 +129,10 @@ def decoding_in_process(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def _no_decoding_process_where_only_vectors_matter(request):
-    if request.node.nodeid.startswith(("tests/queries/", "tests/store/")):
+def _no_decoding_process_in_most_quick_tests(request):
+    name = request.node.nodeid
+    is_quick = not request.node.get_closest_marker("slow") and not name.startswith(_OF_PROCESSES)
+    if is_quick or name.startswith(("tests/queries/", "tests/store/")):
         request.getfixturevalue("decoding_in_process")
 
 
