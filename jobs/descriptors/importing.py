@@ -35,8 +35,8 @@ class ImportDescriptorsOptions(Options):
         PathLike | Mapping[str, Names],
         Option(
             "A JSON, YAML or CSV file, or a saved classifier; or builtin: and one of chest-xray, "
-            "breast-ultrasound, shape, bank and control. In Python, it may be a dict of each "
-            "class's descriptors.",
+            "breast-ultrasound, shape, bank, bank-2 and control. In Python, it may be a dict of "
+            "each class's descriptors.",
             "FILE",
             is_argument=True,
             parse=lambda given: given if isinstance(given, Mapping) else os.path.expanduser(given),  # noqa: PTH111
