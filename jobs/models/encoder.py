@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from lexiscope.jobs.images.framing import Pixels
+from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.layers import Halves
 from lexiscope.store.models import LayerParts, ModelIdentity
 from lexiscope.store.tiles import Multiply
@@ -43,3 +44,9 @@ class Encoder(Protocol):
         self, images: Iterable[tuple[Tag, Pixels]], count: int, parts: LayerParts = ()
     ) -> Iterator[tuple[list[Tag], EmbeddedImages]]:
         """Yield unit vectors in batches, with their tags. About `count` images will come."""
+
+
+def cannot_load(model: str, error: Exception) -> LexiscopeError:
+    """A library's own error may run to pages, so it is cut to one line."""
+    cause = " ".join(str(error).split())[:300]
+    return LexiscopeError(f"cannot load the model {model}: {cause}")

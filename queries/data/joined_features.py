@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from lexiscope.queries.stats.linear import unit_rows
 from lexiscope.queries.stats.metrics import Floats, Indices
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.reporting import Reporter
@@ -28,10 +29,7 @@ class Standardisation:
     factors: Floats
 
     def __call__(self, features: Vectors) -> Vectors:
-        points = (features - self.means) * self.factors
-        lengths = np.sqrt(np.einsum("ij,ij->i", points, points))
-        points /= np.where(lengths, lengths, 1)[:, None]
-        return np.asarray(points, np.float32)
+        return unit_rows((features - self.means) * self.factors)
 
 
 @dataclass(frozen=True)

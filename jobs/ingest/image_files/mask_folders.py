@@ -2,9 +2,9 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from lexiscope.jobs.ingest.image_files import mask_pairing as names
 from lexiscope.jobs.ingest.image_files.contents import find_pictures, unpacked_names
@@ -19,6 +19,8 @@ from lexiscope.jobs.io import paths
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.reporting import counted
 
+_File = TypeVar("_File")
+
 
 class _Match(NamedTuple):
     mask: str
@@ -28,9 +30,15 @@ class _Match(NamedTuple):
 
 
 def outside_masks(root: str, pictures: list[str], options: SourceOptions) -> list[str]:
-    """If that leaves none, the masks are beside their images."""
+    return _outside(pictures, lambda name: f"{root}/{name}", options)
+
+
+def _outside(
+    files: list[_File], path: Callable[[_File], str], options: SourceOptions
+) -> list[_File]:
+    """Those in no folder of --masks. If that leaves none, the masks are beside their images."""
     inside = tuple(f"{folder}/" for folder in options.mask_folders)
-    return [name for name in pictures if not f"{root}/{name}".startswith(inside)] or pictures
+    return [file for file in files if not path(file).startswith(inside)] or files
 
 
 def attach_masks(entries: list[Entry], options: SourceOptions, headers: Headers) -> list[Entry]:
@@ -42,8 +50,7 @@ def attach_masks(entries: list[Entry], options: SourceOptions, headers: Headers)
             "give --masks or --mask-column, not both",
             fix={"mask_column": None},
         )
-    inside = tuple(f"{folder}/" for folder in options.mask_folders)
-    entries = [entry for entry in entries if not entry.path.startswith(inside)] or entries
+    entries = _outside(entries, lambda entry: entry.path, options)
     images = dict.fromkeys(entry.path for entry in entries)
     masks: dict[str, str] = {}  # with the folder that was given
     for folder in options.mask_folders:

@@ -17,6 +17,17 @@ def concept_rows(rows: list[Row], paths: list[str], own: Findings, reporter: Rep
     """The rows for the table `concepts`, in the files' order. Files replace the source's `own`."""
     if not paths and not own:
         return []
+    annotated = _from_files(rows, paths, reporter) if paths else _from_source(rows, own)
+    distinct = {fold(concept) for row in annotated.values() for concept in row["concepts"]}
+    empty = sum(not row["concepts"] for row in annotated.values())
+    reporter.note(
+        f"Concepts: {len(distinct):,} distinct, on {len(annotated):,} of "
+        f"{counted(len(rows), 'image')}" + (f", of which {empty:,} have none" if empty else "")
+    )
+    return list(annotated.values())
+
+
+def _from_files(rows: list[Row], paths: list[str], reporter: Reporter) -> dict[str, Row]:
     finder = ImageFinder(rows)
     annotated: dict[str, Row] = {}
     for path in (file for given in paths for file in concept_files(Path(given))):
@@ -29,16 +40,12 @@ def concept_rows(rows: list[Row], paths: list[str], own: Findings, reporter: Rep
                 raise LexiscopeError(
                     f"{path}: {written!r} already has other concepts; list each image only once"
                 )
-    for row in rows:
-        if (image_id := row["image_id"]) in own and not paths:
-            annotated[image_id] = _concept_row(row, image_id, list(own[image_id]))
-    distinct = {fold(concept) for row in annotated.values() for concept in row["concepts"]}
-    empty = sum(not row["concepts"] for row in annotated.values())
-    reporter.note(
-        f"Concepts: {len(distinct):,} distinct, on {len(annotated):,} of "
-        f"{counted(len(rows), 'image')}" + (f", of which {empty:,} have none" if empty else "")
-    )
-    return list(annotated.values())
+    return annotated
+
+
+def _from_source(rows: list[Row], own: Findings) -> dict[str, Row]:
+    known = ((row["image_id"], row) for row in rows if row["image_id"] in own)
+    return {name: _concept_row(row, name, list(own[name])) for name, row in known}
 
 
 def _concept_row(image: Row, written: str, concepts: list[str]) -> Row:

@@ -5,8 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 
-from lexiscope.jobs.images.formats import image_endings
-from lexiscope.jobs.ingest.image_files.contents import file_names, find_pictures
+from lexiscope.jobs.ingest.image_files.contents import file_names, find_pictures, has_image_ending
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.image_files.trees import list_tree
 from lexiscope.jobs.ingest.sources import Entry
@@ -17,11 +16,10 @@ _LEVELS = 3  # of series, study and patient
 
 def expand_folders(entries: list[Entry], headers: Headers) -> list[Entry]:
     """Each image's id is that of the row, followed by its path inside the folder."""
-    endings = image_endings()
     doubtful = [
         e.path
         for e in entries
-        if not (e.vector_hash or paths.ending(e.path) in endings or e.path in headers)
+        if not (e.vector_hash or has_image_ending(e.path) or e.path in headers)
     ]
     headers.reader.prefetch_stamps(doubtful)
     folders = [

@@ -20,6 +20,7 @@ from torch.overrides import TorchFunctionMode
 
 from lexiscope.jobs.models.clip import names
 from lexiscope.jobs.models.clip.towers import ClipModel
+from lexiscope.jobs.models.encoder import cannot_load
 from lexiscope.store.common.errors import LexiscopeError, listing, unknown
 from lexiscope.store.common.files import hash_file
 from lexiscope.store.common.reporting import SILENT, Reporter
@@ -91,8 +92,7 @@ def load_model(name: str, reporter: Reporter = SILENT) -> ClipModel:
         )
         tokenizer = _tokenizer(architecture)
     except Exception as error:  # the hub, torch and open_clip each raise their own kinds
-        cause = " ".join(str(error).split())[:300]
-        raise LexiscopeError(f"cannot load the model {name}: {cause}") from error
+        raise cannot_load(name, error) from error
     return ClipModel(identity, model.eval().requires_grad_(False), tokenizer)
 
 

@@ -11,6 +11,7 @@ import torch
 import transformers
 from transformers.utils import logging
 
+from lexiscope.jobs.models.encoder import cannot_load
 from lexiscope.jobs.models.hugging_face.checkpoint import hash_weights, open_checkpoint
 from lexiscope.jobs.models.hugging_face.preprocessing import preprocessing_of
 from lexiscope.jobs.models.hugging_face.texts import TextReader
@@ -31,8 +32,7 @@ def load_model(name: str, revision: str | None = None) -> TransformersModel:
         with _quiet():
             return _load(name, revision)
     except Exception as error:  # the hub, torch and transformers each raise their own kinds
-        cause = " ".join(str(error).split())[:300]
-        raise LexiscopeError(f"cannot load the model {name}: {cause}") from error
+        raise cannot_load(name, error) from error
 
 
 def _load(name: str, revision: str | None) -> TransformersModel:
