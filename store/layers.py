@@ -85,15 +85,3 @@ def layer_batches(snapshot: Snapshot, model: str, keys: Keys) -> Iterator[tuple[
     """The features of these distinct keys, a few thousand images at a time, in stored order."""
     for some, halves in vector_parts(snapshot, LAYER_AXIS, model, keys, _GROUPS_PER_BATCH):
         yield some, halves.astype(np.float32)
-
-
-def layers_of(snapshot: Snapshot, model: str, keys: Keys) -> Vectors:
-    """The features of these keys, in the order asked for."""
-    distinct, firsts, positions = np.unique(keys, return_index=True, return_inverse=True)
-    features = np.empty((len(keys), total_width(layer_parts(snapshot, model))), np.float32)
-    for some, batch in layer_batches(snapshot, model, distinct):
-        features[firsts[np.searchsorted(distinct, some)]] = batch
-    # Only a repeated key is copied, so that the matrix is never held twice.
-    repeats = np.setdiff1d(np.arange(len(keys)), firsts)
-    features[repeats] = features[firsts[positions[repeats]]]
-    return features

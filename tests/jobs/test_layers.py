@@ -17,6 +17,7 @@ from lexiscope.store.vectors import IMAGE_AXIS
 from lexiscope.store.writer import writing
 from support.encoder import PARTS, layer_features
 from support.files import rows, save, value
+from support.layers import layers_of
 from support.nights import assert_sound, contents, write_config
 
 pytestmark = pytest.mark.usefixtures("decoding_in_process")
@@ -60,7 +61,7 @@ def test_any_keys_are_read_in_the_order_asked_for(catalogued, models, monkeypatc
     expected = np.stack([layer_features(MODEL, pixels) for pixels in models.images])
     for count in (0, 1, 5, 60):
         chosen = random.integers(27, size=count)
-        found = layers.layers_of(snapshot, MODEL, keys[chosen])
+        found = layers_of(snapshot, MODEL, keys[chosen])
         np.testing.assert_array_equal(found, expected[chosen].astype(np.float32), strict=True)
     assert max(len(some) for some, _ in layers.layer_batches(snapshot, MODEL, keys)) == 6
     query = "SELECT vector FROM layer_features WHERE part = 'mean_2'"

@@ -10,11 +10,11 @@ from lexiscope.jobs.embed.ray_actor import Embedder, outcomes_of
 from lexiscope.jobs.embed.ray_engine import Actors, plan_actors
 from lexiscope.store import VERSION
 from lexiscope.store.folder import StoreFolder
-from lexiscope.store.layers import layers_of
 from lexiscope.store.models import find_model
 from lexiscope.store.tables import IMAGES
 from support.encoder import PARTS
 from support.files import make_scans, write, write_descriptors, write_zip
+from support.layers import layers_of
 from support.nights import assert_sound, contents
 from support.ray_job import offline_environment
 from support.volumes import body, lesion, nifti

@@ -12,9 +12,9 @@ from PIL import Image
 from lexiscope import LexiscopeError
 from lexiscope.jobs.images.framing import Framing
 from lexiscope.store.folder import StoreFolder
-from lexiscope.store.layers import layers_of
 from lexiscope.store.models import layer_parts
 from support.files import noise, rows, save, value, vectors, write, write_descriptors
+from support.layers import layers_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("decoding_in_process")]
 

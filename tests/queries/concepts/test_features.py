@@ -6,8 +6,8 @@ from lexiscope.queries.concepts.study import load_study
 from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.store.common.reporting import SILENT
 from lexiscope.store.folder import StoreFolder
-from lexiscope.store.layers import layers_of
 from support.encoder import PARTS, unit
+from support.layers import layers_of
 
 
 def test_they_are_the_principal_components_of_the_training_images_alone(annotated, monkeypatch):
