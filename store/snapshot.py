@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, Self
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.parquet import ParquetStream
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.data_files import CheckedFile, DataFile, damage_message, damage_to
 from lexiscope.store.tables import Table
@@ -74,10 +74,10 @@ class Snapshot:
         return pa.concat_tables(parts) if parts else table.schema.empty_table().select(names)
 
     @contextmanager
-    def opened(self, file: DataFile) -> Iterator[pq.ParquetFile]:
+    def opened(self, file: DataFile) -> Iterator[ParquetStream]:
         """A file whose bytes are checked as they are read."""
         try:
-            with CheckedFile(self.root, file) as checked, pq.ParquetFile(checked) as parquet:
+            with CheckedFile(self.root, file) as checked, ParquetStream(checked) as parquet:
                 yield parquet
         except (OSError, pa.ArrowInvalid) as error:
             if self.number and not (self.root / snapshot_name(self.number)).exists():

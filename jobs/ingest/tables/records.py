@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from lexiscope.jobs.ingest.tables.cells import (
     MAX_CELL_CHARACTERS,
@@ -19,14 +18,15 @@ from lexiscope.jobs.ingest.tables.cells import (
 from lexiscope.jobs.io import paths
 from lexiscope.jobs.io.paths import read_text
 from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.parquet import ParquetStream
 
 _BATCH_ROWS = 8192
 
 
 @contextmanager
-def opened_parquet(path: str) -> Iterator[pq.ParquetFile]:
+def opened_parquet(path: str) -> Iterator[ParquetStream]:
     try:
-        with paths.open_file(path) as stream, pq.ParquetFile(stream) as parquet:
+        with paths.open_file(path) as stream, ParquetStream(stream) as parquet:
             yield parquet
     except pa.ArrowException as error:
         raise LexiscopeError(f"{path} is not Parquet, or is damaged: {error}") from error

@@ -61,13 +61,10 @@ class ColumnStream:
             self._rows = range(self._rows.stop, self._rows.stop + len(self._cells))
 
     def _open(self) -> None:
-        import pyarrow.parquet as pq
+        from lexiscope.store.common.parquet import ParquetStream
 
-        file = pq.ParquetFile(
-            self._stream,
-            buffer_size=_BUFFER_BYTES,
-            pre_buffer=False,
-            page_checksum_verification=True,
+        file = ParquetStream(
+            self._stream, buffer_size=_BUFFER_BYTES, page_checksum_verification=True
         )
         if self._name not in file.schema_arrow.names:
             raise FileNotFoundError(self._name)
@@ -79,5 +76,5 @@ class ColumnStream:
         row_bytes = described.total_byte_size // described.num_rows + 1
         check_size(row_bytes)
         count = min(_BATCH_BYTES // row_bytes + 1, _MAX_BATCH_ROWS)
-        self._batches = self._file.iter_batches(count, [group], [self._name], use_threads=False)
+        self._batches = self._file.iter_batches(count, [group], [self._name])
         self._group, self._rows = group, range(self._starts[group], self._starts[group])
