@@ -8,7 +8,8 @@ import numpy as np
 from lexiscope.queries.classify.classifier import Classifier, DecisionFunction
 from lexiscope.queries.classify.methods import Draw, Fit, Joint, JointFit, Method, Training
 from lexiscope.queries.data.cohorts import Cohort
-from lexiscope.queries.stats.cutoffs import RequiredRate, choose_cutoff, stratified_folds
+from lexiscope.queries.stats.cutoffs import RequiredRate, choose_cutoff
+from lexiscope.queries.stats.folds import stratified_folds
 from lexiscope.queries.stats.metrics import Flags, Floats, Indices
 
 

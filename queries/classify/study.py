@@ -16,7 +16,7 @@ from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.data.features import Features
 from lexiscope.queries.data.joined_features import features_name
 from lexiscope.queries.data.result_rows import Row
-from lexiscope.queries.stats.cutoffs import stratified_folds
+from lexiscope.queries.stats.folds import stratified_folds
 from lexiscope.queries.stats.metrics import Indices
 from lexiscope.queries.stats.sampling import Shots, draws
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing

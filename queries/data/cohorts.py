@@ -1,8 +1,9 @@
 """The images of a study, and which images must stay together so that nothing leaks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +21,7 @@ _RELATIONS = ("content_hash", "group_id", "cluster")
 class Cohort:
     """The usable images of some splits, in the order of their ids, and counts of the rest."""
 
-    image_keys: Keys
+    rows: pa.Table
     labels: Indices  # each image's class as an index, or NO_CLASS
     cases: Indices  # equal for related images
     leaked: int = 0
@@ -29,7 +30,17 @@ class Cohort:
     ignored: int = 0
 
     def __len__(self) -> int:
-        return len(self.image_keys)
+        return len(self.rows)
+
+    @cached_property
+    def image_keys(self) -> Keys:
+        keys: Keys = self.rows["image_key"].to_numpy()
+        return keys
+
+    def take(self, wanted: Flags) -> Self:
+        """Each case keeps its number."""
+        rows, labels, cases = self.rows.filter(wanted), self.labels[wanted], self.cases[wanted]
+        return replace(self, rows=rows, labels=labels, cases=cases)
 
     @property
     def class_sizes(self) -> list[int]:
@@ -37,7 +48,9 @@ class Cohort:
         return sizes
 
 
-NO_IMAGES = Cohort(np.empty(0, np.int32), np.empty(0, np.intp), np.empty(0, np.intp))
+NO_IMAGES = Cohort(
+    pa.table({"image_key": np.empty(0, np.int32)}), np.empty(0, np.intp), np.empty(0, np.intp)
+)
 
 
 class Identities(NamedTuple):

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lexiscope.queries.data.cohorts import Cohort, Identities, among, case_numbers, distinct
+from lexiscope.queries.data.columns import Metadata
 from lexiscope.queries.data.features import similarity_matrix
 from lexiscope.queries.stats.metrics import NO_CLASS, Floats, Indices
 from lexiscope.store import views
@@ -211,6 +212,10 @@ class DatasetImages:
         is_wanted = pc.field("image_id").isin(rows["image_id"].combine_chunks())
         return read_images(self.snapshot, self.name, columns).filter(is_wanted)
 
+    def metadata(self, rows: pa.Table) -> Metadata:
+        """Of these images, in their order."""
+        return Metadata(self.snapshot, self.name, rows["image_id"])
+
     def find(self, written_id: str) -> tuple[str, int]:
         """An embedded image's id and key."""
         ids = self._rows["image_id"]
@@ -259,7 +264,7 @@ class DatasetImages:
                 )
         used = rows.filter(usable)
         return Cohort(
-            image_keys=used["image_key"].to_numpy(),
+            rows=used,
             labels=labels[usable],
             cases=case_numbers(used),
             leaked=int(leaked.sum()),

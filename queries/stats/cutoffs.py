@@ -10,8 +10,6 @@ import numpy as np
 
 from lexiscope.queries.stats.metrics import Flags, Floats, Indices
 
-FOLDS = 5
-
 
 def choose_cutoff(scores: Floats, positive: Flags) -> float:
     """The point of the ROC curve that is nearest its upper-left corner."""
@@ -94,18 +92,6 @@ class RequiredRate:
         if self.label == 0:  # an image is positive only above the cut-off
             return float(np.nextafter(centre + scale * ranked[rank - 1], -np.inf))
         return float(centre + scale * ranked[-rank])
-
-
-def stratified_folds(cases: Indices, positive: Flags) -> Indices:
-    """Each image's fold. The largest case goes first, to the fold that most lacks its classes."""
-    _, firsts, case_of = np.unique(cases, return_index=True, return_inverse=True)
-    counts = np.column_stack([np.bincount(case_of, flags) for flags in (positive, ~positive)])
-    shares = counts / counts.sum(axis=0)
-    filled, fold_of = np.zeros((FOLDS, 2)), np.empty(len(shares), np.intp)
-    for case in np.lexsort((firsts, -counts.sum(axis=1))):
-        fold_of[case] = (filled @ shares[case]).argmin()
-        filled[fold_of[case]] += shares[case]
-    return fold_of[case_of]
 
 
 def _centre_and_scale(scores: Floats, positive: Flags) -> tuple[float, float]:

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lexiscope import LexiscopeError
-from lexiscope.queries.stats.cutoffs import RequiredRate, stratified_folds
+from lexiscope.queries.stats.cutoffs import RequiredRate
+from lexiscope.queries.stats.folds import stratified_folds
 from support.files import manifest_of, write_descriptors, write_table
 
 METHODS = "selection,discriminant,sparse,propagated,probe"
