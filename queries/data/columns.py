@@ -141,9 +141,9 @@ def _written(number: float) -> str:
     return f"{number:.15g}"
 
 
-def _sort_key(text: str) -> tuple[float, list[str], str]:
+def _sort_key(text: str) -> tuple[float, tuple[str, ...], str]:
     """Numbers come first, by size. Two long identifiers may round to one float."""
     number = _number(text)
     if math.isnan(number):
-        return math.inf, *counting_order(fold(text))
-    return number, [], text if abs(number) >= 2**53 else ""
+        return math.inf, tuple(counting_order(fold(text))[0]), fold(text)
+    return number, (), text if abs(number) >= 2**53 else ""
