@@ -12,7 +12,7 @@ import pkgutil
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
@@ -100,7 +100,14 @@ class Verb:
             available["snapshot"] = snapshot = store.folder.latest()
             options = _with_stored_model_names(options, snapshot)
         available |= {"options": options, "job": self.job and _imported(self.job)}
-        return self.function(**{name: available[name] for name in self._needs if name in available})
+        run = partial(self.function, **{n: available[n] for n in self._needs if n in available})
+        if not getattr(options, "pictures", None):
+            return run()
+        from lexiscope.render.pictures import PictureSheet
+
+        sheet = PictureSheet(snapshot, self.command, options, store.reporter)
+        sheet.draw(rows := run())
+        return rows
 
     def table(self, store: OpenStore, options: Options) -> pa.Table:
         with self._rows(store, options) as rows:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.data.result_rows import Row, with_constants
 from lexiscope.queries.stats.metrics import Floats, Indices
-from lexiscope.store.common.options import Dataset, Model, Option, Options
+from lexiscope.store.common.options import Dataset, Model, Option, Options, Pictures
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.vectors import Vectors
@@ -50,6 +50,7 @@ class AuditOptions(Options):
         ),
     ] = None
     model: Model = None
+    pictures: Pictures = None
 
 
 def audit(snapshot: Snapshot, options: AuditOptions, reporter: Reporter) -> pa.Table:

@@ -13,7 +13,7 @@ from lexiscope.queries.data.nearest import index_shortlist, nearest_rows
 from lexiscope.queries.data.result_rows import with_constants
 from lexiscope.store.common.errors import UsageError
 from lexiscope.store.common.names import tidy_descriptor
-from lexiscope.store.common.options import Model, Names, Option, Options, Splits
+from lexiscope.store.common.options import Model, Names, Option, Options, Pictures, Splits
 from lexiscope.store.models import find_model
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Axis, Vectors
@@ -28,6 +28,7 @@ class ImageSearchOptions(Options):
     labels: Annotated[Names, Option("Return only images with this label.", "NAME", "--label")] = ()
     exact: Annotated[bool, Option("Compare every image, and use no approximate index.")] = False
     model: Model = None
+    pictures: Pictures = None
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,11 @@ class NeighboursOptions(ImageSearchOptions):
         super().__post_init__()
         if "" in (self.set, self.among):
             raise UsageError("--set and --among need a name")
-        if (self.descriptor is not None or self.set) and (self.among or self.splits or self.labels):
+        for_images = self.among or self.splits or self.labels or self.pictures
+        if (self.descriptor is not None or self.set) and for_images:
             raise UsageError(
-                "--among, --split and --label are for images, not descriptors; leave them out"
+                "--among, --split, --label and --pictures are for images, not descriptors; "
+                "leave them out"
             )
 
 

@@ -18,7 +18,7 @@ from lexiscope.queries.stats.metrics import Floats, Indices
 from lexiscope.store.classifier_file import SavedClassifier, SavedRule, read_classifier
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.names import fold
-from lexiscope.store.common.options import Dataset, Option, Options, PathLike, Splits
+from lexiscope.store.common.options import Dataset, Option, Options, PathLike, Pictures, Splits
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.models import ModelIdentity, find_model, stored_models
 from lexiscope.store.snapshot import Snapshot
@@ -33,6 +33,7 @@ class PredictOptions(Options):
     _: KW_ONLY
     explain: Annotated[int, Option("How many descriptors to list for each image.", minimum=0)] = 5
     splits: Splits = ()
+    pictures: Pictures = None
     model: Annotated[
         str | None, Option("By default it is the model that the classifier was fitted on.", "NAME")
     ] = None

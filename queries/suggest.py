@@ -21,7 +21,15 @@ from lexiscope.queries.stats.metrics import NO_CLASS, Floats, Floats32, Indices
 from lexiscope.queries.stats.sampling import shuffles
 from lexiscope.store.common.errors import LexiscopeError, UsageError
 from lexiscope.store.common.names import fold, split_name
-from lexiscope.store.common.options import Dataset, IgnoreLabels, Model, Option, Options, Seed
+from lexiscope.store.common.options import (
+    Dataset,
+    IgnoreLabels,
+    Model,
+    Option,
+    Options,
+    Pictures,
+    Seed,
+)
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.layers import whole_layer_parts
 from lexiscope.store.snapshot import Snapshot
@@ -55,6 +63,7 @@ class SuggestOptions(Options):
     ignore_labels: IgnoreLabels = ()
     seed: Seed = 0
     model: Model = None
+    pictures: Pictures = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

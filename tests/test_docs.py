@@ -181,6 +181,7 @@ def test_the_reference_page_is_current(repository):
         "import-and-export",
         "find-copies",
         "search-images",
+        "draw-pictures",
         "query-with-sql",
         "choose-images-to-label",
         "compare-methods",

@@ -261,6 +261,12 @@ def _device(device: str) -> str:
     return device
 
 
+def _png(path: str) -> str:
+    if not path.lower().endswith(".png"):
+        raise UsageError(f"--pictures takes a .png file, not {path}")
+    return path
+
+
 def split_names(names: Names) -> list[str]:
     return list(dict.fromkeys(map(split_name, names)))
 
@@ -292,3 +298,14 @@ DEVICE = Option(
     "cpu, cuda or cuda:N. By default it is a GPU, if there is one.", "NAME", parse=_device
 )
 DryRun = Annotated[bool, Option("Say what would be done, and change nothing.")]
+MAX_PICTURES = 200
+# The wrapper draws them, since a query may not open an image.
+Pictures = Annotated[
+    PathLike | None,
+    Option(
+        f"Also draw the images, up to {MAX_PICTURES}, as a captioned sheet in this PNG file.",
+        "FILE.png",
+        is_output=True,
+        parse=_png,
+    ),
+]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from lexiscope.jobs.images.previews import GAP, LINE
+from lexiscope.jobs.images.sheets import GAP, LINE
 from support.files import noise, rows, save, write
 
 WIDE = noise(0, (32, 96))

@@ -46,6 +46,7 @@ VALUES = {
     "tables": {"t": "/data/t.csv"},
     "split_list": {"test": "/data/t.txt"},
     "preview": "/data/preview.png",
+    "pictures": "/data/pictures.png",
     "output": "/data/page.html",
     "classes": "a,b",
     "count": 7,
