@@ -8,19 +8,15 @@ from typing import Annotated
 import numpy as np
 import pyarrow as pa
 
-from lexiscope.queries.classify.options import (
-    FittingOptions,
-    Methods,
-    Sets,
-    StudyOptions,
-    TrialOptions,
-)
+from lexiscope.queries.classify.options import Methods, Sets, StudyOptions, ValidationOptions
 from lexiscope.queries.classify.study import Study
-from lexiscope.queries.classify.trials import Trial, run_trials, studies_for
+from lexiscope.queries.classify.testing import Trial
+from lexiscope.queries.classify.trials import run_trials, studies_for
 from lexiscope.queries.data.cohorts import Cohort
 from lexiscope.queries.data.result_rows import Row, result_table
 from lexiscope.queries.stats.bootstrap import interval, p_value
-from lexiscope.queries.stats.metrics import METRICS, NO_CLASS, standard_deviation
+from lexiscope.queries.stats.figures import METRICS
+from lexiscope.queries.stats.metrics import NO_CLASS, standard_deviation
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.names import fold
 from lexiscope.store.common.options import Names, Option, Pool
@@ -31,7 +27,7 @@ _DECIMALS = 12  # equal figures can differ by rounding, which must not count as 
 
 
 @dataclass(frozen=True)
-class CompareOptions(TrialOptions, FittingOptions):
+class CompareOptions(ValidationOptions):
     set: Sets = ()
     _: KW_ONLY
     method: Methods = StudyOptions.method
@@ -59,10 +55,12 @@ def compare(snapshot: Snapshot, options: CompareOptions, reporter: Reporter) -> 
     >>> set(rows["baseline_method"].to_pylist())
     {'selection'}
     """
-    by_model = [StudyOptions.taken_from(options, model=m or None) for m in options.model or [""]]
-    shots = options.shot_counts
-    studies = (study for one in by_model for study in studies_for(snapshot, one, shots, reporter))
-    table = differences(run_trials(paired(studies), options, reporter))
+    by_model = [options.for_each_test_dataset(model=name or None) for name in options.model or [""]]
+    trials = []
+    for of_dataset in zip(*by_model, strict=True):
+        studies = (s for one in of_dataset for s in studies_for(snapshot, one, options, reporter))
+        trials += run_trials(paired(studies), options, reporter, unit=options.unit)
+    table = differences(trials)
     if not len(table):
         raise UsageError(
             "compare needs two or more methods, sets or models that apply at the same shots"
@@ -86,7 +84,7 @@ def paired(studies: Iterable[Study]) -> Iterator[Study]:
 def differences(trials: list[Trial]) -> pa.Table:
     by_shots = defaultdict(list)
     for trial in trials:
-        by_shots[trial.heading["shots"]].append(trial)
+        by_shots[trial.provenance["test_dataset"], trial.heading["shots"]].append(trial)
     return result_table(
         [
             _difference(trial, baseline, metric)

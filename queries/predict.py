@@ -1,29 +1,25 @@
 """Scoring a dataset with a saved classifier."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
 
-from lexiscope.queries.classify.classifier import Classifier, DecisionFunction
-from lexiscope.queries.data.datasets import DatasetImages, Framing
-from lexiscope.queries.data.descriptor_sets import embedded_text_keys
+from lexiscope.queries.classify.classifier import DecisionFunction
+from lexiscope.queries.classify.frozen import NO_CALIBRATION, Frozen
+from lexiscope.queries.classify.prevalence import Prevalence, class_shares, prevalence_columns
 from lexiscope.queries.data.features import Features
-from lexiscope.queries.data.joined_features import Standardisation
 from lexiscope.queries.data.result_rows import list_column, with_constants
-from lexiscope.queries.data.training_images import TrainingRecord
-from lexiscope.queries.stats.metrics import Floats, Indices
-from lexiscope.store.classifier_file import SavedClassifier, SavedRule, read_classifier
-from lexiscope.store.common.errors import LexiscopeError, listing
+from lexiscope.queries.data.units import Unit, Units, check_has_groups
+from lexiscope.queries.stats.metrics import NO_CLASS, Floats, Indices
+from lexiscope.store.classifier_file import SavedRule
+from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.names import fold
 from lexiscope.store.common.options import Dataset, Option, Options, PathLike, Pictures, Splits
 from lexiscope.store.common.reporting import Reporter
-from lexiscope.store.models import ModelIdentity, find_model, stored_models
 from lexiscope.store.snapshot import Snapshot
-
-_VALUES_PER_BATCH = 8_000_000
 
 
 @dataclass(frozen=True)
@@ -34,6 +30,8 @@ class PredictOptions(Options):
     explain: Annotated[int, Option("How many descriptors to list for each image.", minimum=0)] = 5
     splits: Splits = ()
     pictures: Pictures = None
+    unit: Unit = "image"
+    prevalence: Prevalence = None
     model: Annotated[
         str | None, Option("By default it is the model that the classifier was fitted on.", "NAME")
     ] = None
@@ -45,11 +43,15 @@ def predict(snapshot: Snapshot, options: PredictOptions, reporter: Reporter) -> 
     Returns
     -------
     image_id, split, label, prediction
-        There is one row for each embedded image.
+        There is one row for each embedded image. With --unit group there is one for each group,
+        with group_id and image_ids in place of image_id.
     in_training
         Whether the classifier was fitted on this image, its patient or a copy of it.
     scored_class, score, cutoff, margins
         The score for that class, its cut-off, and how far each class's score is from its cut-off.
+    probability, probabilities, prevalence, class_shares
+        The calibrated probability of the scored class and of every class, and how common they
+        assume the positive class, or each class, to be.
     explanation, other_contribution
         The descriptors that did most for the decision, and what the rest add to the score.
 
@@ -60,100 +62,130 @@ def predict(snapshot: Snapshot, options: PredictOptions, reporter: Reporter) -> 
     >>> set(predictions["in_training"].to_pylist())
     {False}
     """
-    saved = read_classifier(Path(options.classifier))
-    images = DatasetImages(snapshot, _model_for(snapshot, saved, options.model), options.dataset)
-    training = TrainingRecord(images, saved)
-    _check_framing(images, training)
-    text_keys = embedded_text_keys(
-        snapshot, images.model.model, saved.texts, user="the classifier", file="its file"
-    )
+    frozen = Frozen(snapshot, options.classifier, options.dataset, options.model)
+    saved, images = frozen.saved, frozen.images
+    prevalence = class_shares(options.prevalence, saved.classes)
+    if calibration := frozen.classifier.calibration:
+        prevalence = calibration.prevalence if prevalence is None else prevalence
+    elif prevalence is not None:
+        raise LexiscopeError(f"--prevalence has no effect, as {NO_CALIBRATION}")
+    if saved.target is not None:
+        images.label_by(saved.target, if_present=True)
     embedded = images.embedded(options.splits)
-    if not len(embedded.rows):
+    if not len(rows := embedded.rows):
         raise LexiscopeError(f"no image of {images.name!r} was embedded; see the view `failures`")
     embedded.note_failures(reporter)
-    step = max(1, _VALUES_PER_BATCH // max(len(text_keys), saved.model.dimensions))
-    layers, parts = tuple(saved.features.layers if saved.features else ()), []
-    with reporter.progress("Predicting", len(embedded.rows)) as advance:
-        for first in range(0, len(embedded.rows), step):
-            keys = embedded.image_keys[first : first + step]
-            block = Features(images.snapshot, images.model.model, keys, text_keys, layers)
-            parts.append(pa.table(_decisions(block, saved, options.explain)))
-            advance(len(keys))
-    decided = pa.concat_tables(parts)
-    labels = _spelt_as_classes(embedded.rows["label"], saved.classes)
-    in_training = training.related(embedded.rows, reporter)
+    if options.unit == "group":
+        check_has_groups(rows, images.name)
+    rows = rows.take(Units(rows, options.unit).order)
+    units = Units(rows, options.unit)
+    about = _about_images(rows, frozen, reporter)
+    if options.unit == "group":
+        about = _about_groups(about, rows, units)
+    decided = pa.concat_tables(
+        _decisions(block, Units(rows[some], options.unit), frozen, prevalence, options.explain)
+        for some, block in frozen.blocks(rows["image_key"].to_numpy(), reporter, units.starts)
+    )
+    table = pa.table(about | dict(zip(decided.column_names, decided.columns, strict=True)))
+    assumed = prevalence_columns(prevalence, saved.classes)
+    constants = {"method": saved.method, "failed_images": embedded.failed}
+    return with_constants(table, assumed | constants | images.provenance())
+
+
+def _about_images(rows: pa.Table, frozen: Frozen, reporter: Reporter) -> dict[str, pa.Array]:
+    in_training = frozen.training.related(rows, reporter)
     if seen := in_training.true_count:
         reporter.note(
             f"Of the images, {seen:,} share a file or a group with the classifier's training "
             "images, or are copies of them; to measure accuracy, leave out those marked "
             "`in_training`"
         )
-    about = {
-        "image_id": embedded.rows["image_id"],
-        "split": embedded.rows["split"],
+    return {
+        "image_id": rows["image_id"],
+        "split": rows["split"].combine_chunks(),
         "in_training": in_training,
-        "label": labels,
+        "label": _spelt_as_classes(rows["label"], frozen.saved.classes),
     }
-    table = pa.table(about | dict(zip(decided.column_names, decided.columns, strict=True)))
-    constants = {"method": saved.method, "failed_images": embedded.failed}
-    return with_constants(table, constants | images.provenance())
 
 
-def _decisions(images: Features, saved: SavedClassifier, explain: int) -> dict[str, pa.Array]:
-    columns = {text: column for column, text in enumerate(saved.texts)}
-    standardisation = None
-    if features := saved.features:
-        standardisation = Standardisation(np.array(features.means), np.array(features.factors))
-    functions = [
-        DecisionFunction(
-            columns=np.array([columns[part.descriptor] for part in rule.descriptors], np.intp),
-            weights=np.array([part.weight for part in rule.descriptors]),
-            direction=None if rule.vector is None else np.array(rule.vector),
-            standardisation=standardisation,
-        )
-        for rule in saved.rules
-    ]
-    cutoffs, scales = np.array([(rule.cutoff, rule.scale) for rule in saved.rules]).T
-    classifier = Classifier(functions, cutoffs, scales)
-    scores = classifier.scores(images)
+def _about_groups(images: dict[str, pa.Array], rows: pa.Table, units: Units) -> dict[str, pa.Array]:
+    def shared(column: pa.Array, of_codes: Callable[[Indices], Indices]) -> pa.Array:
+        encoded = column.dictionary_encode()
+        codes = of_codes(encoded.indices.fill_null(NO_CLASS).to_numpy())
+        return encoded.dictionary.take(pa.array(codes, mask=codes < 0))
+
+    flags = images["in_training"]
+    seen, unknown = (
+        units.mean(np.asarray(f, float)) > 0 for f in (flags.fill_null(False), flags.is_null())
+    )
+    return {
+        "group_id": rows["group_as_written"].take(units.firsts),
+        "image_ids": list_column(images["image_id"].combine_chunks(), units.sizes),
+        "split": shared(images["split"], units.shared),
+        "in_training": pa.array(seen, mask=unknown & ~seen),
+        "label": shared(images["label"], units.labels),
+    }
+
+
+def _decisions(
+    images: Features, units: Units, frozen: Frozen, prevalence: Floats | None, explain: int
+) -> pa.Table:
+    classifier, rules = frozen.classifier, frozen.saved.rules
+    scores = units.mean(classifier.scores(images))
     predicted = classifier.decide(scores)
     every_row = np.arange(len(predicted))
-    deciding = predicted if len(functions) > 1 else np.zeros_like(predicted)
+    deciding = predicted if len(rules) > 1 else np.zeros_like(predicted)
 
-    groups = [np.flatnonzero(deciding == label) for label in range(len(functions))]
+    similarities = units.mean(images.similarities.T).T
+    by_rule = [np.flatnonzero(deciding == label) for label in range(len(rules))]
     towards = np.where(predicted == deciding, 1, -1)
     explained = [
-        _explain(images, rows, function, rule, towards[rows], explain)
-        for rows, function, rule in zip(groups, functions, saved.rules, strict=True)
+        _explain(similarities[rows], function, rule, towards[rows], explain)
+        for rows, function, rule in zip(by_rule, classifier.functions, rules, strict=True)
     ]
-    in_order = np.argsort(np.concatenate(groups))
+    in_order = np.argsort(np.concatenate(by_rule))
     explanation, others = (pa.concat_arrays(p).take(in_order) for p in zip(*explained, strict=True))
-    classes, margins = pa.array(saved.classes), classifier.margins(scores)
-    return {
-        "prediction": classes.take(predicted),
-        "scored_class": classes.take(deciding),
-        "score": pa.array(scores[deciding, every_row]),
-        "cutoff": pa.array(cutoffs[deciding]),
-        "margins": pa.MapArray.from_arrays(
-            pa.array(np.arange(len(every_row) + 1) * len(functions), pa.int32()),
-            classes.take(np.tile(np.arange(len(functions)), len(every_row))),
-            margins.T.ravel(),
-        ),
-        "explanation": explanation,
-        "other_contribution": others,
-    }
+    classes = pa.array(frozen.saved.classes)
+    margins = _by_class(classifier.margins(scores), classes)
+    probability, probabilities = (
+        pa.nulls(len(margins), kind) for kind in (pa.float64(), margins.type)
+    )
+    if classifier.calibration:
+        chances = classifier.calibration.probabilities(scores, prevalence)
+        probability, probabilities = chances[deciding, every_row], _by_class(chances, classes)
+    return pa.table(
+        {
+            "prediction": classes.take(predicted),
+            "scored_class": classes.take(deciding),
+            "score": scores[deciding, every_row],
+            "cutoff": classifier.cutoffs[deciding],
+            "margins": margins,
+            "explanation": explanation,
+            "other_contribution": others,
+            "probability": probability,
+            "probabilities": probabilities,
+        }
+    )
+
+
+def _by_class(values: Floats, classes: pa.Array) -> pa.Array:
+    """A map for each column of the values, from the first classes."""
+    width, count = values.shape
+    offsets = pa.array(np.arange(count + 1) * width, pa.int32())
+    return pa.MapArray.from_arrays(
+        offsets, classes.take(np.tile(np.arange(width), count)), values.T.ravel()
+    )
 
 
 def _explain(
-    images: Features,
-    rows: Indices,
+    similarities: Floats,
     function: DecisionFunction,
     saved: SavedRule,
     towards: Indices,
     count: int,
 ) -> tuple[pa.Array, pa.Array]:
     """The descriptors that push hardest towards each decision, and what the rest contribute."""
-    contributions = images.similarities[np.ix_(rows, function.columns)] * function.weights
+    contributions = similarities[:, function.columns] * function.weights
     pushes = contributions - _borderline_contributions(saved)
     order = np.argsort(-pushes * towards[:, None], axis=1, kind="stable")
     listed = order[:, :count]
@@ -169,8 +201,8 @@ def _explain(
     )
     others = np.take_along_axis(contributions, order[:, count:], axis=1).sum(axis=1)
     return (
-        list_column(entries, np.full(len(rows), listed.shape[1])),
-        pa.array(others, mask=np.full(len(rows), saved.vector is not None)),
+        list_column(entries, np.full(len(towards), listed.shape[1])),
+        pa.array(others, mask=np.full(len(towards), saved.vector is not None)),
     )
 
 
@@ -186,46 +218,8 @@ def _borderline_contributions(rule: SavedRule) -> Floats:
     return borderline
 
 
-def _model_for(snapshot: Snapshot, saved: SavedClassifier, name: str | None) -> str:
-    """The store's model with the classifier's identity, under whatever name."""
-    models = list(stored_models(snapshot).values())
-    if name is not None or not models:
-        models = [find_model(snapshot, name)]
-    models.sort(key=lambda model: model.model != saved.model.model)
-    for model in models:
-        if not _differences(model, saved.model):
-            return model.model
-    others = listing(f"{m.model} (other {_differences(m, saved.model)[0]})" for m in models)
-    raise LexiscopeError(
-        f"the classifier was fitted on the vectors of {saved.model.model}, and cannot score "
-        f"those of {others}; run `lexiscope embed --model` with the classifier's model"
-    )
-
-
 def _spelt_as_classes(labels: pa.ChunkedArray, classes: list[str]) -> pa.Array:
     """So that `label = prediction` is true where the folder is NORMAL and the class normal."""
     spellings = {fold(name): name for name in classes}
     spelt = [label and spellings.get(fold(label), label) for label in labels.to_pylist()]
     return pa.array(spelt, pa.string())
-
-
-def _check_framing(images: DatasetImages, training: TrainingRecord) -> None:
-    saved = training.saved
-    padded, hint = saved.padded, ""
-    if padded is None:
-        if training.dataset:
-            padded = training.dataset.framing.is_padded
-        elif saved.cropped_to_masks:  # version 1 did not pad by default
-            padded, hint = False, '; if it was fitted with --pad, add "padded": true to its file'
-        else:
-            padded = images.framing.is_padded
-    if (needed := Framing(saved.cropped_to_masks, padded, saved.window)) != images.framing:
-        raise LexiscopeError(
-            f"the classifier was fitted on {needed}, and cannot score {images.name!r}, which has "
-            f"mostly {images.framing}; add its source again as a dataset with that framing{hint}"
-        )
-
-
-def _differences(offered: ModelIdentity, needed: ModelIdentity) -> list[str]:
-    parts = (part for part in vars(needed) if part not in ("model", "revision"))
-    return [p.removesuffix("_hash") for p in parts if vars(offered)[p] != vars(needed)[p]]

@@ -21,6 +21,7 @@ from lexiscope.queries.stats.metrics import NO_CLASS
 from lexiscope.queries.stats.sampling import Shots
 from lexiscope.store import VERSION
 from lexiscope.store.classifier_file import (
+    SavedCalibration,
     SavedClassifier,
     SavedDescriptor,
     SavedFeatures,
@@ -87,7 +88,7 @@ def select(snapshot: Snapshot, options: SelectOptions, reporter: Reporter) -> pa
             f"--save takes one classifier, and --set matches {len(others) + 1:,} sets; "
             "name one, or give --pool"
         )
-    fitted = study.first_fit(shots)
+    fitted = study.first_fit(shots, calibrated=True)
     table = selection_table(study, fitted, shots)
     with replacing(Path(options.save), binary=False) as stream:
         stream.write(_saved_form(study, fitted, shots).to_json())
@@ -97,7 +98,7 @@ def select(snapshot: Snapshot, options: SelectOptions, reporter: Reporter) -> pa
 
 def selection_table(study: Study, fitted: Classifier, shots: Shots) -> pa.Table:
     provenance = study.provenance(shots)
-    del provenance["test_images"]
+    del provenance["test_images"], provenance["folds"]
     rows = []
     for target, function in enumerate(fitted.functions):
         of_class = {
@@ -153,13 +154,24 @@ def _saved_form(study: Study, fitted: Classifier, shots: Shots) -> SavedClassifi
             )
         )
     record = study.heading(shots) | study.provenance(shots) | {"lexiscope": VERSION}
-    elsewhere = ("method", "model", "classes", "positive", "negative", "test_images")
+    elsewhere = (
+        "method",
+        "model",
+        "classes",
+        "positive",
+        "negative",
+        "test_images",
+        "target",
+        "folds",
+    )
     return SavedClassifier(
         method=study.method_name,
         classes=task.classes,
         rules=rules,
         model=dataset.model,
         features=_saved_features(study, fitted.functions[0]),
+        calibration=_saved_calibration(fitted),
+        target=study.options.target,
         cropped_to_masks=dataset.framing.is_cropped,
         padded=dataset.framing.is_padded,
         window=dataset.framing.window,
@@ -167,6 +179,14 @@ def _saved_form(study: Study, fitted: Classifier, shots: Shots) -> SavedClassifi
             dataset, split_name(study.options.train_split), study.train
         ),
         fitted_on={name: value for name, value in record.items() if name not in elsewhere},
+    )
+
+
+def _saved_calibration(fitted: Classifier) -> SavedCalibration | None:
+    if not fitted.calibration:
+        return None
+    return SavedCalibration(
+        **{name: own.tolist() for name, own in vars(fitted.calibration).items()}
     )
 
 

@@ -41,6 +41,14 @@ class SavedFeatures(_Part):
     factors: list[float]
 
 
+class SavedCalibration(_Part):
+    """For each rule, the log odds from its score; for each class, its share of the draw."""
+
+    slopes: list[float]
+    intercepts: list[float]
+    prevalence: list[Annotated[float, Field(gt=0)]]
+
+
 class TrainingImages(_Part):
     """It names no image and no patient, since a classifier is made to be passed on."""
 
@@ -61,6 +69,8 @@ class SavedClassifier(_Part):
     fitted_on: dict[str, Any]
     training_images: TrainingImages | None = None
     features: SavedFeatures | None = None
+    calibration: SavedCalibration | None = None
+    target: str | None = None  # the metadata column that gave the labels
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
@@ -69,6 +79,12 @@ class SavedClassifier(_Part):
         scored = self.classes[:1] if len(self.classes) == 2 else self.classes
         if [rule.scored_class for rule in self.rules] != scored:
             raise ValueError(f"the rules must score {scored}, in that order")
+        if fitted := self.calibration:
+            lengths = len(fitted.slopes), len(fitted.intercepts), len(fitted.prevalence)
+            if lengths != (len(scored), len(scored), len(self.classes)):
+                raise ValueError(
+                    "the calibration needs a line for each rule, and a share for each class"
+                )
         width, features = self.model.dimensions, self.features
         if features:
             width += total_width(tuple(features.layers))

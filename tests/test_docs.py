@@ -187,6 +187,7 @@ def test_the_reference_page_is_current(repository):
         "compare-methods",
         "run-ablations",
         "save-a-classifier",
+        "validate-a-classifier",
         "detect-concepts",
     ],
 )
@@ -229,7 +230,7 @@ def test_every_result_column_is_documented(lesions, repository, tmp_path):
         lesions.tsne("lesions", "signs"),
         variability,
     ]
-    methods = documented("reference/methods")
+    methods = documented("reference/methods") | documented("reference/clinical-figures")
     assert columns(*results) | set(variability["statistic"].to_pylist()) <= methods
     compared = lesions.compare("lesions", "twice/*", runs=1)
     assert columns(compared) <= methods | documented("how-to/compare-methods")

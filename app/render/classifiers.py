@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from lexiscope.queries.classify.methods import find_method
 from lexiscope.queries.classify.study import HIGHEST_SCORE
+from lexiscope.queries.stats.figures import CLINICAL_METRICS
 from lexiscope.render.text import (
     Row,
     and_left_out,
@@ -61,10 +62,52 @@ def render_submission(table: pa.Table) -> str:
 
 
 def render_evaluation(table: pa.Table) -> str:
-    return "\n\n".join(
-        sheet([*_heading_of_fullest(rows), *_features(rows)], list(map(_evaluation_line, rows)))
-        for rows in grouped(table.to_pylist(), "set_name").values()
+    studies = grouped(table.to_pylist(), "set_name", "test_dataset")
+    return "\n\n".join(map(_evaluation_sheet, studies.values()))
+
+
+def _evaluation_sheet(rows: list[Row]) -> str:
+    whole, of_classes = [r for r in rows if not r["class"]], [r for r in rows if r["class"]]
+    overall = [row for row in whole if not row["by"]]
+    return sheet(
+        [*_heading_of_fullest(overall), *_features(overall), *_assumptions(overall)],
+        list(map(_evaluation_line, overall)),
+        [_arm(row) | _means(row, *CLINICAL_METRICS) for row in overall],
+        [_subgroup_line(row) for row in whole if row["by"]],
+        list(map(_class_line, of_classes)),
     )
+
+
+def _assumptions(rows: list[Row]) -> list[str]:
+    def shares(row: Row) -> str:
+        first, *others = pairs = row["class_shares"]
+        if len(others) > 1 and len({share for _, share in pairs}) == 1:
+            return "equally common classes"
+        return ", ".join(
+            f"{100 * share:.3g}% {name}" for name, share in (pairs if others[1:] else [first])
+        )
+
+    lines = []
+    stated = grouped(
+        [row | {"assumed": shares(row)} for row in rows if row["class_shares"]], "assumed"
+    )
+    for assumed, own in stated.items():
+        shots = f" at {', '.join(grouped(own, 'shots'))} shots" if len(stated) > 1 else ""
+        which = "Probabilities, ppv and npv" if own[0]["prevalence_given"] else "Probabilities"
+        lines.append(f"{which} assume {assumed}{shots}")
+    return lines
+
+
+def _arm(row: Row) -> Row:
+    return {"method": method_name(row), "shots": row["shots"]}
+
+
+def _means(row: Row, *names: str) -> Row:
+    return {name: "" if row[name] is None else f"{row[name]:.3f}" for name in names}
+
+
+def _rates(row: Row) -> tuple[str, ...]:
+    return ("sensitivity", "specificity") if row["positive"] else ("balanced_accuracy",)
 
 
 def _evaluation_line(row: Row) -> Row:
@@ -73,17 +116,48 @@ def _evaluation_line(row: Row) -> Row:
 
     kept = row["kept_positive"], row["kept_negative"]
     return (
-        {"method": method_name(row), "shots": row["shots"], "runs": row["runs"]}
+        _arm(row)
+        | {"runs": row["runs"]}
         | figures("accuracy", "auc")
         | ({"auc, 95%": interval_of(row, "auc")} if row["resamples"] else {})
-        | figures(*(("sensitivity", "specificity") if row["positive"] else ("balanced_accuracy",)))
+        | figures(*_rates(row))
         | {"kept +/-": "" if None in kept else "{:.1f} / {:.1f}".format(*kept)}
         | {"fallbacks": row["fallback_runs"]}
     )
 
 
+def _subgroup_line(row: Row) -> Row:
+    line = _arm(row) | {name: row[name] for name in ("by", "subgroup")}
+    line |= {"images": row["test_images"]} | _means(row, "auc")
+    for name in _rates(row) if row["positive"] else ("accuracy", *_rates(row)):
+        gap, limits = row[f"{name}_gap"], interval_of(row, f"{name}_gap", "+z.2f")
+        shown = "" if gap is None else f"{gap:+z.2f}{limits and f' ({limits})'}"
+        line |= _means(row, name) | {f"{name} gap": shown}
+    return line
+
+
+def _class_line(row: Row) -> Row:
+    subgroup = (
+        {"subgroup": row["by"] and f"{row['by']} = {row['subgroup']}"} if "auc_gap" in row else {}
+    )
+    counts = ", ".join(
+        f"{round(count, 1):,g} {name}" for name, count in row["predicted_as"] if count
+    )
+    return (
+        _arm(row)
+        | subgroup
+        | {"class": row["class"], "images": row["test_images"]}
+        | _means(row, "auc", "sensitivity", "specificity", "ppv")
+        | {"predicted as": counts}
+    )
+
+
 def render_comparison(table: pa.Table) -> str:
-    everything = table.to_pylist()
+    by_dataset = grouped(table.to_pylist(), "test_dataset")
+    return "\n\n".join(map(_comparison_sheet, by_dataset.values()))
+
+
+def _comparison_sheet(everything: list[Row]) -> str:
     models = list(dict.fromkeys(r[key] for r in everything for key in ("baseline_model", "model")))
     rows = [row for row in everything if row["metric"] in ("auc", "accuracy")]
     rows.sort(key=lambda row: row["metric"] != "auc")
@@ -174,5 +248,6 @@ def _push(part: Row) -> str:
 
 def render_predictions(table: pa.Table) -> str:
     pushes = ["; ".join(map(_push, parts)) for parts in table["explanation"].to_pylist()]
-    shown = table.select(["image_id", "split", "label", "prediction", "score", "cutoff"])
+    columns = [table.column_names[0], "split", "label", "prediction", "score", "cutoff"]
+    shown = table.select(columns + ["probability"] * (not table["probability"].null_count))
     return render_table(shown.append_column("pushed by", [pushes]) if any(pushes) else shown)

@@ -1,6 +1,7 @@
 """Plain text that the summaries and the report share. No cell is wrapped, or read as markup."""
 
 from collections import defaultdict
+from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
@@ -60,10 +61,10 @@ def _cell(value: object) -> str:
     return str(value)
 
 
-def grouped(rows: list[Row], column: str) -> dict[Any, list[Row]]:
-    groups = defaultdict(list)
+def grouped(rows: list[Row], *columns: str) -> dict[Any, list[Row]]:
+    groups, key = defaultdict(list), itemgetter(*columns)
     for row in rows:
-        groups[row[column]].append(row)
+        groups[key(row)].append(row)
     return groups
 
 
@@ -72,7 +73,8 @@ def by_statistic(variability: pa.Table) -> dict[str, list[Row]]:
 
 
 def left_out(row: Row) -> str:
-    return ", ".join(f"{row[name]:,} {why}" for name, why in _LEFT_OUT.items() if row.get(name))
+    reasons = _LEFT_OUT | ({"leaked_images": "seen in training"} if row.get("classifier") else {})
+    return ", ".join(f"{row[name]:,} {why}" for name, why in reasons.items() if row.get(name))
 
 
 def and_left_out(row: Row) -> str:
@@ -88,7 +90,9 @@ def method_name(row: Row) -> str:
     return f"{row['method']} ({row['phrases']})" if row["phrases"] else str(row["method"])
 
 
-def with_spread(mean: float, spread: float | None) -> str:
+def with_spread(mean: float | None, spread: float | None) -> str:
+    if mean is None:
+        return ""
     return f"{mean:.3f}" if spread is None else f"{mean:.3f} ± {spread:.3f}"
 
 
@@ -100,14 +104,20 @@ def interval_of(row: Row, name: str, form: str = ".3f") -> str:
 def study_heading(row: Row) -> list[str]:
     """What a result of `evaluate`, `compare`, `select` or `ablate` was computed from."""
     subject = f", set {row['set_name']}" if row["set_name"] else ""
+    subject += f", column {row['target']}" if row.get("target") else ""
+    subject += f", saved as {row['classifier']}" if row.get("classifier") else ""
     positive = row["positive"]
     classes = f"positive class: {positive}" if positive else f"classes: {', '.join(row['classes'])}"
     images = f"Images: {row['train_images']:,} in {row['train_split']}"
     if "test_images" in row:
         other = "" if row["test_dataset"] == row["dataset"] else f" of {row['test_dataset']}"
-        split = "all" if row["test_split"] == "*" else row["test_split"]
+        split = "all splits" if row["test_split"] == "*" else row["test_split"]
         images += f", {row['test_images']:,} in {split}{other}"
-        if row.get("test_units", row["test_images"]) < row["test_images"]:
+        if row.get("folds"):
+            images = f"Images: {row['test_images']:,} in {row['folds']} folds of {split}"
+        if row.get("unit") == "group":
+            images += f", as {row['predictions']:,} groups"
+        elif row.get("test_units", row["test_images"]) < row["test_images"]:
             images += f" ({row['test_units']:,} independent)"
     draws = f"seed {row['seed']}{', with replacement' if row['replace'] else ''}"
     cutoff = f"; cut-off: {row['cutoff_rule']}" if "cutoff_rule" in row else ""

@@ -9,6 +9,7 @@ import numpy as np
 
 from lexiscope.queries.data.features import Features
 from lexiscope.queries.data.joined_features import Standardisation
+from lexiscope.queries.stats.calibration import Calibration
 from lexiscope.queries.stats.metrics import Flags, Floats, Floats32, Indices
 
 _FUNCTIONS_PER_PASS = 128
@@ -49,6 +50,7 @@ class Classifier:
     functions: list[DecisionFunction]
     cutoffs: Floats
     scales: Floats  # the scores' standard deviations on the drawn images
+    calibration: Calibration | None = None
 
     def scores(self, images: Features, rows: Indices | slice = slice(None)) -> Floats:
         """Decision functions × images."""

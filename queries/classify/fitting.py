@@ -1,16 +1,20 @@
-"""From one draw of training images to a classifier, with its cut-offs."""
+"""From one draw of training images to a classifier, with its cut-offs and its probabilities."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from lexiscope.queries.classify.classifier import Classifier, DecisionFunction
+from lexiscope.queries.classify.classifier import Classifier
 from lexiscope.queries.classify.methods import Draw, Fit, Joint, JointFit, Method, Training
 from lexiscope.queries.data.cohorts import Cohort
+from lexiscope.queries.stats.calibration import Calibration
 from lexiscope.queries.stats.cutoffs import RequiredRate, choose_cutoff
-from lexiscope.queries.stats.folds import stratified_folds
+from lexiscope.queries.stats.folds import confined_classes, stratified_folds
 from lexiscope.queries.stats.metrics import Flags, Floats, Indices
+
+_ENOUGH_HELD_OUT = 100  # of each class, to fit two numbers
 
 
 class Fitter:
@@ -20,11 +24,22 @@ class Fitter:
         self, method: Method, training: Training, train: Cohort, required: RequiredRate | None
     ) -> None:
         self._training, self._train, self._required = training, train, required
-        self.fit: Callable[[Indices], Classifier]
+        self._with_usual_cutoffs: Callable[[Indices], Classifier]
         if isinstance(method.prepare, Joint):
-            self.fit = partial(self._jointly, method.prepare.prepare(training))
+            self._with_usual_cutoffs = partial(self._jointly, method.prepare.prepare(training))
         else:
-            self.fit = partial(self._against_the_rest, method.prepare(training))
+            self._with_usual_cutoffs = partial(self._against_the_rest, method.prepare(training))
+
+    def fit(self, rows: Indices, *, calibrated: bool) -> Classifier:
+        fitted = self._with_usual_cutoffs(rows)
+        if calibrated and (of_margins := self._calibration(rows)):
+            fitted = replace(
+                fitted, calibration=of_margins.for_scores(fitted.cutoffs, fitted.scales)
+            )
+        if self._required:
+            cutoff = self._required_cutoff(self._required, fitted, rows)
+            fitted = replace(fitted, cutoffs=np.array([cutoff]))
+        return fitted
 
     def _against_the_rest(self, fit: Fit, rows: Indices) -> Classifier:
         functions, cutoffs, scales = [], [], []
@@ -32,37 +47,44 @@ class Fitter:
             draw = Draw(rows, self._train.labels[rows] == target, target)
             functions.append(fit(draw))
             scores = functions[-1].score(self._training.images, rows)
-            if self._required:
-                cutoffs.append(self._required_cutoff(fit, draw, scores))
-            else:
-                cutoffs.append(choose_cutoff(scores, draw.positive))
+            cutoffs.append(choose_cutoff(scores, draw.positive))
             scales.append(_spread(scores))
         return Classifier(functions, np.array(cutoffs), np.array(scales))
 
     def _jointly(self, fit: JointFit, rows: Indices) -> Classifier:
-        labels = self._train.labels[rows]
-        functions, cutoffs = fit(rows, labels)
+        functions, cutoffs = fit(rows, self._train.labels[rows])
         unscaled = Classifier(functions, cutoffs, np.ones(len(functions)))
         scores = unscaled.scores(self._training.images, rows)
-
-        def fit_two_classes(draw: Draw) -> DecisionFunction:
-            return fit(draw.rows, np.where(draw.positive, 0, 1))[0][0]
-
-        if self._required:
-            draw = Draw(rows, labels == 0, 0)
-            cutoffs = np.array([self._required_cutoff(fit_two_classes, draw, scores[0])])
         # One scale for all classes keeps the order of their scores.
         scale = np.mean([_spread(own) for own in scores])
         return Classifier(functions, cutoffs, np.full(len(functions), scale))
 
-    def _required_cutoff(self, fit: Fit, draw: Draw, scores: Floats) -> float:
-        def fit_and_score(fitted: Flags) -> Floats:
-            function = fit(Draw(draw.rows[fitted], draw.positive[fitted], draw.target))
-            return function.score(self._training.images, draw.rows)
+    def _required_cutoff(self, required: RequiredRate, fitted: Classifier, rows: Indices) -> float:
+        images, positive = self._training.images, self._train.labels[rows] == 0
 
-        assert self._required
-        folds = stratified_folds(self._train.cases[draw.rows], draw.positive)
-        return self._required.cutoff(fit_and_score, scores, draw.rows, draw.positive, folds)
+        def fit_and_score(some: Flags) -> Floats:
+            scores: Floats = self._with_usual_cutoffs(rows[some]).scores(images, rows)[0]
+            return scores
+
+        folds = stratified_folds(self._train.cases[rows], positive)
+        return required.cutoff(fit_and_score, fitted.scores(images, rows)[0], rows, positive, folds)
+
+    def _calibration(self, rows: Indices) -> Calibration | None:
+        """A classifier scores its own training images too well, so each fold is held out."""
+        labels = self._train.labels[rows]
+        folds, sizes = stratified_folds(self._train.cases[rows], labels), np.bincount(labels)
+        if confined_classes(folds, labels):
+            return None
+        margins, held_out = [], np.empty(0, np.intp)
+        for fold in np.unique(folds):
+            fitted = self._with_usual_cutoffs(rows[folds != fold])
+            margins.append(
+                fitted.margins(fitted.scores(self._training.images, rows[folds == fold]))
+            )
+            held_out = np.append(held_out, labels[folds == fold])
+            if np.bincount(held_out, minlength=len(sizes)).min() >= _ENOUGH_HELD_OUT:
+                break
+        return Calibration.fit(np.hstack(margins), held_out, sizes / sizes.sum())
 
 
 def _spread(scores: Floats) -> float:

@@ -1,10 +1,12 @@
 """The options that the verbs which fit classifiers share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any
 
 from lexiscope.queries.classify.methods import find_method, method_names
+from lexiscope.queries.classify.prevalence import Prevalence
+from lexiscope.queries.data.units import Unit
 from lexiscope.queries.stats.bootstrap import MAX_RESAMPLES, MIN_RESAMPLES
 from lexiscope.queries.stats.cutoffs import RequiredRate
 from lexiscope.queries.stats.sampling import Shots
@@ -20,10 +22,11 @@ from lexiscope.store.common.options import (
     Pool,
     Positive,
     Seed,
+    split_names,
     words,
 )
 
-MAX_PHRASES = 200
+MAX_PHRASES, MAX_FOLDS = 200, 100
 EVERY_SPLIT = "*"
 
 Counts = int | str | Iterable[int | str]
@@ -98,6 +101,13 @@ class SplitOptions(Options):
 
     dataset: Dataset
     _: KW_ONLY
+    target: Annotated[
+        str | None,
+        Option(
+            "Classify this metadata column in place of the label. Cut numbers as in age:50.",
+            "COLUMN",
+        ),
+    ] = None
     positive: Positive = None
     train_split: TrainSplit = "train"
     test_split: TestSplit = "test"
@@ -209,3 +219,80 @@ class TrialOptions(Options):
     @property
     def shot_counts(self) -> list[Shots] | None:
         return None if self.shots is None else parse_shots(self.shots)
+
+
+@dataclass(frozen=True)
+class ValidationOptions(TrialOptions, FittingOptions):
+    """Where the test images come from, for the verbs that measure classifiers."""
+
+    _: KW_ONLY
+    test_dataset: Annotated[
+        Names, Option("Take the test images from this other dataset.", "DATASET")
+    ] = ()  # type: ignore[assignment]
+    test_split: Annotated[
+        str | None,
+        Option("The split to test on. Nothing is fitted on it. By default it is test.", "NAME"),
+    ] = None  # type: ignore[assignment]
+    folds: Annotated[
+        int | None,
+        Option(
+            "Cross-validate in this many folds, in place of a training split and a test split.",
+            "K",
+            minimum=2,
+            maximum=MAX_FOLDS,
+        ),
+    ] = None
+    splits: Annotated[
+        Names,
+        Option(
+            "With --folds or a saved classifier, use only the images of this split.",
+            "NAME",
+            "--split",
+            parse=split_names,
+        ),
+    ] = ()
+    unit: Unit = "image"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.folds:
+            self.refuse_given("--folds", "train_split", "test_split", "test_dataset")
+        elif self.splits and not self.is_frozen:
+            raise UsageError("--split is for --folds or a saved classifier; give --test-split")
+
+    @property
+    def is_frozen(self) -> bool:
+        return False
+
+    @property
+    def is_transfer(self) -> bool:
+        return self.is_frozen or bool(set(self.test_dataset) - {self.dataset})
+
+    @property
+    def tested_datasets(self) -> list[str]:
+        return list(dict.fromkeys(self.test_dataset or [self.dataset]))
+
+    def for_each_test_dataset(self, **changes: Any) -> Iterator[StudyOptions]:
+        for name in self.tested_datasets:
+            separate = self.separate_groups and name != self.dataset
+            yield StudyOptions.taken_from(
+                self, test_dataset=name, separate_groups=separate, **changes
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class FigureOptions(Options):
+    """The figures that are wanted beside those for all images and classes."""
+
+    by: Annotated[
+        Names,
+        Option(
+            "Add the figures of each subgroup of this metadata column. Numbers are cut at their "
+            "quartiles, or as in age:40,60.",
+            "COLUMN",
+        ),
+    ] = ()
+    per_class: Annotated[bool, Option("Add each class's figures, and the confusion counts.")] = (
+        False
+    )
+    prevalence: Prevalence = None

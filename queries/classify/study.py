@@ -1,7 +1,7 @@
 """A study: one method, task and model, with the images that it is fitted and tested on."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,11 +16,10 @@ from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.data.features import Features
 from lexiscope.queries.data.joined_features import features_name
 from lexiscope.queries.data.result_rows import Row
-from lexiscope.queries.stats.folds import stratified_folds
+from lexiscope.queries.stats.folds import confined_classes, stratified_folds
 from lexiscope.queries.stats.metrics import Indices
-from lexiscope.queries.stats.sampling import Shots, draws
+from lexiscope.queries.stats.sampling import Shots, Stream, draws, generator_for
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
-from lexiscope.store.common.names import split_name
 from lexiscope.store.common.reporting import counted
 from lexiscope.store.layers import whole_layer_parts
 from lexiscope.store.models import LayerParts
@@ -33,12 +32,16 @@ _MAX_SHOTS = 1_000_000  # with replacement
 class Study:
     options: StudyOptions
     dataset: DatasetImages  # the one to fit on
+    tested: DatasetImages
     method_name: str
     task: Task
     train: Cohort
     test: Cohort
+    train_split: str
+    training_name: str  # for messages, such as "split 'train'"
     test_split: str
     images_without_split: int
+    folds: int = 0  # with these, `train` and `test` both have all the labelled images
 
     def __post_init__(self) -> None:
         if self.options.positive is not None and not self.task.is_binary:
@@ -54,6 +57,33 @@ class Study:
     @cached_property
     def method(self) -> Method:
         return find_method(self.method_name)
+
+    def parts(self) -> Iterator["Study"]:
+        """One for each fold, or else this study alone."""
+        if not self.folds:
+            yield self
+        for fold in range(self.folds):
+            is_tested = self._fold_of_case == fold
+            train = self.train.take(~is_tested[self.train.cases])
+            test = self.test.take(is_tested[self.test.cases])
+            yield replace(self, train=train, test=test, folds=0)
+
+    @cached_property
+    def _fold_of_case(self) -> Indices:
+        """A case with no label is in no fold."""
+        order = generator_for(self.options.seed, Stream.FOLDS).random(len(self.test)).argsort()
+        cases, labels = self.test.cases[order], self.test.labels[order]
+        folds = stratified_folds(cases, labels, self.folds)
+        for label, name in enumerate(self.task.classes):
+            if len(np.unique(folds[labels == label])) < self.folds:
+                count = counted(len(np.unique(cases[labels == label])), "independent case")
+                raise LexiscopeError(
+                    f"{self.folds} folds are too many, as each needs every class, and {name!r} has "
+                    f"{count} (groups or images); give fewer --folds"
+                )
+        fold_of_case = np.full(self.train.cases.max() + 1, -1)
+        fold_of_case[cases] = folds
+        return fold_of_case
 
     @cached_property
     def train_features(self) -> Features:
@@ -87,7 +117,15 @@ class Study:
     def max_shots(self) -> int:
         if not len(self.train):
             return 0
-        return _MAX_SHOTS if self.options.replace else min(self.train.class_sizes)
+        return _MAX_SHOTS if self.options.replace else min(self._class_sizes)
+
+    @property
+    def _class_sizes(self) -> list[int]:
+        """Of the training images. With folds, the least that any fold has."""
+        sizes: list[int] = np.min(
+            [part.train.class_sizes for part in self.parts()], axis=0
+        ).tolist()
+        return sizes
 
     def feasible_shots(
         self, defaults: Sequence[Shots], runs: int, note: Callable[[str], None]
@@ -114,10 +152,9 @@ class Study:
         if shots == 0 and self.method.zero_shot is None:
             raise UsageError(f"{self.method_name} has no zero-shot form; give --shots 1 or more")
         if shots != "all" and shots > self.max_shots:
-            sizes = zip(self.train.class_sizes, self.task.classes, strict=True)
+            sizes = zip(self._class_sizes, self.task.classes, strict=True)
             raise LexiscopeError(
-                f"{shots:,} shots are too many: split {self.options.train_split!r} of "
-                f"{self.options.dataset!r} has only these images: "
+                f"{shots:,} shots are too many: {self.training_name} has only these images: "
                 f"{listing(f'{size:,} {name}' for size, name in sizes)}; "
                 f"choose from 0 to {self.max_shots:,}, or all"
             )
@@ -131,32 +168,33 @@ class Study:
         required = self.options.required_rate
         if required is None:
             return None
+        if self.folds:
+            return next(filter(None, (p._rate_obstacle(shots, runs) for p in self.parts())), None)
         needed, name = required.min_images, self.task.classes[required.label]
         size = int((self.train.labels == required.label).sum())
         if shots != "all" and shots < max(2, needed):  # one image cannot be held out and fitted
             return f"--{required} needs {max(2, needed):,} shots or more"
         if size < needed:
             return (
-                f"--{required} needs {needed:,} shots or more, and split "
-                f"{self.options.train_split!r} has only {counted(size, 'image')} of class {name!r}"
+                f"--{required} needs {needed:,} shots or more, and {self.training_name} "
+                f"has only {counted(size, 'image')} of class {name!r}"
             )
         for rows in self.draws(shots, runs):
             labels = self.train.labels[rows]
             folds = stratified_folds(self.train.cases[rows], labels == 0)
-            for label, name in enumerate(self.task.classes):
-                if not np.ptp(folds[labels == label]):
-                    return (
-                        f"--{required} needs two or more groups or distinct images of each class, "
-                        f"and a draw at {shots} shots has too few of {name!r}; give more --shots, "
-                        "or add training images from other groups"
-                    )
+            if confined := confined_classes(folds, labels):
+                return (
+                    f"--{required} needs two or more groups or distinct images of each class, and "
+                    f"a draw at {shots} shots has too few of {self.task.classes[confined[0]]!r}; "
+                    "give more --shots, or add training images from other groups"
+                )
         return None
 
     def draws(self, shots: Shots, runs: int) -> Iterator[Indices]:
         options = self.options
         return draws(self.train.labels, shots, runs, options.seed, replace=options.replace)
 
-    def fits(self, shots: Shots, runs: int) -> Iterator[Classifier]:
+    def fits(self, shots: Shots, runs: int, calibrated_runs: int = 0) -> Iterator[Classifier]:
         """A classifier for each draw. Only training images are looked at."""
         targets = self.task.targets
         if shots == 0:
@@ -164,12 +202,13 @@ class Study:
             functions = [self.method.zero_shot(self.task, target) for target in targets]
             yield Classifier(functions, np.zeros(len(functions)), np.ones(len(functions)))
             return
-        yield from map(self._fitter.fit, self.draws(shots, runs))
+        for run, rows in enumerate(self.draws(shots, runs)):
+            yield self._fitter.fit(rows, calibrated=run < calibrated_runs)
 
-    def first_fit(self, shots: Shots) -> Classifier:
+    def first_fit(self, shots: Shots, *, calibrated: bool = False) -> Classifier:
         """On the first of the draws that `evaluate` makes with the same seed."""
         self.check_shots(shots, runs=1)
-        return next(self.fits(shots, runs=1))
+        return next(self.fits(shots, runs=1, calibrated_runs=int(calibrated)))
 
     @cached_property
     def _fitter(self) -> Fitter:
@@ -187,20 +226,23 @@ class Study:
         """What a result was computed from. `trains`: it used the training split at zero shots."""
         options = self.options
         train = self.train if shots != 0 or trains else NO_IMAGES
+        apart = NO_IMAGES if self.folds and train is self.train else self.test  # else counted twice
         return self.task.provenance() | {
+            "target": options.target,
             "phrases": self.phrases or None,
             "train_images": sum(train.class_sizes),
             "background_images": len(train) if self.method.uses_unlabelled else 0,
             "test_images": len(self.test),
             "leaked_images": train.leaked,
-            "failed_images": train.failed + self.test.failed,
-            "unlabelled_images": train.unlabelled + self.test.unlabelled,
-            "ignored_images": train.ignored + self.test.ignored,
+            "failed_images": train.failed + apart.failed,
+            "unlabelled_images": train.unlabelled + apart.unlabelled,
+            "ignored_images": train.ignored + apart.ignored,
             "unsplit_images": self.images_without_split,
             "dataset": options.dataset,
-            "train_split": split_name(options.train_split),
-            "test_dataset": options.test_dataset or options.dataset,
+            "train_split": self.train_split,
+            "test_dataset": self.tested.name,
             "test_split": self.test_split,
+            "folds": self.folds or None,
             "cutoff_rule": self._cutoff_rule(shots),
             "replace": options.replace,
             "model": self.model,

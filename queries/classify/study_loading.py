@@ -49,6 +49,9 @@ def open_datasets(snapshot: Snapshot, options: StudyOptions) -> Datasets:
     images = tested = DatasetImages(snapshot, options.model, options.dataset)
     if options.test_dataset is not None and options.is_transfer:
         tested = DatasetImages(snapshot, options.model, options.test_dataset)
+    if options.target is not None:
+        for dataset in {images, tested}:
+            dataset.label_by(options.target)
     images.ignore(options.ignore_labels, also=tested)
     return Datasets(images, tested)
 
@@ -59,38 +62,33 @@ def load_studies(
     *,
     train: bool,
     test: bool,
+    folds: int = 0,
+    folded_splits: Sequence[str] = (),
     reporter: Reporter = SILENT,
 ) -> Iterator[Study]:
     """One for each method and set. `train` and `test` say which of the splits are needed."""
     images, tested = datasets
-    train_split, test_splits = split_name(options.train_split), _test_splits(tested, options)
-    if train and options.tests_on_training_split:
-        raise UsageError(
-            f"--train-split and --test-split both include {train_split!r}, and nothing may be "
-            f"fitted on test images; choose two different splits from: {listing(images.splits)}"
-        )
-    if train and images.framing != tested.framing:
-        reporter.note(
-            f"The classifier is fitted on {images.framing}, and {tested.name!r} has mostly "
-            f"{tested.framing}, so expect poor results"
-        )
     for dataset in dict.fromkeys([images, tested] if train else [tested]):
         dataset.check_copies_are_known(reporter)
-    held_out = tested.identities(test_splits)
-    if options.separate_groups:
-        held_out = held_out._replace(groups=[])
-    elif train and images is not tested:
-        _check_one_patient_key(images, tested)
+    if folds:
+        train_splits = test_splits = list(folded_splits)
+        held_out = None
+        if not folded_splits and len(images.splits) > 1:
+            reporter.note(f"The folds mix the splits {listing(images.splits)}; see --split")
+    else:
+        train_splits, test_splits = [split_name(options.train_split)], _test_splits(tested, options)
+        held_out = _held_out(datasets, test_splits, options, reporter) if train else None
 
     @cache
     def training(classes: tuple[str, ...], unlabelled: bool) -> Cohort:
-        return images.cohort([train_split], classes, apart_from=held_out, unlabelled=unlabelled)
+        cohort = images.cohort(train_splits, classes, apart_from=held_out, unlabelled=unlabelled)
+        return cohort.with_cases_of(images.rows()) if folds else cohort
 
     @cache
     def testing(classes: tuple[str, ...]) -> Cohort:
-        return tested.cohort(test_splits, classes)
+        return training(classes, False) if folds else tested.cohort(test_splits, classes)
 
-    classes = cache(partial(_classes_for_phrases, images, options, reporter))
+    classes = cache(partial(_classes_for_phrases, images, train_splits, options, reporter))
     plan = [(m, task) for m in options.methods for task in _tasks(images, options, m, classes)]
     if train and any(find_method(name).uses_layers for name in options.methods):
         note_missing_layers(images.snapshot, images.model.model, reporter)
@@ -104,15 +102,48 @@ def load_studies(
         yield Study(
             options=options,
             dataset=images,
+            tested=tested,
             method_name=name,
             task=task,
             train=training(tuple(task.classes), unlabelled) if train else NO_IMAGES,
             test=test_cohort,
-            test_split=test_splits[0] if test_splits else EVERY_SPLIT,
+            train_split=splits_name(train_splits),
+            training_name="the training part of a fold"
+            if folds
+            else f"split {options.train_split!r} of {images.name!r}",
+            test_split=splits_name(test_splits),
+            folds=folds,
             images_without_split=sum(
                 one.without_split for one in {images, tested} if test_splits or one is not tested
             ),
         )
+
+
+def splits_name(splits: Sequence[str]) -> str:
+    return ",".join(splits) or EVERY_SPLIT
+
+
+def _held_out(
+    datasets: Datasets, test_splits: list[str], options: StudyOptions, reporter: Reporter
+) -> Identities:
+    """What no training image may be related to."""
+    images, tested = datasets
+    if options.tests_on_training_split:
+        raise UsageError(
+            f"--train-split and --test-split both include {split_name(options.train_split)!r}, and "
+            "nothing may be fitted on test images; choose two different splits from: "
+            f"{listing(images.splits)}"
+        )
+    if images.framing != tested.framing:
+        reporter.note(
+            f"The classifier is fitted on {images.framing}, and {tested.name!r} has mostly "
+            f"{tested.framing}, so expect poor results"
+        )
+    if options.separate_groups:
+        return tested.identities(test_splits)._replace(groups=[])
+    if images is not tested:
+        _check_one_patient_key(images, tested)
+    return tested.identities(test_splits)
 
 
 def _check_one_patient_key(images: DatasetImages, tested: DatasetImages) -> None:
@@ -143,10 +174,10 @@ def _test_splits(tested: DatasetImages, options: StudyOptions) -> list[str]:
 
 
 def _classes_for_phrases(
-    images: DatasetImages, options: StudyOptions, reporter: Reporter
+    images: DatasetImages, splits: list[str], options: StudyOptions, reporter: Reporter
 ) -> list[str]:
     """The classes of a task whose descriptors have none, or that uses no descriptors."""
-    labels = images.class_names(split_name(options.train_split))
+    labels = images.class_names(splits)
     named = [one for name in options.set for one in matching_sets(images.snapshot, name)]
     if classes := classes_of_sets(named, labels, options.positive):
         return classes

@@ -1,111 +1,127 @@
-"""Testing a study's classifiers, draw by draw."""
+"""Fitting a study's classifiers draw by draw, and testing each."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from lexiscope.queries.classify.classifier import Classifier, with_scores
-from lexiscope.queries.classify.options import StudyOptions, TrialOptions
+from lexiscope.queries.classify.options import (
+    FigureOptions,
+    StudyOptions,
+    TrialOptions,
+    ValidationOptions,
+)
 from lexiscope.queries.classify.study import Study
 from lexiscope.queries.classify.study_loading import load_studies, open_datasets
-from lexiscope.queries.data.result_rows import Row
-from lexiscope.queries.stats.bootstrap import RECOMMENDED_CASES, Resamples
-from lexiscope.queries.stats.metrics import Floats, measure
+from lexiscope.queries.classify.testing import Scored, Testing, Trial
+from lexiscope.queries.data.units import Unit
+from lexiscope.queries.stats.metrics import Floats
 from lexiscope.queries.stats.sampling import Shots
 from lexiscope.store.common.errors import UsageError
-from lexiscope.store.common.reporting import Reporter, counted
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
 
 DEFAULT_SHOTS: list[Shots] = [0, 1, 10, 20, "all"]
-
-
-@dataclass(frozen=True)
-class Trial:
-    """One study at one number of shots."""
-
-    heading: Row
-    provenance: Row
-    by_run: dict[str, Floats]
-    resampled: dict[str, Floats]  # each metric's mean over the runs, in each resample
+# Calibrating a draw takes five more fits, and a mean of this many moves far less than its interval.
+CALIBRATED_RUNS = 20
 
 
 def studies_for(
-    snapshot: Snapshot, options: StudyOptions, shots: list[Shots] | None, reporter: Reporter
+    snapshot: Snapshot, options: StudyOptions, validation: ValidationOptions, reporter: Reporter
 ) -> Iterator[Study]:
     """With the default shots, a dataset that has no training split gets zero-shot figures."""
+    shots = validation.shot_counts
     options.check_draws(shots)
     datasets = open_datasets(snapshot, options)
     if shots is None:
         train = bool(options.required_rate) or not datasets.lack_default_training_split(options)
     else:
         train = shots != [0]
-    return load_studies(datasets, options, train=train, test=True, reporter=reporter)
+    return load_studies(
+        datasets,
+        options,
+        train=train or bool(validation.folds),
+        test=True,
+        folds=validation.folds or 0,
+        folded_splits=validation.splits,
+        reporter=reporter,
+    )
 
 
-def run_trials(studies: Iterable[Study], options: TrialOptions, reporter: Reporter) -> list[Trial]:
+def run_trials(
+    studies: Iterable[Study],
+    options: TrialOptions,
+    reporter: Reporter,
+    *,
+    unit: Unit = "image",
+    wanted: FigureOptions | None = None,
+) -> list[Trial]:
     trials: list[Trial] = []
-    noted: set[str] = set()
+    note_once = cache(reporter.note)
     test = None
-
-    def note_once(message: str) -> None:
-        if message not in noted:
-            noted.add(message)
-            reporter.note(message)
-
     for study in studies:
-        wanted = options.shot_counts or study.feasible_shots(DEFAULT_SHOTS, options.runs, note_once)
-        shots = study.applicable_shots(wanted)
-        if shots != wanted and (study.method.zero_shot or not shots):
+        asked = options.shot_counts or study.feasible_shots(DEFAULT_SHOTS, options.runs, note_once)
+        shots = study.applicable_shots(asked)
+        if shots != asked and (study.method.zero_shot or not shots):
             with_set = f" with {study.task.name}" if study.task.name else ""
             note_once(f"Left out zero shots for {study.method_name}{with_set}")
         for count in shots:
             study.check_shots(count, options.runs)
         if study.test is not test:  # studies of the same classes share their test images
             test = study.test
-            resamples = Resamples(test.labels, test.cases, options.bootstrap, study.options.seed)
-        if options.bootstrap and resamples.smallest_class < RECOMMENDED_CASES:
-            outcome = "The intervals may be too narrow" if resamples else "Left out the intervals"
-            cases = counted(resamples.smallest_class, "independent test case")
-            note_once(f"{outcome}: the smallest class has only {cases} (groups or images)")
-        trials += [_trial(study, n, options.runs, resamples, reporter) for n in shots]
+            folds, seed = [part.test for part in study.parts()], study.options.seed
+            testing = Testing(study.tested, folds, study.task.classes, options, seed, unit, wanted)
+        if testing.warning:
+            note_once(testing.warning)
+        for count in shots:
+            runs = 1 if count in (0, "all") else options.runs
+            trials += _trials(study, count, runs, testing, wanted, reporter)
     if not trials:
         raise UsageError("zero shots need the method selection, and a set with classes")
     return trials
 
 
-def _trial(
-    study: Study, shots: Shots, runs: int, resamples: Resamples, reporter: Reporter
-) -> Trial:
-    runs = 1 if shots in (0, "all") else runs
-    by_run = defaultdict(list)
-    resampled: dict[str, Floats] = {}
+def _trials(
+    study: Study,
+    shots: Shots,
+    runs: int,
+    testing: Testing,
+    wanted: FigureOptions | None,
+    reporter: Reporter,
+) -> list[Trial]:
     activity = f"Evaluating {study.task.name or study.options.dataset} by {study.method_name}"
-    with reporter.progress(f"{activity} at {shots} shots", runs) as advance:
-        tested = with_scores(study.fits(shots, runs), study.test_features)
-        for (fitted, scores), shares in zip(tested, resamples.run_shares(runs), strict=True):
-            predicted = fitted.decide(scores)
-            figures = measure(scores, predicted, study.test.labels)
-            if study.method.descriptors != "none":
-                figures |= _descriptor_counts(fitted, study)
-            for name, value in figures.items():
-                by_run[name].append(value)
-            for name, values in resamples.measure(scores, predicted).items():
-                resampled[name] = resampled.get(name, 0) + shares * values
+    kept = defaultdict(list)
+
+    def scored(part: Study) -> Iterator[tuple[Classifier, Floats]]:
+        fits = part.fits(shots, runs, calibrated_runs=CALIBRATED_RUNS if wanted else 0)
+        for fitted, scores in with_scores(fits, part.test_features):
+            yield fitted, scores
             advance(1)
-    return Trial(
-        study.heading(shots) | {"runs": runs},
-        {"resamples": len(resamples), "test_units": len(resamples.counts)}
-        | study.provenance(shots),
-        {name: np.array(values) for name, values in by_run.items()},
-        resampled,
-    )
+
+    def each_run() -> Iterator[Scored]:
+        # Fold after fold, so that only one fold's features are in memory.
+        by_fold = [list(scored(part)) for part in study.parts()] if study.folds else [scored(study)]
+        for of_run in zip(*by_fold, strict=True):
+            if study.method.descriptors != "none":
+                for name, value in _descriptor_counts(of_run, study).items():
+                    kept[name].append(value)
+            yield of_run
+
+    with reporter.progress(f"{activity} at {shots} shots", runs * (study.folds or 1)) as advance:
+        trials = list(
+            testing.trials(runs, each_run(), study.heading(shots), study.provenance(shots))
+        )
+    counts = {name: np.array(values) for name, values in kept.items()}
+    return [replace(trial, by_run=trial.by_run | counts) for trial in trials]
 
 
-def _descriptor_counts(fitted: Classifier, study: Study) -> dict[str, float]:
+def _descriptor_counts(fitted: Scored, study: Study) -> dict[str, float]:
+    functions = [function for classifier, _ in fitted for function in classifier.functions]
     kept = np.array(
-        [[(f.kept & f.for_class).sum(), (f.kept & ~f.for_class).sum()] for f in fitted.functions]
+        [[(f.kept & f.for_class).sum(), (f.kept & ~f.for_class).sum()] for f in functions]
     )
     positive, negative = kept.mean(axis=0)
     fell_back = study.task.descriptors_have_classes and not kept.all()

@@ -37,6 +37,18 @@ class Cohort:
         keys: Keys = self.rows["image_key"].to_numpy()
         return keys
 
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """Of parts that `take` gave."""
+        labels, cases = np.hstack([(part.labels, part.cases) for part in parts])
+        rows = pa.concat_tables(part.rows for part in parts)
+        return replace(parts[0], rows=rows, labels=labels, cases=cases)
+
+    def with_cases_of(self, rows: pa.Table) -> Self:
+        """Numbered among these rows, so that several cohorts of them agree."""
+        positions = pc.index_in(self.rows["image_id"], rows["image_id"].combine_chunks())
+        return replace(self, cases=case_numbers(rows)[positions.to_numpy()])
+
     def take(self, wanted: Flags) -> Self:
         """Each case keeps its number."""
         rows, labels, cases = self.rows.filter(wanted), self.labels[wanted], self.cases[wanted]

@@ -77,6 +77,16 @@ class Column:
         names = bins + self.values.names
         return Categories([names[code] for code in used], codes)
 
+    def as_labels(self) -> pa.Array:
+        if self.is_quantity:  # its quartiles would depend on the test images
+            raise UsageError(
+                f"{self.name!r} has many different numbers; say where to cut it into classes, as "
+                f"in {self.name}:{_written(np.nanmedian(self.numbers))}, or write "
+                f"{self.name}:{_EACH_VALUE} to keep each value"
+            )
+        names, codes = self.categories
+        return pa.array(names, pa.string()).take(pa.array(codes, mask=codes == NO_CLASS))
+
 
 class Metadata:
     """The columns of some images of a dataset, in the order of their ids as given."""

@@ -135,6 +135,13 @@ class DatasetImages:
         # Only a note, because a snapshot of an older format must still give the same figures.
         reporter.note(f"Dataset {message}")
 
+    def label_by(self, target: str, *, if_present: bool = False) -> None:
+        """From now on, a metadata column gives the labels."""
+        metadata, labels = self.metadata(self._rows), pa.nulls(len(self._rows), pa.string())
+        if target in metadata or not if_present:
+            labels = metadata.column(target).as_labels()
+        self._rows = self._rows.set_column(self._rows.column_names.index("label"), "label", labels)
+
     def ignore(self, labels: Collection[str], *, also: "DatasetImages | None" = None) -> None:
         """Leave out the images with these labels, here and in a dataset used beside this one."""
         datasets = [self, also or self]
@@ -160,9 +167,9 @@ class DatasetImages:
         rows = rows.filter(pc.field("status") == "embedded")
         return set(map(fold, distinct(rows["label"]))) - self._ignored
 
-    def class_names(self, split: str) -> list[str]:
-        """The labels of a split, to be used as classes, each in one spelling."""
-        rows, where = self._in_splits([split])
+    def class_names(self, splits: Sequence[str]) -> list[str]:
+        """The labels of these splits, to be used as classes, each in one spelling."""
+        rows, where = self._in_splits(splits)
         labels = {fold(label): label for label in reversed(distinct(rows["label"]))}
         kept = [label for folded, label in labels.items() if folded not in self._ignored]
         if len(kept) < 2:
@@ -237,6 +244,7 @@ class DatasetImages:
         *,
         apart_from: Identities | None = None,
         unlabelled: bool = False,
+        every_class: bool = True,
     ) -> Cohort:
         """Images of these classes, and if asked unlabelled ones, without any that would leak."""
         rows, where = self._in_splits(splits)
@@ -250,7 +258,7 @@ class DatasetImages:
         usable = embedded & ~leaked
         failed = wanted & ~embedded
 
-        for label, name in enumerate(classes):
+        for label, name in enumerate(classes if every_class else ()):
             members = labels == label
             if not (usable & members).any():
                 losses = (

@@ -10,17 +10,23 @@ from lexiscope.queries.stats.metrics import Indices
 Row = dict[str, Any]
 
 _TEXT = ("set_name", "baseline_set", "positive", "negative", "class", "descriptor", "features")
-_TYPES = dict.fromkeys(_TEXT, pa.string()) | {"phrases": pa.int64(), "kept": pa.bool_()}
+_BY_CLASS = pa.map_(pa.string(), pa.float64())
+_TYPES = dict.fromkeys((*_TEXT, "by", "subgroup", "target"), pa.string()) | {
+    "phrases": pa.int64(),
+    "folds": pa.int64(),
+    "kept": pa.bool_(),
+    "class_shares": _BY_CLASS,
+    "predicted_as": _BY_CLASS,
+}
 
 
 def result_table(rows: list[Row]) -> pa.Table:
     """A column has the same type even when all its values are empty."""
-    table = pa.Table.from_pylist(rows)
-    fields = [
-        field.with_type(_TYPES.get(field.name, pa.float64())) if field.type == pa.null() else field
-        for field in table.schema
-    ]
-    return table.cast(pa.schema(fields))
+    names = dict.fromkeys(name for row in rows for name in row)
+    columns = {name: pa.array([row.get(name) for row in rows], _TYPES.get(name)) for name in names}
+    return pa.table(
+        {name: c.cast(pa.float64()) if c.type == pa.null() else c for name, c in columns.items()}
+    )
 
 
 def with_constants(table: pa.Table, constants: Row) -> pa.Table:

@@ -52,7 +52,9 @@ class TrainingRecord:
         except LexiscopeError:
             return None
 
-    def related(self, rows: pa.Table, reporter: Reporter) -> pa.Array:
+    def related(
+        self, rows: pa.Table, reporter: Reporter, *, separate_groups: bool = False
+    ) -> pa.Array:
         """Whether each row is related to a training image; null where the store cannot tell."""
         images, fitted_on, training = self.images, self.saved.fitted_on, self.saved.training_images
         if fitted_on.get("shots") == "0":
@@ -74,7 +76,9 @@ class TrainingRecord:
         groups = Identities.of(
             known.filter(is_involved | ~pc.field("content_hash").isin(hashes))
         ).groups
-        related = Identities.of(known)._replace(groups=groups).related(rows)
+        related = (
+            Identities.of(known)._replace(groups=[] if separate_groups else groups).related(rows)
+        )
         held, found = (
             pc.count_distinct(table["content_hash"]).as_py() for table in (present, known)
         )
@@ -84,7 +88,7 @@ class TrainingRecord:
                 "`in_training` cannot mark their copies"
             )
         is_uncertain = np.full(len(rows), not held)
-        if training.have_groups and found < len(wanted):
+        if training.have_groups and not separate_groups and found < len(wanted):
             is_uncertain |= rows["group_id"].is_valid().to_numpy()
         return pa.array(related, mask=is_uncertain & ~related)
 

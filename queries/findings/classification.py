@@ -13,7 +13,8 @@ from lexiscope.queries.classify.methods import method_names
 from lexiscope.queries.classify.options import StudyOptions, TrialOptions
 from lexiscope.queries.classify.study import Study
 from lexiscope.queries.classify.study_loading import Datasets, load_studies
-from lexiscope.queries.classify.trials import Trial, run_trials
+from lexiscope.queries.classify.testing import Trial
+from lexiscope.queries.classify.trials import run_trials
 from lexiscope.queries.compare import differences, paired
 from lexiscope.queries.data.descriptor_sets import embedded_size
 from lexiscope.queries.evaluate import evaluation_table

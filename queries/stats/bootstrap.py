@@ -1,23 +1,20 @@
 """Bootstrap intervals: how far test figures would move with other patients and other draws."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lexiscope.queries.stats.metrics import Flags, Floats, Indices
+from lexiscope.queries.stats.metrics import Floats, Floats32, Indices
 from lexiscope.queries.stats.sampling import Stream, generator_for
 
 MIN_RESAMPLES, MAX_RESAMPLES = 100, 100_000
 # Cases in the smallest class. With two, "95%" intervals held the truth 70% of the time.
 MIN_CASES, RECOMMENDED_CASES = 5, 20
 _WEIGHTS_PER_BATCH = 4_000_000
-_WIDE = 512  # from this many columns, adding row by row is faster than cumsum
 
 Counts = NDArray[np.uint8]
-_Weights = NDArray[np.float32]  # whole numbers, which it holds exactly
 
 
 class Resamples:
@@ -27,7 +24,7 @@ class Resamples:
     """
 
     def __init__(self, labels: Indices, cases: Indices, count: int, seed: int) -> None:
-        self._labels, self._cases, self._seed = labels, cases, seed
+        self._cases, self._seed = cases, seed
         cases_by_class = [np.unique(cases[labels == label]) for label in np.unique(labels)]
         self.smallest_class = min(map(len, cases_by_class))
         if self.smallest_class < MIN_CASES:
@@ -44,23 +41,19 @@ class Resamples:
         shares: Floats = _resampled(runs, len(self), generator_for(self._seed, Stream.RUNS)) / runs
         return shares
 
-    def measure(self, scores: Floats, predicted: Indices) -> dict[str, Floats]:
-        """What `metrics.measure` gives, for each resample."""
-        parts = [
-            _measure(weights, scores, predicted, self._labels)
-            for weights in self._cached_weights or self._weights()
-        ]
-        return {name: np.concatenate([p[name] for p in parts]) for name in next(iter(parts), ())}
+    def weights(self) -> Iterable[tuple[slice, Floats32]]:
+        """Images × resamples, some resamples at a time: how often each image is taken."""
+        return self._cached_weights or self._weights()
 
-    def _weights(self) -> Iterator[_Weights]:
-        """Images × resamples, some resamples at a time."""
-        step = max(1, _WEIGHTS_PER_BATCH // len(self._labels))
+    def _weights(self) -> Iterator[tuple[slice, Floats32]]:
+        step = max(1, _WEIGHTS_PER_BATCH // len(self._cases))
         for first in range(0, len(self), step):
-            yield self.counts[self._cases, first : first + step].astype(np.float32)
+            columns = slice(first, first + step)
+            yield columns, self.counts[self._cases, columns].astype(np.float32)
 
     @cached_property
-    def _cached_weights(self) -> list[_Weights]:
-        return list(self._weights()) if len(self) * len(self._labels) <= _WEIGHTS_PER_BATCH else []
+    def _cached_weights(self) -> list[tuple[slice, Floats32]]:
+        return list(self._weights()) if len(self) * len(self._cases) <= _WEIGHTS_PER_BATCH else []
 
 
 def interval(values: Floats | None) -> tuple[float | None, float | None]:
@@ -83,48 +76,3 @@ def _resampled(size: int, count: int, generator: np.random.Generator) -> Counts:
     for row in counts:
         row[:] = np.bincount((generator.random(size) * size).astype(np.intp), minlength=size)
     return counts.T
-
-
-def _measure(
-    weights: _Weights, scores: Floats, predicted: Indices, labels: Indices
-) -> dict[str, Floats]:
-    members = labels == np.arange(labels.max() + 1)[:, None]
-    flags = np.concatenate([members, members & (predicted == labels)], dtype=np.float32)
-    sizes, right = np.split((flags @ weights).astype(np.float64), 2)
-    recalls, total = right / sizes, sizes.sum(axis=0)
-    aucs = [
-        _ordered_pairs(weights, row, in_class, total.max()) / (size * (total - size))
-        for row, in_class, size in zip(scores, members, sizes, strict=False)
-    ]
-    figures = {
-        "accuracy": right.sum(axis=0) / total,
-        "balanced_accuracy": recalls.mean(axis=0),
-        "auc": np.mean(aucs, axis=0),
-    }
-    if len(recalls) == 2:
-        figures |= {"sensitivity": recalls[0], "specificity": recalls[1]}
-    return figures
-
-
-def _ordered_pairs(weights: _Weights, scores: Floats, positive: Flags, max_total: float) -> Floats:
-    """The weight of the pairs in which the positive scores higher; ties count half.
-
-    No resample's weights sum to more than `max_total`.
-    """
-    negatives = np.flatnonzero(~positive)
-    negatives = negatives[np.argsort(scores[negatives])]
-    lower = np.zeros((len(negatives) + 1, weights.shape[1]), np.float32)
-    if weights.shape[1] < _WIDE:
-        np.cumsum(weights[negatives], axis=0, out=lower[1:])
-    else:
-        for (before, after), negative in zip(pairwise(lower), negatives.tolist(), strict=True):
-            np.add(before, weights[negative], after)
-    ranked, positives = scores[negatives], scores[positive]
-    below, not_above = (np.searchsorted(ranked, positives, side) for side in ("left", "right"))
-    credit = lower[below]
-    tied = np.flatnonzero(below < not_above)
-    credit[tied] = (credit[tied] + lower[not_above[tied]]) / 2
-    # The sum is of halves, and at most max_total² / 4.
-    exact = np.float32 if max_total**2 < 2**25 else np.float64
-    pairs: Floats = np.einsum("ij,ij->j", credit, weights[positive], dtype=exact).astype(np.float64)
-    return pairs

@@ -20,3 +20,8 @@ def stratified_folds(cases: Indices, labels: Indices | Flags, count: int = FOLDS
         fold_of[case] = (filled @ shares[case]).argmin()
         filled[fold_of[case]] += shares[case]
     return fold_of[case_of]
+
+
+def confined_classes(folds: Indices, labels: Indices) -> list[int]:
+    """Those that lie in one fold, so that no classifier can be fitted without it."""
+    return [label for label in np.unique(labels).tolist() if not np.ptp(folds[labels == label])]

@@ -168,6 +168,13 @@ class Options:
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not None}
 
+    def refuse_given(self, cause: str, *names: str) -> None:
+        """These options have no effect beside the option `cause`."""
+        for name in names:
+            parameter = parameters(type(self))[name]
+            if getattr(self, name) != parameter.checked(None):
+                raise UsageError(f"{parameter.spelling} has no effect with {cause}; leave it out")
+
     def refuse_unused(
         self, kind: str, users: Mapping[str, Sequence[str]], chosen: Collection[str]
     ) -> None:

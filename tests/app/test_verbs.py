@@ -51,6 +51,7 @@ VALUES = {
     "classes": "a,b",
     "count": 7,
     "snapshot": 7,
+    "prevalence": {"a": 0.25},
 }
 # What an option needs beside it.
 NEEDS = {
@@ -63,6 +64,7 @@ NEEDS = {
     **{(verb, "pool"): {"set": ["s"]} for verb in ("evaluate", "compare", "select")},
     **{(verb, "phrases"): {"method": "sparse"} for verb in ("evaluate", "select")},
     **{(verb, "replace"): {"shots": 5} for verb in ("select", "ablate")},
+    **{(verb, "splits"): {"folds": 3} for verb in ("evaluate", "compare")},
     ("ablate", "runs"): {"shots": 5},
     ("neighbours", "image_id"): {"dataset": "d"},
     **{("pin", name): {"name": "paper"} for name in ("snapshot", "remove")},

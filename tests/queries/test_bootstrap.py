@@ -4,31 +4,29 @@ import pytest
 from lexiscope import UsageError
 from lexiscope.queries.stats import bootstrap
 from lexiscope.queries.stats.bootstrap import Resamples, interval, p_value
-from lexiscope.queries.stats.metrics import METRICS, measure
+from lexiscope.queries.stats.figures import METRICS, Measure, Outcomes
 from support.files import manifest_of
 
 
+def resampled_aucs(resamples, scores, labels):
+    outcomes = Outcomes(scores[None], labels)
+    parts = (Measure(2).decisions(weights, outcomes, labels) for _, weights in resamples.weights())
+    return np.hstack([figures["auc", None] for figures in parts])
+
+
 def auc_interval(scores, labels, cases, count=400):
-    figures = Resamples(labels, cases, count, 0).measure(scores[None], labels)
-    return interval(figures["auc"])
+    return interval(resampled_aucs(Resamples(labels, cases, count, 0), scores, labels))
 
 
-@pytest.mark.parametrize("classes", [2, 4])
 @pytest.mark.parametrize("at_once", [200, 3000])
-def test_a_resample_is_measured_as_its_images_would_be(classes, at_once, monkeypatch):
+def test_a_resample_takes_a_cases_images_together(at_once, monkeypatch):
     monkeypatch.setattr(bootstrap, "_WEIGHTS_PER_BATCH", at_once)
-    monkeypatch.setattr(bootstrap, "_WIDE", 50)
-    generator = np.random.default_rng(classes)
-    labels, cases = np.arange(30) % classes, np.arange(30) // 3
-    scores = generator.integers(0, 5, (1 if classes == 2 else classes, 30)).astype(float)
-    predicted = generator.integers(0, classes, 30)
-    resamples = Resamples(labels, cases, 100, seed=0)
-    found = resamples.measure(scores, predicted)
+    cases, weights = np.arange(30) // 3, np.zeros((30, 100))
+    resamples = Resamples(np.arange(30) % 2, cases, 100, seed=0)
+    for columns, part in resamples.weights():
+        weights[:, columns] = part
     assert resamples.counts.sum(axis=0).tolist() == [10] * 100
-    for at, counts in enumerate(resamples.counts.T):
-        rows = np.repeat(np.arange(30), counts[cases])
-        expected = measure(scores[:, rows], predicted[rows], labels[rows])
-        assert {name: values[at] for name, values in found.items()} == pytest.approx(expected)
+    assert (weights == resamples.counts[cases]).all()
 
 
 def test_about_95_of_100_intervals_hold_the_true_auc():
@@ -56,7 +54,7 @@ def test_a_resample_that_lacks_a_class_is_dropped():
     labels = np.array([*[0] * 5, *[1] * 95])
     resamples = Resamples(labels, np.arange(100), 5000, seed=0)
     assert len(resamples) == pytest.approx(5000 * (1 - 0.95**100), abs=20)
-    assert np.isfinite(resamples.measure(np.arange(100.0)[None], labels)["auc"]).all()
+    assert np.isfinite(resampled_aucs(resamples, np.arange(100.0), labels)).all()
 
 
 def test_a_handful_of_patients_gets_no_interval_however_many_images_they_have():

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import accuracy_score, balanced_accuracy_score, recall_score, roc_auc_score
 
 from lexiscope.queries.stats.cutoffs import choose_cutoff
-from lexiscope.queries.stats.metrics import measure
+from lexiscope.queries.stats.figures import Measure, Outcomes
 
 # Few distinct scores, so that ties are common.
 class_scores = st.lists(st.integers(-4, 4), min_size=1, max_size=12)
@@ -20,7 +20,12 @@ def arrays(positives, negatives):
 
 
 def measured(scores, positive, cutoff):
-    return measure(scores[None], np.where(scores > cutoff, 0, 1), np.where(positive, 0, 1))
+    outcomes, once = (
+        Outcomes(scores[None], np.where(scores > cutoff, 0, 1)),
+        np.ones((len(scores), 1)),
+    )
+    figures = Measure(2).decisions(once, outcomes, np.where(positive, 0, 1))
+    return {name: value for (name, _), (value,) in figures.items()}
 
 
 def rates(positives, negatives, cutoff):

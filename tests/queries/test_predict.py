@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 import lexiscope
 from lexiscope import LexiscopeError, UsageError
-from lexiscope.queries import predict
+from lexiscope.queries.classify import frozen
 from lexiscope.queries.classify.methods import method_names
 from support.files import DESCRIPTORS, by_image, import_sets, manifest_of, save, write
 
@@ -70,7 +70,7 @@ def test_unlabelled_images_are_scored_and_failed_ones_counted(
     table = embedded.predict("new", path)
     assert table["image_id"].to_pylist() == [f"{number}.png" for number in range(5)]
     assert set(table["failed_images"].to_pylist()) == {1}
-    monkeypatch.setattr(predict, "_VALUES_PER_BATCH", 24)
+    monkeypatch.setattr(frozen, "_VALUES_PER_BATCH", 24)
     assert embedded.predict("new", path).equals(table)
 
 

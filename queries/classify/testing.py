@@ -1,0 +1,256 @@
+"""Measuring classifiers on test images: for everyone, for each subgroup and for each class."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from lexiscope.queries.classify.classifier import Classifier
+from lexiscope.queries.classify.options import FigureOptions, TrialOptions
+from lexiscope.queries.classify.prevalence import class_shares, prevalence_columns
+from lexiscope.queries.data.cohorts import Cohort
+from lexiscope.queries.data.datasets import DatasetImages
+from lexiscope.queries.data.result_rows import Row
+from lexiscope.queries.data.units import MIXED, Unit, Units, check_has_groups
+from lexiscope.queries.stats.bootstrap import MIN_CASES, RECOMMENDED_CASES, Resamples
+from lexiscope.queries.stats.figures import (
+    CALIBRATION_FLOOR,
+    Figures,
+    Measure,
+    Outcomes,
+    Weights,
+    mean_of_known,
+)
+from lexiscope.queries.stats.metrics import NO_CLASS, Flags, Floats, Indices
+from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.reporting import counted
+
+MAX_SUBGROUPS = 50
+GAP = "_gap"  # ends the name of a subgroup's figure less that of the other images
+_COUNTS = ("true_positives", "false_negatives", "false_positives", "true_negatives", "predicted_as")
+_NO_ONE_VALUE = {NO_CLASS: "(missing)", MIXED: "(mixed)"}
+
+# One run: each fold's classifier, with the scores that it gave that fold's images.
+Scored = Sequence[tuple[Classifier, Floats]]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One classifier or study at one number of shots, for one subgroup and class or for all."""
+
+    heading: Row
+    provenance: Row
+    by_run: dict[str, Floats]  # NaN where a run has no such figure
+    resampled: dict[str, Floats]  # each metric's mean over the runs, in each resample
+    counts: Row
+
+
+class _Subgroup(NamedTuple):
+    column: str | None
+    name: str | None
+    members: Flags  # of the units
+
+
+class Testing:
+    """The test images of some classes. Without `wanted`, only the five basic metrics are found."""
+
+    def __init__(
+        self,
+        images: DatasetImages,
+        folds: Sequence[Cohort],
+        classes: list[str],
+        options: TrialOptions,
+        seed: int,
+        unit: Unit,
+        wanted: FigureOptions | None,
+    ) -> None:
+        test = Cohort.joined(folds)
+        if unit == "group":
+            check_has_groups(test.rows, images.name)
+        self._unit, self._classes, self._bootstrap = unit, classes, options.bootstrap
+        self._units_by_fold = [Units(fold.rows, unit) for fold in folds]
+        self._units = Units(test.rows, unit)
+        self._folds = np.repeat(np.arange(len(folds)), list(map(len, self._units_by_fold)))
+        self._labels = self._units.labels(test.labels)
+        self._cases = np.unique(test.cases[self._units.firsts], return_inverse=True)[1]
+        self._resamples = Resamples(self._labels, self._cases, options.bootstrap, seed)
+        self._subgroups = [_Subgroup(None, None, np.ones(len(self._units), np.bool_))]
+        self._measure = Measure(len(classes))
+        if wanted:
+            shares = class_shares(wanted.prevalence, classes)
+            self._measure = Measure(len(classes), True, wanted.per_class, shares)
+            for column in dict.fromkeys(wanted.by):
+                self._subgroups += self._subgroups_of(images, test, column)
+
+    @property
+    def warning(self) -> str | None:
+        resamples = self._resamples
+        if not self._bootstrap or resamples.smallest_class >= RECOMMENDED_CASES:
+            return None
+        outcome = "The intervals may be too narrow" if resamples else "Left out the intervals"
+        cases = counted(resamples.smallest_class, "independent test case")
+        return f"{outcome}: the smallest class has only {cases} (groups or images)"
+
+    def trials(
+        self, runs: int, scored: Iterable[Scored], heading: Row, provenance: Row
+    ) -> Iterator[Trial]:
+        """The first is for everyone and all classes."""
+        classes = len(self._classes)
+        tallies = [_Tally(runs, len(self._resamples), classes) for _ in self._subgroups]
+        once, assumed = np.ones((len(self._units), 1)), []
+        shares = self._resamples.run_shares(runs)
+        for run, fitted in enumerate(scored):
+            said = self._outcomes(fitted)
+            if said.probabilities is not None:
+                assumed.append([one.calibration.prevalence for one, _ in fitted if one.calibration])
+            for subgroup, tally in zip(self._subgroups, tallies, strict=True):
+                own = subgroup.members
+                tally.add_run(run, self._figures(once, said, subgroup))
+                np.add.at(tally.confusion, (self._labels[own], said.predicted[own]), 1)
+            for columns, weights in self._resamples.weights():
+                for subgroup, tally in zip(self._subgroups, tallies, strict=True):
+                    figures = self._figures(weights, said, subgroup)
+                    tally.add_resamples(columns, shares[run, columns], figures)
+        heading = heading | {"runs": runs}
+        prevalence = self._measure.prevalence
+        if prevalence is None and assumed:
+            prevalence = np.mean(assumed[0], axis=0)
+        provenance = (
+            provenance
+            | prevalence_columns(prevalence, self._classes)
+            | {
+                "prevalence_given": self._measure.prevalence is not None,
+                "unit": self._unit,
+                "calibrated_runs": len(assumed),
+                "resamples": len(self._resamples),
+            }
+        )
+        for subgroup, tally in zip(self._subgroups, tallies, strict=True):
+            for label in (None, *(range(classes) if self._measure.per_class else ())):
+                yield self._trial(subgroup, label, tally, heading, provenance)
+
+    def _outcomes(self, fitted: Scored) -> Outcomes:
+        scores, predicted, chances = [], [], []
+        for (classifier, of_images), units in zip(fitted, self._units_by_fold, strict=True):
+            scores.append(units.mean(of_images))
+            predicted.append(classifier.decide(scores[-1]))
+            if calibration := classifier.calibration:
+                chances.append(calibration.probabilities(scores[-1], self._measure.prevalence))
+        probabilities = np.hstack(chances) if len(chances) == len(fitted) else None
+        return Outcomes(np.hstack(scores), np.hstack(predicted), probabilities)
+
+    def _trial(
+        self, subgroup: _Subgroup, label: int | None, tally: "_Tally", heading: Row, provenance: Row
+    ) -> Trial:
+        own, rest = (self._cases_by_class(rows) for rows in (subgroup.members, ~subgroup.members))
+        resampled = {
+            name: values
+            for name, values in tally.resampled(label).items()
+            if _has_enough_cases(name.removesuffix(GAP), label, own)
+            and (not name.endswith(GAP) or _has_enough_cases(name.removesuffix(GAP), label, rest))
+        }
+        members = subgroup.members & (label is None or self._labels == label)
+        name = None if label is None else self._classes[label]
+        sizes = {
+            "test_images": int(self._units.sizes[members].sum()),
+            "test_units": len(np.unique(self._cases[members])),
+            "predictions": int(members.sum()),
+        }
+        return Trial(
+            heading | {"by": subgroup.column, "subgroup": subgroup.name, "class": name},
+            provenance | sizes,
+            tally.by_run(label),
+            resampled,
+            dict.fromkeys(_COUNTS) if label is None else tally.counts(label, self._classes),
+        )
+
+    def _figures(self, weights: Weights, said: Outcomes, subgroup: _Subgroup) -> Figures:
+        own = self._figures_among(subgroup.members, weights, said)
+        if subgroup.column is None:
+            return own
+        rest = self._figures_among(~subgroup.members, weights, said)
+        return own | {(name + GAP, at): own[name, at] - rest[name, at] for name, at in own}
+
+    def _figures_among(self, members: Flags, weights: Weights, said: Outcomes) -> Figures:
+        def only(rows: Flags) -> tuple[Weights, Outcomes, Indices]:
+            return weights if rows.all() else weights[rows], said.take(rows), self._labels[rows]
+
+        # Each fold has its own classifier, and their scores cannot be ranked together. Their
+        # probabilities can be pooled, and in a small fold chance alone gives a calibration error.
+        by_fold = [
+            self._measure.decisions(*only(members & (self._folds == fold)))
+            for fold in range(len(self._units_by_fold))
+        ]
+        means = {key: mean_of_known([figures[key] for figures in by_fold]) for key in by_fold[0]}
+        return (
+            means
+            if said.probabilities is None
+            else means | self._measure.probabilities(*only(members))
+        )
+
+    def _cases_by_class(self, members: Flags) -> list[int]:
+        flags = (members & (self._labels == label) for label in range(len(self._classes)))
+        return [len(np.unique(self._cases[rows])) for rows in flags]
+
+    def _subgroups_of(self, images: DatasetImages, test: Cohort, written: str) -> list[_Subgroup]:
+        column = images.metadata(test.rows).column(written)
+        names, codes = column.categories
+        if len(names) > MAX_SUBGROUPS:
+            raise LexiscopeError(
+                f"the column {column.name!r} has {len(names):,} values, and --by takes at most "
+                f"{MAX_SUBGROUPS}; choose a column with fewer"
+            )
+        codes = self._units.shared(codes)
+        named = dict(enumerate(names)) | _NO_ONE_VALUE
+        return [_Subgroup(written, named[at], codes == at) for at in named if at in codes]
+
+
+class _Tally:
+    """One subgroup's figures over the runs. A run that has no such figure is left out of a mean."""
+
+    def __init__(self, runs: int, resamples: int, classes: int) -> None:
+        self._runs = runs
+        self._by_run: Figures = defaultdict(lambda: np.full(runs, np.nan))
+        self._sums_and_shares: Figures = defaultdict(lambda: np.zeros((2, resamples)))
+        self.confusion = np.zeros((classes, classes))  # true × predicted
+
+    def add_run(self, run: int, figures: Figures) -> None:
+        for key, (value,) in figures.items():
+            self._by_run[key][run] = value
+
+    def add_resamples(self, columns: slice, shares: Floats, figures: Figures) -> None:
+        for key, values in figures.items():
+            sums, known_shares = self._sums_and_shares[key][:, columns]
+            is_known = ~np.isnan(values)
+            sums += shares * np.where(is_known, values, 0)
+            known_shares += shares * is_known
+
+    def by_run(self, label: int | None) -> dict[str, Floats]:
+        return {name: values for (name, at), values in self._by_run.items() if at == label}
+
+    def resampled(self, label: int | None) -> dict[str, Floats]:
+        return {
+            name: sums[shares > 0] / shares[shares > 0]
+            for (name, at), (sums, shares) in self._sums_and_shares.items()
+            if at == label and shares.any()
+        }
+
+    def counts(self, label: int, classes: list[str]) -> Row:
+        """Means over the runs."""
+        counts = self.confusion
+        right, own, called = counts[label, label], counts[label].sum(), counts[:, label].sum()
+        totals = np.array([right, own - right, called - right, counts.sum() - own - called + right])
+        predicted_as = list(zip(classes, counts[label] / self._runs, strict=True))
+        return dict(zip(_COUNTS, (*totals / self._runs, predicted_as), strict=True))
+
+
+def _has_enough_cases(metric: str, label: int | None, cases_by_class: list[int]) -> bool:
+    """For an interval: enough of each kind of case that the metric rests on."""
+    own, total = cases_by_class[label or 0], sum(cases_by_class)
+    if metric in ("accuracy", "brier", "calibration_error", CALIBRATION_FLOOR):
+        return total >= MIN_CASES
+    if metric in ("sensitivity", "specificity"):
+        return (own if metric == "sensitivity" else total - own) >= MIN_CASES
+    return min(cases_by_class if label is None else (own, total - own)) >= MIN_CASES
