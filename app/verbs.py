@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from lexiscope.render import ablation, classifiers, descriptive
+from lexiscope.render import ablation, audit, classifiers, descriptive
 from lexiscope.render.output import Layout
 from lexiscope.wrapper import Verb
 
@@ -31,7 +31,12 @@ _ALL = (
     Verb("embed", "jobs.embed.job:embed", exit_status=_embed_status),
     Verb("import-vectors", "jobs.ingest.import_vectors:import_vectors"),
     Verb("status", "queries.status:status"),
-    Verb("audit", "queries.audit:audit", Layout(summary=descriptive.render_audit)),
+    Verb(
+        "audit",
+        "queries.audit:audit",
+        Layout(summary=audit.render_audit),
+        job="jobs.images.sizes:picture_sizes",
+    ),
     Verb(
         "suggest",
         "queries.suggest:suggest",

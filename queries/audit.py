@@ -1,39 +1,37 @@
-"""What would spoil a study of a dataset: copies, conflicting labels, and leaks between splits."""
+"""What would spoil a study of a dataset: copies, leaks, wrong labels and shortcuts."""
 
-from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from lexiscope.queries.auditing.attributes import ReadSizes, attributes
+from lexiscope.queries.auditing.classes import labelled_images
+from lexiscope.queries.auditing.copies import copies_and_leaks
+from lexiscope.queries.auditing.out_of_fold import Probe
+from lexiscope.queries.auditing.shortcuts import shortcuts
+from lexiscope.queries.auditing.suspects import suspect_labels
+from lexiscope.queries.data.cohorts import case_numbers
 from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.data.result_rows import Row, with_constants
-from lexiscope.queries.stats.metrics import Floats, Indices
-from lexiscope.store.common.options import Dataset, Model, Option, Options, Pictures
-from lexiscope.store.common.reporting import Reporter, counted
+from lexiscope.queries.stats.metrics import Indices
+from lexiscope.store.common.options import Dataset, Model, Option, Options, Pictures, Seed
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.vectors import Vectors
 
-_CANDIDATES = 10
-_QUERIES_PER_BATCH = 2048
 _SCHEMA = pa.schema(
-    {
-        "finding": pa.string(),
-        "cluster": pa.int64(),
-        "size": pa.int64(),
-        "conflicting_labels": pa.bool_(),
-        "crosses_splits": pa.bool_(),
-        "image_id": pa.string(),
-        "label": pa.string(),
-        "split": pa.string(),
-        "group_id": pa.string(),
-        "similarity": pa.float64(),
-        "correlation": pa.float64(),
-    }
+    {"finding": pa.string()}
+    | dict.fromkeys(("cluster", "size"), pa.int64())
+    | dict.fromkeys(("conflicting_labels", "crosses_splits"), pa.bool_())
+    | dict.fromkeys(("image_id", "label", "split", "group_id"), pa.string())
+    | dict.fromkeys(("similarity", "correlation"), pa.float64())
+    | {"prediction": pa.string(), "margin": pa.float64()}
+    | dict.fromkeys(("column", "value"), pa.string())
+    | dict.fromkeys(("share_in_label", "share_in_rest", "auc", "p_value"), pa.float64())
+    | {"within_labels": pa.bool_(), "features": pa.string()}
 )
+_NO_CLUSTER = {"conflicting_labels": False, "crosses_splits": False}
 
 
 @dataclass(frozen=True)
@@ -49,22 +47,37 @@ class AuditOptions(Options):
             maximum=1,
         ),
     ] = None
+    copies_only: Annotated[
+        bool, Option("Look only for copies and leaks, which is faster and opens no image.")
+    ] = False
+    seed: Seed = 0
     model: Model = None
     pictures: Pictures = None
 
 
-def audit(snapshot: Snapshot, options: AuditOptions, reporter: Reporter) -> pa.Table:
-    """List copies of images, copies with different labels, and patients in more than one split.
+def audit(
+    snapshot: Snapshot, options: AuditOptions, reporter: Reporter, job: ReadSizes
+) -> pa.Table:
+    """List copies of images, patients in more than one split, suspect labels and shortcuts.
+
+    A shortcut is something besides the disease, such as the scanner, that predicts the label and
+    can be read from the vectors.
 
     Returns
     -------
     finding, cluster, size
-        There is one row for each image of each cluster. The finding is identical, near_identical
-        or group_across_splits.
+        A cluster that is identical, near_identical or group_across_splits has a row for each
+        image. Each suspect_label and each shortcut is one row, with the worst first.
     conflicting_labels, crosses_splits
         Whether the cluster has several labels, and whether it has several splits.
     image_id, label, split, group_id, similarity, correlation
         The image, and how like the others it is, by its vector and by its pixels.
+    prediction, margin
+        For a suspect label, the class that the probe predicts, and its own score less that class's.
+    column, value, share_in_label, share_in_rest
+        For a shortcut, the values that go with `label`, and the share of images that have them.
+    auc, p_value, within_labels, features
+        How well the probe reads those values, and whether that is among images with one label.
 
     Examples
     --------
@@ -76,107 +89,27 @@ def audit(snapshot: Snapshot, options: AuditOptions, reporter: Reporter) -> pa.T
     embedded = images.embedded()
     embedded.note_failures(reporter)
     rows = embedded.rows
-    files = rows.group_by("content_hash").aggregate([([], "count_all")])
-    repeated = files.filter(pc.field("count_all") > 1)["content_hash"].combine_chunks()
-    same = rows.filter(pc.field("content_hash").isin(repeated)).to_pylist()
-    for row in same:
-        row |= {"picture": (row["content_hash"], row["frame"]), "correlation": None}
-    if options.similarity:
-        alike = _alike_in_vectors(images, rows, options.similarity, reporter)
-    else:
-        alike = _alike_in_pixels(images, rows, reporter)
-    grouped = images.rows().drop_columns("correlation").filter(pc.field("group_id").is_valid())
-    findings = {
-        "identical": _clusters(same, "picture", differing="image_id"),
-        "near_identical": _clusters(alike, "cluster", differing="content_hash"),
-        "group_across_splits": _clusters(grouped.to_pylist(), "group_id", differing="split"),
-    }
-    found = ((finding, members) for finding, clusters in findings.items() for members in clusters)
+    clusters = copies_and_leaks(images, rows, options.similarity, reporter)
+    if not options.copies_only and (
+        labelled := labelled_images(images, rows, _cases(rows, clusters), reporter)
+    ):
+        generator = np.random.default_rng(options.seed)
+        probe = Probe.of(images, labelled.rows, generator, reporter)
+        found = suspect_labels(labelled, probe, reporter)
+        candidates = attributes(images, labelled, job, generator, reporter)
+        found += shortcuts(labelled, candidates, probe, reporter)
+        clusters += [[row | _NO_CLUSTER | {"features": probe.features}] for row in found]
     listed = [
-        row | _about(finding, members) | {"cluster": number, "group_id": row["group_as_written"]}
-        for number, (finding, members) in enumerate(found, start=1)
+        row | {"cluster": number, "size": len(members), "group_id": row.get("group_as_written")}
+        for number, members in enumerate(clusters, start=1)
         for row in members
     ]
     return with_constants(pa.Table.from_pylist(listed, _SCHEMA), images.provenance())
 
 
-def _alike_in_pixels(images: DatasetImages, rows: pa.Table, reporter: Reporter) -> list[Row]:
-    """The copies that `embed` found, each with its highest cosine to another file among them."""
-    images.check_copies_are_known(reporter)
-    if fileless := len(rows.filter(~pc.field("has_file"))):
-        reporter.note(
-            f"Could not search {counted(fileless, 'image')} with no file for copies; give "
-            "--similarity to compare their vectors"
-        )
-    copies = rows.filter(pc.field("cluster").is_valid())
-    vectors = images.vectors(copies["image_key"].to_numpy())
-    listed = [row | {"vector": v} for row, v in zip(copies.to_pylist(), vectors, strict=True)]
-    for members in _clusters(listed, "cluster", differing="content_hash"):
-        cluster = np.array([row["vector"] for row in members], np.float64)
-        _, files = np.unique([row["content_hash"] for row in members], return_inverse=True)
-        for row, vector, file in zip(members, cluster, files, strict=True):
-            row["similarity"] = min((cluster @ vector)[files != file].max(), 1.0)
-    return listed
-
-
-def _alike_in_vectors(
-    images: DatasetImages, rows: pa.Table, min_cosine: float, reporter: Reporter
-) -> list[Row]:
-    keys, positions = np.unique(rows["image_key"].to_numpy(), return_inverse=True)
-    vectors = images.vectors(keys)
-    components, nearest = _linked(vectors, min_cosine, reporter)
-    linked = nearest[positions] > 0
-    return [
-        row | {"cluster": components[at], "similarity": nearest[at], "correlation": None}
-        for row, at in zip(rows.filter(linked).to_pylist(), positions[linked], strict=True)
-    ]
-
-
-def _linked(vectors: Vectors, min_cosine: float, reporter: Reporter) -> tuple[Indices, Floats]:
-    """Each vector's connected component, and its highest cosine along a link; 0 with none."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    from lexiscope.store.knn import exact_neighbours
-
-    count = len(vectors)
-    if count < 2:
-        return np.arange(count), np.zeros(count)
-    links = []
-    with reporter.progress("Comparing images", count) as advance:
-        for first in range(0, count, _QUERIES_PER_BATCH):
-            batch = np.arange(first, min(count, first + _QUERIES_PER_BATCH))
-            _, others = exact_neighbours(vectors[batch], vectors, _CANDIDATES + 1)
-            cosines = np.einsum("qd,qkd->qk", vectors[batch], vectors[others], dtype=np.float64)
-            linked = cosines >= min_cosine - 1e-6  # fp32's rounding
-            at, rank = np.nonzero(linked & (others != batch[:, None]))
-            links.append((batch[at], others[at, rank], cosines[at, rank].clip(1e-6, 1)))
-            advance(len(batch))
-    starts, ends, cosines = map(np.concatenate, zip(*links, strict=True))
-    graph = coo_array((cosines, (starts, ends)), (count, count)).tocsr()
-    graph = graph.maximum(graph.T)
-    return connected_components(graph)[1], graph.max(axis=1).toarray()
-
-
-def _clusters(rows: Iterable[Row], alike: str, *, differing: str) -> list[list[Row]]:
-    """The rows that are alike in one column, where they are not all so in another."""
-    clusters = defaultdict(list)
-    for row in rows:
-        if row[alike] is not None:
-            clusters[row[alike]].append(row)
-    return [members for members in clusters.values() if _differ(members, differing)]
-
-
-def _about(finding: str, members: list[Row]) -> Row:
-    # One patient may well have images of two classes.
-    conflict = finding != "group_across_splits" and _differ(members, "label")
-    return {
-        "finding": finding,
-        "size": len(members),
-        "conflicting_labels": conflict,
-        "crosses_splits": _differ(members, "split"),
-    }
-
-
-def _differ(members: list[Row], column: str) -> bool:
-    return len({row[column] for row in members} - {None}) > 1
+def _cases(rows: pa.Table, clusters: list[list[Row]]) -> Indices:
+    """With the copies that this audit found, which may be those of --similarity."""
+    alike = (row for members in clusters for row in members if row["finding"] == "near_identical")
+    linked = {row["image_id"]: row["cluster"] for row in alike}
+    numbers = pa.array(map(linked.get, rows["image_id"].to_pylist()), pa.int64())
+    return case_numbers(rows.drop_columns("cluster").append_column("cluster", numbers))

@@ -180,6 +180,7 @@ def test_the_reference_page_is_current(repository):
         "embed-images",
         "import-and-export",
         "find-copies",
+        "check-labels",
         "search-images",
         "draw-pictures",
         "query-with-sql",
@@ -245,7 +246,7 @@ def test_the_columns_of_search_and_concepts_are_documented(annotated, repository
     annotated.add("bare", tmp_path / "figures", label_column="")
     for page, results in {
         "how-to/search-images": [annotated.neighbours("figures", "test0")],
-        "how-to/find-copies": [annotated.audit("figures")],
+        "reference/audit": [annotated.audit("figures")],
         "how-to/choose-images-to-label": [annotated.suggest("bare")],
         "reference/concepts": [concepts.evaluate("figures")],
         "how-to/detect-concepts": [concepts.predict("figures", method="knn")],

@@ -25,11 +25,12 @@ _WORDS = {"rank": "rank {}", "finding": "{}", "cluster": "cluster {}", "predicti
 _FIGURES = {name: name + " {:.3f}" for name in ("similarity", "probability", "score")}
 # These rows come first, so that the limit does not hide them.
 _URGENT = {
-    "errors": ({"prediction"}, pc.field("label") != pc.field("prediction")),
     "conflicts and leaks": (
         {"conflicting_labels", "crosses_splits"},
         pc.field("conflicting_labels") | pc.field("crosses_splits"),
     ),
+    "suspect labels": ({"finding"}, pc.field("finding") == "suspect_label"),
+    "errors": ({"prediction"}, pc.field("label") != pc.field("prediction")),
 }
 
 _Row = dict[str, Any]

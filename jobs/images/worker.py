@@ -34,6 +34,7 @@ class Request(NamedTuple):
 
     # "grey" is the whole picture, small and grey, as height × width. "pixels" need a framing.
     # A "grey range" is of a DICOM slice, and comes as the bytes of two floats.
+    # A "size" is the whole picture's width and height, as the bytes of two integers.
     output: Literal[
         "pixels",
         "pixels and keypoints",
@@ -42,6 +43,7 @@ class Request(NamedTuple):
         "mask features",
         "marked area",
         "grey range",
+        "size",
     ]
     framing: Framing | None = None
     timeout: float = 120.0  # in seconds, for each file
@@ -76,6 +78,8 @@ def decode(image_input: ImageInput, input_hash: str, request: Request, loader: L
         pixels = framing.apply(cropped)
         return Decoded(pixels, b"" if output == "pixels" else find_keypoints(whole).tobytes())
     whole = decode_picture(image_input._replace(masks=()), contents)
+    if output == "size":
+        return Decoded(np.array(whole.size, np.int64).view(np.uint8))
     if output == "keypoints":
         return Decoded(keypoints=find_keypoints(whole).tobytes())
     grey = whole.convert("L")

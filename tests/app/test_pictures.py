@@ -42,7 +42,7 @@ def test_copies_stand_side_by_side(embedded, scans, drawn, tmp_path):
     shutil.copy(*(scans / name for name in pair))
     embedded.add("scans", scans)
     embedded.embed(workers=1)
-    embedded.audit("scans", pictures=tmp_path / "p.png")
+    embedded.audit("scans", copies_only=True, pictures=tmp_path / "p.png")
     assert [[caption[0] for caption in group] for group in drawn["captions"]] == [pair]
     embedded.search("scans", "any", top=30, pictures=tmp_path / "p.png")
     assert [[c[0] for c in group] for group in drawn["captions"] if len(group) > 1] == [pair]

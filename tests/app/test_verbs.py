@@ -251,7 +251,7 @@ def test_an_editor_is_told_of_every_verb():
 
 def test_a_method_has_a_real_signature(store):
     shown = str(inspect.signature(store.audit))
-    assert shown.startswith("(dataset: str, *, similarity: float | None = None, model: ")
+    assert shown.startswith("(dataset: str, *, similarity: float | None = None, copies_only: ")
     assert "similarity : float, default=None" in store.audit.__doc__
     with pytest.raises(TypeError, match="multiple values"):
         store.audit("scans", dataset="scans")

@@ -149,7 +149,7 @@ def test_tuned_concept_methods_beat_the_plain_ones(real):
 
 @ONLY_FULL
 def test_the_audit_finds_the_chest_sets_identical_files(real):
-    rows = real.audit("chest-xray").to_pylist()
+    rows = real.audit("chest-xray", copies_only=True).to_pylist()
     assert len({row["cluster"] for row in rows if row["finding"] == "identical"}) == 30
     assert not any(row["crosses_splits"] for row in rows)
 

@@ -1,0 +1,1 @@
+"""The checks of `audit`: copies and leaks, suspect labels, and shortcuts."""
