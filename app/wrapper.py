@@ -155,7 +155,8 @@ def stored_model_name(snapshot: Snapshot, name: str) -> str:
 
 
 def _with_stored_model_names(options: Any, snapshot: Snapshot) -> Any:
-    if not (given := getattr(options, "model", None)):
-        return options
-    names = [stored_model_name(snapshot, name) for name in listed(given)]
-    return replace(options, model=names[0] if isinstance(given, str) else names)
+    for option in ("model", "join"):
+        if given := getattr(options, option, None):
+            names = [stored_model_name(snapshot, name) for name in listed(given)]
+            options = replace(options, **{option: names[0] if isinstance(given, str) else names})
+    return options

@@ -1,6 +1,6 @@
 """Balanced accuracy of each task, model and method at 1, 4, 16 and all shots, as Markdown tables.
 
-python benchmarks/accuracy.py STORE DATA [--model NAME]... [--validation]
+python benchmarks/accuracy.py STORE DATA [--model NAME]... [--join] [--validation]
 
 DATA holds the five tasks of docs/reference/results.md. What the store lacks is added and embedded.
 """
@@ -11,6 +11,7 @@ import json
 import re
 import statistics
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 import pyarrow as pa
@@ -19,7 +20,7 @@ import lexiscope
 
 TASKS = ("breast-ultrasound", "chest-xray", "blood-cells", "knee-xray", "skin-lesions")
 METHODS = ("discriminant", "probe", "sparse", "propagated")
-WORDLESS = ("discriminant", "probe")
+WORDLESS, JOINING = ("discriminant", "probe"), ("probe", "propagated")
 BANK, SMALL_MODEL = "bank-2", "ViT-B-32-quickgelu/openai"
 VALIDATION_SHARE = 0.3
 # The official split uses these numbers again for other patients, so only validation has groups.
@@ -73,14 +74,15 @@ def describe(store, model):
     }
 
 
-def accuracies(store, datasets, model, method, options):
+def accuracies(store, datasets, models, method, options):
     """For each number of shots, each task's balanced accuracy in percent."""
     tables = [
         store.evaluate(
             name,
             None if method in WORDLESS else BANK,
             method=method,
-            model=model,
+            model=models[0],
+            join=models[1:],
             shots=options.shots,
             runs=options.runs,
             bootstrap=0,
@@ -106,6 +108,7 @@ def main():
     parser.add_argument("--model", action="append", help=f"by default {SMALL_MODEL}")
     parser.add_argument("--method", action="append", choices=METHODS, help="by default all")
     parser.add_argument("--task", action="append", help="a folder of DATA; by default the five")
+    parser.add_argument("--join", action="store_true", help="also the first two, three and so on")
     parser.add_argument("--shots", default="1,4,16,all")
     parser.add_argument("--runs", type=int, default=100)
     parser.add_argument("--validation", action="store_true", help="use no image of a test split")
@@ -123,13 +126,14 @@ def main():
     images = "validation" if options.validation else "test"
     print(f"\nBalanced accuracy on {images} images, the mean of {options.runs} draws:\n")
     show("Model", "Method", "Shots", *tasks, "Mean", is_header=True)
-    for model in models:
-        for method in options.method or METHODS:
-            if method in WORDLESS or not model["image_only"]:
-                found = accuracies(store, datasets, model["model"], method, options)
-                for shots, figures in found.items():
-                    cells = (f"{one:.1f}" for one in (*figures, statistics.mean(figures)))
-                    show(model["model"], method, shots, *cells)
+    arms = [[model] for model in models]
+    arms += [models[:count] for count in range(2, len(models) + 1) if options.join]
+    for arm, method in product(arms, options.method or METHODS):
+        if (method in WORDLESS or not arm[0]["image_only"]) and (method in JOINING or not arm[1:]):
+            names = [model["model"] for model in arm]
+            for shots, figures in accuracies(store, datasets, names, method, options).items():
+                cells = (f"{one:.1f}" for one in (*figures, statistics.mean(figures)))
+                show(" + ".join(names), method, shots, *cells)
 
 
 if __name__ == "__main__":

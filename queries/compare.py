@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 import pyarrow as pa
 
-from lexiscope.queries.classify.options import Methods, Sets, StudyOptions, ValidationOptions
+from lexiscope.queries.classify.options import Join, Methods, Sets, StudyOptions, ValidationOptions
 from lexiscope.queries.classify.study import Study
 from lexiscope.queries.classify.testing import Trial
 from lexiscope.queries.classify.trials import run_trials, studies_for
@@ -32,6 +32,7 @@ class CompareOptions(ValidationOptions):
     _: KW_ONLY
     method: Methods = StudyOptions.method
     model: Annotated[Names, Option("A model of the store.", "NAME")] = ()
+    join: Join = ()
     pool: Pool = False
 
 

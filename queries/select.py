@@ -25,6 +25,7 @@ from lexiscope.store.classifier_file import (
     SavedClassifier,
     SavedDescriptor,
     SavedFeatures,
+    SavedJoinedModel,
     SavedRule,
 )
 from lexiscope.store.common.errors import UsageError, listing
@@ -32,6 +33,7 @@ from lexiscope.store.common.files import check_target, replacing
 from lexiscope.store.common.names import split_name
 from lexiscope.store.common.options import Option, PathLike, words
 from lexiscope.store.common.reporting import Reporter
+from lexiscope.store.models import find_model
 from lexiscope.store.snapshot import Snapshot
 
 _NO_DESCRIPTOR = dict.fromkeys(("class", "descriptor", "score", "kept", "weight"))
@@ -194,7 +196,13 @@ def _saved_features(study: Study, function: DecisionFunction) -> SavedFeatures |
     if not (fitted := function.standardisation):
         return None
     means, factors = fitted.means.tolist(), fitted.factors.tolist()
-    return SavedFeatures(layers=list(study.layer_parts), means=means, factors=factors)
+    joined = [
+        SavedJoinedModel(model=find_model(study.dataset.snapshot, name), layers=list(parts))
+        for name, parts in study.joined_models
+    ]
+    return SavedFeatures(
+        layers=list(study.layer_parts), joined=joined, means=means, factors=factors
+    )
 
 
 def _typical_similarities(study: Study) -> dict[str, float]:

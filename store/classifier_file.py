@@ -33,10 +33,16 @@ class SavedRule(_Part):
     vector: list[float] | None = None  # in place of descriptors
 
 
+class SavedJoinedModel(_Part):
+    model: ModelIdentity
+    layers: list[LayerPart]
+
+
 class SavedFeatures(_Part):
     """What the rules' vectors apply to: the image's vector and these layers, standardised."""
 
     layers: list[LayerPart]
+    joined: list[SavedJoinedModel] = []  # whose vectors and layers follow
     means: list[float]
     factors: list[float]
 
@@ -88,6 +94,7 @@ class SavedClassifier(_Part):
         width, features = self.model.dimensions, self.features
         if features:
             width += total_width(tuple(features.layers))
+            width += sum(m.model.dimensions + total_width(tuple(m.layers)) for m in features.joined)
             if not len(features.means) == len(features.factors) == width:
                 raise ValueError(f"the features need {width} means, and as many factors")
         for rule in self.rules:

@@ -64,7 +64,7 @@ def external_trials(
         "test_dataset": images.name,
         "test_split": splits_name(splits),
         "folds": None,
-        "features": features_name(frozen.layer_parts),
+        "features": features_name(frozen.layer_parts, frozen.joined_models),
         "seed": options.seed,
     }
     return testing.trials(1, [[(frozen.classifier, scores)]], heading, provenance)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise, starmap
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from lexiscope.queries.classify.classifier import Classifier, DecisionFunction
 from lexiscope.queries.data.datasets import DatasetImages, Framing
 from lexiscope.queries.data.descriptor_sets import embedded_text_keys
 from lexiscope.queries.data.features import Features
-from lexiscope.queries.data.joined_features import Standardisation
+from lexiscope.queries.data.joined_features import JoinedModel, Standardisation
 from lexiscope.queries.data.training_images import TrainingRecord
 from lexiscope.queries.stats.calibration import Calibration
 from lexiscope.queries.stats.metrics import Indices
@@ -37,8 +38,12 @@ class Frozen:
         self.file = os.fspath(file)
         self.saved = saved = read_classifier(Path(file))
         self.layer_parts = tuple(saved.features.layers if saved.features else ())
+        self.joined_models = tuple(
+            JoinedModel(_model_for(snapshot, one.model), tuple(one.layers))
+            for one in (saved.features.joined if saved.features else ())
+        )
         self.classifier = _classifier(saved)
-        self.images = DatasetImages(snapshot, _model_for(snapshot, saved, model), dataset)
+        self.images = DatasetImages(snapshot, _model_for(snapshot, saved.model, model), dataset)
         self.training = TrainingRecord(self.images, saved)
         _check_framing(self.images, self.training)
         self._text_keys = embedded_text_keys(
@@ -50,6 +55,14 @@ class Frozen:
     ) -> Iterator[tuple[slice, Features]]:
         """Some images at a time, so that memory is bounded. A block begins at one of `starts`."""
         saved, images = self.saved, self.images
+        every = Features(
+            images.snapshot,
+            images.model.model,
+            image_keys,
+            self._text_keys,
+            self.layer_parts,
+            self.joined_models,
+        )
         step = max(1, _VALUES_PER_BATCH // max(len(self._text_keys), saved.model.dimensions))
         firsts = np.arange(0, len(image_keys), step)
         if starts is not None:
@@ -57,12 +70,7 @@ class Frozen:
         with reporter.progress("Predicting", len(image_keys)) as advance:
             for rows in starmap(slice, pairwise([*firsts.tolist(), len(image_keys)])):
                 keys = image_keys[rows]
-                yield (
-                    rows,
-                    Features(
-                        images.snapshot, images.model.model, keys, self._text_keys, self.layer_parts
-                    ),
-                )
+                yield rows, replace(every, image_keys=keys)
                 advance(len(keys))
 
 
@@ -87,18 +95,18 @@ def _classifier(saved: SavedClassifier) -> Classifier:
     return Classifier(functions, cutoffs, scales, calibration)
 
 
-def _model_for(snapshot: Snapshot, saved: SavedClassifier, name: str | None) -> str:
+def _model_for(snapshot: Snapshot, needed: ModelIdentity, name: str | None = None) -> str:
     """The store's model with the classifier's identity, under whatever name."""
     models = list(stored_models(snapshot).values())
     if name is not None or not models:
         models = [find_model(snapshot, name)]
-    models.sort(key=lambda model: model.model != saved.model.model)
+    models.sort(key=lambda model: model.model != needed.model)
     for model in models:
-        if not _differences(model, saved.model):
+        if not _differences(model, needed):
             return model.model
-    others = listing(f"{m.model} (other {_differences(m, saved.model)[0]})" for m in models)
+    others = listing(f"{m.model} (other {_differences(m, needed)[0]})" for m in models)
     raise LexiscopeError(
-        f"the classifier was fitted on the vectors of {saved.model.model}, and cannot score "
+        f"the classifier was fitted on the vectors of {needed.model}, and cannot score "
         f"those of {others}; run `lexiscope embed --model` with the classifier's model"
     )
 

@@ -91,6 +91,10 @@ Bootstrap = Annotated[
         parse=_resamples,
     ),
 ]
+Join = Annotated[
+    Names,
+    Option("Give probe and propagated the features of this model of the store too.", "MODEL"),
+]
 TrainSplit = Annotated[str, Option("The split to fit on.", "NAME")]
 TestSplit = Annotated[str, Option("The split to test on. Nothing is fitted on it.", "NAME")]
 
@@ -183,6 +187,7 @@ class StudyOptions(FittingOptions):
     method: Methods = None
     pool: Pool = False
     model: Model = None
+    join: Join = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -191,6 +196,8 @@ class StudyOptions(FittingOptions):
             raise UsageError("--method needs at least one method")
         if self.phrases is not None and not any(method.phrases for method in methods):
             raise UsageError(f"--phrases has no effect on {listing(self.methods)}")
+        if self.join and not any(method.uses_layers for method in methods):
+            raise UsageError(f"--join has no effect on {listing(self.methods)}")
         if self.pool and not self.set:
             raise UsageError("--pool needs --set, to name the sets that it joins")
 

@@ -14,7 +14,7 @@ from lexiscope.queries.classify.tasks import Task
 from lexiscope.queries.data.cohorts import NO_IMAGES, Cohort
 from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.data.features import Features
-from lexiscope.queries.data.joined_features import features_name
+from lexiscope.queries.data.joined_features import JoinedModels, features_name, joined_models
 from lexiscope.queries.data.result_rows import Row
 from lexiscope.queries.stats.folds import confined_classes, stratified_folds
 from lexiscope.queries.stats.metrics import Indices
@@ -95,7 +95,9 @@ class Study:
 
     def features(self, cohort: Cohort, task: Task) -> Features:
         snapshot, keys = self.dataset.snapshot, cohort.image_keys
-        return Features(snapshot, self.model, keys, task.text_keys, self.layer_parts)
+        return Features(
+            snapshot, self.model, keys, task.text_keys, self.layer_parts, self.joined_models
+        )
 
     @cached_property
     def layer_parts(self) -> LayerParts:
@@ -103,6 +105,11 @@ class Study:
         if not self.method.uses_layers or not len(self.train):
             return ()
         return whole_layer_parts(self.dataset.snapshot, self.model, self.train.image_keys)
+
+    @cached_property
+    def joined_models(self) -> JoinedModels:
+        names = self.options.join if self.method.uses_layers else ()
+        return joined_models(self.dataset.snapshot, self.model, names, self.train.image_keys)
 
     @property
     def phrases(self) -> int:
@@ -246,7 +253,7 @@ class Study:
             "cutoff_rule": self._cutoff_rule(shots),
             "replace": options.replace,
             "model": self.model,
-            "features": features_name(self.layer_parts),
+            "features": features_name(self.layer_parts, self.joined_models),
             "seed": options.seed,
             "snapshot": self.dataset.snapshot.number,
         }

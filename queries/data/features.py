@@ -6,7 +6,7 @@ from functools import cache, cached_property, partial
 
 import numpy as np
 
-from lexiscope.queries.data.joined_features import JoinedFeatures, Standardisation
+from lexiscope.queries.data.joined_features import JoinedFeatures, JoinedModels, Standardisation
 from lexiscope.queries.stats.metrics import Floats, Indices
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.models import LayerParts
@@ -48,6 +48,7 @@ class Features:
     image_keys: Keys
     text_keys: Keys
     layer_parts: LayerParts = ()  # those that `joined` has
+    joined_models: JoinedModels = ()
 
     @cached_property
     def similarities(self) -> Floats:
@@ -62,7 +63,11 @@ class Features:
     def joined(self) -> Callable[[Standardisation | None], JoinedFeatures]:
         """The vectors with the layer features, after a standardisation or as they are stored."""
         keys, parts = self.image_keys, self.layer_parts
-        return cache(partial(JoinedFeatures, self.snapshot, self.model, keys, parts))
+        return cache(
+            partial(
+                JoinedFeatures, self.snapshot, self.model, keys, parts, others=self.joined_models
+            )
+        )
 
     @cached_property
     def text_vectors(self) -> Floats:

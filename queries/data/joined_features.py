@@ -3,15 +3,16 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from lexiscope.queries.stats.linear import unit_rows
 from lexiscope.queries.stats.metrics import Floats, Indices
 from lexiscope.store.common.errors import LexiscopeError
-from lexiscope.store.common.reporting import Reporter
+from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.layers import layer_batches, whole_layer_parts
-from lexiscope.store.models import EXTERNAL_PREFIX, LayerParts, stored_layers
+from lexiscope.store.models import EXTERNAL_PREFIX, LayerParts, find_model, stored_layers
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.vectors import IMAGE_AXIS, Keys, Vectors, vectors_of
 
@@ -32,6 +33,23 @@ class Standardisation:
         return unit_rows((features - self.means) * self.factors)
 
 
+class JoinedModel(NamedTuple):
+    """A further model, whose vector and layer features follow those of the first."""
+
+    model: str
+    parts: LayerParts
+
+
+JoinedModels = tuple[JoinedModel, ...]
+
+
+def joined_models(snapshot: Snapshot, first: str, names: Iterable[str], keys: Keys) -> JoinedModels:
+    """Those other than the first, with the layer features that they have for these images."""
+    named = dict.fromkeys(find_model(snapshot, name).model for name in names)
+    others = (name for name in named if name != first)
+    return tuple(JoinedModel(name, whole_layer_parts(snapshot, name, keys)) for name in others)
+
+
 @dataclass(frozen=True)
 class JoinedFeatures:
     """For each image, its vector and then these parts. With no parts it is the vector alone."""
@@ -41,27 +59,41 @@ class JoinedFeatures:
     image_keys: Keys
     parts: LayerParts
     standardise: Standardisation | None = None
+    others: JoinedModels = ()
 
     def __post_init__(self) -> None:
         keys = self.image_keys
-        if self.parts and whole_layer_parts(self.snapshot, self.model, keys) != self.parts:
-            raise LexiscopeError(
-                f"the classifier uses layer features, and {self.model} does not have them for "
-                "these images; run `lexiscope embed --layers` with their files in place"
-            )
+        for model, _ in self.others:
+            if lacking := (~np.isin(keys, IMAGE_AXIS.embedded_keys(self.snapshot, model))).sum():
+                raise LexiscopeError(
+                    f"{model} has no vector for {counted(int(lacking), 'image')}, so it cannot be "
+                    "joined; run `lexiscope embed`, or see the view `failures`"
+                )
+        for model, parts in [(self.model, self.parts), *self.others]:
+            if parts and whole_layer_parts(self.snapshot, model, keys) != parts:
+                raise LexiscopeError(
+                    f"the classifier uses layer features, and {model} does not have them for "
+                    "these images; run `lexiscope embed --layers` with their files in place"
+                )
 
     def __len__(self) -> int:
         return len(self.image_keys)
 
-    @property
+    @cached_property
     def widths(self) -> list[int]:
-        return [self._vectors.shape[1], *(part.width for part in self.parts)]
+        return [
+            width
+            for model, parts in [(self.model, self.parts), *self.others]
+            for width in (find_model(self.snapshot, model).dimensions, *(p.width for p in parts))
+        ]
 
     def batches(self, rows: Indices | slice = slice(None)) -> Iterator[tuple[Indices, Vectors]]:
         """Positions in `rows`, with their features. They may come in any order."""
         wanted = np.arange(len(self))[rows]
         if len(self) * sum(self.widths) <= _MAX_HELD_VALUES:
-            return ((some, self._held[wanted[some]]) for some in _in_batches(len(wanted)))
+            return (
+                (some, self._held[wanted[some]]) for some in _in_batches(len(wanted), _BATCH_ROWS)
+            )
         return self._read(wanted)
 
     def take(self, rows: Indices) -> Vectors:
@@ -86,12 +118,18 @@ class JoinedFeatures:
     def _read(self, rows: Indices) -> Iterator[tuple[Indices, Vectors]]:
         keys = self.image_keys[rows]
         distinct = np.unique(keys)
-        stored: Iterable[tuple[Keys, Vectors]] = [(distinct, np.empty((len(distinct), 0), "f4"))]
+        stored: Iterable[tuple[Keys, Vectors]] = (
+            (distinct[some], np.empty((len(some), 0), np.float32))
+            for some in _in_batches(len(distinct), _BATCH_ROWS if self.others else len(distinct))
+        )
         if self.parts:
             stored = layer_batches(self.snapshot, self.model, distinct)
         for found, layers in stored:
+            for model, parts in self.others:
+                other = JoinedFeatures(self.snapshot, model, found, parts)
+                layers = np.hstack([layers, other._held])
             positions, order = np.flatnonzero(np.isin(keys, found)), np.argsort(found)
-            for some in _in_batches(len(positions)):
+            for some in _in_batches(len(positions), _BATCH_ROWS):
                 at = positions[some]
                 own = layers[order[np.searchsorted(found, keys[at], sorter=order)]]
                 batch = np.hstack([self._vectors[rows[at]], own], dtype=np.float32)
@@ -112,9 +150,10 @@ class JoinedFeatures:
         return vectors_of(self.snapshot, IMAGE_AXIS, self.model, self.image_keys)
 
 
-def features_name(parts: LayerParts) -> str:
+def features_name(parts: LayerParts, others: JoinedModels = ()) -> str:
     """What a result's column `features` says."""
-    return "vector and layers" if parts else "vector"
+    own = "vector and layers" if parts else "vector"
+    return " + ".join([own, *(f"{features_name(one.parts)} of {one.model}" for one in others)])
 
 
 def note_missing_layers(snapshot: Snapshot, model: str, reporter: Reporter) -> None:
@@ -125,5 +164,5 @@ def note_missing_layers(snapshot: Snapshot, model: str, reporter: Reporter) -> N
         )
 
 
-def _in_batches(count: int) -> Iterator[Indices]:
-    return (np.arange(at, min(at + _BATCH_ROWS, count)) for at in range(0, count, _BATCH_ROWS))
+def _in_batches(count: int, size: int) -> Iterator[Indices]:
+    return (np.arange(at, min(at + size, count)) for at in range(0, count, size or 1))

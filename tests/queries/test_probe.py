@@ -47,8 +47,9 @@ def plain_scores(labels, train, test):
 
 
 @pytest.mark.parametrize("is_large", [False, True])
+@pytest.mark.parametrize("join", [[], ["tiny/b"]])
 def test_it_is_the_joint_discriminant_held_in_memory_or_not(
-    three_classes, path, monkeypatch, is_large
+    three_classes, path, monkeypatch, is_large, join
 ):
     monkeypatch.setattr(probe, "_FEW_IMAGES", 10)
     if is_large:
@@ -56,9 +57,18 @@ def test_it_is_the_joint_discriminant_held_in_memory_or_not(
         monkeypatch.setattr(joined_features, "_MAX_HELD_VALUES", 0)
         monkeypatch.setattr(joined_features, "_BATCH_ROWS", 5)
     labels, train = labels_and_parts(three_classes, "three", "train")
-    expected = plain_scores(labels, train, labels_and_parts(three_classes, "three", "test")[1])
-    row = three_classes.select("three", save=path).to_pylist()[0]
-    assert (row["method"], row["features"]) == ("probe", "vector and layers")
+    _, test = labels_and_parts(three_classes, "three", "test")
+    for model in join:
+        other = lexiscope.open(path.parent / "other")
+        other.add("three", path.parent / "three")
+        for store in (other, three_classes):
+            store.embed(model, workers=1)
+        train += labels_and_parts(other, "three", "train")[1]
+        test += labels_and_parts(other, "three", "test")[1]
+    expected = plain_scores(labels, train, test)
+    row = three_classes.select("three", model="tiny/a", join=join, save=path).to_pylist()[0]
+    features = "vector and layers" + " + vector and layers of tiny/b" * len(join)
+    assert (row["method"], row["features"]) == ("probe", features)
     table = three_classes.predict("three", path, splits="test")
     assert [p.lower() for p in table["prediction"].to_pylist()] == list(
         np.unique(labels)[expected.argmax(axis=0)]
@@ -66,6 +76,32 @@ def test_it_is_the_joint_discriminant_held_in_memory_or_not(
     margins = np.array([[value for _, value in own] for own in table["margins"].to_pylist()]).T
     ours, theirs = ((s - s.mean(axis=0)).ravel() for s in (margins, expected))
     assert ours / ours.std() == pytest.approx(theirs / theirs.std(), abs=1e-4)
+
+
+def test_a_joined_model_is_needed_only_by_the_probe(embedded, models, scans, path):
+    models.recipe_parts, models.weights_hash = (), "other"
+    embedded.embed("tiny/b", workers=1)
+    alone = lexiscope.open(path.parent / "alone")
+    alone.add("scans", scans)
+    alone.embed("tiny/b", workers=1)
+    joined = {"model": "tiny/b", "join": "tiny/a", "save": path}
+    embedded.select("scans", **joined)
+    with pytest.raises(LexiscopeError, match="fitted on the vectors of tiny/a"):
+        alone.predict("scans", path)
+    embedded.select("scans", "signs", method="propagated", **joined)
+    alone.import_descriptors(path)
+    alone.embed(workers=1)
+    here, there = (store.predict("scans", path)["score"].to_numpy() for store in (embedded, alone))
+    assert there == pytest.approx(here, abs=1e-4)
+    with pytest.raises(LexiscopeError, match="--join has no effect on discriminant"):
+        embedded.select("scans", method="discriminant", **joined)
+    save(scans / "test/SICK/new.png")
+    embedded.add("scans", scans)
+    embedded.embed("tiny/b", workers=1)
+    with pytest.raises(
+        LexiscopeError, match="tiny/a has no vector for 1 image, so it cannot be joined"
+    ):
+        embedded.evaluate("scans", model="tiny/b", join="tiny/a")
 
 
 def test_draws_that_are_scored_together_keep_their_own_figures(three_classes, monkeypatch):
