@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from lexiscope.jobs.maintenance.remove import RemoveOptions
     from lexiscope.nightly.run import RunOptions
     from lexiscope.queries.ablate import AblateOptions
+    from lexiscope.queries.associate import AssociateOptions
     from lexiscope.queries.audit import AuditOptions
     from lexiscope.queries.compare import CompareOptions
     from lexiscope.queries.concepts.evaluate import EvaluateConceptsOptions
@@ -127,6 +128,7 @@ class Lexiscope(_Verbs):
         predict = _gives_table(PredictOptions)
         ablate = _gives_table(AblateOptions)
         variability = _gives_table(VariabilityOptions)
+        associate = _gives_table(AssociateOptions)
         shape = _gives_table(ShapeOptions)
         tsne = _gives_table(TsneOptions)
         neighbours = _gives_table(NeighboursOptions)

@@ -52,6 +52,9 @@ _ALL = (
         "queries.variability:variability",
         Layout(summary=descriptive.render_variability),
     ),
+    Verb(
+        "associate", "queries.associate:associate", Layout(summary=descriptive.render_association)
+    ),
     Verb("shape", "queries.shape:shape", Layout(summary=descriptive.render_shape)),
     Verb("tsne", "queries.tsne:tsne", Layout(descriptive.render_map)),
     Verb("neighbours", "queries.neighbours:neighbours", Layout(descriptive.render_neighbours)),

@@ -1,20 +1,20 @@
 """Whether the model sees shape: its similarities against features measured from the masks."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated
 
-import numpy as np
 import pyarrow as pa
 
+from lexiscope.queries.associate import Descriptors, WholeSet, keys_of, named_texts
+from lexiscope.queries.association import Association
+from lexiscope.queries.data.cohorts import case_numbers
 from lexiscope.queries.data.datasets import DatasetImages
-from lexiscope.queries.data.descriptor_sets import embedded_sets, embedded_text_keys, union
 from lexiscope.queries.data.records import mask_features
-from lexiscope.queries.data.result_rows import Row, result_table
-from lexiscope.queries.stats.metrics import Floats
+from lexiscope.queries.data.result_rows import result_table
+from lexiscope.queries.data.variables import Variable
 from lexiscope.store.common.errors import LexiscopeError
-from lexiscope.store.common.names import tidy_descriptor
-from lexiscope.store.common.options import Dataset, Model, Names, Option, Options
+from lexiscope.store.common.options import Dataset, Model, Options
 from lexiscope.store.descriptor_sets import SHAPE_PHRASES
 from lexiscope.store.snapshot import Snapshot
 
@@ -36,11 +36,9 @@ class ShapeStudy:
 @dataclass(frozen=True)
 class ShapeOptions(Options):
     dataset: Dataset
-    set: Annotated[str | None, Option("Use every descriptor of this set or pattern.", "SET")] = None
+    set: WholeSet = None
     _: KW_ONLY
-    descriptors: Annotated[
-        Names, Option("Use this descriptor, which must be embedded.", "TEXT", "--descriptor")
-    ] = ()
+    descriptors: Descriptors = ()
     model: Model = None
 
 
@@ -77,34 +75,20 @@ def study_shape(
             f"the shape analysis needs {MIN_MASKS} or more embedded images with a mask that is "
             f"not empty, and {images.name!r} has {len(masks)}"
         )
-    texts = [tidy_descriptor(text) for text in descriptors]
-    if set_pattern is not None:
-        texts += union(set_pattern, embedded_sets(snapshot, model, set_pattern)).keys_by_text
-    pairs = [
-        (feature, text)
-        for feature, phrases in SHAPE_PHRASES.items()
-        for text in dict.fromkeys(texts or phrases)
-    ]
-    texts = [text for _, text in pairs]
-    text_keys = embedded_text_keys(
-        snapshot, model, texts, user="the shape analysis", file="a file of them"
-    )
-    matrix = images.similarities(masks["image_key"].to_numpy(), text_keys)
+    named, cases = named_texts(images, descriptors, set_pattern), case_numbers(masks)
     rows, points = [], []
-    for (feature, text), similarities in zip(pairs, matrix.T, strict=True):
-        values = masks[feature].to_numpy()
-        rows.append({"feature": feature, "descriptor": text} | _spearman(values, similarities))
-        points.append((values.tolist(), similarities.tolist()))
+    for feature, phrases in SHAPE_PHRASES.items():
+        texts, values = named or phrases, masks[feature].to_numpy()
+        text_keys = keys_of(images, texts, "the shape analysis")
+        scores = images.similarities(masks["image_key"].to_numpy(), text_keys).T
+        (figures,) = Association(Variable.of_numbers(feature, values), cases).figures(scores)
+        for text, similarities, own in zip(texts, scores, figures.T.tolist(), strict=True):
+            spearman, _, _, p_value = (None if math.isnan(one) else one for one in own)
+            rows.append(
+                {"feature": feature, "descriptor": text, "spearman": spearman, "p_value": p_value}
+            )
+            points.append((values.tolist(), similarities.tolist()))
     empty = len(masked.rows) - len(masks)
     counts = {"images": len(masks), "empty_masks": empty, "failed_images": masked.failed}
     table = result_table([row | counts | images.provenance() for row in rows])
     return ShapeStudy(table, masks["label"].to_pylist(), points)
-
-
-def _spearman(first: Floats, second: Floats) -> Row:
-    from scipy.stats import spearmanr  # it takes a second to import
-
-    if not (np.ptp(first) and np.ptp(second)):
-        return {"spearman": None, "p_value": None}
-    result = spearmanr(first, second)
-    return {"spearman": float(result.statistic), "p_value": float(result.pvalue)}

@@ -51,9 +51,15 @@ _LOOKUP = re.compile(
 _ANY_SUBSCRIPT = re.compile(rf"\[{_TEXT}\]")  # a query may give the map another name
 
 
-def _named_files(tables: Mapping[str, PathLike] | Names) -> dict[str, PathLike]:
+_Tables = Mapping[str, PathLike | pa.Table]
+
+
+def _named_files(tables: _Tables | Names) -> _Tables:
     if isinstance(tables, Mapping):
-        return {name: Path(path).expanduser() for name, path in tables.items()}
+        return {
+            name: given if isinstance(given, pa.Table) else Path(given).expanduser()
+            for name, given in tables.items()
+        }
     files: dict[str, PathLike] = {}
     for assignment in listed(tables):
         name, _, path = str(assignment).partition("=")
@@ -69,9 +75,10 @@ class SqlOptions(Options):
     _: KW_ONLY
     model: Model = None
     tables: Annotated[
-        Mapping[str, PathLike] | None,
+        _Tables | None,
         Option(
-            "Add a Parquet, JSON, JSON Lines, CSV or TSV file as a further view.",
+            "Add a Parquet, JSON, JSON Lines, CSV or TSV file as a further view. In Python it "
+            "may be an Arrow table, such as the rows of predict.",
             "NAME=FILE",
             "--table",
             parse=_named_files,
@@ -102,9 +109,10 @@ def sql(
         # Defining them takes as long as defining all the views.
         if any(macro in query.lower() for macro in MACROS):
             connection.execute(MACRO_DEFINITIONS)
-        for name, path in (options.tables or {}).items():
-            rows = _rows(connection, name, Path(path))
-            connection.execute(f"CREATE VIEW {identifier(name)} AS {rows}")
+        for name, given in (options.tables or {}).items():
+            _add_view(connection, name, given)
+        if re.search(r"\b(FROM|JOIN)\s+predictions\b", query, re.IGNORECASE):
+            _note_no_predictions(connection, reporter)
         _allow_any_case(connection, query, reporter)
         if _NEEDS_EMBEDDING.search(query):
             _note_pending(connection, snapshot, views.shown_models(snapshot, model), reporter)
@@ -136,6 +144,26 @@ def _with_our_errors(batches: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
         yield from batches
     except OSError as error:  # how Arrow passes on an error that DuckDB meets part-way
         raise LexiscopeError(views.one_line(error)) from error
+
+
+def _add_view(connection: duckdb.DuckDBPyConnection, name: str, given: PathLike | pa.Table) -> None:
+    try:
+        if isinstance(given, pa.Table):
+            connection.register(hidden := f"{name} as given", given)
+            rows = f"FROM {identifier(hidden)}"
+        else:
+            rows = _rows(connection, name, Path(given))
+        connection.execute(f"CREATE VIEW {identifier(name)} AS {rows}")
+    except duckdb.CatalogException:
+        raise UsageError(f"--table {name}: a view already has that name; choose another") from None
+
+
+def _note_no_predictions(connection: duckdb.DuckDBPyConnection, reporter: Reporter) -> None:
+    if not connection.sql("FROM predictions LIMIT 1").fetchall():
+        reporter.note(
+            "The view `predictions` is empty, as it holds only concepts; for the rows of "
+            "`predict`, save them with --output FILE.parquet, and give --table NAME=FILE.parquet"
+        )
 
 
 def _rows(connection: duckdb.DuckDBPyConnection, name: str, path: Path) -> str:

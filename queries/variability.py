@@ -3,8 +3,9 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from itertools import islice
+from statistics import fmean
 from typing import Annotated
 
 import numpy as np
@@ -17,9 +18,9 @@ from lexiscope.queries.data.cohorts import Cohort
 from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.data.descriptor_sets import common_positive, embedded_sets
 from lexiscope.queries.data.result_rows import Row, with_constants
-from lexiscope.queries.stats.metrics import Flags, Floats, Indices, auc, icc
+from lexiscope.queries.stats.metrics import Floats, Indices, auc, icc
 from lexiscope.queries.stats.sampling import shuffles
-from lexiscope.store.common.errors import LexiscopeError, listing
+from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.names import fold
 from lexiscope.store.common.options import (
     AnySplits,
@@ -64,7 +65,7 @@ class VariabilityOptions(Options):
 
 
 def variability(snapshot: Snapshot, options: VariabilityOptions, reporter: Reporter) -> pa.Table:
-    """Compare the zero-shot scores of several sets of the same two classes, and of their ensemble.
+    """Compare the zero-shot scores of several sets of the same classes, and of their ensemble.
 
     Returns
     -------
@@ -92,15 +93,14 @@ def study_variability(
     cohort = images.cohort(splits, sets[0].classes)
     scores = _scores(images, cohort, sets, reporter)
     rows = [
-        *_agreement(scores, cohort.labels == 0, sets),
-        *_growth(scores, cohort.labels == 0, seed, reporter),
+        *_agreement(scores, cohort.labels, sets),
+        *_growth(scores, cohort.labels, seed, reporter),
         *_contents(sets, options.top),
     ]
     provenance = {
         "set_pattern": pattern,
         "sets": len(sets),
-        "positive": sets[0].classes[0],
-        "negative": sets[0].classes[1],
+        **{side: sets[0].provenance()[side] for side in ("positive", "negative")},
         "images": len(cohort),
         "failed_images": cohort.failed,
         "unlabelled_images": cohort.unlabelled,
@@ -124,18 +124,26 @@ def _comparable_sets(images: DatasetImages, pattern: str, positive: str | None) 
                 f"the sets {first.name!r} and {other.name!r} have different classes; "
                 "narrow --set to sets of one task"
             )
-    if len(first.classes) != 2:
-        raise LexiscopeError(
-            f"variability needs sets of two classes, and {first.name!r} has "
-            f"{len(first.classes)}: {listing(first.classes.values())}"
+    if len(first.classes) == 2:
+        chosen = positive or common_positive(pattern, stored)
+        return [classed_task(one, chosen) for one in stored]
+    tasks = [classed_task(one, None) for one in stored]
+    if positive is not None:
+        raise UsageError(
+            f"--positive needs two classes, not {listing(tasks[0].classes)}; leave it out"
         )
-    chosen = positive or common_positive(pattern, stored)
-    return [classed_task(one, chosen) for one in stored]
+    return [_in_order(task, tasks[0].classes) for task in tasks]
+
+
+def _in_order(task: Task, classes: list[str]) -> Task:
+    """Each set may list the classes in an order of its own."""
+    labels = np.array([[*map(fold, classes)].index(fold(name)) for name in task.classes])
+    return replace(task, classes=classes, descriptor_labels=labels[task.descriptor_labels])
 
 
 def _scores(images: DatasetImages, cohort: Cohort, sets: list[Task], reporter: Reporter) -> Floats:
-    """Sets × images. Only a block of the similarities is in memory at a time."""
-    scores = np.empty((len(sets), len(cohort)))
+    """Sets × scored classes × images. Only a block of the similarities is in memory at a time."""
+    scores = np.empty((len(sets), len(sets[0].targets), len(cohort)))
     largest = max(one.size for one in sets)
     step = max(1, _PAIRS_PER_BATCH // (largest * len(cohort)))
     with reporter.progress("Scoring sets", len(sets)) as advance:
@@ -145,22 +153,29 @@ def _scores(images: DatasetImages, cohort: Cohort, sets: list[Task], reporter: R
             matrix = images.similarities(cohort.image_keys, np.concatenate(keys))
             parts = np.hsplit(matrix, np.cumsum([one.size for one in block[:-1]]).tolist())
             for at, (one, part) in enumerate(zip(block, parts, strict=True), start=first):
-                scores[at] = weighted_sums(part, zero_shot(one, 0).weights)
+                scores[at] = [weighted_sums(part, zero_shot(one, t).weights) for t in one.targets]
             advance(len(block))
     return scores
 
 
-def _agreement(scores: Floats, positive: Flags, sets: list[Task]) -> Iterator[Row]:
-    aucs = np.array([auc(row, positive) for row in scores])
-    correlations = icc(scores.T)
+def _mean_auc(scores: Floats, labels: Indices) -> float:
+    return fmean(auc(row, labels == target) for target, row in enumerate(scores))
+
+
+def _agreement(scores: Floats, labels: Indices, sets: list[Task]) -> Iterator[Row]:
+    aucs = np.array([_mean_auc(own, labels) for own in scores])
+    by_class = [icc(own.T) for own in scores.swapaxes(0, 1)]
+    agreement, consistency = (
+        None if None in own else fmean(own) for own in zip(*by_class, strict=True)
+    )
     for statistic, value in {
         "auc_mean": aucs.mean(),
         "auc_sd": aucs.std(ddof=1),
         "auc_min": aucs.min(),
         "auc_max": aucs.max(),
-        "ensemble_auc": auc(scores.sum(axis=0), positive),
-        "icc_agreement": correlations.agreement,
-        "icc_consistency": correlations.consistency,
+        "ensemble_auc": _mean_auc(scores.sum(axis=0), labels),
+        "icc_agreement": agreement,
+        "icc_consistency": consistency,
         "distinct_sets": len({frozenset(_members(one)) for one in sets}),
     }.items():
         yield {"statistic": statistic, "value": value}
@@ -168,19 +183,19 @@ def _agreement(scores: Floats, positive: Flags, sets: list[Task]) -> Iterator[Ro
         yield {"statistic": "auc", "set_name": one.name, "value": value}
 
 
-def _growth(scores: Floats, positive: Flags, seed: int, reporter: Reporter) -> Iterator[Row]:
+def _growth(scores: Floats, labels: Indices, seed: int, reporter: Reporter) -> Iterator[Row]:
     """The AUC of the first k sets together: in the order of their names, and in other orders."""
     orders = [np.arange(len(scores)), *balanced_orders(len(scores), seed)]
     # Sorted by class, each class's scores are quicker to pick out.
-    by_class = np.argsort(positive, kind="stable")
-    scores, positive = scores.take(by_class, axis=1), positive[by_class]
+    by_class = np.argsort(labels, kind="stable")
+    scores, labels = scores.take(by_class, axis=2), labels[by_class]
     aucs = np.empty((len(orders), len(scores)))
     with reporter.progress("Growing the ensemble", len(orders)) as advance:
         for row, order in zip(aucs, orders, strict=True):
-            total = np.zeros(len(positive))
+            total = np.zeros(scores.shape[1:])
             for size, added in enumerate(order):
                 total += scores[added]
-                row[size] = auc(total, positive)
+                row[size] = _mean_auc(total, labels)
             advance(1)
     named, shuffled = aucs[0], aucs[1:]
     for statistic, values in {

@@ -35,7 +35,7 @@ _CHOSEN = """
         WHERE dataset = (FROM checked)
     )"""
 
-_NOT_TWO_CLASSES = "error(concat('this macro needs a set of two classes, unlike ', set_name))"
+_ONE_CLASS = "error(concat('this macro needs a set of two or more classes, unlike ', set_name))"
 
 # The second branch has no rows. It runs the check even where DuckDB knows the first to be empty.
 _CLASS_SCORES = f"""
@@ -52,12 +52,18 @@ _CLASS_SCORES = f"""
 
 _IMAGE_SCORES = f"""
     CREATE MACRO image_scores(dataset_name, set_pattern) AS TABLE
-    SELECT image_id, label, split, set_name, positive COLLATE NOCASE AS positive,
-        CASE WHEN bool_or(label = class) THEN label = positive END AS is_positive,
-        CASE WHEN count(*) = 2 THEN sum(if(class = positive, score, -score))
-             ELSE {_NOT_TWO_CLASSES} END AS score
-    FROM class_scores(dataset_name, set_pattern) JOIN stored.sets USING (set_name)
-    GROUP BY image_id, label, split, set_name, positive"""
+    WITH scores AS (FROM class_scores(dataset_name, set_pattern)),
+    listed AS (
+        SELECT image_id, label, split, set_name, bool_or(label = class) AS has_class,
+            list({{name: class, score: score}} ORDER BY class) AS classes
+        FROM scores GROUP BY image_id, label, split, set_name
+    )
+    SELECT image_id, label, split, set_name, own.name COLLATE NOCASE AS positive,
+        CASE WHEN has_class THEN label = own.name END AS is_positive,
+        CASE WHEN len(classes) < 2 THEN {_ONE_CLASS} ELSE own.score - list_avg(
+            [other.score FOR other IN classes IF other.name != own.name]) END AS score
+    FROM (SELECT *, unnest(classes) AS own FROM listed) JOIN stored.sets s USING (set_name)
+    WHERE len(classes) != 2 OR lower(own.name) = lower(s.positive)"""
 
 _DESCRIPTOR_SCORES = f"""
     CREATE MACRO descriptor_scores(
@@ -81,31 +87,38 @@ _DESCRIPTOR_SCORES = f"""
             AND NOT EXISTS (FROM tested t WHERE t.cluster = i.cluster)
             AND NOT EXISTS (FROM tested t WHERE lower(t.group_id) = lower(i.group_id))
     ),
-    gaps AS (
-        SELECT set_name, class, descriptor, list(DISTINCT lower(label)) AS labels,
-            avg(similarity) FILTER (label = class) - avg(similarity) FILTER (label != class) AS gap
-        FROM chosen SEMI JOIN training USING (image_id) GROUP BY set_name, class, descriptor
-    ),
     classes AS (SELECT set_name, list(DISTINCT lower(class)) AS names FROM matching GROUP BY ALL),
+    targets AS (
+        SELECT DISTINCT set_name, class AS scored_class FROM matching JOIN classes USING (set_name)
+        WHERE len(names) != 2 OR is_positive
+    ),
+    gaps AS (
+        SELECT set_name, class, descriptor, scored_class, list(DISTINCT lower(label)) AS labels,
+            avg(similarity) FILTER (label = scored_class)
+                - avg(similarity) FILTER (label != scored_class) AS gap
+        FROM chosen SEMI JOIN training USING (image_id) JOIN targets USING (set_name)
+        GROUP BY set_name, class, descriptor, scored_class
+    ),
     scores AS (
-        SELECT set_name, class, descriptor, is_positive, CASE
-            WHEN len(names) != 2 THEN {_NOT_TWO_CLASSES}
+        SELECT set_name, class, descriptor, scored_class, if(class = scored_class, 1, -1) AS side,
+        CASE
+            WHEN len(names) < 2 THEN {_ONE_CLASS}
             WHEN test != 'test' AND NOT EXISTS (FROM tested)
                 THEN error(concat('unknown split ', test))
-            WHEN gap IS NULL
-                THEN error(concat('split ', train, ' needs usable images of both classes'))
+            WHEN gap IS NULL OR (list_has_all(names, labels) AND len(labels) < len(names))
+                THEN error(concat('split ', train, ' needs usable images of every class'))
             WHEN NOT list_has_all(names, labels)
                 THEN error(concat('not all of the labels ', list_sort(labels)::VARCHAR,
                     ' are classes of ', set_name, '; name the others in ignore_labels'))
-            ELSE gap / 2 END AS score
-        FROM options, matching JOIN classes USING (set_name)
-        LEFT JOIN gaps USING (set_name, class, descriptor)
+            ELSE side * gap / 2 END AS score
+        FROM options, matching JOIN classes USING (set_name) JOIN targets USING (set_name)
+        LEFT JOIN gaps USING (set_name, class, descriptor, scored_class)
         WHERE (FROM checked) != ''
     )
-    SELECT * EXCLUDE (is_positive), score > 0 AS kept, if(is_positive, 1, -1) * CASE
-        WHEN bool_or(score > 0) OVER same_class
-            THEN greatest(score, 0) / sum(greatest(score, 0)) OVER same_class
-        ELSE 1 / count(*) OVER same_class END + 0 AS weight
-    FROM scores WINDOW same_class AS (PARTITION BY set_name, class)"""
+    SELECT set_name, class, descriptor, score, score > 0 AS kept, side * CASE
+        WHEN bool_or(score > 0) OVER same_side
+            THEN greatest(score, 0) / sum(greatest(score, 0)) OVER same_side
+        ELSE 1 / count(*) OVER same_side END + 0 AS weight, scored_class
+    FROM scores WINDOW same_side AS (PARTITION BY set_name, scored_class, side)"""
 
 MACRO_DEFINITIONS = ";".join([_CLASS_SCORES, _IMAGE_SCORES, _DESCRIPTOR_SCORES])

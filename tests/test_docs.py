@@ -148,6 +148,8 @@ def test_every_worked_query_gives_rows_and_agrees_with_its_command(
     assert selected.filter(selected["kept"])["weight"].to_pylist() == column("weight")
     by_set = by_statistic(store.variability("chest", "gpt/*"))["auc"]
     assert [row["value"] for row in by_set] == column("auc")
+    store.select("chest", "chest-xray", save="selection.json")
+    exec(*blocks(page, "python"), {"store": store})
 
 
 def test_the_views_have_the_documented_columns(embedded, repository):
@@ -183,6 +185,7 @@ def test_the_reference_page_is_current(repository):
         "check-labels",
         "search-images",
         "draw-pictures",
+        "check-what-words-mean",
         "query-with-sql",
         "choose-images-to-label",
         "compare-methods",
@@ -228,6 +231,7 @@ def test_every_result_column_is_documented(lesions, repository, tmp_path):
         lesions.evaluate("lesions", "signs", runs=1),
         lesions.select("lesions", "signs", save=tmp_path / "saved.json"),
         lesions.shape("lesions"),
+        lesions.associate("lesions", "signs", columns="label"),
         lesions.tsne("lesions", "signs"),
         variability,
     ]
@@ -248,7 +252,7 @@ def test_the_columns_of_search_and_concepts_are_documented(annotated, repository
         "how-to/search-images": [annotated.neighbours("figures", "test0")],
         "reference/audit": [annotated.audit("figures")],
         "how-to/choose-images-to-label": [annotated.suggest("bare")],
-        "reference/concepts": [concepts.evaluate("figures")],
+        "reference/concepts": [concepts.evaluate("figures", per_concept=p) for p in (False, True)],
         "how-to/detect-concepts": [concepts.predict("figures", method="knn")],
     }.items():
         text = (repository / f"docs/{page}.md").read_text()

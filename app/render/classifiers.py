@@ -20,6 +20,8 @@ from lexiscope.render.text import (
     with_spread,
 )
 
+_MAX_CONCEPTS = 50
+
 
 def render_concept_evaluation(table: pa.Table) -> str:
     rows = table.to_pylist()
@@ -30,6 +32,8 @@ def render_concept_evaluation(table: pa.Table) -> str:
         f"Images: {first['train_images']:,} in {first['train_split']}, "
         f"{first['test_images']:,} in {first['test_split']}{and_left_out(first)}",
     ]
+    if "concept" in first:
+        return _render_concepts(heading, rows)
     overall = [
         {"method": row["method"], "f1": f"{row['f1']:.4f}", "95%": interval_of(row, "f1")}
         | {name: f"{row[name]:.3f}" for name in ("precision", "recall")}
@@ -43,6 +47,28 @@ def render_concept_evaluation(table: pa.Table) -> str:
         for at, own in enumerate(first["modalities"])
     ]
     return sheet(heading, overall, by_modality if len(by_modality) > 1 else [])
+
+
+def _render_concepts(heading: list[str], rows: list[Row]) -> str:
+    concepts = list(grouped(rows, "concept").values())
+    lines = [
+        {"concept": row["concept"], "images": row["concept_images"], "method": row["method"]}
+        | {
+            name: row[name]
+            if row[name] is None
+            else f"{row[name]:.3f} {interval and f'({interval})'}"
+            for name in ("auc", "average_precision")
+            for interval in [interval_of(row, name)]
+        }
+        for own in concepts[:_MAX_CONCEPTS]
+        for row in own
+    ]
+    if len(concepts) > _MAX_CONCEPTS:
+        heading.append(
+            f"These are the {_MAX_CONCEPTS} commonest of {len(concepts):,} concepts; --output "
+            "FILE.csv has them all"
+        )
+    return sheet([*heading, "In brackets are the 95% intervals"], lines)
 
 
 def _settings(row: Row) -> str:

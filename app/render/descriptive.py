@@ -4,9 +4,18 @@ from typing import Any
 
 import pyarrow as pa
 
-from lexiscope.render.text import and_left_out, by_statistic, render_table, sheet, with_spread
+from lexiscope.render.text import (
+    Row,
+    and_left_out,
+    by_statistic,
+    interval_of,
+    render_table,
+    sheet,
+    with_spread,
+)
 from lexiscope.store.common.reporting import printable
 
+_MAX_ASSOCIATIONS, _STRONGEST = 100, 5
 _OVERALL = {
     "auc_mean": "mean auc",
     "auc_sd": "sd",
@@ -41,7 +50,8 @@ def render_suggestions(table: pa.Table) -> str:
 def render_variability(table: pa.Table) -> str:
     rows = by_statistic(table)
     first = rows["auc_mean"][0]
-    positive, negative, count = first["positive"], first["negative"], first["sets"]
+    positive, count = first["positive"], first["sets"]
+    classes = [row["class"] for row in rows["set_size_mean"]]
 
     def values(statistic: str) -> list[Any]:
         return [row["value"] for row in rows[statistic]]
@@ -50,11 +60,13 @@ def render_variability(table: pa.Table) -> str:
         return ["" if value is None else f"{value:.4f}" for value in values(statistic)]
 
     overall = {title: rounded(statistic) for statistic, title in _OVERALL.items()}
-    sizes = [int(size) for size in values("set_size")]
+    sizes = [f"{size:.0f}" for size in values("set_size")]
     by_set = {
         "set": [row["set_name"] for row in rows["auc"]],
         "auc": rounded("auc"),
-        "descriptors +/-": [f"{a} / {b}" for a, b in zip(sizes, sizes[count:], strict=False)],
+        f"descriptors{' +/-' if positive else ''}": [
+            " / ".join(sizes[at::count]) for at in range(count)
+        ],
         "ensemble so far": rounded("growth_auc"),
         "as many, shuffled": list(
             map(with_spread, values("growth_auc_mean"), values("growth_auc_sd"))
@@ -65,17 +77,49 @@ def render_variability(table: pa.Table) -> str:
         "descriptor": [row["descriptor"] for row in rows["frequency"]],
         "sets": [int(value) for value in values("frequency")],
     }
-    mean_sizes = "{:.1f} {} and {:.1f} {}".format(
-        values("set_size_mean")[0], positive, values("set_size_mean")[1], negative
-    )
+    mean_sizes = " and ".join(f"{row['value']:.1f} {row['class']}" for row in rows["set_size_mean"])
+    task = f"positive class: {positive}" if positive else f"classes: {', '.join(classes)}"
     heading = [
-        f"Dataset {first['dataset']}, sets {first['set_pattern']}; positive class: {positive}",
+        f"Dataset {first['dataset']}, sets {first['set_pattern']}; {task}",
         f"Model {first['model']}, snapshot {first['snapshot']}, seed {first['seed']}",
         f"Images: {first['images']:,}; splits: {first['splits']}{and_left_out(first)}",
         f"Sets: {count:,}, of which {values('distinct_sets')[0]:,.0f} distinct, "
         f"with on average {mean_sizes} descriptors",
     ]
     return sheet(heading, *map(pa.table, (overall, by_set, frequent)))
+
+
+def render_association(table: pa.Table) -> str:
+    """A value's rows are together, the strongest first."""
+    first = table.slice(0, 1).to_pylist()[0]
+    numbered = table.select(["column", "value"]).append_column("row", [range(len(table))])
+    values = numbered.group_by(["column", "value"], use_threads=False).aggregate([("row", "list")])
+    count = _STRONGEST if len(table) > _MAX_ASSOCIATIONS else len(table)
+    shown = sorted(row.as_py() for own in values["row_list"] for row in own.values[:count])
+    heading = [
+        f"Dataset {first['dataset']}, splits: {first['splits']}; model {first['model']}, "
+        f"snapshot {first['snapshot']}{and_left_out(first)}",
+        f"q is the p value, corrected for {first['tests']:,} tests; units are independent images "
+        "or groups",
+    ]
+    if len(shown) < len(table):
+        heading.append(f"These are each value's {count} strongest; --output FILE.csv has them all")
+    return sheet(heading, list(map(_association_line, table.take(shown).to_pylist())))
+
+
+def _association_line(row: Row) -> Row:
+    metric = "spearman" if row["value"] is None else "auc"
+    rank, units = row["control_rank"], f"{row['units']:,}"
+    return {
+        "column": row["column"],
+        "value": row["value"],
+        "units": units if row["value"] is None else f"{row['value_units']:,} of {units}",
+        "descriptor": row["descriptor"],
+        "figure": None if row[metric] is None else f"{metric} {row[metric]:.3f}",
+        "95%": interval_of(row, metric),
+        "q": None if row["q_value"] is None else f"{row['q_value']:.2g}",
+        "rank among controls": rank and f"{rank:,} of {row['controls'] + 1:,}",
+    }
 
 
 def render_shape(table: pa.Table) -> str:

@@ -39,7 +39,7 @@ def _classification_figures(task: Classification) -> _Figures:
             if len(task.classes) == 2:
                 yield "kept", partial(figures.kept_by_shots, evaluation)
         if task.roc:
-            yield "roc", partial(figures.roc, task.roc, evaluation)
+            yield "roc", partial(figures.roc, task.roc)
     if task.weights is not None:
         weighted = {row["class"] for row in task.weights.to_pylist() if row["weight"]}
         for label, name in enumerate(task.classes):

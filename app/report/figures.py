@@ -74,19 +74,39 @@ def _over_shots(
     return entries
 
 
-def roc(curves: list[RocCurve], evaluation: pa.Table) -> Figure:
-    figure, axes = new_chart("1 − specificity", "Sensitivity")
-    aucs = {row["shots"]: row["auc"] for row in evaluation.to_pylist()}
+def roc(curves: list[RocCurve]) -> Figure:
+    """Of one class at several numbers of shots, or of several classes at one."""
+    by_class = len({curve.scored_class for curve in curves}) > 1
+    height = 3.4 + 0.11 * len(curves) * by_class
+    figure, axes = new_chart("1 − specificity", "Sensitivity", height)
     axes.plot([0, 1], [0, 1], color=GREY, linestyle=":", linewidth=1)
-    for curve in curves:
-        axes.plot(
+    entries = []
+    for at, curve in enumerate(curves):
+        turn, colour = divmod(at, len(LABEL_COLOURS))
+        (line,) = axes.plot(
             curve.false_positive_rate,
             curve.true_positive_rate,
-            color={0: PURPLE, "all": INK}.get(curve.shots, GREEN),
-            label=f"{shots_name(str(curve.shots))}, {aucs[str(curve.shots)]:.3f}",
+            color=LABEL_COLOURS[colour]
+            if by_class
+            else {0: PURPLE, "all": INK}.get(curve.shots, GREEN),
+            linestyle=("-", "--", "-.")[turn % 3],
         )
+        name = wrapped(curve.scored_class, 18, 1) if by_class else shots_name(str(curve.shots))
+        entries.append((line, f"{name}, {curve.auc:.3f}"))
     axes.set(xlim=(-0.01, 1.01), ylim=(-0.01, 1.01))
-    axes.legend(loc="lower right", title="AUC", frameon=True, edgecolor="none")
+    if by_class:
+        axes.set_title(
+            f"Each class against the rest, with its AUC; {shots_name(str(curves[0].shots))}"
+        )
+        legend_below(figure, entries)
+    else:
+        axes.legend(
+            *zip(*entries, strict=True),
+            loc="lower right",
+            title="AUC",
+            frameon=True,
+            edgecolor="none",
+        )
     return figure
 
 

@@ -68,8 +68,14 @@ def _sheet(maps: torch.Tensor) -> Image.Image:
 
 
 class Cnn:
-    def __init__(self, settings: CnnSettings, device: str | None, reporter: Reporter) -> None:
-        self._settings = settings
+    def __init__(
+        self,
+        settings: CnnSettings,
+        device: str | None,
+        reporter: Reporter,
+        scored: Sequence[str] = (),
+    ) -> None:
+        self._settings, self._scored = settings, scored
         self._device = choose_device(device, reporter)
         self._reporter = reporter
 
@@ -122,12 +128,18 @@ class Cnn:
         self, network: Network, name: str, tasks: Sequence[DecodeTask], concepts: list[str]
     ) -> tuple[pa.Table, dict[str, Image.Image]]:
         settings = self._settings
-        rows, maps = [], None
+        rows, maps, scored = [], None, []
+        number_of = {concept: number for number, concept in enumerate(concepts)}
+        wanted = [number_of.get(concept, -1) for concept in self._scored]
         with self._reporter.progress(f"Predicting with the CNN for {name}", len(tasks)) as advance:
             for images in self._batches(tasks):
                 maps = maps or network.feature_maps(images[0])
+                logits = network(images)
+                # The added column is the 0 of the concepts that it was not trained on.
+                every = torch.nn.functional.pad(logits.cpu().double().sigmoid(), (0, 1))
+                scored += list(every.numpy()[:, wanted])
                 # By logit, as confident sigmoids all round to 1.
-                best = network(images).topk(min(settings.most_concepts, len(concepts)))
+                best = logits.topk(min(settings.most_concepts, len(concepts)))
                 all_scores, all_numbers = best.values.sigmoid().cpu(), best.indices.cpu()
                 for scores, numbers in zip(all_scores, all_numbers, strict=True):
                     above = scores > settings.threshold
@@ -138,6 +150,7 @@ class Cnn:
             "concepts": pa.array([names for names, _ in rows], pa.list_(pa.string())),
             "scores": pa.array([scores for _, scores in rows], pa.list_(pa.float64())),
             "settings": [json.dumps({"trained_on": name} | asdict(settings))] * len(rows),
+            "scored": pa.array(scored, pa.list_(pa.float64())),
         }
         return pa.table(columns), maps or {}
 

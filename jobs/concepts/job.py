@@ -1,7 +1,7 @@
 """The work that the concept verbs need and a query may not do. See `ConceptJobs`."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -40,13 +40,14 @@ def train_cnns(
     settings: CnnSettings,
     device: str | None,
     feature_maps: Path | None,
+    scored: Sequence[str],
     reporter: Reporter,
 ) -> list[pa.Table]:
     from lexiscope.jobs.concepts.cnn import Cnn  # needs torch
 
     if feature_maps:
         feature_maps.mkdir(parents=True, exist_ok=True)
-    cnn, tables = Cnn(settings, device, reporter), []
+    cnn, tables = Cnn(settings, device, reporter, scored), []
     for number, (name, train, test) in enumerate(parts, start=1):
         trained, tested = (
             decode_tasks(snapshot, dataset, rows["image_id"].to_pylist()) for rows in (train, test)

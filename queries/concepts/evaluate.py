@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 
 from lexiscope.queries.classify.options import Bootstrap
 from lexiscope.queries.concepts.options import ConceptOptions
+from lexiscope.queries.concepts.per_concept import concept_rows
 from lexiscope.queries.concepts.predictor import ConceptJobs, Predictor
 from lexiscope.queries.concepts.score import image_figures
 from lexiscope.queries.concepts.study import ConceptStudy
@@ -17,6 +19,7 @@ from lexiscope.queries.data.result_rows import Row, result_table
 from lexiscope.queries.stats.bootstrap import Resamples, interval
 from lexiscope.queries.stats.metrics import Flags, Floats
 from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.options import Option
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.snapshot import Snapshot
@@ -24,6 +27,9 @@ from lexiscope.store.snapshot import Snapshot
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluateConceptsOptions(ConceptOptions):
+    per_concept: Annotated[
+        bool, Option("Give each concept's AUC and average precision, in place of F1.")
+    ] = False
     bootstrap: Bootstrap = 1000
 
 
@@ -36,7 +42,8 @@ def evaluate(
 ) -> pa.Table:
     """Measure each method's F1 on the test split, overall and by modality.
 
-    Only the method cnn writes to the store, which keeps its predictions.
+    Only the method cnn writes to the store, which keeps its predictions. With --per-concept
+    there is a row for each method and concept, with its auc and average_precision.
 
     Returns
     -------
@@ -57,10 +64,16 @@ def evaluate(
     predictor, rows = Predictor(snapshot, folder, options, job, reporter), []
     _scorable(predictor.study)  # refuses before the work
     for name in options.method:
-        predicted = predictor.predict(name, keep=False)
         heading: Row = {"method": name, "by_modality": options.is_by_modality(name)}
         heading |= {"features": predictor.features_name(name)}
-        rows.append(heading | _figures(predictor.study, predicted, options.bootstrap, options.seed))
+        resamples, seed = options.bootstrap, options.seed
+        if options.per_concept:
+            rows += [
+                heading | row for row in concept_rows(predictor, name, resamples, seed, reporter)
+            ]
+        else:
+            predicted = predictor.predict(name, keep=False)
+            rows.append(heading | _figures(predictor.study, predicted, resamples, seed))
     return result_table(rows)
 
 

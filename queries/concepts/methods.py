@@ -52,18 +52,26 @@ class Ranking(NamedTuple):
 
     concepts: Indices
     scores: Floats
+    score: Callable[[slice], Floats]  # gives some queries' scores of every concept
     neighbours: Indices | None = None  # the examples behind them, the nearest first
 
     @classmethod
     def of(cls, queries: int, score: Callable[[slice], Floats]) -> Self:
-        """`score` gives some queries' scores of every concept; only a block is dense at a time."""
+        """Only a block of the scores is dense at a time."""
         concepts, scores = [], []
-        for first in range(0, queries, _QUERIES_PER_BATCH):
-            block = score(slice(first, first + _QUERIES_PER_BATCH))
+        for block in map(score, _blocks(queries)):
             best = np.argsort(-block, axis=1, kind="stable")[:, :MAX_CONCEPTS]
             concepts.append(best.copy())
             scores.append(np.take_along_axis(block, best, axis=1))
-        return cls(np.concatenate(concepts), np.concatenate(scores))
+        return cls(np.concatenate(concepts), np.concatenate(scores), score)
+
+    def scores_of(self, concepts: Indices) -> Floats:
+        """Queries × these concepts, however low they rank."""
+        return np.concatenate([self.score(rows)[:, concepts] for rows in _blocks(len(self.scores))])
+
+
+def _blocks(queries: int) -> Iterator[slice]:
+    return (slice(at, at + _QUERIES_PER_BATCH) for at in range(0, queries, _QUERIES_PER_BATCH))
 
 
 class ConceptMethod(NamedTuple):
@@ -87,7 +95,7 @@ def rank_frequent(train: Examples, queries: Vectors, grid: list[Settings]) -> It
     """The commonest training concepts, whatever the image: the baseline for any method."""
     one = Ranking.of(1, lambda _: train.labels.sum(axis=0)[None] / len(train))
     first = np.zeros(len(queries), np.intp)
-    yield Ranking(one.concepts[first], one.scores[first])
+    yield Ranking(one.concepts[first], one.scores[first], lambda rows: one.score(rows)[first[rows]])
 
 
 def rank_knn(train: Examples, queries: Vectors, grid: list[Settings]) -> Iterator[Ranking]:

@@ -1,13 +1,14 @@
 """Predicting the test images' concepts, from the stored vectors or by a CNN."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lexiscope.queries.concepts.features import ConceptFeatures, study_layer_parts
 from lexiscope.queries.concepts.methods import (
@@ -24,6 +25,7 @@ from lexiscope.queries.data.cohorts import case_numbers
 from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.data.joined_features import features_name, note_missing_layers
 from lexiscope.queries.data.result_rows import list_column
+from lexiscope.queries.stats.metrics import Floats
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.folder import StoreFolder
@@ -50,9 +52,13 @@ class ConceptJobs(Protocol):
         settings: CnnSettings,
         device: str | None,
         feature_maps: Path | None,
+        scored: Sequence[str],
         reporter: Reporter,
     ) -> list[pa.Table]:
-        """Each part is a name with training and test rows. Returns each part's predictions."""
+        """Each part is a name with training and test rows. Returns each part's predictions.
+
+        Their column `scored` lists the scores of those concepts, with 0 for any it never saw.
+        """
 
 
 class Predictor:
@@ -83,8 +89,18 @@ class Predictor:
     def features_name(self, method: str) -> str | None:
         return features_name(self._parts_of(method)) if method in FEATURE_METHODS else None
 
+    def scores(self, method: str, concepts: Sequence[str]) -> Floats:
+        """Test images × concepts. One that a model was not trained on scores 0."""
+        lists = self._predict(method, keep=False, scored=concepts)["scored"]
+        scores: Floats = pc.list_flatten(lists).to_numpy().reshape(len(lists), -1)
+        return scores
+
     def predict(self, method: str, *, keep: bool) -> pa.Table:
         """`keep` stores the predictions. Those of the CNN are always stored, and used again."""
+        predicted = self._predict(method, keep=keep, scored=())
+        return predicted.select([name for name in predicted.column_names if name != "scored"])
+
+    def _predict(self, method: str, *, keep: bool, scored: Sequence[str]) -> pa.Table:
         study, options, images = self.study, self._options, self.study.images
         by_modality = options.is_by_modality(method)
         if by_modality and study.provenance["modality_is_label"]:
@@ -94,38 +110,40 @@ class Predictor:
                 f"{method} model; if these labels are diagnoses, the F1 will be too high, so give "
                 "--pooled"
             )
+        compute = partial(self._compute, method, scored)
         if method != CNN and not keep:
-            return self._compute(method)
+            return compute()
         model = None if method == CNN else images.model.model
         settings = options.cnn_settings if method == CNN else options.choices
         inputs = study.inputs(method, model, by_modality, settings, *self._parts_of(method))
-        if method == CNN and not self._maps:
+        if method == CNN and not self._maps and not scored:
             stored = stored_predictions(images.snapshot, images.name, inputs)
             if stored["image_id"].equals(study.test["image_id"]):
                 self._reporter.note("Using the stored predictions of an earlier run of this CNN")
                 return stored
         if self._folder.shown is not None:  # an old snapshot cannot take them
-            return self._compute(method)
+            return compute()
         about = {"dataset": images.name, "method": method, "model": model, "inputs": inputs}
-        return self._job.predict_and_store(self._folder, partial(self._compute, method), about)
+        return self._job.predict_and_store(self._folder, compute, about)
 
     def _parts_of(self, method: str) -> LayerParts:
         return self._parts if self._options.wants_layers(method) else ()
 
-    def _compute(self, method: str) -> pa.Table:
+    def _compute(self, method: str, scored: Sequence[str]) -> pa.Table:
         study, options, reporter = self.study, self._options, self._reporter
         groups = list(study.modality_groups(by_modality=options.is_by_modality(method)))
         if method == CNN:
             rows = ((g.name, study.train.take(g.train), study.test.take(g.test)) for g in groups)
             snapshot, dataset = study.images.snapshot, study.images.name
+            settings, device = options.cnn_settings, options.device
             tables = self._job.train_cnns(
-                snapshot, dataset, rows, options.cnn_settings, options.device, self._maps, reporter
+                snapshot, dataset, rows, settings, device, self._maps, scored, reporter
             )
         else:
-            tables = [self._from_vectors(method, group) for group in groups]
+            tables = [self._from_vectors(method, group, scored) for group in groups]
         return study.in_test_order(groups, tables)
 
-    def _from_vectors(self, name: str, group: ModalityGroup) -> pa.Table:
+    def _from_vectors(self, name: str, group: ModalityGroup, scored: Sequence[str]) -> pa.Table:
         study, options = self.study, self._options
         rows, method = study.train.take(group.train), _tunable(METHODS[name], options)
         labels, concepts = label_matrix(rows["concepts"])
@@ -151,12 +169,19 @@ class Predictor:
             np.empty((len(lengths), 0), np.intp) if ranked.neighbours is None else ranked.neighbours
         )
         ids = rows["image_id"].combine_chunks().take(near.ravel())
+        wanted = np.zeros((len(lengths), len(scored)))
+        if scored:
+            numbers = pc.index_in(pa.array(scored), concepts)
+            wanted[:, np.flatnonzero(numbers.is_valid())] = ranked.scores_of(
+                numbers.drop_null().to_numpy()
+            )
         return pa.table(
             {
                 "concepts": list_column(concepts.take(ranked.concepts[kept]), lengths),
                 "scores": list_column(pa.array(ranked.scores[kept]), lengths),
                 "settings": pa.repeat(json.dumps(record), len(lengths)),
                 "neighbours": list_column(ids, np.full(len(near), near.shape[1])),
+                "scored": list_column(pa.array(wanted.ravel()), np.full(len(wanted), len(scored))),
             }
         )
 

@@ -54,7 +54,7 @@ def mask_features(snapshot: Snapshot, model: str, dataset: str, masked: pa.Table
             f"the masks of {counted(unmeasured, 'image')} of {dataset!r} are not yet measured; "
             "run `lexiscope embed`, with the images and masks in place"
         )
-    query = """SELECT image_key, label, roundness, rectangularity
+    query = """SELECT masked.*, roundness, rectangularity
         FROM masked JOIN mask_features USING (image_id) WHERE dataset = ? ORDER BY image_id"""
     return _query(snapshot, model, query, dataset, masked=masked)
 

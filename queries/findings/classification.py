@@ -1,5 +1,6 @@
 """The report's figures for selection, and for the other methods beside it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -58,23 +59,27 @@ def reported_ablations(study: Study, reporter: Reporter) -> dict[str, AblationSu
 @dataclass(frozen=True)
 class RocCurve:
     shots: Shots
+    scored_class: str
+    auc: float
     false_positive_rate: list[float]
     true_positive_rate: list[float]
 
 
-def roc_curve(study: Study, shots: Shots, runs: int) -> RocCurve:
-    """The draws' curves, averaged vertically. The area under it is their mean AUC."""
-    positive = study.test.labels == 0
-    steps = (
-        roc_heights(fitted.scores(study.test_features)[0], positive)
-        for fitted in study.fits(shots, runs)
-    )
-    total, count = next(steps), 1
-    for other in steps:
-        total, count = total + other, count + 1
-    negatives = len(total)
-    rates = np.repeat(np.arange(negatives + 1) / negatives, 2)
-    return RocCurve(shots, rates.tolist(), [0.0, *(total / count).ravel().tolist(), 1.0])
+def roc_curves(study: Study, shots: Shots, runs: int) -> Iterator[RocCurve]:
+    """For each scored class, the draws' curves averaged vertically, over their mean AUC."""
+    sides = [study.test.labels == target for target in study.task.targets]
+    totals, count = [np.zeros(((~positive).sum(), 2)) for positive in sides], 0
+    for fitted in study.fits(shots, runs):
+        count += 1
+        for total, scores, positive in zip(
+            totals, fitted.scores(study.test_features), sides, strict=True
+        ):
+            total += roc_heights(scores, positive)
+    for name, total in zip(study.task.classes, totals, strict=False):
+        rates, heights = np.repeat(np.arange(len(total) + 1) / len(total), 2), total.ravel() / count
+        yield RocCurve(
+            shots, name, float(heights.mean()), rates.tolist(), [0.0, *heights.tolist(), 1.0]
+        )
 
 
 @dataclass(frozen=True)
@@ -142,8 +147,11 @@ def classify(
         )
         found.evaluation = evaluation_table(trials)
         largest = max((count for count in chosen if count != "all"), default=0)
-        if study.task.is_binary:
-            found.roc = [roc_curve(study, n, runs) for n in chosen if n in (0, largest, "all")]
+        curved = [n for n in chosen if n in (0, largest, "all")]
+        if not study.task.is_binary and curved:  # the classes' curves fill the figure
+            curved = ["all" if "all" in curved else largest]
+        for n in curved:
+            found.roc += roc_curves(study, n, runs)
         compared = [n for n in chosen if n != 0 and (shots or str(n) in _COMPARED_SHOTS)]
         if compared:
             repeats = TrialOptions.taken_from(trial_options, shots=compared)

@@ -188,7 +188,7 @@ def _of_sets(
     task = classes or images.labels(split_name(options.train_split))
     one_task = all(one.classes.keys() == classes for one in sets)
     if one_task and len(task) > 1 and not images.labels() < task:
-        if len(sets) > 1 and len(classes) == 2:
+        if len(sets) > 1 and classes:
             of_sets = VariabilityOptions.taken_from(options, set=pattern)
             found.variability = study_variability(images, of_sets, reporter)
         study = StudyOptions.taken_from(

@@ -55,7 +55,7 @@ class Measure:
         rankings = for_every_class(outcomes.scores) if self.per_class else outcomes.scores
         with np.errstate(invalid="ignore", divide="ignore"):
             ranked = [
-                _ranking(weights, scores, in_class, with_precision=self.clinical)
+                ranking_figures(weights, scores, in_class, with_precision=self.clinical)
                 for scores, in_class in zip(rankings, members, strict=False)
             ]
             by_class = {name: np.array([one[name] for one in ranked]) for name in ranked[0]}
@@ -143,7 +143,7 @@ def _predictive_values(sizes: Floats, right: Floats, calls: Floats) -> dict[str,
     }
 
 
-def _ranking(
+def ranking_figures(
     weights: Weights, scores: Floats, positive: Flags, *, with_precision: bool
 ) -> dict[str, Floats]:
     """The AUC, in which ties count half, and the average precision."""

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
+from lexiscope import LexiscopeError
 from lexiscope.store.scan import literal
 from support.files import DESCRIPTORS, manifest_of, rows, value, write, write_descriptors
 
@@ -84,3 +85,19 @@ def test_labels_that_are_plain_numbers_stay_numbers(catalogued, tmp_path):
     path = write(tmp_path / "mine.csv", "label,dose\n0,1.50\n1,2\n")
     query = "SELECT avg(label), sum(dose) FROM t"
     assert rows(catalogued, query, tables={"t": path}) == [(0.5, 3.5)]
+
+
+def test_predictions_join_the_views_from_a_file_or_a_table(embedded, cli, tmp_path):
+    classifier, saved = tmp_path / "saved.json", tmp_path / "predicted.parquet"
+    embedded.select("scans", "signs", save=classifier)
+    predicted = embedded.predict("scans", classifier)
+    cli("predict", "scans", "--classifier", classifier, "--output", saved)
+    query = """SELECT image_id, probabilities['sick'] FROM p JOIN images USING (dataset, image_id)
+        ORDER BY image_id"""
+    expected = [(row["image_id"], row["probability"]) for row in predicted.to_pylist()]
+    for table in (predicted, saved):
+        assert rows(embedded, query, tables={"p": table}) == expected
+        with pytest.raises(LexiscopeError, match="a view already has that name"):
+            embedded.sql(query, tables={"predictions": table})
+    assert expected[0][0] in cli("sql", query, "--table", f"p={saved}").out
+    assert "holds only concepts" in cli("sql", "FROM predictions").err

@@ -17,6 +17,7 @@ from lexiscope.render.text import with_spread
 from lexiscope.report.page import llm_without_path
 from support.files import (
     DESCRIPTORS,
+    TRIO,
     import_sets,
     make_lesions,
     noise,
@@ -112,6 +113,14 @@ def test_several_classes_and_sets_without_any_are_classified(three_classes, repo
         assert headings(page) == [f"Descriptors: {name}", *STUDY, *ALWAYS]
         row = three_classes.evaluate("three", name, shots=2, runs=3).to_pylist()[0]
         assert with_spread(row["balanced_accuracy"], row["balanced_accuracy_sd"]) in page
+
+
+@pytest.mark.slow
+def test_sets_of_three_classes_get_variability_and_roc_curves(three_classes, report, tmp_path):
+    import_sets(three_classes, tmp_path, "llm", [TRIO, dict(reversed(TRIO.items()))])
+    page = report("three", set="llm/*", shots="0")
+    assert "4 / 3 / 2" in page
+    assert "ROC curves on the test split" in page
 
 
 def test_thumbnails_are_of_the_best_and_worst_matches(embedded, report, scans):

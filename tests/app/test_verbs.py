@@ -66,6 +66,7 @@ NEEDS = {
     **{(verb, "replace"): {"shots": 5} for verb in ("select", "ablate")},
     **{(verb, "splits"): {"folds": 3} for verb in ("evaluate", "compare")},
     ("ablate", "runs"): {"shots": 5},
+    **{("associate", name): {"set": "s"} for name in VERBS["associate"].parameters},
     ("neighbours", "image_id"): {"dataset": "d"},
     **{("pin", name): {"name": "paper"} for name in ("snapshot", "remove")},
     **{

@@ -10,7 +10,7 @@ from lexiscope import LexiscopeError
 from lexiscope.queries import variability
 from lexiscope.queries.stats.metrics import icc
 from lexiscope.render.text import by_statistic
-from support.files import import_sets, rows, save, write
+from support.files import TRIO, by_image, import_sets, rows, save, write
 
 SETS = [
     {"sick": ["Hazy patch", "hazy patch", "spots"], "well": ["clear"]},
@@ -58,6 +58,25 @@ def test_every_figure_follows_from_the_vectors(several):
         "frequency": [3, 2, 1, 1, 1, 2, 2, 1, 1],
     }
     assert figures(several) == {name: pytest.approx(x, abs=1e-5) for name, x in expected.items()}
+
+
+def test_three_classes_give_the_means_over_them(three_classes, tmp_path, cli):
+    sets = [TRIO, {name: own[1:] for name, own in reversed(TRIO.items())}]
+    import_sets(three_classes, tmp_path, "llm", sets)
+    labels, _, phi = by_image(three_classes, "three", "test")
+    means = np.array([[np.mean([phi[t] for t in one[name]], 0) for one in sets] for name in TRIO])
+    scores = means - (means.sum(axis=0) - means) / 2
+    by_class = [
+        [roc_auc_score(labels == name, row) for row in (*own, own.sum(axis=0))] + [*icc(own.T)]
+        for name, own in zip(TRIO, scores, strict=True)
+    ]
+    found = by_statistic(three_classes.variability("three", "llm/*", splits="test"))
+    names = ("auc", "ensemble_auc", "icc_agreement", "icc_consistency")
+    values = [row["value"] for name in names for row in found[name]]
+    assert values == pytest.approx(np.mean(by_class, axis=0))
+    assert "3 / 2 / 1" in cli("variability", "three", "--set", "llm/*").out
+    with pytest.raises(LexiscopeError, match="--positive needs two classes"):
+        three_classes.variability("three", "llm/*", positive="odd")
 
 
 def test_a_descriptor_counts_once_a_set_in_its_commonest_spelling(several):

@@ -4,16 +4,18 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from lexiscope import LexiscopeError
-from support.files import DESCRIPTORS, make_scans, rows, save, value, write, write_descriptors
+from support.files import make_scans, rows, save, value, write, write_descriptors
 
-COLUMNS = ["class", "descriptor", "score", "kept", "weight"]
+COLUMNS = ["scored_class", "class", "descriptor", "score", "kept", "weight"]
 
 
 def check_against_select(store, dataset, set_name, arguments="", **options):
     selected = store.select(dataset, set_name, **options)
     macro = f"descriptor_scores('{dataset}', '{set_name}'{arguments})"
-    found = store.sql(f"SELECT {', '.join(COLUMNS)} FROM {macro} ORDER BY descriptor")
-    expected = selected.select(COLUMNS).sort_by("descriptor").to_pylist()
+    found = store.sql(f"SELECT {', '.join(COLUMNS)} FROM {macro} ORDER BY ALL")
+    expected = (
+        selected.select(COLUMNS).sort_by([(name, "ascending") for name in COLUMNS]).to_pylist()
+    )
     assert found.to_pylist() == [pytest.approx(row) for row in expected]
     return selected.to_pylist()[0]
 
@@ -110,8 +112,16 @@ def test_arguments_may_be_columns_named_like_ours(embedded, tmp_path, macro):
 
 
 @pytest.mark.parametrize("macro", ["image_scores", "descriptor_scores"])
-def test_three_classes_are_refused(embedded, tmp_path, macro):
-    classes = DESCRIPTORS | {"odd": ["hazy patch"]}
-    embedded.import_descriptors(write_descriptors(tmp_path / "three.json", classes))
-    with pytest.raises(LexiscopeError, match="two classes, unlike three"):
-        embedded.sql(f"FROM {macro}('scans', 'three')")
+def test_one_class_is_refused(embedded, tmp_path, macro):
+    embedded.import_descriptors(write_descriptors(tmp_path / "one.json", {"sick": ["hazy patch"]}))
+    with pytest.raises(LexiscopeError, match="two or more classes, unlike one"):
+        embedded.sql(f"FROM {macro}('scans', 'one')")
+
+
+def test_three_classes_are_each_scored_against_the_rest(three_classes):
+    check_against_select(three_classes, "three", "trio")
+    query = """SELECT list(is_positive), list(score) FROM image_scores('three', 'trio')
+        WHERE split = 'test' GROUP BY positive"""
+    aucs = [roc_auc_score(*own) for own in rows(three_classes, query)]
+    evaluated = three_classes.evaluate("three", "trio", shots=0)["auc"][0].as_py()
+    assert (len(aucs), sum(aucs) / 3) == (3, pytest.approx(evaluated))

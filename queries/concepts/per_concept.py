@@ -1,0 +1,78 @@
+"""How well a method's scores rank the test images for each concept."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lexiscope.queries.concepts.methods import label_matrix
+from lexiscope.queries.concepts.predictor import Predictor
+from lexiscope.queries.data.cohorts import case_numbers
+from lexiscope.queries.data.result_rows import Row
+from lexiscope.queries.stats.bootstrap import MIN_CASES, Resamples
+from lexiscope.queries.stats.figures import ranking_figures
+from lexiscope.queries.stats.metrics import Flags, Floats
+from lexiscope.queries.stats.ranks import Estimate, Ranks, Sample, share_estimate
+from lexiscope.store.common.reporting import Reporter
+
+FIGURES = ("auc", "average_precision")
+
+
+def concept_rows(
+    predictor: Predictor, method: str, resamples: int, seed: int, reporter: Reporter
+) -> Iterator[Row]:
+    """The commonest first. An image that is annotated with no concept is a negative of them all."""
+    study = predictor.study
+    annotated = study.test["concepts"].is_valid()
+    test: pa.Table = study.test.filter(annotated)
+    truth, names = label_matrix(test["concepts"])
+    concepts, holders = names.to_pylist(), truth.T.tocsr()
+    scores = predictor.scores(method, concepts)[annotated.to_numpy()]
+    cases = case_numbers(test)
+    sample = Sample(cases, by_case=False)
+    resampled = Resamples(np.zeros(len(cases), np.intp), cases, resamples, seed)
+    trained = Counter(pc.list_flatten(study.train["concepts"]).to_pylist())
+    shared = {"test_images": len(test), "test_units": len(sample), **study.provenance, "seed": seed}
+    shared["unannotated_images"] += len(study.test) - len(test)
+    with reporter.progress(f"Measuring {method} for each concept", len(concepts)) as advance:
+        for at, concept in enumerate(concepts):
+            positive = holders[[at]].toarray()[0] > 0
+            estimates = concept_estimates(scores[:, at], positive, sample, resampled)
+            yield {
+                "concept": concept,
+                **{
+                    name + end: None if np.isnan(value) else float(value)
+                    for name, estimate in zip(FIGURES, estimates, strict=True)
+                    for end, (value,) in zip(("", "_low", "_high"), estimate, strict=True)
+                },
+                "prevalence": float(positive.mean()),
+                "concept_images": int(positive.sum()),
+                "concept_units": len(np.unique(cases[positive])),
+                "concept_train_images": trained[concept],
+                **shared,
+            }
+            advance(1)
+
+
+def concept_estimates(
+    scores: Floats, positive: Flags, sample: Sample, resamples: Resamples
+) -> list[Estimate]:
+    """Of each of FIGURES."""
+    if positive.all():
+        return [Estimate.alone(np.array([np.nan]))] * len(FIGURES)
+    whole = ranking_figures(np.ones((len(scores), 1)), scores, positive, with_precision=True)
+    sides = sample.sides(positive)
+    if sides.fewer_cases < MIN_CASES or not len(resamples):
+        return [Estimate.alone(whole[name]) for name in FIGURES]
+    with np.errstate(invalid="ignore"):  # a resample may lack the concept
+        resampled = [
+            ranking_figures(weights, scores, positive, with_precision=True)["average_precision"]
+            for _, weights in resamples.weights()
+        ]
+    error, freedom = np.nanstd(np.hstack(resampled), keepdims=True), sides.effective_cases[0] - 1
+    return [
+        Ranks(scores[None], sample).auc_estimate(sides),
+        share_estimate(whole["average_precision"], error, freedom, sides.fewer_cases),
+    ]
