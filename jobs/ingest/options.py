@@ -189,7 +189,8 @@ class SourceOptions(ImageOptions):
     @property
     def has_class_folders(self) -> bool:
         """Whether the names of folders may give labels."""
-        return not self.labels and self.label_column != ""
+        are_asked_for = "class" in (self.layout or "")
+        return (are_asked_for or not self.labels) and self.label_column != ""
 
     @property
     def new_labels(self) -> dict[str, str]:

@@ -139,8 +139,7 @@ def check_folders_mean_the_same(
         ]
         if changed:
             old, new = changed[0]
-            roles = [_LEVELS[name] for name in _LEVELS if _is_from_folder(old, name)]
-            layout = None if options.layout else "-".join(roles) or "unlabelled"
+            layout = None if options.layout else _layout_of(old)
             outcome = f"get {new[role]!r}" if new[role] else "have none"
             raise LexiscopeError(
                 f"the folders are now read in another way, so {len(changed):,} of "
@@ -154,6 +153,10 @@ def check_folders_mean_the_same(
 def _then_and_now(old_rows: list[Row], rows: list[Row]) -> list[tuple[Row, Row]]:
     now = {row["image_id"]: row for row in rows}
     return [(old, now[old["image_id"]]) for old in old_rows if old["image_id"] in now]
+
+
+def _layout_of(row: Row) -> str:
+    return "-".join(_LEVELS[n] for n in _LEVELS if _is_from_folder(row, n)) or "unlabelled"
 
 
 def _is_from_folder(row: Row, role: str) -> bool:
@@ -173,10 +176,12 @@ def describe_new_roles(old_rows: list[Row], rows: list[Row], reporter: Reporter)
 
 
 def asks_for_same_roles(options: SourceOptions, previous: SourceOptions) -> bool:
-    """A second `--labels` or `--split-list` replaces the first, which the user may not expect."""
-    lists = (
-        name for name in ("labels", "split_list") if vars(options)[name] and vars(previous)[name]
-    )
+    """`--labels` replaces the folders' labels or the last table's, which the user may not expect.
+
+    A second `--split-list` replaces the first too.
+    """
+    lists = ["labels"] * bool(options.labels)
+    lists += ["split_list"] * bool(options.split_list and previous.split_list)
     return replace(options, **{name: vars(previous)[name] for name in lists}) == previous
 
 
@@ -187,9 +192,11 @@ def check_roles_stay(old_rows: list[Row], rows: list[Row]) -> None:
         before = [new for old, new in pairs if old[column]]
         lost = [new["image_id"] for new in before if not new[column]]
         if len(lost) > max(1, _MAX_GONE_WITHOUT_PRUNE * len(before)):
+            old = next(old for old, _ in pairs if old["image_id"] == lost[0])
+            layout = _layout_of(old) if role == "label" and _is_from_folder(old, role) else None
             raise LexiscopeError(
                 f"{len(lost):,} of {len(before):,} images would lose their {role}, such as "
                 f"{lost[0]}; nothing was changed; give --layout or --{role}-column, repeat "
                 "--labels or --split-list for every file, or add --prune",
-                fix={"prune": True},
+                fix={"layout": layout} if layout else {"prune": True},
             )
