@@ -10,7 +10,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml $(VERSIONS)
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable '.[dev,ray,transformers]' $(if $(VERSIONS),--constraint $(VERSIONS))
+	$(BIN)/python -m pip install --editable '.[dev,explore,ray,transformers]' $(if $(VERSIONS),--constraint $(VERSIONS))
 	touch $@
 
 demo: install

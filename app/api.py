@@ -18,6 +18,7 @@ from lexiscope.wrapper import OpenStore, Verb, stored_model_name
 if TYPE_CHECKING:
     import duckdb
 
+    from lexiscope.explore.opening import ExploreOptions
     from lexiscope.jobs.descriptors.generate import GenerateOptions
     from lexiscope.jobs.descriptors.importing import ImportDescriptorsOptions
     from lexiscope.jobs.embed.options import EmbedOptions
@@ -133,6 +134,7 @@ class Lexiscope(_Verbs):
         tsne = _gives_table(TsneOptions)
         neighbours = _gives_table(NeighboursOptions)
         search = _gives_table(SearchOptions)
+        explore = _gives_table(ExploreOptions)
         report = _gives_table(ReportOptions)
         sql = _gives_table(SqlOptions)
         export = _gives_table(ExportOptions)

@@ -147,6 +147,9 @@ def _carry_out(verb: Verb, /, store: Path | None, **parsed: Any) -> None:
     destination = Destination(shared.get("format"), shared.get("output"))
     opened = OpenStore.at(_named_store(store), shared.get("snapshot"), ConsoleReporter())
     rows = verb.write(opened, options, destination)
+    if verb.keeps_running:
+        say("Press Ctrl-C to stop")
+        threading.Event().wait()
     context.exit(verb.exit_status(rows) if verb.exit_status else 0)
 
 

@@ -24,6 +24,10 @@ def _verify_status(checks: pa.Table) -> int:
     return 0 if set(checks["outcome"].to_pylist()) == {"ok"} else FAILED
 
 
+def _render_address(rows: pa.Table) -> str:
+    return f"The explorer is at {rows['url'][0]}"
+
+
 _ALL = (
     Verb("add", "jobs.ingest.add:add"),
     Verb("descriptors import", "jobs.descriptors.importing:import_descriptors"),
@@ -64,6 +68,7 @@ _ALL = (
         Layout(descriptive.render_neighbours),
         job="jobs.models.query_text:text_vector",
     ),
+    Verb("explore", "explore.opening:explore", Layout(_render_address), keeps_running=True),
     Verb(
         "concepts evaluate",
         "queries.concepts.evaluate:evaluate",

@@ -49,6 +49,7 @@ class Verb:
     job: str | None = None  # what it needs from jobs/, as a query may not import that
     check_output: str | None = None  # refuses an --output that would spoil the store
     exit_status: Callable[[pa.Table], int] | None = None
+    keeps_running: bool = False  # in threads, after it has given its rows
 
     @cached_property
     def function(self) -> Any:
@@ -81,7 +82,7 @@ class Verb:
     @property
     def reads_snapshot(self) -> bool:
         """Whether it analyses the store, and so can be given an older snapshot."""
-        is_analysis = self.path.startswith(("queries.", "report."))
+        is_analysis = self.path.startswith(("queries.", "report.", "explore."))
         return is_analysis and bool(self._needs.keys() & {"snapshot", "folder"})
 
     @property

@@ -28,9 +28,11 @@ from lexiscope.store.common.options import (
 from lexiscope.store.common.reporting import Advance, Reporter
 from lexiscope.store.descriptor_sets import DescriptorSet
 from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.vectors import Vectors
 
 MIN_IMAGES = 4
 _ITERATIONS = 1000
+_QUICK_SAMPLE, _QUICK_AXES = 2000, 50
 
 
 class TooLittleToMap(LexiscopeError):
@@ -93,7 +95,7 @@ def map_images(
             f"{different:,} and {descriptors.name!r} has {len(text_keys):,}"
         )
     if perplexity is None:
-        perplexity = min(30, (len(rows) - 1) / 3)
+        perplexity = _usual_perplexity(len(rows))
     elif perplexity >= len(rows):
         raise LexiscopeError(f"--perplexity must be below the number of images, {len(rows):,}")
     if len(rows) < len(embedded.rows):
@@ -113,6 +115,28 @@ def map_images(
         | {"x": points[:, 0], "y": points[:, 1]}
         | {n: pa.repeat(value, len(rows)) for n, value in (constants | images.provenance()).items()}
     )
+
+
+def quick_map(vectors: Vectors, reporter: Reporter) -> Floats:
+    """t-SNE of a sample. Each other image is put among its nearest in the sample."""
+    from sklearn.decomposition import PCA
+    from sklearn.neighbors import KNeighborsRegressor
+
+    sample = np.sort(next(shuffles(len(vectors), 0))[:_QUICK_SAMPLE])
+    if len(np.unique(vectors[sample], axis=0)) < MIN_IMAGES or vectors.shape[1] < 2:
+        return np.column_stack([np.arange(len(vectors)), np.zeros(len(vectors))])
+    axes = PCA(min(_QUICK_AXES, *vectors[sample].shape), random_state=0).fit(vectors[sample])
+    reduced = axes.transform(vectors)
+    with reporter.progress("Making the map", _ITERATIONS) as advance:
+        points = _fit(reduced[sample], _usual_perplexity(len(sample)), 0, advance)
+    placed: Floats = (
+        KNeighborsRegressor(3, weights="distance").fit(reduced[sample], points).predict(reduced)
+    )
+    return placed
+
+
+def _usual_perplexity(images: int) -> float:
+    return min(30, (images - 1) / 3)
 
 
 class _IterationLog(io.StringIO):

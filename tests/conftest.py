@@ -11,6 +11,7 @@ from hypothesis import settings
 
 import lexiscope
 from lexiscope.cli import main
+from lexiscope.explore import opening
 from lexiscope.jobs.embed import job
 from lexiscope.jobs.images import pool, worker
 from lexiscope.jobs.images.loader import Loader
@@ -201,6 +202,12 @@ def annotated(store, models, embed_quickly, tmp_path):
     store.add("figures", tmp_path / "figures", concepts=make_figures(tmp_path / "figures"))
     embed_quickly(store)
     return store
+
+
+@pytest.fixture
+def explorer_is_closed():
+    yield
+    opening.running.close()
 
 
 @pytest.fixture

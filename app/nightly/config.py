@@ -181,7 +181,8 @@ class _Reader:
         return entry
 
     def _command(self, table: _Table) -> Entry:
-        command, choices = self._own(table, "command"), [name for name in VERBS if name != "run"]
+        command = self._own(table, "command")
+        choices = [name for name, verb in VERBS.items() if name != "run" and not verb.keeps_running]
         if command not in choices:
             raise OptionError("command", "command", f"must be one of: {', '.join(choices)}")
         if not VERBS[command].takes_destination:

@@ -1,6 +1,7 @@
 """Writing rows as a table, JSON, CSV or Parquet."""
 
 import csv
+import io
 import json
 import math
 import sys
@@ -71,12 +72,8 @@ class Destination:
             rows = rows.select(layout.csv_columns)
         batches = rows.to_reader() if isinstance(rows, pa.Table) else rows
         with self._opened() as stream:
-            if self.format == Format.parquet:
-                _write_parquet(batches, stream)
-            elif self.format == Format.csv:
-                _write_csv(batches, stream)
-            elif self.format == Format.json:
-                _write_json(batches, stream)
+            if self.format in _WRITERS:
+                _WRITERS[self.format](batches, stream)
             elif layout.digest:
                 print(layout.digest(batches), file=stream)
             else:
@@ -93,6 +90,14 @@ class Destination:
         else:
             yield sys.stdout.buffer if binary else sys.stdout
             sys.stdout.flush()
+
+
+def as_bytes(rows: pa.Table, format: Format) -> bytes:
+    """What a file of that format would hold."""
+    stream = io.BytesIO() if format == Format.parquet else io.StringIO()
+    _WRITERS[format](rows.to_reader(), stream)
+    content = stream.getvalue()
+    return content.encode() if isinstance(content, str) else content
 
 
 def _write_table(
@@ -133,6 +138,13 @@ def _write_csv(batches: pa.RecordBatchReader, stream: IO[str]) -> None:
     writer = csv.writer(SimpleNamespace(write=lambda line: stream.write(line[:-2] + "\n")))
     writer.writerow(map(_csv_cell, _unique(batches.schema.names)))
     writer.writerows(map(_csv_cell, row) for row in _rows(batches))
+
+
+_WRITERS: dict[Format, Callable[[pa.RecordBatchReader, IO[Any]], None]] = {
+    Format.parquet: _write_parquet,
+    Format.csv: _write_csv,
+    Format.json: _write_json,
+}
 
 
 def _csv_cell(value: object) -> object:

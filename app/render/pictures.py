@@ -21,17 +21,9 @@ from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.snapshot import Snapshot
 
 # Two more lines of a caption, from whichever of these columns a row has.
-_WORDS = {"rank": "rank {}", "finding": "{}", "cluster": "cluster {}", "prediction": "predicted {}"}
-_FIGURES = {name: name + " {:.3f}" for name in ("similarity", "probability", "score")}
-# These rows come first, so that the limit does not hide them.
-_URGENT = {
-    "conflicts and leaks": (
-        {"conflicting_labels", "crosses_splits"},
-        pc.field("conflicting_labels") | pc.field("crosses_splits"),
-    ),
-    "suspect labels": ({"finding"}, pc.field("finding") == "suspect_label"),
-    "errors": ({"prediction"}, pc.field("label") != pc.field("prediction")),
-}
+_WORDS = {"finding": "{}"} | {name: name + " {}" for name in ("rank", "cluster", "group")}
+_WORDS |= {"prediction": "predicted {}"}
+_FIGURES = {name: name + " {:.3f}" for name in ("similarity", "probability", "score", "margin")}
 
 _Row = dict[str, Any]
 
@@ -53,8 +45,8 @@ class PictureSheet:
                 )
 
     def draw(self, table: pa.Table) -> None:
-        if "image_id" not in table.column_names:
-            raise UsageError("--pictures draws images, and these rows name none; leave it out")
+        if "image_ids" in table.column_names:
+            table = _by_image(table)
         table, order = _urgent_first(table.filter(pc.field("image_id").is_valid()))
         groups: list[list[Tile]] = []
         count = counted(len(table), "image")
@@ -84,21 +76,35 @@ class PictureSheet:
         return [[Tile(shown[row["image_id"]], _caption(row)) for row in rows] for rows in groups]
 
 
+def _by_image(groups: pa.Table) -> pa.Table:
+    """Each group's row, once for each of its images."""
+    ids = groups["image_ids"].combine_chunks()
+    rows = groups.drop_columns("image_ids").take(pc.list_parent_indices(ids))
+    return rows.append_column("image_id", ids.flatten()).append_column("group", rows["group_id"])
+
+
 def _urgent_first(table: pa.Table) -> tuple[pa.Table, str]:
-    """Also the words that say so."""
-    for name, (columns, is_urgent) in _URGENT.items():
-        if columns <= set(table.column_names) and len(urgent := table.filter(is_urgent)):
-            others = table.filter(~is_urgent | is_urgent.is_null())
-            return pa.concat_tables([urgent, others]), f", {name} first"
-    return table, ""
+    """So that the limit does not hide them. Also the words that say so."""
+    if "conflicting_labels" in table.column_names:
+        name = "conflicts and leaks"
+        is_urgent = pc.field("conflicting_labels") | pc.field("crosses_splits")
+    elif "prediction" in table.column_names:
+        name, is_urgent = "errors", pc.field("label") != pc.field("prediction")
+    else:
+        return table, ""
+    urgent, others = table.filter(is_urgent), table.filter(~is_urgent | is_urgent.is_null())
+    return pa.concat_tables([urgent, others]), f", {name} first" if len(urgent) else ""
 
 
 def _side_by_side(table: pa.Table, images: DatasetImages) -> list[list[_Row]]:
-    """The first rows, in their clusters if they have any, or else with their copies."""
+    """The first rows, in their clusters or groups if they have any, or else with their copies."""
     rows, catalogue = table.slice(0, MAX_PICTURES).to_pylist(), images.rows()
     copies = dict(zip(catalogue["image_id"].to_pylist(), picture_numbers(catalogue), strict=True))
     for row in rows:
-        row["together"] = (row.get("finding"), row.get("cluster") or -1 - copies[row["image_id"]])
+        if row.get("size") == 1:  # a caption has no room for a cluster of one
+            row["cluster"] = None
+        named = row.get("cluster") or row.get("group")
+        row["together"] = (row.get("finding"), named, named or copies[row["image_id"]])
     return list(grouped(rows, "together").values())
 
 

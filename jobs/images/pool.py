@@ -15,7 +15,7 @@ import subprocess
 import sys
 import threading
 from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
@@ -64,35 +64,51 @@ def decode_all(
 ) -> Generator[tuple[DecodeTask, Outcome], None, None]:
     """Each task with its outcome, in order. Decoding runs only a bounded way ahead."""
     workers = workers or default_workers()
-    reader = Reader()
-    decoders = [_Decoder(request, reader) for _ in range(workers)]
-    idle: queue.SimpleQueue[_Decoder] = queue.SimpleQueue()
-    for decoder in decoders:
-        idle.put(decoder)
-
-    def decode_chunk(chunk: list[DecodeTask]) -> list[tuple[DecodeTask, Outcome]]:
-        decoder = idle.get()
-        try:
-            return list(zip(chunk, decoder.decode(chunk), strict=True))
-        finally:
-            idle.put(decoder)
-
+    decoders = Decoders(request, workers)
     chunks = in_chunks(tasks, lambda task: task.image_input, _FILES_PER_REQUEST, _MOST_FRAMES)
     ahead: deque[Future[list[tuple[DecodeTask, Outcome]]]] = deque()
     threads = ThreadPoolExecutor(workers, thread_name_prefix="decode")
     try:
         while True:
             room = workers * _REQUESTS_AHEAD_PER_WORKER - len(ahead)
-            ahead.extend(threads.submit(decode_chunk, chunk) for chunk in islice(chunks, room))
+            ahead.extend(threads.submit(decoders.decode, c) for c in islice(chunks, room))
             if not ahead:
                 return
             yield from ahead.popleft().result()
     finally:
-        for decoder in decoders:
+        threads.shutdown(wait=False, cancel_futures=True)
+        decoders.close()
+        threads.shutdown()
+
+
+class Decoders:
+    """Worker processes that any thread may use."""
+
+    def __init__(self, request: Request, workers: int) -> None:
+        reader = Reader()
+        self._all = [_Decoder(request, reader) for _ in range(workers)]
+        self._idle: queue.SimpleQueue[_Decoder] = queue.SimpleQueue()
+        for decoder in self._all:
+            self._idle.put(decoder)
+
+    def decode(self, tasks: list[DecodeTask]) -> list[tuple[DecodeTask, Outcome]]:
+        with self._borrowed() as decoder:
+            return list(zip(tasks, decoder.decode(tasks), strict=True))
+
+    def close(self) -> None:
+        for decoder in self._all:
             decoder.stop()
-        threads.shutdown(cancel_futures=True)
-        for decoder in decoders:
-            decoder.reap()
+        with contextlib.ExitStack() as held:  # so that no thread still reads from one
+            for _ in self._all:
+                held.enter_context(self._borrowed()).reap()
+
+    @contextlib.contextmanager
+    def _borrowed(self) -> Iterator["_Decoder"]:
+        decoder = self._idle.get()
+        try:
+            yield decoder
+        finally:
+            self._idle.put(decoder)
 
 
 class _Decoder:

@@ -1,5 +1,6 @@
 """Pictures of exactly what a model sees, for people to look at. No model is loaded."""
 
+import io
 from collections.abc import Sequence
 from contextlib import closing
 from itertools import zip_longest
@@ -13,8 +14,8 @@ from PIL import Image
 
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.framing import Framing
-from lexiscope.jobs.images.pool import Outcome, decode_all
-from lexiscope.jobs.images.sheets import Shown, Tile, write_sheet
+from lexiscope.jobs.images.pool import Decoders, Outcome, decode_all, default_workers
+from lexiscope.jobs.images.sheets import Shown, Tile, notice, write_sheet
 from lexiscope.jobs.images.tasks import TASK_COLUMNS, tasks_of
 from lexiscope.jobs.images.worker import Request
 from lexiscope.jobs.io import paths
@@ -25,6 +26,7 @@ from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import NO_FILE
 
 _THUMBNAIL_SIDE = 192
+_DECODERS_ON_DEMAND = 4
 _PICTURE_COLUMNS = (*TASK_COLUMNS, "fingerprint")
 _HAS_FILE = (pc.field("fingerprint") != NO_FILE) | pc.field("fingerprint").is_null()
 _NO_FILE = "only its vector was imported"
@@ -93,6 +95,32 @@ def pictures(
             shown[image_id] = _as_picture(outcome)
             advance(1)
     return shown
+
+
+class PictureSource:
+    """One picture at a time, on demand, by its place among `image_ids`."""
+
+    def __init__(
+        self, snapshot: Snapshot, model: ModelIdentity, dataset: str, image_ids: pa.ChunkedArray
+    ) -> None:
+        rows = read_images(snapshot, dataset, ["image_id", *_PICTURE_COLUMNS])
+        self._rows = rows.take(pc.index_in(image_ids, rows["image_id"].combine_chunks()))
+        request = Request("pixels", Framing.for_model(model.preprocessing))
+        self._decoders = Decoders(request, min(default_workers(), _DECODERS_ON_DEMAND))
+
+    def png(self, number: int) -> bytes:
+        if number >= len(self._rows):
+            raise IndexError(number)
+        decoded = self._decoders.decode(
+            list(tasks_of(self._rows.slice(number, 1).filter(_HAS_FILE)))
+        )
+        shown = _as_picture(decoded[0][1]) if decoded else _NO_FILE
+        stream = io.BytesIO()
+        (notice(shown) if isinstance(shown, str) else shown).save(stream, "PNG", compress_level=1)
+        return stream.getvalue()
+
+    def close(self) -> None:
+        self._decoders.close()
 
 
 def _as_picture(outcome: Outcome) -> Shown:

@@ -3,10 +3,11 @@
 import math
 import textwrap
 from collections.abc import Iterator, Sequence
+from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
 
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 from lexiscope.store.common.files import replacing
 from lexiscope.store.common.reporting import printable
@@ -14,7 +15,8 @@ from lexiscope.store.common.reporting import printable
 _MIN_COLUMNS = 8
 _MIN_SIDE = 160
 GAP, LINE = 8, 16
-_PAPER, _TOGETHER, _INK, _FAILED = "#e8e8e8", "#b9d3f0", "#111111", "#9c1c1c"
+_PAPER, _INK, _FAILED = "#e8e8e8", "#111111", "#9c1c1c"
+_BANDS = ("#b9d3f0", "#f3dca6")
 
 Shown = Image.Image | str  # a picture, or why it cannot be shown
 
@@ -26,10 +28,7 @@ class Tile(NamedTuple):
 
 def write_sheet(title: str, groups: Sequence[Sequence[Tile]], path: Path) -> None:
     """The tiles of a group stand side by side, on a coloured band."""
-    import matplotlib  # for its font
-    from PIL import ImageDraw, ImageFont
-
-    font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), 12)
+    font = _font()
     tiles = [tile for group in groups for tile in group]
     sizes = [tile.shown.size for tile in tiles if not isinstance(tile.shown, str)]
     width, height = map(max, zip((_MIN_SIDE, _MIN_SIDE), *sizes, strict=True))
@@ -53,26 +52,35 @@ def write_sheet(title: str, groups: Sequence[Sequence[Tile]], path: Path) -> Non
         left, top = GAP + place % columns * across, 2 * LINE + place // columns * down
         if band:
             draw.rectangle(
-                (left - 2, top - 2, left + width + band, top + down - GAP + 1), _TOGETHER
+                (left - GAP // 2, top - 2, left + across - GAP // 2, top + down - GAP), band
             )
-        if isinstance(shown, str):
-            draw.rectangle((left, top, left + width - 1, top + height - 1), _FAILED)
-            reason = textwrap.wrap(printable(shown), width // 8, max_lines=height // LINE - 1)
-            draw.multiline_text((left + GAP, top + GAP), "\n".join(reason), "white", font)
-        else:
-            sheet.paste(shown, (left, top))
+        sheet.paste(notice(shown, width, height) if isinstance(shown, str) else shown, (left, top))
         for line, text in enumerate(caption):
             draw.text((left, top + height + line * LINE), fitted(text), _INK, font)
     with replacing(path, binary=True) as stream:
         sheet.save(stream, "PNG")
 
 
-def _places(groups: Sequence[Sequence[Tile]], columns: int) -> Iterator[tuple[int, int]]:
-    """Each tile's place in reading order, and how far its band reaches to the right, if at all."""
-    place = 0
+def notice(reason: str, width: int = _MIN_SIDE, height: int = _MIN_SIDE) -> Image.Image:
+    """It stands in for a picture that cannot be shown."""
+    tile = Image.new("RGB", (width, height), _FAILED)
+    lines = textwrap.wrap(printable(reason), width // 8, max_lines=height // LINE - 1)
+    ImageDraw.Draw(tile).multiline_text((GAP, GAP), "\n".join(lines), "white", _font())
+    return tile
+
+
+def _font() -> ImageFont.FreeTypeFont:
+    import matplotlib  # slow to import, and needed only for its font
+
+    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), 12)
+
+
+def _places(groups: Sequence[Sequence[Tile]], columns: int) -> Iterator[tuple[int, str | None]]:
+    """Each tile's place in reading order, and the colour of its band if it has one."""
+    place, bands = 0, cycle(_BANDS)
     for group in groups:
         if place % columns + len(group) > columns:
             place += -place % columns
-        bands = [GAP] * (len(group) - 1) + [int(len(group) > 1)]
-        yield from enumerate(bands, start=place)
+        band = next(bands) if len(group) > 1 else None
+        yield from enumerate([band] * len(group), start=place)
         place += len(group)

@@ -4,17 +4,20 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Annotated, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lexiscope.jobs.ingest.tables.cells import column_key
+from lexiscope.jobs.ingest.tables.sheet import is_table, read_sheet
 from lexiscope.jobs.models.names import stored_name
 from lexiscope.store.catalogue import check_dataset, read_images, read_splits
 from lexiscope.store.common import clock
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing, unknown
 from lexiscope.store.common.image_ids import IdMatcher, file_id, without_ending
-from lexiscope.store.common.options import Names, Option, Options
+from lexiscope.store.common.options import Names, Option, Options, PathLike
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.descriptor_sets import set_names
 from lexiscope.store.folder import StoreFolder
@@ -43,11 +46,17 @@ class RemoveOptions(Options):
         Names, Option("The images or groups to take out of the dataset.", "ID", is_argument=True)
     ] = ()
     _: KW_ONLY
+    table: Annotated[
+        PathLike | None,
+        Option("Remove the images in this table's column image_id, such as a selection.", "FILE"),
+    ] = None
     undo: Annotated[bool, Option("Allow it to be added again.")] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if bool(self.members) != (self.kind in _IN_A_DATASET):
+        if self.table and self.kind != "images":
+            raise UsageError("--table is for `remove images`")
+        if bool(self.members or self.table) != (self.kind in _IN_A_DATASET):
             in_dataset = f"a dataset, and then the {self.kind} to remove from it"
             raise UsageError(
                 f"`remove {self.kind}` takes {'one name' if self.members else in_dataset}"
@@ -70,6 +79,7 @@ def remove(folder: StoreFolder, options: RemoveOptions, reporter: Reporter) -> p
     [True]
     """
     kind, name, members, undo = options.kind, options.name, options.members, options.undo
+    members = [*members, *_ids_in(Path(options.table))] if options.table else members
     folder.latest()  # a mistyped --store must not start a new one
     with writing(folder, reporter) as writer, writer.transaction("remove") as transaction:
         if undo:
@@ -82,6 +92,16 @@ def remove(folder: StoreFolder, options: RemoveOptions, reporter: Reporter) -> p
             reporter.note("Older snapshots still hold this; `lexiscope compact --erase` erases it")
     rows = [{"kind": kind, "name": one, "removed": not undo} for one in names]
     return pa.Table.from_pylist(rows, _RESULT)
+
+
+def _ids_in(table: Path) -> list[str]:
+    def is_id(name: str) -> bool:
+        return column_key(name) == "imageid"
+
+    sheet = read_sheet(table, is_id, "column image_id")
+    if not (ids := sheet.values(list(map(is_id, sheet.header)).index(True))):
+        raise LexiscopeError(f"{table} lists no image; nothing was changed")
+    return ids
 
 
 def _remove(transaction: Transaction, kind: Kind, name: str, members: Sequence[str]) -> list[str]:
@@ -174,8 +194,9 @@ def _find_images(
             if name and name.endswith(written.removeprefix(without_ending(written))):
                 found[written] = present[name]
     if absent := [written for written in dict.fromkeys(members) if written not in found]:
+        hint = "; for the images in a table, give --table FILE" if is_table(absent[0]) else ""
         raise LexiscopeError(
-            f"dataset {dataset!r} has no such {kind}: {listing(absent)}; nothing was changed"
+            f"dataset {dataset!r} has no such {kind}: {listing(absent)}; nothing was changed{hint}"
         )
     return found
 

@@ -66,6 +66,18 @@ def test_the_limit_is_stated_and_hides_no_error(embedded, cli, drawn, tmp_path, 
     assert f"Drew {len(errors)} of 27 images" in outcome.err
 
 
+def test_a_groups_images_carry_its_prediction(embedded, scans, drawn, tmp_path):
+    embedded.select("scans", "signs", save=(saved := tmp_path / "saved.json"))
+    embedded.add("patients", scans, group_pattern=r"(test/\w+)/")
+    rows = embedded.predict(
+        "patients", saved, unit="group", splits="test", pictures=tmp_path / "p.png"
+    )
+    assert {group[0][2]: [caption[0] for caption in group] for group in drawn["captions"]} == {
+        f"group {row['group_id']} · predicted {row['prediction']}": row["image_ids"]
+        for row in rows.to_pylist()
+    }
+
+
 def test_a_file_that_has_gone_is_a_tile_too(embedded, scans, drawn, tmp_path):
     embedded.add("bare", scans, label_column="")
     shutil.rmtree(scans)

@@ -61,6 +61,7 @@ NEEDS = {
     "figure_format": {"figures": "/data/figures"},
     "control_set": {"design": "control"},
     "members": {"kind": "images"},
+    ("remove", "table"): {"kind": "images"},
     **{(verb, "pool"): {"set": ["s"]} for verb in ("evaluate", "compare", "select")},
     **{(verb, "phrases"): {"method": "sparse"} for verb in ("evaluate", "select")},
     **{(verb, "replace"): {"shots": 5} for verb in ("select", "ablate")},
@@ -156,7 +157,7 @@ def test_every_option_means_the_same_in_all_three(verb, store, cli, tmp_path, mo
         in_python = received(method_of(store, verb), **given)
         assert in_python[name] != parameter.default
         assert received(cli, *as_words(verb, given)) == in_python
-        if verb.command != "run":
+        if verb.command not in ("run", "explore"):
             config = read_config(write(tmp_path / "night.toml", as_toml(verb, given)))
             (entry,) = config.sections["commands"]
             assert received(entry.verb.call, None, entry.options) == in_python
@@ -170,7 +171,7 @@ def test_an_unknown_option_is_refused_alike(verb, store, cli, tmp_path):
     outcome = cli(*as_words(verb, given), "--zzz", 1)
     assert outcome.status == 2
     assert outcome.err.startswith("error: --zzz is an unknown option; choose from: ")
-    if verb.command != "run":
+    if verb.command not in ("run", "explore"):
         night = write(tmp_path / "night.toml", as_toml(verb, given | {"zzz": 1}))
         with pytest.raises(UsageError, match=r"commands\[1\].zzz is an unknown option; choose"):
             store.run(night)
@@ -307,6 +308,7 @@ def run_example(method, store):
 
 
 @pytest.mark.parametrize("verb", VERBS.values(), ids=VERBS)
+@pytest.mark.usefixtures("explorer_is_closed")
 def test_the_example_runs_and_returns_the_documented_columns(verb, example_store, monkeypatch):
     sections, returned = reference.sections(verb), []
     store = example_store(sections["Examples"])
