@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from lexiscope.queries.classify.options import FigureOptions, StudyOptions, ValidationOptions
-from lexiscope.queries.classify.testing import GAP, Trial
+from lexiscope.queries.classify.testing import GAP, Trial, Watcher
 from lexiscope.queries.classify.trials import run_trials, studies_for
 from lexiscope.queries.data.result_rows import Row, result_table
 from lexiscope.queries.stats.bootstrap import interval
@@ -84,6 +84,12 @@ def evaluate(snapshot: Snapshot, options: EvaluateOptions, reporter: Reporter) -
     >>> figures["shots"].to_pylist()
     ['0', '5']
     """
+    return watched_evaluation(snapshot, options, reporter, None)
+
+
+def watched_evaluation(
+    snapshot: Snapshot, options: EvaluateOptions, reporter: Reporter, watch: Watcher | None
+) -> pa.Table:
     trials: list[Trial] = []
     if options.classifier is not None:
         from lexiscope.queries.classify.external import external_trials  # slow to import
@@ -91,11 +97,13 @@ def evaluate(snapshot: Snapshot, options: EvaluateOptions, reporter: Reporter) -
 
         for dataset in options.tested_datasets:
             frozen = Frozen(snapshot, options.classifier, dataset, options.model)
-            trials += external_trials(frozen, options, options, reporter)
+            trials += external_trials(frozen, options, options, reporter, watch)
     else:
         for one in options.for_each_test_dataset():
             studies = studies_for(snapshot, one, options, reporter)
-            trials += run_trials(studies, options, reporter, unit=options.unit, wanted=options)
+            trials += run_trials(
+                studies, options, reporter, unit=options.unit, wanted=options, watch=watch
+            )
     return evaluation_table(trials)
 
 

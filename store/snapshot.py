@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.errors import DamageError, LexiscopeError
 from lexiscope.store.common.parquet import ParquetStream
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.data_files import CheckedFile, DataFile, damage_message, damage_to
@@ -82,7 +82,7 @@ class Snapshot:
         except (OSError, pa.ArrowInvalid) as error:
             if self.number and not (self.root / snapshot_name(self.number)).exists():
                 raise LexiscopeError(ended_message(self.number)) from error
-            raise LexiscopeError(damage_message(self.root / file.path, error)) from error
+            raise DamageError(damage_message(self.root / file.path, error)) from error
 
     def size(self, since: "Snapshot | None" = None) -> int:
         """The bytes of all its files, or of those that an earlier snapshot did not have."""
@@ -94,7 +94,7 @@ class Snapshot:
         with reporter.progress("Checking files", len(self.files)) as advance:
             for file in self.files:
                 if damage := damage_to(self.root, file):
-                    raise LexiscopeError(damage_message(self.root / file.path, damage))
+                    raise DamageError(damage_message(self.root / file.path, damage))
                 advance(1)
 
     def to_json(self) -> str:

@@ -9,7 +9,7 @@ from lexiscope.queries.classify.frozen import NO_CALIBRATION, Frozen
 from lexiscope.queries.classify.options import EVERY_SPLIT, FigureOptions, ValidationOptions
 from lexiscope.queries.classify.study_loading import splits_name
 from lexiscope.queries.classify.tasks import classless_task
-from lexiscope.queries.classify.testing import Testing, Trial
+from lexiscope.queries.classify.testing import Testing, Trial, Watcher
 from lexiscope.queries.data.cohorts import Cohort
 from lexiscope.queries.data.joined_features import features_name
 from lexiscope.store.common.errors import LexiscopeError
@@ -27,7 +27,11 @@ _AS_FITTED = (
 
 
 def external_trials(
-    frozen: Frozen, options: ValidationOptions, wanted: FigureOptions, reporter: Reporter
+    frozen: Frozen,
+    options: ValidationOptions,
+    wanted: FigureOptions,
+    reporter: Reporter,
+    watch: Watcher | None = None,
 ) -> Iterator[Trial]:
     saved, images, fitted_on = frozen.saved, frozen.images, frozen.saved.fitted_on
     if (target := options.target or saved.target) is not None:
@@ -36,7 +40,9 @@ def external_trials(
     named = [*options.splits, *map(split_name, filter(None, [options.test_split]))]
     splits = [] if EVERY_SPLIT in named else list(dict.fromkeys(named))
     test, unchecked = _unseen(frozen, splits, options.separate_groups, reporter)
-    testing = Testing(images, [test], saved.classes, options, options.seed, options.unit, wanted)
+    testing = Testing(
+        images, [test], saved.classes, options, options.seed, options.unit, wanted, watch
+    )
     if testing.warning:
         reporter.note(testing.warning)
     if not frozen.classifier.calibration:

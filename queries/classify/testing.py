@@ -1,8 +1,9 @@
 """Measuring classifiers on test images: for everyone, for each subgroup and for each class."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,8 @@ _NO_ONE_VALUE = {NO_CLASS: "(missing)", MIXED: "(mixed)"}
 
 # One run: each fold's classifier, with the scores that it gave that fold's images.
 Scored = Sequence[tuple[Classifier, Floats]]
+# Is shown the test images and each run, for what is no column of a result, such as a curve.
+Watcher = Callable[[Cohort, Scored, Outcomes], None]
 
 
 @dataclass(frozen=True)
@@ -65,8 +68,10 @@ class Testing:
         seed: int,
         unit: Unit,
         wanted: FigureOptions | None,
+        watch: Watcher | None = None,
     ) -> None:
         test = Cohort.joined(folds)
+        self._watch = watch and partial(watch, test)
         if unit == "group":
             check_has_groups(test.rows, images.name)
         self._unit, self._classes, self._bootstrap = unit, classes, options.bootstrap
@@ -103,6 +108,8 @@ class Testing:
         shares = self._resamples.run_shares(runs)
         for run, fitted in enumerate(scored):
             said = self._outcomes(fitted)
+            if self._watch:
+                self._watch(fitted, said)
             if said.probabilities is not None:
                 assumed.append([one.calibration.prevalence for one, _ in fitted if one.calibration])
             for subgroup, tally in zip(self._subgroups, tallies, strict=True):

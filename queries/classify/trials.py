@@ -16,7 +16,7 @@ from lexiscope.queries.classify.options import (
 )
 from lexiscope.queries.classify.study import Study
 from lexiscope.queries.classify.study_loading import load_studies, open_datasets
-from lexiscope.queries.classify.testing import Scored, Testing, Trial
+from lexiscope.queries.classify.testing import Scored, Testing, Trial, Watcher
 from lexiscope.queries.data.units import Unit
 from lexiscope.queries.stats.metrics import Floats
 from lexiscope.queries.stats.sampling import Shots
@@ -58,6 +58,7 @@ def run_trials(
     *,
     unit: Unit = "image",
     wanted: FigureOptions | None = None,
+    watch: Watcher | None = None,
 ) -> list[Trial]:
     trials: list[Trial] = []
     note_once = cache(reporter.note)
@@ -73,7 +74,8 @@ def run_trials(
         if study.test is not test:  # studies of the same classes share their test images
             test = study.test
             folds, seed = [part.test for part in study.parts()], study.options.seed
-            testing = Testing(study.tested, folds, study.task.classes, options, seed, unit, wanted)
+            classes = study.task.classes
+            testing = Testing(study.tested, folds, classes, options, seed, unit, wanted, watch)
         if testing.warning:
             note_once(testing.warning)
         for count in shots:

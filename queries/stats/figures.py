@@ -66,7 +66,7 @@ class Measure:
                 "balanced_accuracy": by_class["sensitivity"].mean(axis=0),
             }
             if self.prevalence is not None:
-                sizes, right, calls = np.split(_sums(flags, self._moved(weights, labels)), 3)
+                sizes, right, calls = np.split(_sums(flags, self.moved(weights, labels)), 3)
             if self.clinical:
                 by_class |= _predictive_values(sizes, right, calls)
         for name, values in by_class.items():
@@ -87,7 +87,7 @@ class Measure:
         excess = in_bins * (confidences - (chances.argmax(axis=0) == labels))
 
         def means(rows: Floats, of: Weights) -> Floats:
-            moved = self._moved(of, labels)
+            moved = self.moved(of, labels)
             with np.errstate(invalid="ignore"):
                 weighted: Floats = _sums([rows], moved) / moved.sum(axis=0)
             return weighted
@@ -101,7 +101,7 @@ class Measure:
         }
         return self._figures(overall, {"brier": briers})
 
-    def _moved(self, weights: Weights, labels: Indices) -> Weights:
+    def moved(self, weights: Weights, labels: Indices) -> Weights:
         """So that the classes have the shares of the prevalence. It needs every class."""
         if self.prevalence is None:
             return weights

@@ -18,6 +18,10 @@ class LexiscopeError(Exception):
         self.fix = fix or {}
 
 
+class DamageError(LexiscopeError):
+    """A file of the store is damaged, so nothing may go on without it."""
+
+
 class UsageError(LexiscopeError):
     """An option is wrong, whatever the store holds."""
 
