@@ -121,9 +121,16 @@ def _row(trial: Trial, has_gaps: bool) -> Row:
         row[name] = float(values.mean()) if len(values) else None
         row[f"{name}_sd"] = standard_deviation(values)
         if name in metrics or name in gaps:
-            resampled = trial.resampled.get(name) if len(values) else None
-            row[f"{name}_low"], row[f"{name}_high"] = interval(resampled)
-    if (floor := interval(trial.resampled.get(CALIBRATION_FLOOR))[0]) is not None:
-        row["calibration_error_low"] = max(0.0, floor)
+            limits = _limits(trial, name) if len(values) else (None, None)
+            row[f"{name}_low"], row[f"{name}_high"] = limits
     row["fallback_runs"] = int(sum(trial.by_run.get("fallback", ())))
     return row | trial.provenance | trial.counts
+
+
+def _limits(trial: Trial, name: str) -> tuple[float | None, float | None]:
+    low, high = interval(trial.resampled.get(name))
+    if name == "calibration_error":
+        low, _ = interval(trial.resampled.get(CALIBRATION_FLOOR))
+    if low is None or high is None or name.endswith(GAP):
+        return low, high
+    return max(0.0, low), min(high, 2.0 if name == "brier" else 1.0)

@@ -30,6 +30,9 @@ from lexiscope.store.common.reporting import counted
 
 MAX_SUBGROUPS = 50
 GAP = "_gap"  # ends the name of a subgroup's figure less that of the other images
+# Each fold's images also train the other folds' classifiers, which resampling does not see. With no
+# widening, only 88% of a weak classifier's intervals held the truth.
+_FOLD_STRETCH = 0.15
 _COUNTS = ("true_positives", "false_negatives", "false_positives", "true_negatives", "predicted_as")
 _NO_ONE_VALUE = {NO_CLASS: "(missing)", MIXED: "(mixed)"}
 
@@ -152,8 +155,9 @@ class Testing:
         self, subgroup: _Subgroup, label: int | None, tally: "_Tally", heading: Row, provenance: Row
     ) -> Trial:
         own, rest = (self._cases_by_class(rows) for rows in (subgroup.members, ~subgroup.members))
+        by_run, stretch = tally.by_run(label), _FOLD_STRETCH * bool(self._folds.any())
         resampled = {
-            name: values
+            name: values + stretch * (values - np.nan_to_num(mean_of_known(by_run[name])))
             for name, values in tally.resampled(label).items()
             if _has_enough_cases(name.removesuffix(GAP), label, own)
             and (not name.endswith(GAP) or _has_enough_cases(name.removesuffix(GAP), label, rest))
@@ -168,7 +172,7 @@ class Testing:
         return Trial(
             heading | {"by": subgroup.column, "subgroup": subgroup.name, "class": name},
             provenance | sizes,
-            tally.by_run(label),
+            by_run,
             resampled,
             dict.fromkeys(_COUNTS) if label is None else tally.counts(label, self._classes),
         )

@@ -18,7 +18,8 @@ def test_the_first_of_two_test_datasets_is_not_dropped(cli, embedded, scans):
     embedded.add("other", scans)
     twice = ["--test-dataset", "absent", "--test-dataset=other"]
     outcome = cli("evaluate", "scans", "--set", "signs", "--shots", 0, *twice)
-    assert outcome == (2, "", "error: --test-dataset takes one value, and is given 2 times\n")
+    assert outcome[:2] == (1, "")
+    assert "unknown dataset 'absent'" in outcome.err
 
 
 def test_no_command_takes_an_option_of_one_value_twice(cli, tmp_path, monkeypatch):

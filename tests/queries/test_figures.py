@@ -1,6 +1,8 @@
 """Each figure against scikit-learn, and each interval against a known truth."""
 
+import os
 import warnings
+from collections import defaultdict
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +10,7 @@ import pytest
 from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
 
+import lexiscope
 from lexiscope.queries.classify import testing
 from lexiscope.queries.classify.classifier import Classifier, DecisionFunction
 from lexiscope.queries.classify.options import FigureOptions, TrialOptions
@@ -16,7 +19,7 @@ from lexiscope.queries.evaluate import evaluation_table
 from lexiscope.queries.stats import figures
 from lexiscope.queries.stats.calibration import Calibration, confidence_bins
 from lexiscope.queries.stats.figures import CLINICAL_METRICS, METRICS, Measure, Outcomes
-from support.simulated import plain_figures
+from support.simulated import import_patients, patients, plain_figures
 
 
 @pytest.mark.parametrize("classes", [2, 4])
@@ -109,3 +112,32 @@ def test_intervals_hold_the_truth_about_95_times_in_100(classes, slope):
     }
     assert held.pop("calibration_error") >= 0.92  # its lower limit errs on the safe side
     assert {name: share for name, share in held.items() if not 0.92 <= share <= 0.98} == {}
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.environ.get("LEXISCOPE_TEST_FULL") != "1", reason="LEXISCOPE_TEST_FULL=1")
+@pytest.mark.parametrize("separation", [1, 2])
+def test_intervals_of_folds_and_gaps_hold_the_truth(tmp_path, separation):
+    """The truth is the mean over all the studies. For the gap between two centres it is 0."""
+    found = defaultdict(list)
+    for seed in range(1000, 1250):
+        (tmp_path / str(seed)).mkdir()
+        store = lexiscope.open(tmp_path / f"{seed}/store", quiet=True)
+        import_patients(
+            store, "simulated", patients(150, seed=seed, separation=separation, random_labels=True)
+        )
+        options = {"folds": 5, "shots": [8, "all"], "runs": 10, "bootstrap": 200, "by": "centre"}
+        for row in store.evaluate("simulated", **options).to_pylist():
+            names = {
+                None: ("auc", "accuracy", "sensitivity", "ppv", "brier"),
+                "north": ["accuracy_gap"],
+            }
+            for name in names.get(row["subgroup"], ()):
+                found[row["shots"], name].append([row[name + end] for end in ("", "_low", "_high")])
+    held = {}
+    for (shots, name), figures_and_limits in found.items():
+        values, low, high = np.transpose(figures_and_limits)
+        truth = 0 if name.endswith("_gap") else values.mean()
+        held[shots, name] = float(np.mean((low <= truth) & (truth <= high)))
+    assert all(0.92 <= held[key] <= 0.98 for key in held if key[1] in ("auc", "accuracy")), held
+    assert min(held.values()) >= 0.88, held

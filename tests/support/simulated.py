@@ -8,11 +8,12 @@ from sklearn import metrics
 DIMENSIONS = 12
 
 
-def patients(count, classes=2, *, seed=0, prefix="p", separation=1.5):
+def patients(count, classes=2, *, seed=0, prefix="p", separation=1.5, random_labels=False):
     """Columns for `import_vectors`. A patient's images share a label, a centre and an offset."""
     random = np.random.default_rng(seed)
     patient = np.repeat(np.arange(count), random.integers(1, 4, count))
-    labels = (np.arange(count) % (classes + 1) % classes)[patient]
+    turns = random.integers(0, classes + 1, count) if random_labels else np.arange(count)
+    labels = (turns % (classes + 1) % classes)[patient]
     vectors = random.normal(size=(count, DIMENSIONS))[patient]
     vectors += random.normal(size=vectors.shape) / 2 + separation * np.eye(DIMENSIONS)[labels] + 1
     return {

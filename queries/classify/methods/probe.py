@@ -15,7 +15,7 @@ from lexiscope.queries.stats.metrics import Floats, Indices
 _SHRINKAGE = 0.3  # the ridge, as a share of an image's variance within its class
 _FEW_IMAGES = 100  # with more, the ridge grows as their root, and the scatter faster still
 _MIN_RIDGE = 1e-9  # for a draw with no scatter, such as one image of each class
-_MAX_ROWS_AT_ONCE = 4096
+_MAX_ROWS_AT_ONCE = 4096  # for each model, which is about the number of its features
 
 
 def prepare(training: Training) -> JointFit:
@@ -44,7 +44,7 @@ def probe(images: JoinedFeatures, rows: Indices, labels: Indices) -> tuple[Float
         share = _SHRINKAGE * max(1.0, math.sqrt(len(rows) / _FEW_IMAGES))
         return max(share * scatter / (len(rows) - 1), _MIN_RIDGE)
 
-    if len(rows) <= _MAX_ROWS_AT_ONCE:
+    if len(rows) <= _MAX_ROWS_AT_ONCE * (1 + len(images.others)):
         points = images.take(rows).astype(np.float64)
         means = shares.T @ points
         points -= means[labels]
