@@ -190,7 +190,7 @@ def app(store: Path | None) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Exit with 0 if done, 1 if failed, 2 for wrong usage, 3 if done with new failed files."""
+    """Exit with 0 if done, 1 if failed, 2 for wrong usage, or with the verb's own status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # whatever locale a scheduler runs us in
     atexit.register(gc.freeze)  # else a last search for cycles is a tenth of a quick command

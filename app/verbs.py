@@ -6,7 +6,7 @@ from lexiscope.render import ablation, audit, classifiers, descriptive
 from lexiscope.render.output import Layout
 from lexiscope.wrapper import Verb
 
-FAILED, NEW_FAILURES = 1, 3  # exit statuses
+FAILED, NEW_FAILURES, ALARM = 1, 3, 4  # exit statuses
 
 
 def _embed_status(models: pa.Table) -> int:
@@ -14,6 +14,9 @@ def _embed_status(models: pa.Table) -> int:
 
 
 def _run_status(steps: pa.Table) -> int:
+    # A failed step is tried again on the next night, but an alarm is raised only once.
+    if "alarm" in steps["outcome"].to_pylist():
+        return ALARM
     if "failed" in steps["outcome"].to_pylist():
         return FAILED
     counted = {name for counts in steps["counts"].to_pylist() for name, _ in counts}

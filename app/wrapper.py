@@ -99,7 +99,7 @@ class Verb:
         available = {"store": store, "folder": store.folder, "reporter": store.reporter}
         if "snapshot" in self._needs:
             available["snapshot"] = snapshot = store.folder.latest()
-            options = _with_stored_model_names(options, snapshot)
+            options = with_stored_model_names(options, snapshot)
         available |= {"options": options, "job": self.job and _imported(self.job)}
         run = partial(self.function, **{n: available[n] for n in self._needs if n in available})
         if not getattr(options, "pictures", None):
@@ -155,7 +155,7 @@ def stored_model_name(snapshot: Snapshot, name: str) -> str:
     return name and (stored_name(name, stored_models(snapshot)) or name)
 
 
-def _with_stored_model_names(options: Any, snapshot: Snapshot) -> Any:
+def with_stored_model_names(options: Any, snapshot: Snapshot) -> Any:
     for option in ("model", "join"):
         if given := getattr(options, option, None):
             names = [stored_model_name(snapshot, name) for name in listed(given)]

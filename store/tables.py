@@ -29,6 +29,7 @@ _TEXT = pa.string()
 _KEY = pa.int32()
 _TIME = pa.timestamp("us", tz="UTC")
 _VECTOR = pa.list_(pa.float32())
+_NUMBERS = pa.map_(_TEXT, pa.float64())
 
 # `pads_masks` is the framing of the source's masked images. It stays until `add` changes it.
 # Without `joins_series`, its DICOM files are single images, as they were before format 4.
@@ -205,6 +206,40 @@ RUNS = Table(
         problem=_TEXT,
     ),
     added=("outcome", "problem"),
+)
+
+# A row for each check of a nightly run. docs/reference/nightly-checks.md explains the columns.
+NIGHTS = Table(
+    "nights",
+    _schema(
+        dataset=_TEXT,
+        name=_TEXT,
+        checked_at=_TIME,
+        alarm=pa.bool_(),
+        unreported=pa.bool_(),
+        new_images=pa.int64(),
+        new_cases=pa.int64(),
+        predicted=pa.map_(_TEXT, pa.int64()),
+        test_images=pa.int64(),
+        accuracy=pa.float64(),
+        balanced_accuracy=pa.float64(),
+        auc=pa.float64(),
+        sensitivity=pa.float64(),
+        specificity=pa.float64(),
+        figures=_NUMBERS,
+        new_figures=_NUMBERS,
+        floors=_NUMBERS,
+        below_floor=pa.list_(_TEXT),
+        reference=_TEXT,
+        compared_cases=pa.int64(),
+        unfamiliar_cases=pa.int64(),
+        drift_p=pa.float64(),
+        drifted=pa.bool_(),
+        phrases=_NUMBERS,
+        classifier=_TEXT,
+        model=_TEXT,
+        snapshot=pa.int64(),
+    ),
 )
 
 # The state of each step when it last ran, as JSON, from which a job knows what is new.

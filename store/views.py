@@ -247,6 +247,7 @@ def _public_views(
         "models": f"SELECT * FROM {read(tables.MODELS)}",
         "runs": f"""SELECT * REPLACE (coalesce(outcome, 'done') AS outcome)
             FROM {read(tables.RUNS)}""",
+        "nights": f"SELECT * FROM {read(tables.NIGHTS)}",
         "removals": f"""SELECT kind, dataset, name, removed_at, bool_and(erased) AS erased
             FROM {read(tables.REMOVALS)} GROUP BY ALL""",
         "sources": f"SELECT dataset, source, options FROM {read(tables.SOURCES)}",

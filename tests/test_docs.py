@@ -211,11 +211,13 @@ def test_the_nightly_and_maintenance_guides_run(after_readme, cli, llm, reposito
     page = repository / "docs/how-to/run-nightly.md"
     text = blocks(page, "toml")[0].replace("ViT-B-32-quickgelu/openai", "tiny/a")
     text = text.replace("sets = 5", "sets = 2\ncount = 2")
+    text = text.replace("auc = 0.8", "auc = 0.01")  # the test images are noise
     write(tmp_path / "lexiscope.toml", text.replace("[[reports]]", "[[reports]]\nshots = 0"))
     run_commands(cli, script_of(page) + script_of(page.with_name("maintain-a-store.md")))
     written = {path.name for path in tmp_path.glob("out/*")}
     assert written == {"predictions.csv", "report.html", "figures.csv"}
     assert after_readme.sql(blocks(page, "sql")[0])["outcome"].to_pylist() == ["done"]
+    assert after_readme.sql(blocks(page, "sql")[1])["alarm"].to_pylist() == [False]
 
 
 def test_every_result_column_is_documented(lesions, repository, tmp_path):

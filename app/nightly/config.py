@@ -5,7 +5,7 @@ A section's keys are the options of its verb, so none of them is declared here.
 
 import re
 import tomllib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -15,6 +15,7 @@ from typing import Annotated, Any, NamedTuple, get_origin
 from lexiscope.jobs.descriptors.builtin_sets import PREFIX
 from lexiscope.jobs.io.paths import read_text
 from lexiscope.jobs.models.names import absolute_name
+from lexiscope.nightly.checks import Check, parse_floors
 from lexiscope.render.output import Layout, format_for
 from lexiscope.store.common.errors import LexiscopeError, OptionError, UsageError
 from lexiscope.store.common.options import (
@@ -30,6 +31,7 @@ from lexiscope.verbs import VERBS
 from lexiscope.wrapper import Verb
 
 _Table = dict[str, Any]
+_CHECK_KEYS = ("name", "floor", "drift")
 
 
 class Entry(NamedTuple):
@@ -39,6 +41,7 @@ class Entry(NamedTuple):
     options: Any
     given: _Table  # the options that the file names
     output: Path | None = None
+    check: Check | None = None
 
     @property
     def reads(self) -> list[Path]:
@@ -58,6 +61,16 @@ class Config:
     models: list[str] = field(default_factory=list)
     sections: dict[str, list[Entry]] = field(default_factory=dict)
 
+    def checks(self) -> dict[tuple[str, str], list[Entry]]:
+        """The entries that share a check, by its dataset and name. The first sets its options."""
+        entries = [entry for section in self.sections.values() for entry in section]
+        checks = [(entry.check, entry) for entry in entries if entry.check]
+        shared = defaultdict(list)
+        for check, entry in sorted(checks, key=lambda pair: not pair[0].is_declared):
+            for dataset in getattr(entry.options, "tested_datasets", [entry.options.dataset]):
+                shared[dataset, check.name].append(entry)
+        return shared
+
 
 @dataclass(frozen=True, kw_only=True)
 class _OwnKeys(Options):
@@ -68,6 +81,9 @@ class _OwnKeys(Options):
     output: Annotated[PathLike | None, Option("Where a verb's rows go.")] = None
     enabled: Annotated[bool, Option("Whether to compact.")] = True
     command: Annotated[str | None, Option("The verb of an entry in [[commands]].")] = None
+    name: Annotated[str | None, Option("The name of a check in the view `nights`.")] = None
+    floor: Annotated[object, Option("Each figure's lowest value.", parse=parse_floors)] = None
+    drift: Annotated[bool, Option("Whether new images are compared with training images.")] = True
 
 
 def read_config(path: Path) -> Config:
@@ -97,6 +113,7 @@ class _Reader:
             "sets": lambda table: self._entry("descriptors import", table),
             "generations": lambda table: self._entry("descriptors generate", table),
             "predictions": self._prediction,
+            "evaluations": self._evaluation,
             "reports": self._report,
             "commands": self._command,
         }
@@ -174,6 +191,12 @@ class _Reader:
         every_column = Layout(csv_columns=entry.verb.layout and entry.verb.layout.csv_columns)
         return entry._replace(verb=replace(entry.verb, layout=every_column))
 
+    def _evaluation(self, table: _Table) -> Entry:
+        if "classifier" not in table:
+            raise OptionError("classifier", "classifier", "is required; `select --save` writes one")
+        entry = self._rows_entry("evaluate", table)
+        return entry._replace(check=entry.check and entry.check._replace(is_declared=True))
+
     def _report(self, table: _Table) -> Entry:
         entry = self._entry("report", _with_output(table))
         if not str(entry.output).lower().endswith((".html", ".htm")):
@@ -190,7 +213,13 @@ class _Reader:
         return self._rows_entry(command, table, "command")
 
     def _rows_entry(self, command: str, table: _Table, *own_keys: str) -> Entry:
-        entry = self._entry(command, table, "output", *own_keys)
+        is_checked = command in ("evaluate", "predict") and "classifier" in table
+        entry = self._entry(command, table, "output", *own_keys, *_CHECK_KEYS * is_checked)
+        if is_checked:
+            name, floors, drift = (self._own(table, key) for key in _CHECK_KEYS)
+            is_declared = bool(table.keys() & _CHECK_KEYS)
+            check = Check(name or table["classifier"], floors or {}, drift, is_declared)
+            entry = entry._replace(check=check)
         try:
             format_for(entry.output or Path())
         except UsageError:
@@ -245,6 +274,9 @@ def _clashes(path: Path, config: Config) -> Iterator[str]:
     )
     for name, source in (pair for pair, count in sources.items() if count > 1):
         yield f"datasets: {name!r} has the source {source} twice"
+    for (dataset, name), (_, *others) in config.checks().items():
+        if any(entry.check and entry.check.is_declared for entry in others):
+            yield f"{dataset!r} has two checks named {name!r}; give one of them another `name`"
     # An analysis in [[commands]] may read what an earlier step wrote. No other input is replaced.
     entries = [entry for section in config.sections.values() for entry in section]
     readers = [one for one in config.sections["commands"] if one.verb.path.startswith("queries.")]

@@ -43,7 +43,12 @@ class DryRunSteps(Steps):
         return replace(result, detail=detail, disk_bytes=sum(row["bytes"] for row in rows))
 
     def update(self, entry: Entry) -> Result:
-        result = super().update(entry)
+        return self._unless_vectors_change(super().update(entry))
+
+    def check(self, entry: Entry, dataset: str) -> Result:
+        return self._unless_vectors_change(super().check(entry, dataset))
+
+    def _unless_vectors_change(self, result: Result) -> Result:
         if result.outcome == UP_TO_DATE and self._would_embed:
             return Result(TO_DO, detail="only if the new vectors change it")
         return result

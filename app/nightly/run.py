@@ -9,12 +9,13 @@ from typing import Annotated, Any
 import pyarrow as pa
 
 from lexiscope.nightly.config import Config, read_config
-from lexiscope.nightly.steps import FAILED, Result, Step, Steps
+from lexiscope.nightly.steps import ALARM, FAILED, Result, Step, Steps
 from lexiscope.store.common import clock
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.options import DryRun, Option, Options, PathLike
 from lexiscope.store.common.reporting import SILENT, Reporter
 from lexiscope.store.folder import StoreFolder, scratch_copy, store_root
+from lexiscope.store.nights import mark_reported
 from lexiscope.store.runs import Run
 from lexiscope.store.writer import writing
 from lexiscope.wrapper import OpenStore
@@ -44,8 +45,9 @@ class RunOptions(Options):
 def run(store: OpenStore, options: RunOptions) -> pa.Table:
     """Bring everything that a TOML file declares up to date, and do only what is new.
 
-    A failed step gives the exit status 1. In Python it raises nothing, so look at the column
-    outcome. A store that was opened with no path is the file's store from then on.
+    A failed step gives the exit status 1. An alarm, of drifted images or of a figure below its
+    floor, gives 4. In Python neither raises anything, so look at the column outcome. A store that
+    was opened with no path is the file's store from then on.
 
     Returns
     -------
@@ -75,14 +77,19 @@ def _real_run(store: OpenStore, path: Path, config: Config) -> pa.Table:
                 with record.stage(_name(step)):
                     rows.append(_attempt(step, reporter))
                 record.counts.update({f"{step.kind} {n}": v for n, v in rows[-1]["counts"].items()})
-            outcome = FAILED if any(row["outcome"] == FAILED for row in rows) else "done"
+            outcomes = {row["outcome"] for row in rows}
+            outcome = next((worst for worst in (ALARM, FAILED) if worst in outcomes), "done")
         finally:
             problems = [
-                f"{r['step']} {r['target']}: {r['detail']}" for r in rows if r["outcome"] == FAILED
+                f"{r['step']} {r['target']}: {r['detail']}"
+                for r in rows
+                if r["outcome"] in (ALARM, FAILED)
             ]
             try:
                 with writer.transaction("run") as transaction:
                     record.record(transaction, outcome, "\n".join(problems) or None)
+                    if outcome == ALARM:
+                        mark_reported(transaction)
             except LexiscopeError as error:  # such as a full disk, which must not hide the steps
                 rows.append(_row("record", "", Result(FAILED, detail=str(error)), 0))
     return pa.Table.from_pylist(rows, _SCHEMA).drop_columns("disk_bytes")

@@ -12,6 +12,7 @@ import pyarrow as pa
 from lexiscope.jobs.ingest.add import add
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.models.names import stored_name
+from lexiscope.nightly.checks import alarm_text, check_night
 from lexiscope.nightly.config import Config, Entry
 from lexiscope.render.output import Destination
 from lexiscope.store import VERSION
@@ -19,6 +20,7 @@ from lexiscope.store.common.files import hash_file
 from lexiscope.store.common.options import listed, parameters
 from lexiscope.store.descriptor_sets import set_names
 from lexiscope.store.models import EXTERNAL_PREFIX, stored_models
+from lexiscope.store.nights import add_night, unreported_alarms
 from lexiscope.store.predictions import count_predictions
 from lexiscope.store.runs import (
     analysis_inputs,
@@ -34,6 +36,8 @@ from lexiscope.verbs import NEW_FAILURES
 from lexiscope.wrapper import OpenStore
 
 DONE, UP_TO_DATE, SKIPPED, FAILED, TO_DO = "done", "up to date", "skipped", "failed", "to do"
+ALARM = "alarm"
+_WRITTEN_WHEN_NEW = {"predict": "predictions", "evaluate": "evaluations", "report": "reports"}
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,11 @@ class Steps:
 
     def __iter__(self) -> Iterator[Step]:
         sections = self.config.sections
+        for night in unreported_alarms(self.writer.snapshot):
+            when = night["checked_at"].astimezone().isoformat(timespec="seconds")
+            detail = f"found at {when} by a run that was stopped: {alarm_text(night)}"
+            target = f"{night['dataset']} {night['name']}"
+            yield Step("check", target, partial(Result, ALARM, detail=detail))
         for entry in sections["datasets"]:
             name = entry.options.dataset
             yield _step("add", name, partial(self.add, entry), self._removed("dataset", name))
@@ -94,14 +103,17 @@ class Steps:
             yield _step("embed", model, partial(self.embed, entry), self._removed("model", model))
         if not self.config.models:
             yield _step("embed", "", partial(self.embed, embed), self._why_no_model())
-        for kind, section in (("predict", "predictions"), ("report", "reports")):
-            for entry in sections[section]:
+        for kind, section in _WRITTEN_WHEN_NEW.items():
+            for entry in (one for one in sections[section] if one.output):
                 skip = self._why_not(entry)
                 yield _step(kind, str(entry.output), partial(self.update, entry), skip)
         for entry in sections["commands"]:
             skip = self._why_not(entry) if entry.verb.reads_snapshot and _datasets(entry) else None
             target = str(entry.output or "")
             yield _step(entry.verb.command, target, partial(self.call, entry), skip)
+        for (dataset, name), (entry, *_) in self.config.checks().items():
+            check = partial(self.check, entry, dataset)
+            yield _step("check", f"{dataset} {name}", check, self._why_not(entry))
         for entry in sections["compact"]:
             yield Step("compact", "", partial(self.compact, entry))
 
@@ -172,12 +184,12 @@ class Steps:
         return by_counts(totals(entry.verb.table(self.store, entry.options)))
 
     def update(self, entry: Entry) -> Result:
-        """Write a prediction or a report, unless it is up to date."""
-        snapshot, step = self.writer.snapshot, f"write {entry.output}"
+        """Write an output, unless it is up to date."""
+        snapshot, step, command = self.writer.snapshot, f"write {entry.output}", entry.verb.command
         inputs = _inputs_hash(snapshot, entry)
         if step_state(snapshot, step) == [inputs, _output_hash(snapshot, entry)]:
             return Result(UP_TO_DATE)
-        result = self.call(entry, "images" if entry.verb.takes_destination else "files")
+        result = self.call(entry, {"report": "files", "evaluate": "rows"}.get(command, "images"))
         if result.outcome == DONE:
             self._remember(step, [inputs, _output_hash(self.writer.snapshot, entry)])
         return result
@@ -196,6 +208,26 @@ class Steps:
                 return by_counts(totals(rows))
             return Result(FAILED, detail=f"it found a fault; `lexiscope {verb.command}` shows it")
         return Result(DONE, {counted_as: len(rows)} if isinstance(rows, pa.Table) else {})
+
+    def check(self, entry: Entry, dataset: str) -> Result:
+        """Add a row to `nights`, unless nothing has changed since the last."""
+        assert entry.check
+        snapshot, step = self.writer.snapshot, f"check {digest(dataset, entry.check.name)}"
+        inputs = digest(_inputs_hash(snapshot, entry), entry.check)
+        earlier_inputs, had_failed, state = step_state(snapshot, step) or (None, None, None)
+        if inputs == earlier_inputs:
+            again = "a figure is still missing; `lexiscope evaluate --classifier` shows why"
+            return Result(FAILED, detail=again) if had_failed else Result(UP_TO_DATE)
+        if self.store.folder.is_scratch:
+            return Result(TO_DO)
+        reporter = self.store.reporter
+        found = check_night(snapshot, entry.check, entry.options, dataset, state, reporter)
+        # One commit, so that no image counts as seen unless its alarm is stored.
+        with self.writer.transaction("run") as transaction:
+            add_night(transaction, found.row)
+            save_step_state(transaction, step, [inputs, found.has_failed, found.state])
+        outcome = ALARM if found.row["alarm"] else FAILED if found.has_failed else DONE
+        return Result(outcome, {"new_images": found.row["new_images"]}, found.detail)
 
     def compact(self, entry: Entry) -> Result:
         result = by_counts(totals(entry.verb.table(self.store, entry.options)))

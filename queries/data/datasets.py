@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Collection, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -134,6 +135,12 @@ class DatasetImages:
             raise LexiscopeError(message)
         # Only a note, because a snapshot of an older format must still give the same figures.
         reporter.note(f"Dataset {message}")
+
+    def with_rows(self, rows: pa.Table) -> Self:
+        """As if it had only these of its `rows`, whose labels and splits may have been changed."""
+        changed = copy(self)
+        changed._rows, changed.splits = rows, sorted({*self.splits, *distinct(rows["split"])})
+        return changed
 
     def label_by(self, target: str, *, if_present: bool = False) -> None:
         """From now on, a metadata column gives the labels."""

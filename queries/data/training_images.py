@@ -1,5 +1,6 @@
 """Which images a saved classifier was fitted on, and which others are related to them."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.queries.data.cohorts import Cohort, Identities
+from lexiscope.queries.data.cohorts import Cohort, Identities, among
 from lexiscope.queries.data.datasets import DatasetImages
+from lexiscope.queries.stats.metrics import Flags
 from lexiscope.store.catalogue import read_images, with_copies
 from lexiscope.store.classifier_file import SavedClassifier, TrainingImages
 from lexiscope.store.common.errors import LexiscopeError
@@ -52,19 +54,46 @@ class TrainingRecord:
         except LexiscopeError:
             return None
 
+    def includes(self, rows: pa.Table) -> Flags:
+        """Which rows are the very files that the classifier was fitted on."""
+        return among(_hash_prefixes(rows), self._hashes)
+
+    def stored_rows(self) -> pa.Table | None:
+        """Those that are embedded, from the dataset of the fitting or else that with the most."""
+        snapshot, saved = self.images.snapshot, self.saved
+        held = _images_with(snapshot, pa.array(self._hashes, pa.string()))
+        if not (sizes := Counter(held["dataset"].to_pylist())):
+            return None
+        name = max(sizes, key=lambda one: (one == saved.fitted_on.get("dataset"), sizes[one]))
+        dataset = DatasetImages(snapshot, self.images.model.model, name)
+        if saved.target is not None:
+            dataset.label_by(saved.target, if_present=True)
+        rows = dataset.rows().filter(pc.field("status") == "embedded")
+        return rows.filter(self.includes(rows))
+
+    @cached_property
+    def _hashes(self) -> list[str]:
+        return self._recorded.hashes.split() if self._recorded else []
+
+    @cached_property
+    def _recorded(self) -> TrainingImages | None:
+        saved = self.saved
+        if saved.training_images or saved.fitted_on.get("shots") == "0" or not self.dataset:
+            return saved.training_images
+        # Version 1 names only its snapshot and split.
+        return _record(self.dataset.rows([str(saved.fitted_on.get("train_split"))]))
+
     def related(
         self, rows: pa.Table, reporter: Reporter, *, separate_groups: bool = False
     ) -> pa.Array:
         """Whether each row is related to a training image; null where the store cannot tell."""
-        images, fitted_on, training = self.images, self.saved.fitted_on, self.saved.training_images
+        images, fitted_on, training = self.images, self.saved.fitted_on, self._recorded
         if fitted_on.get("shots") == "0":
             return pa.repeat(False, len(rows))
-        if training is None and self.dataset:  # version 1 names only its snapshot and split
-            training = _record(self.dataset.rows([str(fitted_on.get("train_split"))]))
         if training is None:
             return pa.nulls(len(rows), pa.bool_())
         images.check_copies_are_known(reporter)
-        wanted = pa.array(training.hashes.split(), pa.string())
+        wanted = pa.array(self._hashes, pa.string())
         # The file has no groups or copies. The store knows those of the images with these hashes.
         known = present = _images_with(images.snapshot, wanted)
         if self.dataset:

@@ -41,7 +41,7 @@ _BY_TABLE = {
         f"{_REPAIR} drops it, and `embed` makes it again"
     ),
     (tables.PREDICTIONS, tables.STEPS): f"{_REPAIR} drops it, and the next `run` predicts again",
-    (tables.RUNS,): f"{_REPAIR} drops it, and with it those rows of `runs`",
+    (tables.RUNS, tables.NIGHTS): f"{_REPAIR} drops it, and those rows of its view are lost",
 }
 REMEDIES = {table.name: remedy for group, remedy in _BY_TABLE.items() for table in group}
 _SAMPLED_CODES = 256

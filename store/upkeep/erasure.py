@@ -8,6 +8,7 @@ from lexiscope.store import tables
 from lexiscope.store.data_files import DataFile, damage_to
 from lexiscope.store.index import drop_index
 from lexiscope.store.models import stored_models
+from lexiscope.store.nights import blank_details
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.transaction import Transaction
 from lexiscope.store.upkeep.history import combined
@@ -95,6 +96,7 @@ def purge(transaction: Transaction, removals: Removals, ended: set[int], kept_im
         blank = pa.nulls(len(runs), pa.string())
         position = runs.column_names.index("problem")
         transaction.overwrite(tables.RUNS, runs.set_column(position, "problem", blank))
+    blank_details(transaction)
     transaction.update(pins={name: n for name, n in before.pins.items() if n not in ended})
     return dropped
 

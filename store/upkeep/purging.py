@@ -35,7 +35,8 @@ def drop_images(transaction: Transaction, dataset: str, ids: list[str], paths: l
 def drop_dataset(transaction: Transaction, dataset: str) -> None:
     for table in tables.BY_DATASET:
         transaction.drop(transaction.snapshot.files_of(table, dataset))
-    transaction.delete(tables.FAILURES, pc.field("dataset") == dataset)
+    for table in (tables.FAILURES, tables.NIGHTS):
+        transaction.delete(table, pc.field("dataset") == dataset)
 
 
 def drop_sets(transaction: Transaction, names: list[str]) -> None:
@@ -51,7 +52,7 @@ def drop_model(transaction: Transaction, model: str) -> None:
     snapshot = transaction.snapshot
     for table in tables.BY_MODEL:
         transaction.drop(snapshot.files_of(table, model))
-    for table in (tables.MODELS, tables.PREDICTIONS):
+    for table in (tables.MODELS, tables.PREDICTIONS, tables.NIGHTS):
         transaction.delete(table, pc.field("model") == model)
     ordinals = [axis.sequence(model) for axis in (IMAGE_AXIS, TEXT_AXIS)]
     counters = {key: value for key, value in snapshot.counters.items() if key not in ordinals}

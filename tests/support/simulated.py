@@ -28,7 +28,7 @@ def patients(count, classes=2, *, seed=0, prefix="p", separation=1.5, random_lab
 
 
 def import_patients(store, name, columns):
-    path = store.path.parent / f"{name}.parquet"
+    path = store.path.parent / f"{name}-{columns['id'][0]}.parquet"
     pq.write_table(pa.table(columns), path)
     store.import_vectors(name, path, model="external:simulated")
 

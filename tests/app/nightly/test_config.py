@@ -9,6 +9,7 @@ from support.nights import CONFIG
 
 DATASET = '[[datasets]]\nname = "a"\nsource = "a"\n'
 SELECT = '[[commands]]\ncommand = "select"\ndataset = "a"\n'
+EVALUATION = '[[evaluations]]\ndataset = "a"\nclassifier = "c.json"\n'
 PREDICTION = '[[predictions]]\ndataset = "a"\n'
 
 
@@ -44,6 +45,11 @@ PREDICTION = '[[predictions]]\ndataset = "a"\n'
         ('[[sets]]\nsource = "s.json"\n' + SELECT + 'save = "s.json"', "is also an input"),
         ((SELECT + 'save = "c.json"\n') * 2, "or another output"),
         ('[[generations]]\nname = "g"\nclasses = "a,b"\ncount = 2.5', "count takes a number"),
+        ('[[evaluations]]\ndataset = "a"', "evaluations[1].classifier is required"),
+        (EVALUATION + "floor = 0.9", "`floor` must name its figure"),
+        (EVALUATION + "floor = {brier = 0.1}", "`floor` takes accuracy, "),
+        (EVALUATION + "floor = {auc = 90}", "floor of auc must be above 0 and at most 1"),
+        (EVALUATION * 2, "two checks named 'c.json'"),
         ("store = ", "is not valid TOML"),
     ],
 )

@@ -64,16 +64,16 @@ def test_each_night_does_only_what_is_new(config, store, models, llm, scans, tmp
     ]
     store.select("scans", "signs", save=tmp_path / "classifier.json")
     write_config(tmp_path, GENERATION + OUTPUTS)
-    assert done(store.run(config)) == ["predict", "report"]
+    assert done(store.run(config)) == ["predict", "report", "check"]
     models.forget()
     assert (done(store.run(config)), models.loads, len(llm.requests)) == ([], [], 2)
 
     (tmp_path / "out/predictions.csv").write_text("spoilt")
     assert done(store.run(config)) == ["predict"]
     store.select("scans", "signs", shots=2, save=tmp_path / "classifier.json")
-    assert done(store.run(config)) == ["predict"]
+    assert done(store.run(config)) == ["predict", "check"]
     save(scans / "test/SICK/new.png")
-    assert done(store.run(config)) == ["add", "embed", "predict", "report"]
+    assert done(store.run(config)) == ["add", "embed", "predict", "report", "check"]
     assert len(models.images) == 1
     assert "test/SICK/new.png" in (tmp_path / "out/predictions.csv").read_text()
 
