@@ -8,9 +8,10 @@ from lexiscope.store.common.errors import LexiscopeError, UsageError
 
 if TYPE_CHECKING:
     from lexiscope.api import Lexiscope
+    from lexiscope.estimator import DescriptorClassifier
 
 __version__ = VERSION
-__all__ = ["LexiscopeError", "UsageError", "__version__", "open"]
+__all__ = ["DescriptorClassifier", "LexiscopeError", "UsageError", "__version__", "open"]
 
 
 def open(
@@ -28,3 +29,11 @@ def open(
     from lexiscope.api import Lexiscope
 
     return Lexiscope(path, snapshot=snapshot, quiet=quiet)
+
+
+def __getattr__(name: str) -> "type[DescriptorClassifier]":
+    if name != "DescriptorClassifier":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from lexiscope.estimator import DescriptorClassifier  # scikit-learn is slow to import
+
+    return DescriptorClassifier

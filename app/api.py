@@ -1,7 +1,9 @@
 """The Python API: a store with a method for each verb."""
 
+import html
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
@@ -10,8 +12,10 @@ import pyarrow as pa
 
 from lexiscope.reference import docstring, signature
 from lexiscope.render.console import ConsoleReporter
+from lexiscope.render.text import html_table
+from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.options import Options, PathLike
-from lexiscope.store.common.reporting import Reporter
+from lexiscope.store.common.reporting import SILENT, Reporter
 from lexiscope.verbs import VERBS
 from lexiscope.wrapper import OpenStore, Verb, stored_model_name
 
@@ -155,6 +159,17 @@ class Lexiscope(_Verbs):
         shown = self._store.folder.shown
         snapshot = "" if shown is None else f", snapshot={shown!r}"
         return f"lexiscope.open({str(self.path)!r}{snapshot})"
+
+    def _repr_html_(self) -> str:
+        """A notebook shows the store's status."""
+        status, quiet = VERBS["status"], replace(self._store, reporter=SILENT)
+        try:
+            shown = html_table(status.table(quiet, status.model()))
+        except (LexiscopeError, OSError) as error:  # as where nothing has been added yet
+            shown = f"<p>{html.escape(str(error))}</p>"
+        # Without these classes, Jupyter reads the text between two $ as a formula.
+        heading = f"<p><code>{html.escape(repr(self))}</code></p>"
+        return f'<div class="tex2jax_ignore mathjax_ignore">{heading}{shown}</div>'
 
     @property
     def path(self) -> Path:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Self
 
 from lexiscope.store.common.errors import LexiscopeError, unknown
 from lexiscope.store.common.options import PathLike
@@ -42,6 +43,10 @@ class StoreFolder:
         self.holder_file = self.root / "writer.txt"
         self.patient_key_file = self.root / "patient.key"  # where format 2 kept it
         self._marker = self.root / MARKER_NAME
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Path, int | str | None]]:
+        """A copy, as scikit-learn makes of an estimator's store, holds no writer."""
+        return type(self), (self.root, self.shown)
 
     def snapshot_path(self, number: int) -> Path:
         return self.root / snapshot_name(number)

@@ -220,6 +220,14 @@ def test_the_nightly_and_maintenance_guides_run(after_readme, cli, llm, reposito
     assert after_readme.sql(blocks(page, "sql")[1])["alarm"].to_pylist() == [False]
 
 
+@pytest.mark.slow
+def test_the_notebook_guide_runs(after_readme, repository, tmp_path):
+    after_readme.path.rename(tmp_path / "lexiscope-store")
+    (code,), names = blocks(repository / "docs/how-to/use-a-notebook.md", "python"), {}
+    exec(code, names)
+    assert all(0 <= figure <= 1 for figure in (*names["aucs"], names["accuracy"]))
+
+
 def test_every_result_column_is_documented(lesions, repository, tmp_path):
     def documented(page):
         return set(re.findall(r"`(\w+)`", (repository / f"docs/{page}.md").read_text()))

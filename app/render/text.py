@@ -1,6 +1,8 @@
 """Plain text that the summaries and the report share. No cell is wrapped, or read as markup."""
 
+import html
 from collections import defaultdict
+from collections.abc import Iterable
 from operator import itemgetter
 from typing import Any
 
@@ -43,6 +45,15 @@ def render_table(table: pa.Table) -> str:
         aligned = [cell.rjust(width) if numeric else cell.ljust(width) for cell in cells]
         columns.append([aligned[0], "-" * width, *aligned[1:]])
     return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
+
+
+def html_table(table: pa.Table) -> str:
+    def line(tag: str, values: Iterable[object]) -> str:
+        cells = (f"<{tag}>{html.escape(printable(_cell(value)))}</{tag}>" for value in values)
+        return f"<tr>{''.join(cells)}</tr>"
+
+    body = "".join(line("td", row.values()) for row in table.to_pylist())
+    return f"<table><thead>{line('th', table.column_names)}</thead><tbody>{body}</tbody></table>"
 
 
 def _cell(value: object) -> str:

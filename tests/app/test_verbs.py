@@ -328,3 +328,7 @@ def test_the_example_runs_and_returns_the_documented_columns(verb, example_store
 
 def test_the_example_of_connect_runs(example_store):
     run_example(lexiscope.open().connect, example_store(""))
+
+
+def test_the_example_of_the_estimator_runs(example_store):
+    run_example(lexiscope.DescriptorClassifier, example_store(""))
