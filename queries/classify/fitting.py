@@ -1,8 +1,6 @@
 """From one draw of training images to a classifier, with its cut-offs and its probabilities."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -24,11 +22,11 @@ class Fitter:
         self, method: Method, training: Training, train: Cohort, required: RequiredRate | None
     ) -> None:
         self._training, self._train, self._required = training, train, required
-        self._with_usual_cutoffs: Callable[[Indices], Classifier]
+        self._fit: Fit | None = None
         if isinstance(method.prepare, Joint):
-            self._with_usual_cutoffs = partial(self._jointly, method.prepare.prepare(training))
+            self._joint_fit = method.prepare.prepare(training)
         else:
-            self._with_usual_cutoffs = partial(self._against_the_rest, method.prepare(training))
+            self._fit = method.prepare(training)
 
     def fit(self, rows: Indices, *, calibrated: bool) -> Classifier:
         fitted = self._with_usual_cutoffs(rows)
@@ -40,6 +38,11 @@ class Fitter:
             cutoff = self._required_cutoff(self._required, fitted, rows)
             fitted = replace(fitted, cutoffs=np.array([cutoff]))
         return fitted
+
+    def _with_usual_cutoffs(self, rows: Indices) -> Classifier:
+        if self._fit:
+            return self._against_the_rest(self._fit, rows)
+        return self._jointly(self._joint_fit, rows)
 
     def _against_the_rest(self, fit: Fit, rows: Indices) -> Classifier:
         functions, cutoffs, scales = [], [], []
