@@ -13,6 +13,7 @@ from lexiscope.queries.data.result_rows import Row, result_table
 from lexiscope.queries.stats.bootstrap import interval
 from lexiscope.queries.stats.figures import CALIBRATION_FLOOR, CLINICAL_METRICS, METRICS
 from lexiscope.queries.stats.metrics import standard_deviation
+from lexiscope.store.catalogue import check_dataset
 from lexiscope.store.common.options import Option, PathLike
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
@@ -21,6 +22,7 @@ _OF_FITTING = (
     "set",
     "method",
     "pool",
+    "join",
     "shots",
     "runs",
     "replace",
@@ -95,6 +97,7 @@ def watched_evaluation(
         from lexiscope.queries.classify.external import external_trials  # slow to import
         from lexiscope.queries.classify.frozen import Frozen
 
+        check_dataset(snapshot, options.dataset)
         for dataset in options.tested_datasets:
             frozen = Frozen(snapshot, options.classifier, dataset, options.model)
             trials += external_trials(frozen, options, options, reporter, watch)
@@ -131,6 +134,10 @@ def _limits(trial: Trial, name: str) -> tuple[float | None, float | None]:
     low, high = interval(trial.resampled.get(name))
     if name == "calibration_error":
         low, _ = interval(trial.resampled.get(CALIBRATION_FLOOR))
-    if low is None or high is None or name.endswith(GAP):
+    if low is None or high is None:
+        return None, None
+    least_low, least_high = trial.least_limits.get(name, (low, high))
+    low, high = min(low, least_low), max(high, least_high)
+    if name.endswith(GAP):
         return low, high
     return max(0.0, low), min(high, 2.0 if name == "brier" else 1.0)

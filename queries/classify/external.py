@@ -43,8 +43,7 @@ def external_trials(
     testing = Testing(
         images, [test], saved.classes, options, options.seed, options.unit, wanted, watch
     )
-    if testing.warning:
-        reporter.note(testing.warning)
+    testing.note_limits(reporter.note)
     if not frozen.classifier.calibration:
         reporter.note(f"Left out brier and calibration_error, as {NO_CALIBRATION}")
     blocks = frozen.blocks(test.image_keys, reporter)

@@ -1,8 +1,7 @@
 """Measuring classifiers on test images: for everyone, for each subgroup and for each class."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -11,11 +10,13 @@ import numpy as np
 from lexiscope.queries.classify.classifier import Classifier
 from lexiscope.queries.classify.options import FigureOptions, TrialOptions
 from lexiscope.queries.classify.prevalence import class_shares, prevalence_columns
+from lexiscope.queries.classify.tally import COUNTS, Tally
 from lexiscope.queries.data.cohorts import Cohort
 from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.data.result_rows import Row
 from lexiscope.queries.data.units import MIXED, Unit, Units, check_has_groups
 from lexiscope.queries.stats.bootstrap import MIN_CASES, RECOMMENDED_CASES, Resamples
+from lexiscope.queries.stats.few_errors import Limits, Proportion, as_proportion
 from lexiscope.queries.stats.figures import (
     CALIBRATION_FLOOR,
     Figures,
@@ -25,7 +26,7 @@ from lexiscope.queries.stats.figures import (
     mean_of_known,
 )
 from lexiscope.queries.stats.metrics import NO_CLASS, Flags, Floats, Indices
-from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.reporting import counted
 
 MAX_SUBGROUPS = 50
@@ -33,7 +34,6 @@ GAP = "_gap"  # ends the name of a subgroup's figure less that of the other imag
 # Each fold's images also train the other folds' classifiers, which resampling does not see. With no
 # widening, only 88% of a weak classifier's intervals held the truth.
 _FOLD_STRETCH = 0.15
-_COUNTS = ("true_positives", "false_negatives", "false_positives", "true_negatives", "predicted_as")
 _NO_ONE_VALUE = {NO_CLASS: "(missing)", MIXED: "(mixed)"}
 
 # One run: each fold's classifier, with the scores that it gave that fold's images.
@@ -51,6 +51,7 @@ class Trial:
     by_run: dict[str, Floats]  # NaN where a run has no such figure
     resampled: dict[str, Floats]  # each metric's mean over the runs, in each resample
     counts: Row
+    least_limits: dict[str, Limits] = field(default_factory=dict)  # where resamples vary too little
 
 
 class _Subgroup(NamedTuple):
@@ -92,21 +93,35 @@ class Testing:
             for column in dict.fromkeys(wanted.by):
                 self._subgroups += self._subgroups_of(images, test, column)
 
-    @property
-    def warning(self) -> str | None:
-        resamples = self._resamples
-        if not self._bootstrap or resamples.smallest_class >= RECOMMENDED_CASES:
-            return None
-        outcome = "The intervals may be too narrow" if resamples else "Left out the intervals"
-        cases = counted(resamples.smallest_class, "independent test case")
-        return f"{outcome}: the smallest class has only {cases} (groups or images)"
+    def note_limits(self, note: Callable[[str], None]) -> None:
+        resamples, sizes = self._resamples, self._cases_by_class(self._subgroups[0].members)
+        if absent := [name for name, size in zip(self._classes, sizes, strict=True) if not size]:
+            note(
+                f"No test image is {listing(absent)}, so the figures that need every class are "
+                "empty; see --per-class"
+            )
+        if self._bootstrap and resamples.smallest_class < RECOMMENDED_CASES:
+            outcome = "The intervals may be too narrow" if resamples else "Left out the intervals"
+            cases = counted(resamples.smallest_class, "independent test case")
+            note(f"{outcome}: the smallest class has only {cases} (groups or images)")
+        elif resamples and (
+            small := [
+                f"{column} = {name}"
+                for column, name, members in self._subgroups[1:]
+                if min(self._cases_by_class(members)) < RECOMMENDED_CASES
+            ]
+        ):
+            note(
+                f"With under {RECOMMENDED_CASES} cases of a class, the intervals may be too narrow "
+                f"for {listing(small)}"
+            )
 
     def trials(
         self, runs: int, scored: Iterable[Scored], heading: Row, provenance: Row
     ) -> Iterator[Trial]:
         """The first is for everyone and all classes."""
         classes = len(self._classes)
-        tallies = [_Tally(runs, len(self._resamples), classes) for _ in self._subgroups]
+        tallies = [Tally(runs, len(self._resamples), classes) for _ in self._subgroups]
         once, assumed = np.ones((len(self._units), 1)), []
         shares = self._resamples.run_shares(runs)
         for run, fitted in enumerate(scored):
@@ -139,7 +154,9 @@ class Testing:
         )
         for subgroup, tally in zip(self._subgroups, tallies, strict=True):
             for label in (None, *(range(classes) if self._measure.per_class else ())):
-                yield self._trial(subgroup, label, tally, heading, provenance)
+                trial = self._trial(subgroup, label, tally, heading, provenance)
+                least = self._least_limits(trial, subgroup, label, tally, tallies[0])
+                yield replace(trial, least_limits=dict(least))
 
     def _outcomes(self, fitted: Scored) -> Outcomes:
         scores, predicted, chances = [], [], []
@@ -152,14 +169,16 @@ class Testing:
         return Outcomes(np.hstack(scores), np.hstack(predicted), probabilities)
 
     def _trial(
-        self, subgroup: _Subgroup, label: int | None, tally: "_Tally", heading: Row, provenance: Row
+        self, subgroup: _Subgroup, label: int | None, tally: Tally, heading: Row, provenance: Row
     ) -> Trial:
         own, rest = (self._cases_by_class(rows) for rows in (subgroup.members, ~subgroup.members))
         by_run, stretch = tally.by_run(label), _FOLD_STRETCH * bool(self._folds.any())
         resampled = {
             name: values + stretch * (values - np.nan_to_num(mean_of_known(by_run[name])))
             for name, values in tally.resampled(label).items()
-            if _has_enough_cases(name.removesuffix(GAP), label, own)
+            # Chance gives a small subgroup a larger calibration error than the rest.
+            if name != "calibration_error" + GAP
+            and _has_enough_cases(name.removesuffix(GAP), label, own)
             and (not name.endswith(GAP) or _has_enough_cases(name.removesuffix(GAP), label, rest))
         }
         members = subgroup.members & (label is None or self._labels == label)
@@ -174,8 +193,30 @@ class Testing:
             provenance | sizes,
             by_run,
             resampled,
-            dict.fromkeys(_COUNTS) if label is None else tally.counts(label, self._classes),
+            dict.fromkeys(COUNTS) if label is None else tally.counts(label, self._classes),
         )
+
+    def _least_limits(
+        self, trial: Trial, subgroup: _Subgroup, label: int | None, own: Tally, everyone: Tally
+    ) -> Iterator[tuple[str, Limits]]:
+        def share(metric: str, value: Floats, members: Flags, counts: Floats) -> Proportion | None:
+            in_cases = counts * len(np.unique(self._cases[members])) / counts.sum()
+            return as_proportion(metric, label, float(value), in_cases, self._measure.prevalence)
+
+        # A mean over many draws is smooth, so resamples fail only at the very edge.
+        few = MIN_CASES if trial.heading["runs"] == 1 else 1
+        means = {name: mean_of_known(values) for name, values in trial.by_run.items()}
+        for name in trial.resampled:
+            metric = name.removesuffix(GAP)
+            if not (ours := share(metric, means[metric], subgroup.members, own.confusion)):
+                continue
+            if name == metric and ours.rarer_cases < few:
+                yield name, ours.wilson()
+            elif name != metric:
+                others = ~subgroup.members, everyone.confusion - own.confusion
+                rest = share(metric, (means[metric] - means[name]).clip(0, 1), *others)
+                if rest and min(ours.rarer_cases, rest.rarer_cases) < few:
+                    yield name, ours.newcombe(rest)
 
     def _figures(self, weights: Weights, said: Outcomes, subgroup: _Subgroup) -> Figures:
         own = self._figures_among(subgroup.members, weights, said)
@@ -188,18 +229,14 @@ class Testing:
         def only(rows: Flags) -> tuple[Weights, Outcomes, Indices]:
             return weights if rows.all() else weights[rows], said.take(rows), self._labels[rows]
 
-        # Each fold has its own classifier, and their scores cannot be ranked together. Their
-        # probabilities can be pooled, and in a small fold chance alone gives a calibration error.
+        # Each fold has its own classifier, and their scores cannot be ranked together.
         by_fold = [
-            self._measure.decisions(*only(members & (self._folds == fold)))
+            self._measure.rankings(*only(members & (self._folds == fold)))
             for fold in range(len(self._units_by_fold))
         ]
-        means = {key: mean_of_known([figures[key] for figures in by_fold]) for key in by_fold[0]}
-        return (
-            means
-            if said.probabilities is None
-            else means | self._measure.probabilities(*only(members))
-        )
+        ranked = {key: mean_of_known([figures[key] for figures in by_fold]) for key in by_fold[0]}
+        pooled = only(members)
+        return ranked | self._measure.decisions(*pooled) | self._measure.probabilities(*pooled)
 
     def _cases_by_class(self, members: Flags) -> list[int]:
         flags = (members & (self._labels == label) for label in range(len(self._classes)))
@@ -216,45 +253,6 @@ class Testing:
         codes = self._units.shared(codes)
         named = dict(enumerate(names)) | _NO_ONE_VALUE
         return [_Subgroup(written, named[at], codes == at) for at in named if at in codes]
-
-
-class _Tally:
-    """One subgroup's figures over the runs. A run that has no such figure is left out of a mean."""
-
-    def __init__(self, runs: int, resamples: int, classes: int) -> None:
-        self._runs = runs
-        self._by_run: Figures = defaultdict(lambda: np.full(runs, np.nan))
-        self._sums_and_shares: Figures = defaultdict(lambda: np.zeros((2, resamples)))
-        self.confusion = np.zeros((classes, classes))  # true × predicted
-
-    def add_run(self, run: int, figures: Figures) -> None:
-        for key, (value,) in figures.items():
-            self._by_run[key][run] = value
-
-    def add_resamples(self, columns: slice, shares: Floats, figures: Figures) -> None:
-        for key, values in figures.items():
-            sums, known_shares = self._sums_and_shares[key][:, columns]
-            is_known = ~np.isnan(values)
-            sums += shares * np.where(is_known, values, 0)
-            known_shares += shares * is_known
-
-    def by_run(self, label: int | None) -> dict[str, Floats]:
-        return {name: values for (name, at), values in self._by_run.items() if at == label}
-
-    def resampled(self, label: int | None) -> dict[str, Floats]:
-        return {
-            name: sums[shares > 0] / shares[shares > 0]
-            for (name, at), (sums, shares) in self._sums_and_shares.items()
-            if at == label and shares.any()
-        }
-
-    def counts(self, label: int, classes: list[str]) -> Row:
-        """Means over the runs."""
-        counts = self.confusion
-        right, own, called = counts[label, label], counts[label].sum(), counts[:, label].sum()
-        totals = np.array([right, own - right, called - right, counts.sum() - own - called + right])
-        predicted_as = list(zip(classes, counts[label] / self._runs, strict=True))
-        return dict(zip(_COUNTS, (*totals / self._runs, predicted_as), strict=True))
 
 
 def _has_enough_cases(metric: str, label: int | None, cases_by_class: list[int]) -> bool:

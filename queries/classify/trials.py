@@ -76,8 +76,7 @@ def run_trials(
             folds, seed = [part.test for part in study.parts()], study.options.seed
             classes = study.task.classes
             testing = Testing(study.tested, folds, classes, options, seed, unit, wanted, watch)
-        if testing.warning:
-            note_once(testing.warning)
+        testing.note_limits(note_once)
         for count in shots:
             runs = 1 if count in (0, "all") else options.runs
             trials += _trials(study, count, runs, testing, wanted, reporter)

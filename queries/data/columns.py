@@ -1,6 +1,7 @@
 """A column of metadata, as categories or as numbers."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,6 +20,11 @@ from lexiscope.store.snapshot import Snapshot
 
 MAX_GRADES = 8  # a column with more different numbers is a quantity, such as age
 _OF_CATALOGUE = ("label", "split", "source")
+_MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "not available")
+_DECIMAL_COMMA, _THOUSANDS = (
+    re.compile(r"-?\d+,\d+"),
+    re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?"),
+)
 _EACH_VALUE = "each"
 _QUARTILES = (0.25, 0.5, 0.75)
 
@@ -39,7 +45,8 @@ class Column:
     @cached_property
     def values(self) -> Categories:
         encoded = self.cells.dictionary_encode()
-        written = [tidy(cell) for cell in encoded.dictionary.to_pylist()]
+        cells = map(tidy, encoded.dictionary.to_pylist())
+        written = _without_commas(["" if fold(cell) in _MISSING else cell for cell in cells])
         spellings = {_sort_key(text): text for text in sorted(written, reverse=True) if text}
         code_of = {key: code for code, key in enumerate(sorted(spellings))}
         codes = np.array([*(code_of.get(_sort_key(text), NO_CLASS) for text in written), NO_CLASS])
@@ -136,6 +143,13 @@ def _quartiles(numbers: Floats) -> list[float]:
     above_lowest = numbers[numbers > numbers.min()].min()
     cuts = np.quantile(numbers, _QUARTILES, method="higher").clip(above_lowest)
     return sorted(set(cuts.tolist()))
+
+
+def _without_commas(cells: list[str]) -> list[str]:
+    """Commas group thousands only if every number of the column that has one can be read so."""
+    if all(map(_THOUSANDS.fullmatch, filter(_DECIMAL_COMMA.fullmatch, cells))):
+        return [cell.replace(",", "") if _THOUSANDS.fullmatch(cell) else cell for cell in cells]
+    return [cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell for cell in cells]
 
 
 def _number(text: str) -> float:

@@ -47,18 +47,13 @@ class Measure:
     prevalence: Floats | None = None  # at which the predictive values and probabilities count
 
     def decisions(self, weights: Weights, outcomes: Outcomes, labels: Indices) -> Figures:
-        """The figures of the scores and the predicted classes."""
+        """The figures of the predicted classes."""
         every_class = np.arange(self.classes)[:, None]
         members, called = labels == every_class, outcomes.predicted == every_class
         flags = [members, members & called, called]
         sizes, right, calls = np.split(_sums(flags, weights), 3)
-        rankings = for_every_class(outcomes.scores) if self.per_class else outcomes.scores
+        by_class = {}
         with np.errstate(invalid="ignore", divide="ignore"):
-            ranked = [
-                ranking_figures(weights, scores, in_class, with_precision=self.clinical)
-                for scores, in_class in zip(rankings, members, strict=False)
-            ]
-            by_class = {name: np.array([one[name] for one in ranked]) for name in ranked[0]}
             by_class["sensitivity"] = right / sizes
             by_class["specificity"] = (_others(sizes) - calls + right) / _others(sizes)
             overall = {
@@ -74,9 +69,19 @@ class Measure:
                 overall[name] = values[0]
             elif name in ("ppv", "npv"):  # a class may never be predicted
                 overall[name] = np.where(sizes.all(axis=0), mean_of_known(values), np.nan)
-            elif name not in ("sensitivity", "specificity"):
-                overall[name] = values.mean(axis=0)
         return self._figures(overall, by_class)
+
+    def rankings(self, weights: Weights, outcomes: Outcomes, labels: Indices) -> Figures:
+        """The figures of the scores' order."""
+        scores = for_every_class(outcomes.scores) if self.per_class else outcomes.scores
+        with np.errstate(invalid="ignore", divide="ignore"):
+            ranked = [
+                ranking_figures(weights, own, labels == label, with_precision=self.clinical)
+                for label, own in enumerate(scores)
+            ]
+        by_class = {name: np.array([one[name] for one in ranked]) for name in ranked[0]}
+        scored = len(outcomes.scores)
+        return self._figures({n: v[:scored].mean(axis=0) for n, v in by_class.items()}, by_class)
 
     def probabilities(self, weights: Weights, outcomes: Outcomes, labels: Indices) -> Figures:
         if (chances := outcomes.probabilities) is None:

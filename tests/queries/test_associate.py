@@ -15,7 +15,7 @@ MARGINS = ["smooth", "rough - spiky&blurred", "rough - blurred", "rough - spiky"
 COLUMNS = {
     "View": np.array(["AP", "PA", "side"])[PATIENTS % 3],
     "margin": np.array(MARGINS)[np.arange(COUNT) % 5],
-    "age": np.where(PATIENTS < 55, (PATIENTS * 7 % 50).astype(str), "not available"),
+    "age": np.where(PATIENTS < 55, (PATIENTS * 7 % 50).astype(str), "unknown"),
     "grade": (PATIENTS % 4).astype(str),
     "site": np.full(COUNT, "here"),
     "name": np.char.add("n", np.arange(COUNT).astype(str)),
@@ -51,7 +51,7 @@ def test_each_figure_follows_from_the_vectors(clinic):
 
     def strength(row, text):
         cells = COLUMNS[row["column"].replace("view", "View")]
-        known = ~np.isin(cells, ["", "not available"])
+        known = ~np.isin(cells, ["", "unknown"])
         cells, scores = cells[known], similarities[text][known]
         repeats = 6 // np.bincount(PATIENTS[known])[PATIENTS[known]]
         assert (row["images"], row["units"]) == (known.sum(), len(set(PATIENTS[known])))
@@ -90,7 +90,7 @@ def test_batches_change_nothing_and_a_control_string_is_not_its_own_rival(clinic
 
 def test_the_user_may_cut_numbers_or_keep_cells_whole(clinic):
     found = clinic[0].associate("d", descriptors="a", columns=["age:30", "margin:each"])
-    expected = ["under 30", "30 or more", "not available", *sorted(MARGINS[:4])]
+    expected = ["under 30", "30 or more", "unknown", *sorted(MARGINS[:4])]
     assert found["value"].to_pylist() == expected
 
 

@@ -10,7 +10,7 @@ from support.files import manifest_of
 
 def resampled_aucs(resamples, scores, labels):
     outcomes = Outcomes(scores[None], labels)
-    parts = (Measure(2).decisions(weights, outcomes, labels) for _, weights in resamples.weights())
+    parts = (Measure(2).rankings(weights, outcomes, labels) for _, weights in resamples.weights())
     return np.hstack([figures["auc", None] for figures in parts])
 
 

@@ -158,6 +158,35 @@ def test_a_subgroup_that_lacks_a_class_has_no_auc_and_a_tiny_one_no_interval(cli
     assert all(row["accuracy"] is not None and row["accuracy_low"] is None for row in rows)
 
 
+def test_subgroups_with_few_errors_do_not_differ_by_chance(store, path):
+    columns, random = patients(600, separation=4), np.random.default_rng(0)
+    sites = {f"site{n}": random.choice(list("abcdefgh"), len(columns["id"])) for n in range(3)}
+    import_patients(store, "d", columns | sites)
+    store.select("d", save=path)
+    _, *rows = store.evaluate("d", classifier=path, by=list(sites), bootstrap=200).to_pylist()
+    assert any(row["sensitivity"] == 1 for row in rows)
+    for name in ("sensitivity", "npv", "auc", "average_precision", "balanced_accuracy"):
+        assert all(row[f"{name}_low"] < row[f"{name}_high"] for row in rows)
+        assert sum(not row[f"{name}_gap_low"] < 0 < row[f"{name}_gap_high"] for row in rows) <= 2
+
+
+def test_a_perfect_specificity_leaves_a_rare_diseases_ppv_in_doubt(store):
+    import_patients(store, "d", patients(60, separation=9))
+    (row,) = store.evaluate("d", shots="all", prevalence=0.01, unit="group").to_pylist()
+    assert (row["ppv"], row["specificity"]) == (1, 1)
+    assert row["specificity_low"] == pytest.approx(20 / (20 + 3.8415), abs=1e-4)
+    assert row["ppv_low"] < 0.1
+
+
+def test_a_subgroups_rates_over_the_folds_are_those_of_its_counts(clinic):
+    rows = clinic.evaluate("two", folds=10, shots="all", by="age", per_class=True, bootstrap=0)
+    for row in rows.to_pylist():
+        if row["class"]:
+            right = row["true_positives"]
+            assert row["ppv"] == pytest.approx(right / (right + row["false_positives"]))
+            assert row["sensitivity"] == pytest.approx(right / (right + row["false_negatives"]))
+
+
 @pytest.mark.parametrize("dataset", ["two", "three"])
 def test_each_class_has_its_figures_and_counts(clinic, path, dataset):
     clinic.select(dataset, shots=8, save=path)
@@ -307,7 +336,9 @@ def test_a_frozen_classifier_says_what_it_could_not_check_and_allows_an_absent_c
     import_patients(store, "far", patients(30, seed=5))
     overall, *rows = store.evaluate("far", classifier=path, per_class=True).to_pylist()
     assert overall["unchecked_images"] == overall["test_images"]
-    assert "could not be looked for" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert "could not be looked for" in said
+    assert "No test image is class 2" in said
     assert [row["auc"] is None for row in (overall, *rows)] == [True, False, False, True]
 
 
@@ -353,6 +384,7 @@ def test_folds_keep_patients_together_and_give_the_mean(store):
         ({"folds": 5, "test_split": "test"}, "--test-split has no effect with --folds"),
         ({"splits": "test"}, "--split is for --folds or a saved classifier"),
         ({"classifier": "c.json", "shots": 5}, "--shots has no effect with --classifier"),
+        ({"classifier": "c.json", "join": "m"}, "--join has no effect with --classifier"),
         ({"by": "sex"}, "unknown column 'sex'; choose from: age, centre"),
         ({"target": "age"}, "say where to cut it into classes, as in age:"),
         ({"prevalence": 10}, "takes a share above 0 and below 1"),

@@ -34,11 +34,26 @@ def test_identifiers_that_resemble_one_number_stay_apart(cells):
     assert named(column(cells)) == cells
 
 
+@pytest.mark.parametrize(
+    ("cells", "numbers"),
+    [
+        (["18", "20,5", "1,250"], [18, 20.5, 1.25]),
+        (["950", "1,250", "1,000,000.5"], [950, 1250, 1000000.5]),
+    ],
+)
+def test_commas_are_decimal_unless_they_all_group_thousands(cells, numbers):
+    assert column(cells).numbers.tolist() == numbers
+
+
+def test_the_usual_marks_of_a_missing_value_are_no_category():
+    assert named(column(["yes", "NA", "n/a", "NaN", "None"])) == ["yes", None, None, None, "None"]
+
+
 def test_a_quantity_is_cut_at_its_quartiles_and_text_keeps_its_name():
-    ages = column([*range(20, 32), "not available", None])
+    ages = column([*range(20, 32), "unknown", None])
     bins = ["under 23", "23 to under 26", "26 to under 29", "29 or more"]
     assert ages.is_quantity
-    assert named(ages) == [*np.repeat(bins, 3), "not available", None]
+    assert named(ages) == [*np.repeat(bins, 3), "unknown", None]
     assert not column(range(5)).is_quantity
 
 

@@ -24,7 +24,8 @@ def measured(scores, positive, cutoff):
         Outcomes(scores[None], np.where(scores > cutoff, 0, 1)),
         np.ones((len(scores), 1)),
     )
-    figures = Measure(2).decisions(once, outcomes, np.where(positive, 0, 1))
+    given = once, outcomes, np.where(positive, 0, 1)
+    figures = Measure(2).decisions(*given) | Measure(2).rankings(*given)
     return {name: value for (name, _), (value,) in figures.items()}
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from scipy.special import expit, softmax
+from scipy.stats import binomtest
 from sklearn.linear_model import LogisticRegression
 
 import lexiscope
@@ -18,8 +19,13 @@ from lexiscope.queries.data.cohorts import Cohort
 from lexiscope.queries.evaluate import evaluation_table
 from lexiscope.queries.stats import figures
 from lexiscope.queries.stats.calibration import Calibration, confidence_bins
+from lexiscope.queries.stats.few_errors import Proportion
 from lexiscope.queries.stats.figures import CLINICAL_METRICS, METRICS, Measure, Outcomes
 from support.simulated import import_patients, patients, plain_figures
+
+
+def every_figure(measure, *given):
+    return measure.decisions(*given) | measure.rankings(*given) | measure.probabilities(*given)
 
 
 @pytest.mark.parametrize("classes", [2, 4])
@@ -32,7 +38,7 @@ def test_a_weighted_image_counts_as_that_many_images(classes, wide, monkeypatch)
     said = Outcomes(scores, random.integers(0, classes, 40), chances)
     weights = random.integers(0, 4, (40, 2)).astype(np.float32)
     measure = Measure(classes, clinical=True)
-    found = measure.decisions(weights, said, labels) | measure.probabilities(weights, said, labels)
+    found = every_figure(measure, weights, said, labels)
     for at, counts in enumerate(weights.T):
         rows = np.repeat(np.arange(40), counts.astype(int))
         expected = plain_figures(labels[rows], *said.take(rows))
@@ -44,7 +50,7 @@ def test_a_weighted_image_counts_as_that_many_images(classes, wide, monkeypatch)
 def test_what_needs_an_absent_class_has_no_value(images):
     said = Outcomes(np.arange(images, dtype=float)[None], np.arange(images) % 2)
     with warnings.catch_warnings(action="error"):
-        found = Measure(2, True).decisions(np.ones((images, 1)), said, np.zeros(images, int))
+        found = every_figure(Measure(2, True), np.ones((images, 1)), said, np.zeros(images, int))
     known = {name for (name, _), (value,) in found.items() if not np.isnan(value)}
     assert known == ({"accuracy", "sensitivity"} if images else set())
 
@@ -79,6 +85,18 @@ def test_margins_give_no_certainty_and_are_never_turned_round(sign, chance):
     labels = np.arange(10) % 2
     fitted = Calibration.fit(sign * (1.0 - 2 * labels)[None], labels, np.full(2, 0.5))
     assert fitted.probabilities(np.ones((1, 1)))[0, 0] == pytest.approx(chance, abs=1e-4)
+
+
+@pytest.mark.parametrize("right", [0, 1, 14])
+def test_the_limits_of_a_share_are_wilsons(right):
+    expected = binomtest(right, 14).proportion_ci(method="wilson")
+    assert Proportion(right / 14, 14).wilson() == pytest.approx(tuple(expected), abs=1e-6)
+
+
+def test_the_limits_of_a_gap_are_newcombes():
+    """With none wrong of n, Wilson's lower limit is 3.84 / (n + 3.84) below 1."""
+    low = 1 - np.hypot(3.8415 / 13.8415, 3.8415 / 23.8415)
+    assert Proportion(1, 10).newcombe(Proportion(0, 20)) == pytest.approx((low, 1), abs=1e-4)
 
 
 def simulated_row(random, patients, classes, slope, bootstrap):
