@@ -102,18 +102,31 @@ def test_the_index_lists_every_page(repository):
 
 @pytest.mark.slow
 def test_the_tutorial_runs(cli, store, models, repository, tmp_path, monkeypatch):
-    cases = [("CaseID", "Image_filename", "Mask_tumor_filename", "Classification")]
+    cases = [("CaseID", "Image_filename", "Mask_tumor_filename", "Classification", "Age", "Shape")]
     for number in range(1, 13):
         image, mask = f"case{number:03d}.png", f"case{number:03d}_tumor.png"
         save(tmp_path / "breast-ultrasound/images" / image, noise(number, (48, 48)))
         save(tmp_path / "breast-ultrasound/images" / mask, lesion_mask(number))
-        cases.append((number, image, mask, ("benign", "malignant")[number % 2]))
+        cases.append(
+            (
+                number,
+                image,
+                mask,
+                ("benign", "malignant")[number % 2],
+                44 + number,
+                ("oval", "round")[number > 6],
+            )
+        )
     save(tmp_path / "breast-ultrasound/images/case013.png", noise(13, (48, 48)))
-    normal = (13, "case013.png", None, "normal")
+    normal = (13, "case013.png", None, "normal", None, None)
     write_table(tmp_path / "breast-ultrasound/clinical.xlsx", [*cases, normal])
     monkeypatch.chdir(tmp_path)
     page = repository / "docs/tutorial.md"
-    assert run_commands(cli, script_of(page)) > 8
+    (tmp_path / "lexiscope-store").symlink_to(store.path)
+    write(tmp_path / "lexiscope.toml", re.sub("floor.*", "", blocks(page, "toml")[0]))
+    script = re.sub("lexiscope explore.*", "", script_of(page))  # it runs until Ctrl-C
+    assert run_commands(cli, script) > 11
+    exec(blocks(page, "python")[0], {})
     assert (tmp_path / "preview.png").is_file()
     assert list(tmp_path.glob("figures/*.png"))
 
