@@ -149,6 +149,18 @@ def embed_quickly():
     return embed
 
 
+@pytest.fixture(scope="session")
+def embed_tiny(embed_quickly):
+    """For a fixture that several tests share, and that so cannot use `models`."""
+
+    def embed(store):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(job, "ModelProvider", TinyModels())
+            embed_quickly(store)
+
+    return embed
+
+
 @pytest.fixture
 def store(tmp_path):
     return lexiscope.open(tmp_path / "store")

@@ -25,17 +25,21 @@ def render_audit(table: pa.Table) -> str:
     return "\n\n".join(filter(None, sections))
 
 
-def _clusters(rows: list[Row]) -> str:
-    if not rows:
-        return _NO_COPIES
-    clusters = list(grouped(rows, "cluster").values())
-    firsts = [members[0] for members in clusters]
-    counts = [
+def cluster_counts(rows: list[Row]) -> list[Row]:
+    """A row for each kind of cluster."""
+    firsts = [members[0] for members in grouped(rows, "cluster").values()]
+    return [
         {"finding": finding, "clusters": len(own), "images": sum(row["size"] for row in own)}
         | {name: sum(row[name] for row in own) for name in ("conflicting_labels", "crosses_splits")}
         for finding in _OF_CLUSTERS
         for own in [[row for row in firsts if row["finding"] == finding]]
     ]
+
+
+def _clusters(rows: list[Row]) -> str:
+    if not rows:
+        return _NO_COPIES
+    clusters = list(grouped(rows, "cluster").values())
     clusters.sort(key=lambda own: not (own[0]["conflicting_labels"] or own[0]["crosses_splits"]))
     lines = [
         {name: members[0][name] for name in ("cluster", "finding")}
@@ -46,7 +50,9 @@ def _clusters(rows: list[Row]) -> str:
         | {"images": [row["image_id"] for row in members]}
         for members in clusters[:_MAX_CLUSTERS]
     ]
-    return sheet(["Copies and leaks:"], counts, lines) + _and_more(len(clusters) - len(lines))
+    return sheet(["Copies and leaks:"], cluster_counts(rows), lines) + _and_more(
+        len(clusters) - len(lines)
+    )
 
 
 def _shortcuts(rows: list[Row]) -> str:

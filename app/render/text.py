@@ -11,7 +11,7 @@ import pyarrow as pa
 from lexiscope.store.common.reporting import printable
 
 Row = dict[str, Any]
-_LEFT_OUT = {
+LEFT_OUT = {
     "failed_images": "failed",
     "leaked_images": "sharing bytes or a group with a test image",
     "unlabelled_images": "unlabelled",
@@ -84,7 +84,7 @@ def by_statistic(variability: pa.Table) -> dict[str, list[Row]]:
 
 
 def left_out(row: Row) -> str:
-    reasons = _LEFT_OUT | ({"leaked_images": "seen in training"} if row.get("classifier") else {})
+    reasons = LEFT_OUT | ({"leaked_images": "seen in training"} if row.get("classifier") else {})
     return ", ".join(f"{row[name]:,} {why}" for name, why in reasons.items() if row.get(name))
 
 

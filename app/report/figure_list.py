@@ -6,18 +6,30 @@ from functools import partial
 from matplotlib.figure import Figure
 
 from lexiscope.queries.findings.classification import Classification
-from lexiscope.queries.findings.gather import Findings, SetFindings
-from lexiscope.report import figures
+from lexiscope.queries.findings.gather import Findings
+from lexiscope.queries.findings.sets import SetFindings
+from lexiscope.report import clinical_figures, figures
 
 _Figures = Iterator[tuple[str, Callable[[], Figure]]]
 
 
 def figure_list(findings: Findings) -> dict[tuple[int, str], Callable[[], Figure]]:
     """By the number of their set, or 0 for none, and their name."""
-    wanted = {(0, name): draw for name, draw in _shape_figures(findings)}
+    wanted = {(0, name): draw for name, draw in _figures_of_no_set(findings)}
     for number, found in enumerate(findings.by_set, start=1):
         wanted |= {(number, name): draw for name, draw in _set_figures(found)}
     return wanted
+
+
+def _figures_of_no_set(findings: Findings) -> _Figures:
+    if validation := findings.validation:
+        if validation.calibration:
+            yield "calibration", partial(clinical_figures.calibration, validation)
+        if validation.decisions:
+            yield "decisions", partial(clinical_figures.decisions, validation.decisions)
+    if findings.without_set:
+        yield from _classification_figures(findings.without_set)
+    yield from _shape_figures(findings)
 
 
 def _set_figures(found: SetFindings) -> _Figures:
@@ -36,7 +48,7 @@ def _classification_figures(task: Classification) -> _Figures:
         if len(set(evaluation["shots"].to_pylist()) - {"all"}) > 1:
             yield "auc", partial(figures.by_shots, evaluation, "auc", "AUC")
             yield "accuracy", partial(figures.by_shots, evaluation, "accuracy", "Accuracy")
-            if len(task.classes) == 2:
+            if len(task.classes) == 2 and evaluation["method"][0].as_py() == "selection":
                 yield "kept", partial(figures.kept_by_shots, evaluation)
         if task.roc:
             yield "roc", partial(figures.roc, task.roc)

@@ -12,7 +12,7 @@ from PIL.Image import Image
 
 from lexiscope.queries.ablation.summary import AblationSummary
 from lexiscope.queries.findings.classification import RocCurve
-from lexiscope.queries.findings.gather import Extremes
+from lexiscope.queries.findings.sets import Extremes
 from lexiscope.queries.shape import ShapeStudy
 from lexiscope.render.text import Row, by_statistic, grouped, method_name, shots_name
 from lexiscope.report.charts import (
@@ -200,7 +200,8 @@ def methods(evaluation: pa.Table) -> Figure:
 
 def differences(table: pa.Table) -> Figure:
     rows = [row for row in table.to_pylist() if row["metric"] == "auc"]
-    figure = _by_method(rows, "difference", "Difference in AUC from selection", _METHOD_COLOURS[1:])
+    name = f"Difference in AUC from {rows[0]['baseline_method']}"
+    figure = _by_method(rows, "difference", name, _METHOD_COLOURS[1:])
     figure.axes[0].axhline(0, color=INK, linewidth=1)
     return figure
 

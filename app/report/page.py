@@ -1,51 +1,57 @@
-"""Filling the page's template. It escapes every value, so users' text stays text.
-
-Paths and file names often hold patients' names, so the page leaves them out unless asked.
-"""
+"""Filling the page's template. It escapes every value, so users' text stays text."""
 
 import base64
 import io
 import json
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jinja2
 from PIL.Image import Image
 
-from lexiscope.jobs.descriptors.builtin_sets import PREFIX
-from lexiscope.jobs.models.names import is_local
-from lexiscope.queries.findings.gather import Findings, SetFindings
+from lexiscope.queries.findings.gather import Findings
+from lexiscope.queries.findings.sets import SetFindings
+from lexiscope.queries.stats.bootstrap import RECOMMENDED_CASES
+from lexiscope.render.audit import cluster_counts
 from lexiscope.render.text import (
+    LEFT_OUT,
     Row,
     by_statistic,
+    grouped,
     interval_of,
     left_out,
     method_name,
     shots_name,
     with_spread,
 )
+from lexiscope.report.commands import commands_by_section
+from lexiscope.report.private import (
+    llm_without_path,
+    model_without_path,
+    origin_without_file,
+    reason_without_paths,
+)
 from lexiscope.store import VERSION
 from lexiscope.store.common import clock
+from lexiscope.store.common.files import hash_file
+from lexiscope.store.common.names import fold
 from lexiscope.store.common.reporting import counted, printable
-from lexiscope.store.models import ModelIdentity
 
 _MAX_FAILURE_ROWS = 200
-
-_PATH = re.compile(r"^[/~.]|^\w:|/.*/|\\|\.(gguf|safetensors|bin|pth?)$")
 
 
 def render_page(
     findings: Findings,
     drawings: Mapping[tuple[int, str], bytes],
     thumbnails: Mapping[str, Image],
-    *,
-    show_paths: bool,
+    error_thumbnails: Mapping[str, Image] | None,
 ) -> str:
     """`drawings` are SVG files, by the number of their set (0 for none) and their name."""
+    show_paths, saved = findings.options.show_paths, findings.options.classifier
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
@@ -53,11 +59,22 @@ def render_page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"counted": counted, "number": _number, "visible": printable}
+    environment.filters |= {
+        "counted": counted,
+        "number": _number,
+        "visible": printable,
+        "listing": _listing,
+    }
     environment.globals |= {
         "by_statistic": by_statistic,
         "by_member": _by_member,
+        "cluster_counts": cluster_counts,
+        "estimate": _estimate,
+        "grouped": grouped,
         "interval_of": interval_of,
+        "may_show": partial(_may_show, findings),
+        "recommended_cases": RECOMMENDED_CASES,
+        "reasons": LEFT_OUT | {"other_split_images": "in other splits"},
         "method_name": method_name,
         "left_out": left_out,
         "shots_name": shots_name,
@@ -71,7 +88,13 @@ def render_page(
     return environment.get_template("page.html").render(
         findings=findings,
         images=images,
-        other=findings.options.test_dataset if findings.options.is_transfer else None,
+        other=None if findings.datasets.test is images else findings.datasets.test.name,
+        validation=findings.validation,
+        best=findings.validation and findings.validation.overall,
+        error_thumbnails=error_thumbnails
+        and {id_: _jpeg_url(image) for id_, image in error_thumbnails.items()},
+        classifier_hash=saved and hash_file(Path(saved)),
+        commands=commands_by_section(findings),
         model=images.model.model if show_paths else model_without_path(images.model),
         counts=_counts(findings),
         failures=failures[:_MAX_FAILURE_ROWS],
@@ -89,6 +112,25 @@ def _by_member(rows: Iterable[Row]) -> dict[tuple[str | None, str], Row]:
 
 def _number(value: float | None, form: str = ",") -> str:
     return "–" if value is None else format(value, form).replace("-", "−")
+
+
+def _estimate(row: Row, name: str, form: str = ".3f") -> str:
+    """A figure, and in brackets its interval if it has one."""
+    limits = interval_of(row, name, form).replace("-", "−")
+    return _number(row[name], form) + (f" ({limits})" if limits else "")
+
+
+def _listing(items: Iterable[str], word: str = "and") -> str:
+    *others, last = items
+    return f"{', '.join(others)} {word} {last}" if others else last
+
+
+def _may_show(findings: Findings, column: str) -> bool:
+    """Whether a shortcut's values may stand in the page."""
+    shown = {fold(name) for one in findings.columns for name in (one, one.rpartition(":")[0])}
+    if fold(column) == "source":  # even beside a column of that name, these may be paths
+        return findings.options.show_paths
+    return fold(column) in {*shown, "has mask", "picture size"}
 
 
 def _data_url(kind: str, content: bytes) -> str:
@@ -130,25 +172,3 @@ def _origins(findings: Findings, found: SetFindings, *, show_paths: bool) -> lis
         else:
             origins[one.origin if show_paths else origin_without_file(one.origin), None] += 1
     return [{"text": text, "prompt": prompt, "sets": n} for (text, prompt), n in origins.items()]
-
-
-def reason_without_paths(reason: str) -> str:
-    # A mask's fault names two files. A name may hold ": " too, so only the last part is safe.
-    return f"its mask: {reason.rpartition(': ')[2]}" if reason.startswith("mask ") else reason
-
-
-def model_without_path(model: ModelIdentity) -> str:
-    if not is_local(model.model):
-        return model.model
-    has_own_config = model.architecture.startswith("{")
-    named = "" if has_own_config else f"{model.architecture} with "
-    return f"{named}local weights"
-
-
-def llm_without_path(llm: str) -> str:
-    """A local server may call its model by the path of its weights, not by OWNER/NAME."""
-    return "a local LLM" if _PATH.search(llm) else llm
-
-
-def origin_without_file(origin: str) -> str:
-    return origin if origin.startswith(PREFIX) else "an imported file"

@@ -11,12 +11,18 @@ from typing import Annotated
 import pyarrow as pa
 from PIL.Image import Image
 
+from lexiscope.jobs.concepts import job as concept_jobs
 from lexiscope.jobs.images.previews import thumbnails
-from lexiscope.queries.findings.gather import Findings, FindingsOptions, gather
+from lexiscope.jobs.images.sizes import picture_sizes
+from lexiscope.queries.data.datasets import DatasetImages
+from lexiscope.queries.findings.checks import Jobs
+from lexiscope.queries.findings.gather import Findings, gather
+from lexiscope.queries.findings.options import FindingsOptions
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.files import check_target, replacing
 from lexiscope.store.common.options import Names, Option, PathLike, words
 from lexiscope.store.common.reporting import Reporter, counted
+from lexiscope.store.folder import StoreFolder
 from lexiscope.store.snapshot import Snapshot
 
 FIGURE_FORMATS = ("png", "svg", "pdf")
@@ -46,7 +52,6 @@ class ReportOptions(FindingsOptions):
             flag="--thumbnails/--no-thumbnails",
         ),
     ] = False
-    show_paths: Annotated[bool, Option("Show paths, file names and image ids.")] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -61,10 +66,13 @@ class ReportOptions(FindingsOptions):
             raise UsageError("--figure-format needs --figures DIR")
 
 
-def report(snapshot: Snapshot, options: ReportOptions, reporter: Reporter) -> pa.Table:
+def report(
+    snapshot: Snapshot, folder: StoreFolder, options: ReportOptions, reporter: Reporter
+) -> pa.Table:
     """Write one self-contained HTML file with every analysis that applies to a dataset.
 
-    The default shots are 0, 1, 2, 3, 5, 10, 15, 20 and all.
+    It opens with a summary, and ends with the commands that give its figures. It shows no image,
+    path or id unless you ask. The default shots are 0, 1, 2, 3, 5, 10, 15, 20 and all.
 
     Returns
     -------
@@ -76,19 +84,25 @@ def report(snapshot: Snapshot, options: ReportOptions, reporter: Reporter) -> pa
     >>> store.report("chest", "chest.html", set="chest-xray", shots=0)["file"].to_pylist()
     ['chest.html']
     """
-    page, folder = Path(options.output), None if options.figures is None else Path(options.figures)
+    jobs = Jobs(picture_sizes, concept_jobs, folder)
+    page, saved_in = (
+        Path(options.output),
+        None if options.figures is None else Path(options.figures),
+    )
     check_target(page)
-    if folder and folder.exists() and not folder.is_dir():
-        raise LexiscopeError(f"--figures takes a folder, and {folder} is a file")
-    findings = gather(snapshot, options, reporter)
-    contents = _contents(findings, options, folder, reporter)
+    if saved_in and saved_in.exists() and not saved_in.is_dir():
+        raise LexiscopeError(f"--figures takes a folder, and {saved_in} is a file")
+    findings = gather(snapshot, options, jobs, reporter)
+    contents = _contents(findings, options, saved_in, reporter)
     for path, content in contents.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path, binary=True) as stream:
             stream.write(content)
-    if folder and not options.thumbnails:
-        _remove_contact_sheets(findings, folder, reporter)
-    reporter.note(f"Wrote {page}" + (f", and the figures in {folder}" if len(contents) > 1 else ""))
+    if saved_in and not options.thumbnails:
+        _remove_contact_sheets(findings, saved_in, reporter)
+    reporter.note(
+        f"Wrote {page}" + (f", and the figures in {saved_in}" if len(contents) > 1 else "")
+    )
     return pa.table({"file": list(map(str, contents)), "bytes": list(map(len, contents.values()))})
 
 
@@ -101,7 +115,18 @@ def _contents(
     from lexiscope.report.figures import contact_sheet
     from lexiscope.report.page import render_page
 
-    pictures = _thumbnails(findings, reporter) if options.thumbnails else {}
+    pictures: Mapping[str, Image] = {}
+    of_errors = None
+    if options.thumbnails:
+        ends = [ends for found in findings.by_set for _, ends in found.matches]
+        matched = {match.image_id for one in ends for match in one.best + one.worst}
+        pictures = _thumbnails(findings.images, matched, reporter)
+        wrong = (
+            {error.image_id for error in findings.validation.errors}
+            if findings.validation
+            else set()
+        )
+        of_errors = _thumbnails(findings.datasets.test, wrong, reporter)
     wanted = figure_list(findings)
     for number, found in enumerate(findings.by_set, start=1):
         if folder and found.matches and pictures:
@@ -117,7 +142,7 @@ def _contents(
                     path = folder / _file_name(findings, number, name, ending)
                     files[path] = rendered(figure, ending, _PRINT_DPI)
             advance(1)
-    page = render_page(findings, in_page, pictures, show_paths=options.show_paths)
+    page = render_page(findings, in_page, pictures, of_errors)
     return {Path(options.output): page.encode()} | files
 
 
@@ -135,14 +160,11 @@ def _remove_contact_sheets(findings: Findings, folder: Path, reporter: Reporter)
             reporter.note(f"Removed {path}, which shows images; --thumbnails writes it again")
 
 
-def _thumbnails(findings: Findings, reporter: Reporter) -> Mapping[str, Image]:
-    image_ids = {
-        match.image_id
-        for found in findings.by_set
-        for _, ends in found.matches
-        for match in ends.best + ends.worst
-    }
-    images = findings.images
+def _thumbnails(
+    images: DatasetImages, image_ids: set[str], reporter: Reporter
+) -> Mapping[str, Image]:
+    if not image_ids:
+        return {}
     pictures = thumbnails(images.snapshot, images.model, images.name, sorted(image_ids), reporter)
     if missing := len(image_ids) - len(pictures):
         reporter.note(f"Left out {counted(missing, 'thumbnail')}: the files are missing or changed")

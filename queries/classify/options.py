@@ -95,6 +95,14 @@ Join = Annotated[
     Names,
     Option("Give probe and propagated the features of this model of the store too.", "MODEL"),
 ]
+Subgroups = Annotated[
+    Names,
+    Option(
+        "Add the figures of each subgroup of this metadata column. Numbers are cut at their "
+        "quartiles, or as in age:40,60.",
+        "COLUMN",
+    ),
+]
 TrainSplit = Annotated[str, Option("The split to fit on.", "NAME")]
 TestSplit = Annotated[str, Option("The split to test on. Nothing is fitted on it.", "NAME")]
 
@@ -291,14 +299,7 @@ class ValidationOptions(TrialOptions, FittingOptions):
 class FigureOptions(Options):
     """The figures that are wanted beside those for all images and classes."""
 
-    by: Annotated[
-        Names,
-        Option(
-            "Add the figures of each subgroup of this metadata column. Numbers are cut at their "
-            "quartiles, or as in age:40,60.",
-            "COLUMN",
-        ),
-    ] = ()
+    by: Subgroups = ()
     per_class: Annotated[bool, Option("Add each class's figures, and the confusion counts.")] = (
         False
     )

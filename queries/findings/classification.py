@@ -1,40 +1,54 @@
-"""The report's figures for selection, and for the other methods beside it."""
+"""The report's figures for one method, and for the others beside it."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.queries.ablate import ablate_studies
+from lexiscope.queries.ablate import AblateOptions, ablate_studies
 from lexiscope.queries.ablation.options import AblationOptions
 from lexiscope.queries.ablation.summary import AblationSummary, summarise
-from lexiscope.queries.classify.methods import method_names
-from lexiscope.queries.classify.options import StudyOptions, TrialOptions
+from lexiscope.queries.classify.methods import find_method
+from lexiscope.queries.classify.options import StudyOptions, TrialOptions, parse_shots
 from lexiscope.queries.classify.study import Study
 from lexiscope.queries.classify.study_loading import Datasets, load_studies
 from lexiscope.queries.classify.testing import Trial
 from lexiscope.queries.classify.trials import run_trials
-from lexiscope.queries.compare import differences, paired
+from lexiscope.queries.compare import CompareOptions, differences, paired
+from lexiscope.queries.data.cohorts import Cohort
+from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.data.descriptor_sets import embedded_size
-from lexiscope.queries.evaluate import evaluation_table
-from lexiscope.queries.select import selection_table
+from lexiscope.queries.evaluate import EvaluateOptions, evaluation_table
+from lexiscope.queries.findings.journal import Journal
+from lexiscope.queries.findings.options import FindingsOptions
+from lexiscope.queries.select import SelectOptions, selection_table
 from lexiscope.queries.stats.metrics import roc_heights
 from lexiscope.queries.stats.sampling import Shots
 from lexiscope.store.common.names import BANK_SET, CONTROL_SET, WIDER_BANK_SET, split_name
+from lexiscope.store.common.options import Options
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.layers import whole_layer_parts
 
 _REPORT_SHOTS: list[Shots] = [0, 1, 2, 3, 5, 10, 15, 20, "all"]
 _COMPARED_SHOTS = ("1", "5", "10", "20", "all")
-_FIRST_METHODS = ("selection", "discriminant", "probe", "sparse")
+
+_Command = TypeVar("_Command", bound=Options)
 
 _SIZES = (2, 5, 10, 20, 30)
 _MAX_TO_LEAVE_OUT = 1000  # its time grows with the square of the set's size
 
 
-def reported_ablations(study: Study, reporter: Reporter) -> dict[str, AblationSummary]:
+def _as_command(model: type[_Command], study: StudyOptions, **given: Any) -> _Command:
+    """A command that draws nothing refuses --replace."""
+    draws = set(parse_shots(given["shots"])) - {0, "all"}
+    return model.taken_from(study, replace=study.replace and bool(draws), **given)
+
+
+def _ablations(study: Study, journal: Journal, section: str) -> dict[str, AblationSummary]:
     """By design; fitted on the whole training split or, with none, at zero shots."""
     shots: Shots = "all" if len(study.train) else 0
     total = study.task.size
@@ -49,11 +63,13 @@ def reported_ablations(study: Study, reporter: Reporter) -> dict[str, AblationSu
     if total <= embedded_size(study.dataset.snapshot, study.model, CONTROL_SET):
         wanted.append(AblationOptions(design="control", shots=shots))
     else:
-        reporter.note(
+        journal.note(
             f"Left out the control of {study.task.name}: it needs an embedded set "
             f"{CONTROL_SET!r} at least as large, such as builtin:{CONTROL_SET}"
         )
-    return {one.design: summarise(ablate_studies([study], one, reporter))[0] for one in wanted}
+    for one in wanted:
+        journal.record(section, "ablate", _as_command(AblateOptions, study.options, **vars(one)))
+    return {one.design: summarise(ablate_studies([study], one, journal))[0] for one in wanted}
 
 
 @dataclass(frozen=True)
@@ -85,9 +101,17 @@ def roc_curves(study: Study, shots: Shots, runs: int) -> Iterator[RocCurve]:
 @dataclass(frozen=True)
 class Comparison:
     evaluation: pa.Table  # of every method
-    differences: pa.Table  # from selection
+    differences: pa.Table  # from the first
     shots: str  # the largest number that was drawn
-    phrases: list[pa.Table]  # what each method that picks them picked in the first such draw
+
+
+class Candidate(NamedTuple):
+    """One method at the most shots, which may be the report's best."""
+
+    options: EvaluateOptions
+    shots: Shots
+    auc: float
+    train: Cohort
 
 
 @dataclass
@@ -95,69 +119,81 @@ class Classification:
     """What does not apply is None or empty."""
 
     classes: list[str]
-    evaluation: pa.Table | None = None
+    evaluation: pa.Table | None = None  # of the first method
     roc: list[RocCurve] = field(default_factory=list)
     weights: pa.Table | None = None
     comparison: Comparison | None = None
+    picks: list[pa.Table] = field(default_factory=list)  # each method's phrases in one draw
     ablations: dict[str, AblationSummary] = field(default_factory=dict)
+    candidates: list[Candidate] = field(default_factory=list)
 
 
-def reported_methods() -> list[str]:
-    return list(dict.fromkeys([*_FIRST_METHODS, *method_names()]))
+def widest_bank(images: DatasetImages) -> str | None:
+    banks = (WIDER_BANK_SET, BANK_SET)
+    return next((b for b in banks if embedded_size(images.snapshot, images.model.model, b)), None)
 
 
 def classify(
     datasets: Datasets,
     options: StudyOptions,
     classes: set[str],
-    trial_options: TrialOptions,
-    reporter: Reporter,
+    asked: FindingsOptions,
+    journal: Journal,
+    section: str,
 ) -> Classification:
-    """`options` name one set, or several to pool. `classes` are folded."""
+    """`options` name one set, several to pool, or none. `classes` are folded."""
 
     def applies(split: str, default: str) -> bool:
         """What the user asked for by name is attempted, so that a mistake gets its error."""
-        return split != default or not datasets.train.labels(split_name(split)) < classes
+        is_whole = not datasets.train.labels(split_name(split)) < classes
+        return split != default or is_whole or "selection" not in options.methods
 
-    shots, runs = trial_options.shot_counts, trial_options.runs
+    shots = asked.shot_counts
     train = applies(options.train_split, StudyOptions.train_split) or shots not in (None, [0])
     train = train or options.required_rate is not None
     if shots == [0] and options.tests_on_training_split:
         train = False  # zero-shot figures may be of any split, but nothing may be fitted on it
     test = applies(options.test_split, StudyOptions.test_split)
     test = test or shots is not None or options.is_transfer
-    selecting = replace(options, method="selection", phrases=None)
-    (study,) = load_studies(datasets, selecting, train=train, test=test, reporter=reporter)
+    bank = None if asked.set and asked.method else widest_bank(datasets.train)
+
+    def load(method: str, positive: str | None) -> Study:
+        one = replace(_of_method(options, method, bank), positive=positive)
+        (study,) = load_studies(datasets, one, train=train, test=test, reporter=journal)
+        return study
+
+    first = load(options.methods[0], options.positive)
+    positive = first.task.classes[0] if first.task.is_binary else None
     for applied, what, split in (
         (train, "selection", "training"),
         (test, "the test figures", "test"),
     ):
         if not applied:
-            reporter.note(f"Left out {what} of {study.task.name}: no {split} split has every class")
+            journal.note(f"Left out {what} of {first.task.name}: no {split} split has every class")
 
-    found = Classification(study.task.classes)
-    if train:
-        found.weights = _of_scored_classes(selection_table(study, study.first_fit("all"), "all"))
+    found = Classification(first.task.classes)
     if test:
-        chosen = study.applicable_shots(
-            shots or study.feasible_shots(_REPORT_SHOTS, runs, reporter.note)
-        )
-        trials = run_trials(
-            [study], TrialOptions.taken_from(trial_options, shots=chosen or [0]), reporter
-        )
-        found.evaluation = evaluation_table(trials)
-        largest = max((count for count in chosen if count != "all"), default=0)
-        curved = [n for n in chosen if n in (0, largest, "all")]
-        if not study.task.is_binary and curved:  # the classes' curves fill the figure
-            curved = ["all" if "all" in curved else largest]
-        for n in curved:
-            found.roc += roc_curves(study, n, runs)
-        compared = [n for n in chosen if n != 0 and (shots or str(n) in _COMPARED_SHOTS)]
-        if compared:
-            repeats = TrialOptions.taken_from(trial_options, shots=compared)
-            found.comparison = _compare(datasets, study, trials, options, repeats, reporter)
-        found.ablations = reported_ablations(study, reporter)
+        others = (load(method, positive) for method in options.methods[1:])
+        _test(found, first, others, asked, journal, section)
+    if "selection" in options.methods:
+        study = first if first.method_name == "selection" else load("selection", positive)
+        if train:
+            fitted = study.first_fit("all")
+            found.weights = _of_scored_classes(selection_table(study, fitted, "all"))
+            journal.record(
+                section, "select", _as_command(SelectOptions, study.options, shots="all")
+            )
+        if test:
+            found.ablations = _ablations(study, journal, section)
     return found
+
+
+def _of_method(options: StudyOptions, name: str, bank: str | None) -> StudyOptions:
+    method = find_method(name)
+    one = replace(options, method=name, phrases=options.phrases if method.phrases else None)
+    if method.descriptors == "none":
+        return replace(one, set=(), pool=False)
+    return replace(one, set=bank, pool=False) if method.descriptors == "pool" and bank else one
 
 
 def _of_scored_classes(selection: pa.Table) -> pa.Table:
@@ -166,29 +202,84 @@ def _of_scored_classes(selection: pa.Table) -> pa.Table:
     return selection.filter(is_binary | (pc.field("class") == pc.field("scored_class")))
 
 
-def _compare(
-    datasets: Datasets,
-    baseline: Study,
-    selected: list[Trial],
-    options: StudyOptions,
-    trial_options: TrialOptions,
-    reporter: Reporter,
-) -> Comparison:
-    """The methods that pick phrases take them from the widest bank that the store has, if any."""
-    shots = trial_options.shot_counts or []
-    positive = baseline.task.classes[0] if baseline.task.is_binary else None
-    others = replace(options, method=options.methods[1:], positive=positive)
-    for bank in (BANK_SET, WIDER_BANK_SET):
-        if embedded_size(baseline.dataset.snapshot, baseline.model, bank):
-            others = replace(others, set=bank)
-    _, *studies = paired([baseline, *load_studies(datasets, others, train=True, test=True)])
-    studies = [study for study in studies if _can_score_test_images(study, reporter)]
-    trials = [t for t in selected if t.heading["shots"] in map(str, shots)]
-    trials += run_trials(studies, trial_options, reporter)
-    drawn = [count for count in shots if count != "all"]
-    largest: Shots = max(drawn) if drawn else "all"
-    phrases = [selection_table(s, s.first_fit(largest), largest) for s in studies if s.phrases]
-    return Comparison(evaluation_table(trials), differences(trials), str(largest), phrases)
+def _test(
+    found: Classification,
+    first: Study,
+    others: Iterator[Study],
+    asked: FindingsOptions,
+    journal: Journal,
+    section: str,
+) -> None:
+    """The first method at every number of shots, and the others at some."""
+    shots, runs = asked.shot_counts, asked.runs
+    chosen = first.applicable_shots(
+        shots or first.feasible_shots(_REPORT_SHOTS, runs, journal.note)
+    )
+    repeats = TrialOptions.taken_from(asked, shots=chosen or [0])
+    trials = run_trials([first], repeats, journal)
+    found.evaluation = evaluation_table(trials)
+    journal.record(
+        section, "evaluate", _as_command(EvaluateOptions, first.options, **vars(repeats))
+    )
+    largest = max((count for count in chosen if count != "all"), default=0)
+    most: Shots = "all" if "all" in chosen else largest
+    curved = [n for n in chosen if n in (0, largest, "all")]
+    for n in curved if first.task.is_binary else [most]:  # the classes' curves fill the figure
+        found.roc += roc_curves(first, n, runs)
+
+    studies = [first]
+    if compared := [n for n in chosen if n != 0 and (shots or str(n) in _COMPARED_SHOTS)]:
+        studies = [s for s in paired([first, *others]) if _can_score_test_images(s, journal)]
+        repeats = replace(repeats, shots=compared)
+        shown: Shots = max((n for n in compared if n != "all"), default=0) or "all"
+        if studies[1:]:
+            trials = [t for t in trials if t.heading["shots"] in map(str, compared)]
+            trials += run_trials(studies[1:], repeats, journal)
+            found.comparison = Comparison(evaluation_table(trials), differences(trials), str(shown))
+            _record_comparison(studies, repeats, journal, section)
+        for study in (one for one in studies if one.phrases):
+            found.picks.append(selection_table(study, study.first_fit(shown), shown))
+            journal.record(
+                section, "select", _as_command(SelectOptions, study.options, shots=shown)
+            )
+    fullest = (trial for trial in trials if trial.heading["shots"] == str(most))
+    found.candidates = [
+        _candidate(study, trial, most, repeats)
+        for study, trial in zip(studies, fullest, strict=False)
+    ]
+
+
+def _candidate(study: Study, trial: Trial, shots: Shots, repeats: TrialOptions) -> Candidate:
+    positive = study.task.provenance()["positive"]
+    given = vars(repeats) | {"shots": shots, "positive": positive}
+    if shots in (0, "all"):  # nothing is drawn
+        given["runs"] = None
+    options = _as_command(EvaluateOptions, study.options, **given)
+    return Candidate(options, shots, float(trial.by_run["auc"].mean()), study.train)
+
+
+def _record_comparison(
+    studies: list[Study], repeats: TrialOptions, journal: Journal, section: str
+) -> None:
+    first, *others = (study.options for study in studies)
+    by_set = defaultdict(list)
+    for one in others:
+        by_set[tuple(one.set or first.set)].append(one)
+    for sets, own in by_set.items():
+        methods = [one.methods[0] for one in own]
+        given = vars(repeats) | {
+            "phrases": next(filter(None, (o.phrases for o in (first, *own))), None),
+            "method": methods,
+        }
+        if first.pool and list(sets) != first.set:  # one command would pool the bank too
+            journal.record(section, "evaluate", _as_command(EvaluateOptions, own[0], **given))
+        else:
+            given |= {
+                "method": [*first.methods, *methods],
+                "set": list(dict.fromkeys([*first.set, *sets])),
+            }
+            given |= {"pool": first.pool or any(one.pool for one in own)}
+            journal.record(section, "compare", _as_command(CompareOptions, first, **given))
 
 
 def _can_score_test_images(study: Study, reporter: Reporter) -> bool:

@@ -12,9 +12,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import lexiscope
 from lexiscope import LexiscopeError
 from lexiscope.render.text import with_spread
-from lexiscope.report.page import llm_without_path
+from lexiscope.report.private import llm_without_path
 from support.files import (
     DESCRIPTORS,
     TRIO,
@@ -26,8 +27,9 @@ from support.files import (
     write,
     write_descriptors,
 )
+from support.reports import cells
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("decoding_in_process")]
 
 SCRIPT = "<script>alert(1)</script>"
 ODD_TEXTS = [SCRIPT, "$x^$", '" onload="x', "{{ 7 * 7 }}", "_a & \\b", "丸い形"]
@@ -35,7 +37,7 @@ TESTED = ["Classification", "Methods compared", "Ablations"]
 WEIGHTS = "Descriptor weights"
 UNFITTED = ["t-SNE map"]
 STUDY = [*TESTED, WEIGHTS, *UNFITTED]
-ALWAYS = ["Images", "Provenance"]
+ALWAYS = ["Methods", "Provenance"]
 
 
 @pytest.fixture
@@ -48,7 +50,9 @@ def report(store, tmp_path):
 
 
 def headings(page):
-    return [html.unescape(text) for text in re.findall(r"<h[23]>(.*?)</h[23]>", page)]
+    """Of the sections on sets and after them; test_supplement.py is about those before."""
+    start = re.search('<section id="(?!summary|images|audit|classifier")', page).start()
+    return [html.unescape(text) for text in re.findall(r"<h[23]>(.*?)</h[23]>", page[start:])]
 
 
 def embedded_files(page, kind):
@@ -69,9 +73,9 @@ def test_a_full_report_has_every_section_and_the_commands_figures(lesions, repor
     assert headings(page) == [
         *("Descriptors: signs", *STUDY),
         *("Descriptors: gpt/*", "Variability between sets", *STUDY),
-        *("Shape", "Images", "Failures", "Provenance"),
+        *("Shape", "Failures", *ALWAYS),
     ]
-    assert len(embedded_files(page, r"image/svg\+xml")) == 11 + 13 + 7
+    assert len(embedded_files(page, r"image/svg\+xml")) == 2 + 11 + 13 + 7
     for row in lesions.evaluate("lesions", "signs", shots="0,2,all", runs=3, seed=5).to_pylist():
         auc = re.escape(with_spread(row["auc"], row["auc_sd"]))
         assert re.search(rf'<td>{row["shots"]}\s*<td class="n">{auc}', page)
@@ -160,11 +164,6 @@ def test_no_image_is_shown_unless_asked_for(embedded, cli, tmp_path):
     assert "image/jpeg" not in page.read_text()
 
 
-def cells(html_text):
-    lines = re.findall(r"<tr><td(.*?)(?=<tr|</t)", html_text, re.DOTALL)
-    return [[cell.partition(">")[2].strip() for cell in line.split("<td")] for line in lines]
-
-
 def test_with_a_test_dataset_each_count_names_its_dataset(embedded, report, tmp_path):
     for label, count in (("SICK", 3), ("WELL", 4)):
         for number in range(count):
@@ -174,7 +173,7 @@ def test_with_a_test_dataset_each_count_names_its_dataset(embedded, report, tmp_
     embedded.add("outside", tmp_path / "outside")
     embedded.embed(workers=1)
     page = report(test_dataset="outside", shots=2)
-    tested, fitted = page.split('<section id="images">')[1].split("The images of “scans”")
+    tested, fitted = page.split('<details id="counts">')[1].split("The images of “scans”")
     assert cells(tested) == [["test", "SICK", "3", "1"], ["test", "WELL", "4", "0"]]
     assert ["train", "SICK", "9", "0"] in cells(fitted)
     assert "1 image could not be embedded" in fitted
@@ -213,8 +212,11 @@ def test_other_sets_and_tiny_datasets(embedded, report, tmp_path):
     embedded.import_descriptors(
         write_descriptors(tmp_path / "three.json", DESCRIPTORS | {"odd": ["hazy patch"]})
     )
-    assert "three" not in report()
-    assert headings(report(set="three")) == ["Descriptors: three", *UNFITTED, *ALWAYS]
+    assert "three" not in report(shots=0)
+    assert headings(report(set="three", shots="all")) == [
+        *("Shots and methods", "Classification", "Methods compared"),
+        *("Descriptors: three", *UNFITTED, *ALWAYS),
+    ]
     embedded.add("one", save(tmp_path / "one/other/0.png").parents[1], layout="class")
     with pytest.raises(LexiscopeError, match="1 image not yet embedded"):
         report("one")
@@ -233,14 +235,7 @@ def test_a_split_whose_class_failed_still_gets_its_failures_shown(embedded, repo
     for path in scans.glob("test/WELL/*"):
         write(path, "")
     embedded.embed(workers=1)
-    assert headings(report()) == [
-        "Descriptors: signs",
-        WEIGHTS,
-        *UNFITTED,
-        "Images",
-        "Failures",
-        ALWAYS[1],
-    ]
+    assert headings(report()) == ["Descriptors: signs", WEIGHTS, *UNFITTED, "Failures", *ALWAYS]
     assert WEIGHTS not in headings(report(shots=0, test_split="train"))
 
 
@@ -271,30 +266,41 @@ def test_an_llm_named_by_its_path_is_not_named(name):
     assert llm_without_path("owner/llm") == "owner/llm"
 
 
-@pytest.fixture
-def odd_report(store, models, report, tmp_path):
+@pytest.fixture(scope="module")
+def odd_folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("odd")
+
+
+@pytest.fixture(scope="module")
+def odd_report(odd_folder, embed_tiny):
     """Odd text in every place that users' text can reach."""
+    tmp_path, store = odd_folder, lexiscope.open(odd_folder / "store")
     labels = ["<i>$a^$", "_b"]
-    lines = ["path,label,split"]
+    lines = ["path,label,split,<i>site"]
     for number in range(12):
-        path = save(tmp_path / f"x/{number}.png")
-        lines.append(f"{path},{labels[number % 2]},{'train' if number < 8 else 'test'}")
+        path, site = save(tmp_path / f"x/{number}.png"), (SCRIPT, "bell\a")[number // 2 % 2]
+        lines.append(f"{path},{labels[number % 2]},{'train' if number < 8 else 'test'},{site}")
     store.add(SCRIPT, write(tmp_path / "m.csv", "\n".join(lines)))
     # Each text is in both classes, so one of the two keeps it.
     classes = {labels[0]: [*ODD_TEXTS, "bell\a"], labels[1]: ODD_TEXTS}
     import_sets(store, tmp_path, SCRIPT.replace("/", ""), [classes, classes])
-    store.embed(workers=1)
+    embed_tiny(store)
+    page, figures = (
+        tmp_path / "report.html",
+        {"figures": tmp_path / "figures", "figure_format": "png,pdf"},
+    )
     with matplotlib.rc_context({"text.usetex": True}):
-        return report(
-            SCRIPT, thumbnails=True, figures=tmp_path / "figures", figure_format="png,pdf"
-        )
+        store.report(SCRIPT, page, runs=3, thumbnails=True, by="<i>site", **figures)
+    return page.read_text(encoding="utf-8")
 
 
-def test_users_text_stays_text(odd_report, tmp_path):
+def test_users_text_stays_text(odd_report, odd_folder):
     assert not re.search(r"<script|<i>|onload=\"|\a", odd_report)
     assert all(f">{text}<" in html.unescape(odd_report) for text in ODD_TEXTS)
     assert figure_texts(odd_report) >= {*ODD_TEXTS, "<i>$a^$ (6)", "_b (6)", "_b"}
-    assert all(re.fullmatch(r"[\w-]+\.p..", file.name) for file in (tmp_path / "figures").iterdir())
+    assert all(
+        re.fullmatch(r"[\w-]+\.p..", file.name) for file in (odd_folder / "figures").iterdir()
+    )
 
 
 def test_the_page_refers_to_nothing_outside_itself(odd_report):
@@ -306,14 +312,14 @@ def test_the_page_refers_to_nothing_outside_itself(odd_report):
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
-def test_chromium_shows_users_text_as_typed(odd_report, tmp_path):
+def test_chromium_shows_users_text_as_typed(odd_report, odd_folder, tmp_path):
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking "
     flags += "disable-component-update disable-sync dump-dom"
     flags += " no-sandbox" if os.geteuid() == 0 else ""
     command = ["chromium", *(f"--{flag}" for flag in flags.split())]
     command += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={tmp_path / 'profile'}"]
     dom = subprocess.run(
-        [*command, tmp_path / "report.html"], capture_output=True, text=True, timeout=120
+        [*command, odd_folder / "report.html"], capture_output=True, text=True, timeout=120
     ).stdout
     assert "<script" not in re.sub(r'"[^"]*"', "", dom)
     assert all(f">{html.escape(text, quote=False)}<" in dom for text in ODD_TEXTS)
@@ -327,5 +333,13 @@ def test_figures_are_saved_in_each_format(cli, embedded, tmp_path):
     names += " weights-1 weights-2"
     for ending, start in (("png", b"\x89PNG"), ("svg", b"<?xml"), ("pdf", b"%PDF")):
         files = sorted(folder.glob(f"*.{ending}"))
-        assert [file.stem for file in files] == [f"1-signs-{name}" for name in names.split()]
+        of_set = [f"1-signs-{name}" for name in names.split()]
+        assert [file.stem for file in files] == [*of_set, "calibration", "decisions"]
         assert all(file.read_bytes().startswith(start) for file in files)
+
+
+def test_a_dataset_whose_images_all_failed_gets_its_failures_shown(embedded, report, tmp_path):
+    write(tmp_path / "bad/a.png", "")
+    embedded.add("bad", write(tmp_path / "bad/m.csv", "path,label,age\na.png,sick,40"))
+    embedded.embed(workers=1)
+    assert headings(report("bad"))[-3:] == ["Failures", *ALWAYS]
