@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from lexiscope.queries.stats.metrics import Floats
 
 _Z = 1.959964
@@ -55,11 +57,10 @@ def as_proportion(
         return None
     if metric in (cases := {"accuracy": total, "sensitivity": own, "specificity": rest}):
         return Proportion(value, cases[metric])
-    if metric == "balanced_accuracy":
-        return Proportion(value, len(sizes) ** 2 / (1 / sizes).sum())
-    if metric in ("auc", "average_precision"):  # near 1, they vary less than a share of this many
-        both = 2 * own * rest / total if is_of_one_class else len(sizes) ** 2 / (2 / sizes).sum()
-        return Proportion(value, both)
+    if metric in ("balanced_accuracy", "auc", "average_precision"):
+        # A mean over the classes varies as a share of this many cases does.
+        parts = np.array([own, rest]) if is_of_one_class else sizes
+        return Proportion(value, len(parts) ** 2 / (1 / parts).sum())
     if metric in ("ppv", "npv") and is_of_one_class:
         odds = 1 if prevalence is None else prevalence[at] / (1 - prevalence[at]) * rest / own
         if metric == "ppv":
