@@ -1,6 +1,6 @@
 """A night's row for one dataset and saved classifier: its figures, and whether it has drifted."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from copy import copy
@@ -42,26 +42,36 @@ _PHRASES = 5
 class Night:
     """`state` is what the last night left, and then what this one leaves.
 
-    It has the keys of the images that were `seen`, and of those that are `waiting` to be compared.
+    It has the keys of the images that were `seen`, of those that are `waiting` to be compared, of
+    those that a fault left `unmeasured`, and of those that were `strange`.
     """
 
     def __init__(
         self, snapshot: Snapshot, options: EvaluateOptions, state: Any, reporter: Reporter
     ) -> None:
         assert options.classifier
-        self._options, self._reporter = options, reporter
+        self._reporter = reporter
         self._frozen = Frozen(snapshot, options.classifier, options.dataset, options.model)
         self._images = images = self._frozen.images
         if (target := options.target or self._frozen.saved.target) is not None:
             images.label_by(target, if_present=True)
-        images.ignore(options.ignore_labels)
+        # A label that is to be ignored may come on a later night, or be gone.
+        present = set(map(fold, distinct(images.rows()["label"])))
+        ignored = [label for label in options.ignore_labels if fold(label) in present]
+        self._options = replace(options, ignore_labels=ignored)
+        images.ignore(ignored)
         self._rows = rows = images.embedded().rows
-        state = state or {"seen": _runs(self._keys_at_fitting()), "waiting": []}
+        state = defaultdict(list, state or {"seen": _runs(self._keys_at_fitting())})
         keys = rows["image_key"].to_numpy()
         self._is_other = ~self._frozen.training.includes(rows)
         self._is_new = self._is_other & ~np.isin(keys, _keys(state["seen"]))
         self._is_due = self._is_new | self._is_other & np.isin(keys, _keys(state["waiting"]))
-        self.state = {"seen": _runs(np.append(_keys(state["seen"]), keys)), "waiting": []}
+        self._is_unmeasured = self._is_new | np.isin(keys, _keys(state["unmeasured"]))
+        self._is_strange = np.isin(keys, _keys(state["strange"]))
+        self.state = {
+            "seen": _runs(np.append(_keys(state["seen"]), keys)),
+            "strange": state["strange"],
+        }
         self.remark: str | None = None
         self.fault: str | None = None
 
@@ -79,7 +89,7 @@ class Night:
             "new_cases": len(np.unique(case_numbers(new))),
             "predicted": self._predicted(new),
         }
-        row |= self._figures(new, floors, needs_figures)
+        row |= self._figures(self._rows.filter(self._is_unmeasured), floors, needs_figures)
         return row | self._drift(with_drift, is_low=bool(row["below_floor"]))
 
     def _predicted(self, new: pa.Table) -> dict[str, int]:
@@ -96,6 +106,8 @@ class Night:
             every = self._evaluated(self._images.rows(), self._options)
         except LexiscopeError as error:  # such as an unknown label, which must not hide a drift
             self.fault = str(error) if floors or is_needed else None
+            if self.fault:
+                self.state["unmeasured"] = _runs(new["image_key"].to_numpy())
         else:
             if unknown := [name for name in floors if every[name] is None]:
                 self.fault = f"these images give no {' or '.join(unknown)}; leave out that floor"
@@ -127,7 +139,7 @@ class Night:
             return {}
         name, rows = "training images", self._frozen.training.stored_rows()
         if rows is None:
-            name, rows = "earlier images", self._rows.filter(~self._is_due)
+            name, rows = "earlier images", self._rows.filter(~self._is_due & ~self._is_strange)
         images, seed = self._images, self._options.seed
         if not (known := references(images, rows, self._frozen.saved.classes, seed)):
             self.remark = f"drift is not checked, as it needs {MIN_CASES} cases to compare with"
@@ -143,6 +155,8 @@ class Night:
                 "drifted": drift.is_found,
             }
             if drift.is_found:
+                strange = np.append(_keys(self.state["strange"]), due["image_key"].to_numpy())
+                self.state["strange"] = _runs(strange)
                 moved = Sample(moved.vectors[drift.unfamiliar], moved.cases[drift.unfamiliar])
         elif is_tested:
             self.remark = "too few new cases to show drift, so they wait for more"

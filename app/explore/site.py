@@ -52,7 +52,7 @@ class Site:
             return Reply(HTTPStatus.OK, *self._content(path, body))
         except LookupError:
             return refusal(HTTPStatus.NOT_FOUND, "the explorer has no such page")
-        except (duckdb.Error, ValueError) as error:
+        except (duckdb.Error, TypeError, ValueError) as error:
             return refusal(HTTPStatus.BAD_REQUEST, str(error))
 
     def _content(self, path: str, body: bytes) -> tuple[str, bytes]:

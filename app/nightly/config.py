@@ -194,6 +194,8 @@ class _Reader:
     def _evaluation(self, table: _Table) -> Entry:
         if "classifier" not in table:
             raise OptionError("classifier", "classifier", "is required; `select --save` writes one")
+        for key in table.keys() & {"by", "per_class"} if "output" not in table else ():
+            raise OptionError(key, key, "needs an `output`, as a night's row is for all the images")
         entry = self._rows_entry("evaluate", table)
         return entry._replace(check=entry.check and entry.check._replace(is_declared=True))
 

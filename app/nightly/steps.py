@@ -255,8 +255,6 @@ def _inputs_hash(snapshot: Snapshot, entry: Entry) -> str:
 
 
 def _output_hash(snapshot: Snapshot, entry: Entry) -> str:
-    """Of its file, and of how many predictions it has stored."""
+    """Of its files, and of how many predictions it has stored."""
     stored = count_predictions(snapshot, entry.options.dataset, entry.given.get("method"))
-    return digest(
-        hash_file(entry.output) if entry.output and entry.output.is_file() else None, stored
-    )
+    return digest([hash_file(path) for path in sorted(entry.writes) if path.is_file()], stored)

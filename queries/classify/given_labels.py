@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
 from lexiscope.queries.classify.study_loading import Datasets, load_studies
-from lexiscope.queries.data.cohorts import Identities, among, case_numbers
+from lexiscope.queries.data.cohorts import Identities, among, case_numbers, distinct
 from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.data.descriptor_sets import embedded_text_keys, matching_sets, union
 from lexiscope.queries.select import SelectOptions
@@ -47,15 +47,17 @@ def cases_of(images: DatasetImages, ids: list[str]) -> Indices:
 
 
 def class_names(
-    images: DatasetImages, patterns: Sequence[str], ids: list[str], y: Array
+    images: DatasetImages, patterns: Sequence[str], ids: list[str], y: Array, positive: object
 ) -> dict[Any, str]:
-    """For each value of y, in order. Numbers stand for the classes of a set that has as many."""
+    """For each value of y, in order. Numbers stand for as many classes of a set, or labels."""
     values, codes = np.unique(y, return_inverse=True)
     names = list(map(str, values.tolist()))
     if len(set(map(fold, names))) < max(len(names), 2):
         raise UsageError(f"y needs two or more classes, each in one spelling, not {listing(names)}")
     sets = [one for pattern in patterns for one in matching_sets(images.snapshot, pattern)]
     classes = union("", sets).classes
+    if not classes and isinstance(positive, str) and fold(positive) not in map(fold, names):
+        classes = {fold(label): label for label in distinct(_embedded(images, ids)["label"])}
     is_coded = not isinstance(values[0], str) and classes.keys() != set(map(fold, names))
     if is_coded and len(classes) == len(names):
         # scikit-learn itself turns names into numbers, as in cross_val_predict.

@@ -101,7 +101,9 @@ class Testing:
                 "empty; see --per-class"
             )
         if self._bootstrap and resamples.smallest_class < RECOMMENDED_CASES:
-            outcome = "The intervals may be too narrow" if resamples else "Left out the intervals"
+            outcome = "The intervals may be too narrow"
+            if resamples.smallest_class < MIN_CASES:
+                outcome = f"Left out the intervals{' that need every class' * bool(resamples)}"
             cases = counted(resamples.smallest_class, "independent test case")
             note(f"{outcome}: the smallest class has only {cases} (groups or images)")
         elif resamples and (

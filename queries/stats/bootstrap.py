@@ -27,10 +27,13 @@ class Resamples:
         self._cases, self._seed = cases, seed
         cases_by_class = [np.unique(cases[labels == label]) for label in np.unique(labels)]
         self.smallest_class = min(map(len, cases_by_class))
-        if self.smallest_class < MIN_CASES:
-            count = 0
-        counts = _resampled(cases.max() + 1, count, generator_for(seed, Stream.TEST_CASES))
-        has_every_class = np.all([counts[rows].any(axis=0) for rows in cases_by_class], axis=0)
+        # A rarer class gives no interval to a figure that rests on it, so a resample may lack it.
+        common = [rows for rows in cases_by_class if len(rows) >= MIN_CASES]
+        generator = generator_for(seed, Stream.TEST_CASES)
+        counts = _resampled(cases.max() + 1, count if common else 0, generator)
+        has_every_class = np.ones(counts.shape[1], np.bool_)
+        for rows in common:
+            has_every_class &= counts[rows].any(axis=0)
         self.counts: Counts = np.ascontiguousarray(counts[:, has_every_class])  # cases × resamples
 
     def __len__(self) -> int:

@@ -122,6 +122,8 @@ def test_the_tools_of_scikit_learn_work(study):
     with warnings.catch_warnings(action="error", category=UserWarning):
         aucs = cross_val_score(model, X, y, scoring="roc_auc", **folds)
         assert cross_val_predict(model, X, y, method="predict_proba", **folds).shape == (len(X), 2)
+        named = clone(model).set_params(positive="class 0", sensitivity=0.8)
+        assert len(cross_val_predict(named, X, y, method="predict_proba", **folds)) == len(X)
     assert aucs == pytest.approx(cross_val_score(model, X, y, scoring="roc_auc", n_jobs=2, **folds))
     pipeline = make_pipeline(FunctionTransformer(), clone(model))
     grid = {"descriptorclassifier__method": ["probe", "discriminant"]}
@@ -136,6 +138,7 @@ def test_the_tools_of_scikit_learn_work(study):
         (["p0000", "nobody"], "ab", "has no image 'nobody'"),
         ([["p0000", "p0001"]], "a", "one column"),
         (["p0000", "p0001"], ["a", None], "y lacks some labels"),
+        (["p0000", "p0001"], ["a", pd.NA], "y lacks some labels"),
         (["p0000", "p0001"], "aa", "two or more classes"),
         (["p0000", "p0001"], "aA", "one spelling"),
     ],

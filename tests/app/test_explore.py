@@ -102,6 +102,7 @@ def test_only_its_own_page_with_the_secret_gets_an_answer(embedded, tmp_path):
     sneaked = {"format": "csv", "predicate": f"EXISTS (FROM read_text('{private}'))"}
     assert ask(f"{url}data/selection", sneaked)[0] == 400
     assert not new.exists()
+    assert ask(f"{url}data/query", {"sql": None})[0] == 400
 
 
 def test_the_browser_is_started_without_the_secret(embedded, monkeypatch):

@@ -58,7 +58,7 @@ def test_a_resample_that_lacks_a_class_is_dropped():
 
 
 def test_a_handful_of_patients_gets_no_interval_however_many_images_they_have():
-    cases = np.arange(900) // 100
+    cases = np.arange(800) // 100
     assert len(Resamples(1 * (cases < 4), cases, 100, seed=0)) == 0
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import lexiscope
 from lexiscope.nightly.steps import Steps
+from lexiscope.queries.data.training_images import TrainingRecord
 from support.files import noise, rows, save, value, write
 from support.nights import assert_sound, outcomes
 from support.simulated import import_patients, patients
@@ -99,6 +100,28 @@ def test_one_bad_night_is_below_the_floor_though_the_whole_is_not(night, store):
     assert (status, "accuracy on the new images is 0." in line) == (4, True)
     assert value(store, "SELECT accuracy FROM nights") > 0.7
     assert night(EVALUATION + "floor = {accuracy = 0.99}")[0] == 4
+
+
+def test_a_few_cases_of_one_class_do_not_hide_the_errors_on_another(night, store):
+    add(store, 12, "q", label={"class 0": "class 1", "class 1": "class 0"}.get)  # 8 and 4 cases
+    status, (line,) = night(EVALUATION + "floor = {sensitivity = 0.6}")
+    assert (status, "sensitivity on the new images is 0." in line) == (4, True)
+
+
+def test_the_images_of_a_night_that_failed_are_measured_when_it_is_mended(night, store):
+    floor = EVALUATION + "floor = {accuracy = 0.7}\n"
+    add(store, 16, "q", label={"class 0": "class 1", "class 1": "class 0"}.get)
+    add(store, 1, "r", label=lambda _: "misspelt")
+    assert night(floor)[0] == 1
+    assert night(floor + 'ignore_labels = ["misspelt", "not there yet"]')[0] == 4
+
+
+def test_strange_images_never_become_the_reference(night, store, monkeypatch):
+    monkeypatch.setattr(TrainingRecord, "stored_rows", lambda _: None)
+    for prefix in "qr":
+        add(store, 30, prefix, strange=True)
+        status, (line,) = night()
+        assert (status, "unlike the earlier images" in line) == (4, True)
 
 
 def test_a_floor_that_cannot_be_measured_is_a_failure(night, store):
