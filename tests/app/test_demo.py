@@ -74,7 +74,7 @@ def test_an_install_runs_the_demo_and_the_commands_it_suggests(package, request,
 
     results, suggestions = run("lexiscope", "demo", "my demo", **shell).split("Try these next")
     assert "Synthetic phantoms" in results
-    (everything,) = (
+    everything = next(
         line.split() for line in results.splitlines() if line.startswith("selection  all")
     )
     assert float(everything[4]) > 0.8  # the AUC: a real model tells jagged from smooth

@@ -14,6 +14,7 @@ from lexiscope import LexiscopeError
 from lexiscope.jobs.io import containers
 from lexiscope.jobs.io.archives import Reader
 from lexiscope.jobs.io.containers import parquet
+from lexiscope.store.common.parquet import ParquetStream
 from support.files import lesion_mask, noise, rows, save, value, vectors, write, write_tar
 from support.pictures import dicom, encoded
 
@@ -204,10 +205,10 @@ def test_a_parquet_columns_cells_can_be_read_in_any_order(order, group_rows, bat
 
 
 def test_a_row_group_is_decoded_once_for_all_its_images(monkeypatch):
-    started, iter_batches = [], pq.ParquetFile.iter_batches
+    started, iter_batches = [], ParquetStream.iter_batches
     monkeypatch.setattr(parquet, "_MAX_BATCH_ROWS", 3)
     monkeypatch.setattr(
-        pq.ParquetFile,
+        ParquetStream,
         "iter_batches",
         lambda *a, **k: started.append(a[2]) or iter_batches(*a, **k),
     )
