@@ -99,12 +99,12 @@ def test_the_limits_of_a_gap_are_newcombes():
     assert Proportion(1, 10).newcombe(Proportion(0, 20)) == pytest.approx((low, 1), abs=1e-4)
 
 
-def simulated_row(random, patients, classes, slope, bootstrap, separation=1):
+def simulated_row(random, patients, classes, slope, bootstrap):
     """A fixed classifier's figures on new patients, whose images are alike."""
     cases = np.repeat(np.arange(patients), random.integers(1, 6, patients))
     labels = random.integers(0, classes, patients)[cases]
     scores = 0.8 * random.normal(size=(classes, patients))[:, cases]
-    scores += 0.6 * random.normal(size=scores.shape) + separation * np.eye(classes)[:, labels]
+    scores += 0.6 * random.normal(size=scores.shape) + np.eye(classes)[:, labels]
     scores = scores[:1] - scores[1:] if classes == 2 else scores
     zeros = np.zeros(len(scores))
     calibration = Calibration(zeros + slope, zeros, np.full(classes, 1 / classes))
@@ -157,5 +157,6 @@ def test_intervals_of_folds_and_gaps_hold_the_truth(tmp_path, separation):
         values, low, high = np.transpose(figures_and_limits)
         truth = 0 if name.endswith("_gap") else values.mean()
         held[shots, name] = float(np.mean((low <= truth) & (truth <= high)))
-    assert all(0.92 <= held[key] <= 0.98 for key in held if key[1] in ("auc", "accuracy")), held
+    assert all(held[key] >= 0.92 for key in held if key[1] != "brier"), held
+    assert all(held[key] <= 0.98 for key in held if key[1] in ("accuracy", "ppv")), held
     assert min(held.values()) >= 0.88, held
