@@ -1,9 +1,7 @@
 """A scikit-learn estimator whose X is image ids."""
 
-from numbers import Real
 from typing import Any, Self
 
-import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
@@ -15,10 +13,10 @@ from lexiscope.queries.classify.given_labels import (
     cases_of,
     class_names,
     image_ids,
+    whole_labels,
 )
 from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.select import SelectOptions
-from lexiscope.store.common.errors import UsageError
 from lexiscope.store.common.options import Names, PathLike
 from lexiscope.wrapper import stored_model_name, with_stored_model_names
 
@@ -91,10 +89,8 @@ class DescriptorClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
 
     def fit(self, X: Any, y: Any) -> Self:
         """The labels are those of y, whatever the store has."""
-        ids, labels = image_ids(X), column_or_1d(np.asarray(y), warn=True)
+        ids, labels = image_ids(X), column_or_1d(whole_labels(y), warn=True)
         check_consistent_length(ids, labels)
-        if any(not isinstance(label, str | Real | np.bool_) or label != label for label in labels):
-            raise UsageError("y lacks some labels; give those images as `unlabelled`, not in X")
         check_classification_targets(labels)
         images = self._images(self.model)
         names = class_names(images, self._options().set, ids, labels, self.positive)

@@ -268,6 +268,7 @@ def test_every_result_column_is_documented(lesions, repository, tmp_path):
     assert columns(*ablations) <= methods | documented("how-to/run-ablations")
 
 
+@pytest.mark.slow
 def test_the_columns_of_search_and_concepts_are_documented(annotated, repository, tmp_path):
     concepts = annotated.concepts
     annotated.add("bare", tmp_path / "figures", label_column="")

@@ -4,6 +4,7 @@ import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,14 @@ def image_ids(given: Any) -> list[str]:
 
 def cases_of(images: DatasetImages, ids: list[str]) -> Indices:
     return case_numbers(images.rows())[_positions(images, ids)]
+
+
+def whole_labels(y: Any) -> Array:
+    """A gap may be None, NaN or pandas' NA."""
+    labels = np.asarray(y)
+    if any(not isinstance(one, str | Real | np.bool_) or one != one for one in labels.flat):
+        raise UsageError("y lacks some labels; give those images as `unlabelled`, not in X")
+    return labels
 
 
 def class_names(

@@ -16,6 +16,7 @@ def f1s(store, **options):
     return dict(zip(table["method"].to_pylist(), table["f1"].to_pylist(), strict=True))
 
 
+@pytest.mark.slow
 def test_the_methods_beat_the_floor_and_modalities_help(annotated):
     snapshot = StoreFolder(annotated.path).latest().number
     pooled, apart = f1s(annotated), f1s(annotated, by_modality=True)
@@ -54,6 +55,7 @@ def test_a_submission_is_in_the_official_layout_and_scores_as_evaluated(
     ]
 
 
+@pytest.mark.slow
 def test_the_test_concepts_change_no_prediction(annotated, tmp_path):
     def predictions():
         return [
@@ -85,6 +87,7 @@ def test_fixed_settings_and_the_neighbours_behind_a_vote(annotated):
     assert set(table["CUIs"].to_pylist()) == {"scan"}
 
 
+@pytest.mark.slow
 def test_layer_features_are_used_where_the_model_has_them_and_a_result_says_so(
     annotated, models, cli
 ):
@@ -111,6 +114,7 @@ def test_layer_features_are_used_where_the_model_has_them_and_a_result_says_so(
     assert "vector and layers" in shown
 
 
+@pytest.mark.slow
 def test_what_is_left_out_is_counted_and_a_submission_lacks_no_image(annotated, tmp_path):
     root = tmp_path / "figures"
     shutil.copy(root / "test/ct/test0.png", root / "train/ct/train0.png")

@@ -39,6 +39,7 @@ def test_json_is_one_strict_list_of_rows(sql):
 
 
 @pytest.mark.parametrize("row_format", ["table", "json", "csv", "parquet"])
+@pytest.mark.slow
 def test_every_view_can_be_written_in_every_format(cli, embedded, tmp_path, row_format):
     path = tmp_path / "out"
     for view in embedded.sql("SHOW TABLES")["name"].to_pylist():

@@ -309,6 +309,7 @@ def run_example(method, store):
 
 @pytest.mark.parametrize("verb", VERBS.values(), ids=VERBS)
 @pytest.mark.usefixtures("explorer_is_closed")
+@pytest.mark.slow
 def test_the_example_runs_and_returns_the_documented_columns(verb, example_store, monkeypatch):
     sections, returned = reference.sections(verb), []
     store = example_store(sections["Examples"])

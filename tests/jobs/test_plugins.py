@@ -108,6 +108,7 @@ def save_toy(path, *frames):
     path.write_bytes(b"TOY" + bytes(stack.shape) + stack.tobytes())
 
 
+@pytest.mark.slow
 def test_a_new_image_format_is_one_new_file(store, repository, tmp_path):
     # A copy of the package, because the decoding processes must find the file too.
     package = shutil.copytree(repository / "app", tmp_path / "copy/lexiscope")

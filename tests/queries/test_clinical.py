@@ -158,6 +158,7 @@ def test_a_subgroup_that_lacks_a_class_has_no_auc_and_a_tiny_one_no_interval(cli
     assert all(row["accuracy"] is not None and row["accuracy_low"] is None for row in rows)
 
 
+@pytest.mark.slow
 def test_subgroups_with_few_errors_do_not_differ_by_chance(store, path):
     columns, random = patients(600, separation=4), np.random.default_rng(0)
     sites = {f"site{n}": random.choice(list("abcdefgh"), len(columns["id"])) for n in range(3)}
@@ -274,6 +275,7 @@ def test_the_whole_split_assumes_its_own_prevalence_and_one_shot_has_no_probabil
 @pytest.mark.parametrize(
     "options", [{}, {"sensitivity": 0.8, "positive": "class 1"}, {"target": "age:50"}]
 )
+@pytest.mark.slow
 def test_test_images_change_nothing_that_is_fitted(tmp_path, options):
     columns, saved = patients(60), []
     tested = columns["split"].index("test")
@@ -307,6 +309,7 @@ def test_a_target_is_classified_as_a_label_would_be(clinic, store, path):
     assert clinic.evaluate("two", classifier=path)["auc"][0].as_py() == pytest.approx(row["auc"])
 
 
+@pytest.mark.slow
 def test_several_test_datasets_each_get_their_rows(clinic, path):
     both = clinic.evaluate("two", test_dataset=["two", "abroad"], **ONE_DRAW).to_pylist()
     assert both == [
@@ -342,6 +345,7 @@ def test_a_frozen_classifier_says_what_it_could_not_check_and_allows_an_absent_c
     assert [row["auc"] is None for row in (overall, *rows)] == [True, False, False, True]
 
 
+@pytest.mark.slow
 def test_folds_keep_patients_together_and_give_the_mean(store):
     columns = patients(48)
     columns["label"][::7] = [None] * len(columns["label"][::7])

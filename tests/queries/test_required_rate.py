@@ -127,6 +127,7 @@ def test_too_few_shots_are_refused(embedded, tmp_path, monkeypatch, verb, option
         getattr(embedded, verb)("scans", set="signs", **options)
 
 
+@pytest.mark.slow
 def test_default_shots_that_are_too_few_are_left_out(embedded, capsys, tmp_path):
     assert embedded.evaluate("scans", "signs", sensitivity=0.9)["shots"].to_pylist() == ["all"]
     assert "Left out shots 0, 1: --sensitivity 0.9 needs 9 shots" in capsys.readouterr().err

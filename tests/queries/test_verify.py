@@ -103,6 +103,7 @@ def test_wrong_contents_under_a_right_checksum_are_found(embedded, table, edit, 
 
 
 @pytest.mark.parametrize("edit", [reverse("code"), lambda rows: rows[1:]])
+@pytest.mark.slow
 def test_a_wrong_index_is_found_and_rebuilt(store, models, tmp_path, monkeypatch, edit):
     monkeypatch.setattr(index, "INDEXED_ABOVE", 280)
     for number in range(300):

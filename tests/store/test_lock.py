@@ -33,6 +33,7 @@ def _no_flock(monkeypatch):
     monkeypatch.setattr(lock, "LEASE_SECONDS", 1.0)
 
 
+@pytest.mark.slow
 def test_the_lock_of_a_killed_job_lapses(store, scans, capsys):
     killed = subprocess.run([sys.executable, "-c", KILLED_ON_ANOTHER_NODE, store.path], check=False)
     assert killed.returncode == -9

@@ -78,6 +78,7 @@ def test_each_night_does_only_what_is_new(config, store, models, llm, scans, tmp
     assert "test/SICK/new.png" in (tmp_path / "out/predictions.csv").read_text()
 
 
+@pytest.mark.slow
 def test_concepts_are_predicted_into_a_submission(store, models, tmp_path):
     make_figures(tmp_path / "figures")
     text = """

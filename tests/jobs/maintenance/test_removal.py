@@ -87,6 +87,7 @@ def test_one_unknown_id_removes_nothing(embedded):
 
 
 @pytest.mark.parametrize("deleted_first", [False, True])
+@pytest.mark.slow
 def test_erasing_leaves_no_trace_and_says_which_snapshots_end(
     store, models, scans, tmp_path, cli, deleted_first
 ):
@@ -143,6 +144,7 @@ def test_a_copy_that_stays_is_named(embedded, scans, cli):
     assert {GONE, "test/SICK/copy.png"} & image_ids(embedded) == {"test/SICK/copy.png"}
 
 
+@pytest.mark.slow
 def test_erasing_builds_the_index_anew(store, models, tmp_path, monkeypatch):
     monkeypatch.setattr(index, "INDEXED_ABOVE", 280)
     for number in range(300):

@@ -48,6 +48,7 @@ def plain_aucs(store, shots):
 
 
 @pytest.mark.parametrize("shots", [0, 3, "all"])
+@pytest.mark.slow
 def test_every_design_gives_the_aucs_of_the_members_that_it_lists(controlled, shots):
     plain = plain_aucs(controlled, shots)
     whole = controlled.evaluate("scans", "signs", shots=shots, runs=1)["auc"][0].as_py()
