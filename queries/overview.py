@@ -85,10 +85,12 @@ class Overview:
         metadata = images.metadata(rows)
         self.metadata = []
         for column in map(metadata.column, metadata.names):
-            numbers = pa.array(column.numbers, from_pandas=True)
-            names, codes = column.values
-            words = pa.array(names, pa.string()).take(pa.array(codes, mask=codes < 0))
-            self.metadata.append(self._add(column.name, numbers if column.is_quantity else words))
+            values = (
+                pa.array(column.numbers, from_pandas=True)
+                if column.is_quantity
+                else column.values.texts()
+            )
+            self.metadata.append(self._add(column.name, values))
         map_x, map_y = quick_map(self._vectors, reporter).T
         self.table = pa.table(self._columns | {"map_x": map_x, "map_y": map_y})
 

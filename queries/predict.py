@@ -77,7 +77,7 @@ def predict(snapshot: Snapshot, options: PredictOptions, reporter: Reporter) -> 
     embedded.note_failures(reporter)
     if options.unit == "group":
         check_has_groups(rows, images.name)
-    rows = rows.take(Units(rows, options.unit).order)
+        rows = rows.take(Units(rows, options.unit).order)
     units = Units(rows, options.unit)
     about = _about_images(rows, frozen, reporter)
     if options.unit == "group":

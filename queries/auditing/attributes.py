@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from lexiscope.queries.auditing.classes import Labelled, common_values
 from lexiscope.queries.auditing.out_of_fold import balanced_sample
-from lexiscope.queries.data.columns import MAX_GRADES, Categories, Column
+from lexiscope.queries.data.columns import MAX_GRADES, NO_VALUE, Categories, Column
 from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.stats.metrics import NO_CLASS, Indices
 from lexiscope.store.common.names import fold
@@ -20,7 +20,6 @@ from lexiscope.store.snapshot import Snapshot
 ReadSizes = Callable[[Snapshot, str, Sequence[str], Reporter], list[list[int]]]
 
 _MAX_DECODED = 500
-_MISSING = "(missing)"
 _YES_AND_NO = ("yes", "no", "true", "false", "positive", "negative", "present", "absent")
 _SERIAL_SHARE = 0.95  # whole numbers that differ for so many of the cases are identifiers
 # Such a column says how a picture was made, so it is never just another name for the label.
@@ -116,5 +115,5 @@ def _with_common_values(attribute: Attribute, cases: Indices) -> Attribute | Non
     kept = np.isin(codes, common)
     if len(common) < 2 or kept[~is_missing].mean() < 0.5:
         return None
-    values = Categories([*names, _MISSING], codes[kept])
+    values = Categories([*names, NO_VALUE], codes[kept])
     return attribute._replace(rows=attribute.rows[kept], values=values)

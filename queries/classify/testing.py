@@ -12,6 +12,7 @@ from lexiscope.queries.classify.options import FigureOptions, TrialOptions
 from lexiscope.queries.classify.prevalence import class_shares, prevalence_columns
 from lexiscope.queries.classify.tally import COUNTS, Tally
 from lexiscope.queries.data.cohorts import Cohort
+from lexiscope.queries.data.columns import NO_VALUE
 from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.data.result_rows import Row
 from lexiscope.queries.data.units import MIXED, Unit, Units, check_has_groups
@@ -34,7 +35,7 @@ GAP = "_gap"  # ends the name of a subgroup's figure less that of the other imag
 # Each fold's images also train the other folds' classifiers, which resampling does not see. With no
 # widening, only 88% of a weak classifier's intervals held the truth.
 _FOLD_STRETCH = 0.15
-_NO_ONE_VALUE = {NO_CLASS: "(missing)", MIXED: "(mixed)"}
+_NO_ONE_VALUE = {NO_CLASS: NO_VALUE, MIXED: "(mixed)"}
 
 # One run: each fold's classifier, with the scores that it gave that fold's images.
 Scored = Sequence[tuple[Classifier, Floats]]
@@ -229,7 +230,9 @@ class Testing:
 
     def _figures_among(self, members: Flags, weights: Weights, said: Outcomes) -> Figures:
         def only(rows: Flags) -> tuple[Weights, Outcomes, Indices]:
-            return weights if rows.all() else weights[rows], said.take(rows), self._labels[rows]
+            if rows.all():
+                return weights, said, self._labels
+            return weights[rows], said.take(rows), self._labels[rows]
 
         # Each fold has its own classifier, and their scores cannot be ranked together.
         by_fold = [

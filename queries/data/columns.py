@@ -19,6 +19,7 @@ from lexiscope.store.common.names import counting_order, fold, tidy
 from lexiscope.store.snapshot import Snapshot
 
 MAX_GRADES = 8  # a column with more different numbers is a quantity, such as age
+NO_VALUE = "(missing)"  # what a result calls the images that have none
 _OF_CATALOGUE = ("label", "split", "source")
 _MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "not available")
 _DECIMAL_COMMA, _THOUSANDS = (
@@ -32,6 +33,11 @@ _QUARTILES = (0.25, 0.5, 0.75)
 class Categories(NamedTuple):
     names: list[str]
     codes: Indices  # each image's index in `names`, or NO_CLASS if it has no value
+
+    def texts(self) -> pa.Array:
+        return pa.array(self.names, pa.string()).take(
+            pa.array(self.codes, mask=self.codes == NO_CLASS)
+        )
 
 
 @dataclass(frozen=True)
@@ -91,8 +97,7 @@ class Column:
                 f"in {self.name}:{_written(np.nanmedian(self.numbers))}, or write "
                 f"{self.name}:{_EACH_VALUE} to keep each value"
             )
-        names, codes = self.categories
-        return pa.array(names, pa.string()).take(pa.array(codes, mask=codes == NO_CLASS))
+        return self.categories.texts()
 
 
 class Metadata:
@@ -110,7 +115,8 @@ class Metadata:
         return list({fold(key): key for key in self._keys}.values())
 
     def __contains__(self, written: str) -> bool:
-        return any(self._cells(name) for name in (written, written.rpartition(":")[0]))
+        known = {*map(fold, self._keys), *_OF_CATALOGUE}
+        return fold(written) in known or fold(written.rpartition(":")[0]) in known
 
     def column(self, written: str) -> Column:
         """`age:40,60` says where to cut the numbers, and `site:each` keeps each of them."""

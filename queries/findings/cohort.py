@@ -16,7 +16,7 @@ from lexiscope.queries.auditing.classes import MIN_CASES, common_values
 from lexiscope.queries.classify.options import EVERY_SPLIT
 from lexiscope.queries.classify.study_loading import Datasets
 from lexiscope.queries.data.cohorts import Cohort, case_numbers
-from lexiscope.queries.data.columns import Column
+from lexiscope.queries.data.columns import NO_VALUE, Column
 from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.findings.options import FindingsOptions
 from lexiscope.queries.findings.validation import Validation
@@ -150,7 +150,7 @@ def cohort_table(arms: list[Arm], columns: list[str]) -> CohortTable:
             ]
             column = Column(known.name, pa.concat_arrays(cells), known.cut_points)
             found.append(_characteristic(column, cases, in_arm, len(arms)))
-    shown = [one for one in found if one.quartiles or one.counts.keys() - {"(missing)", "(other)"}]
+    shown = [one for one in found if one.quartiles or one.counts.keys() - {NO_VALUE, "(other)"}]
     return CohortTable([len(np.unique(own)) for own in by_arm], shown)
 
 
@@ -165,9 +165,7 @@ def _characteristic(column: Column, cases: Indices, in_arm: Indices, arms: int) 
             for own in (known & (in_arm == arm) for arm in range(arms))
         ]
         missing = np.bincount(in_arm[~known], minlength=arms).tolist()
-        return Characteristic(
-            column.name, {"(missing)": missing} if any(missing) else {}, quartiles
-        )
+        return Characteristic(column.name, {NO_VALUE: missing} if any(missing) else {}, quartiles)
     codes = column.categories.codes
     known = codes != NO_CLASS
     common = common_values(codes[known], cases[known])
@@ -178,7 +176,7 @@ def _characteristic(column: Column, cases: Indices, in_arm: Indices, arms: int) 
 def _counted(column: Column, shown: Indices, in_arm: Indices, arms: int) -> Characteristic:
     names, codes = column.categories
     members = {names[code]: codes == code for code in shown}
-    members |= {"(other)": ~np.isin(codes, [*shown, NO_CLASS]), "(missing)": codes == NO_CLASS}
+    members |= {"(other)": ~np.isin(codes, [*shown, NO_CLASS]), NO_VALUE: codes == NO_CLASS}
     counts = {name: np.bincount(in_arm[own], minlength=arms) for name, own in members.items()}
     return Characteristic(
         column.name, {n: own.tolist() for n, own in counts.items() if own.any()}, []
