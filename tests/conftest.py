@@ -19,9 +19,11 @@ from lexiscope.jobs.ingest import import_vectors as importing
 from lexiscope.jobs.models import query_text
 from lexiscope.store.common import clock
 from support.bucket import Bucket
+from support.clinic import DATA
 from support.encoder import TinyModels
 from support.files import TRIO, make_figures, make_lesions, make_scans, save, write_descriptors
 from support.llm_server import LlmServer
+from support.simulated import import_patients
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -258,3 +260,11 @@ def real_data():
 @pytest.fixture(scope="session")
 def repository():
     return Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session")
+def clinic(tmp_path_factory):
+    store = lexiscope.open(tmp_path_factory.mktemp("clinic") / "store", quiet=True)
+    for name, columns in DATA.items():
+        import_patients(store, name, columns)
+    return store

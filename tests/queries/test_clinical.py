@@ -10,51 +10,13 @@ from sklearn import metrics
 import lexiscope
 from lexiscope import LexiscopeError, UsageError
 from lexiscope.queries.classify import frozen, trials
-from lexiscope.queries.classify.options import StudyOptions
-from lexiscope.queries.classify.study_loading import load_studies, open_datasets
-from lexiscope.store.folder import StoreFolder
+from support.clinic import DATA, ONE_DRAW, as_arrays, assert_agrees, column_of
 from support.simulated import import_patients, patients, plain_figures
-
-DATA = {
-    "two": patients(90),
-    "three": patients(120, 3, seed=1, prefix="t"),
-    "abroad": patients(40, seed=2, prefix="a"),
-}
-ONE_DRAW = {"shots": 8, "runs": 1, "bootstrap": 0}
-
-
-@pytest.fixture(scope="module")
-def clinic(tmp_path_factory):
-    store = lexiscope.open(tmp_path_factory.mktemp("clinic") / "store", quiet=True)
-    for name, columns in DATA.items():
-        import_patients(store, name, columns)
-    return store
 
 
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "classifier.json"
-
-
-def as_arrays(predictions, classes):
-    rows = predictions.to_pylist(maps_as_pydicts="strict")
-    labels, predicted = (
-        np.array([classes.index(r[c]) for r in rows]) for c in ("label", "prediction")
-    )
-    scores, chances = (
-        np.array([list(r[c].values()) for r in rows]).T for c in ("margins", "probabilities")
-    )
-    return labels, scores, predicted, chances
-
-
-def assert_agrees(row, predictions, weights=None):
-    expected = plain_figures(*as_arrays(predictions, row["classes"]), weights)
-    assert {name: row[name] for name in expected} == pytest.approx(expected, abs=1e-6)
-
-
-def column_of(dataset, name, predictions):
-    by_id = dict(zip(DATA[dataset]["id"], DATA[dataset][name], strict=True))
-    return np.array([by_id[one] for one in predictions["image_id"].to_pylist()])
 
 
 @pytest.mark.parametrize("method", ["selection", "discriminant", "probe", "sparse", "propagated"])
@@ -123,69 +85,12 @@ def test_a_group_needs_one_label(store, path):
         store.evaluate("single", unit="group")
 
 
-def test_subgroups_share_one_fit_and_know_their_gap(clinic, path):
-    clinic.select("two", shots=8, save=path)
-    predictions = clinic.predict("two", path, splits="test")
-    everyone, *rows = clinic.evaluate("two", by=["Centre", "age:50"], shots=8, runs=1).to_pylist()
-    assert (everyone["subgroup"], everyone["auc_gap"]) == (None, None)
-    centres, ages = (column_of("two", name, predictions) for name in ("centre", "age"))
-    members = {
-        "north": centres == "north",
-        "south": centres == "south",
-        "(missing)": centres == "",
-        "under 50": ages < 50,
-        "50 or more": ages >= 50,
-    }
-    assert [row["subgroup"] for row in rows] == list(members)
-    for row, own in zip(rows, members.values(), strict=True):
-        assert_agrees(row, predictions.filter(own))
-        rest = plain_figures(*as_arrays(predictions.filter(~own), row["classes"]))
-        assert {n: row[n] - row[f"{n}_gap"] for n in rest} == pytest.approx(rest, abs=1e-6)
-        assert row["accuracy_gap_low"] < row["accuracy_gap"] < row["accuracy_gap_high"]
-        assert row["test_images"] == own.sum()
-
-
-def test_a_subgroup_that_lacks_a_class_has_no_auc_and_a_tiny_one_no_interval(clinic):
-    everyone, negative, positive = clinic.evaluate("two", by="label", shots=8, runs=3).to_pylist()
-    assert (positive["auc"], positive["ppv"], positive["specificity"], positive["auc_low"]) == (
-        None,
-    ) * 4
-    for name, row in {"sensitivity": positive, "specificity": negative}.items():
-        assert (row[name], row[f"{name}_low"]) == pytest.approx(
-            (everyone[name], everyone[f"{name}_low"])
-        )
-    _, *rows = clinic.evaluate("two", by="age:each", shots=8, runs=1).to_pylist()
-    assert all(row["accuracy"] is not None and row["accuracy_low"] is None for row in rows)
-
-
-@pytest.mark.slow
-def test_subgroups_with_few_errors_do_not_differ_by_chance(store, path):
-    columns, random = patients(600, separation=4), np.random.default_rng(0)
-    sites = {f"site{n}": random.choice(list("abcdefgh"), len(columns["id"])) for n in range(3)}
-    import_patients(store, "d", columns | sites)
-    store.select("d", save=path)
-    _, *rows = store.evaluate("d", classifier=path, by=list(sites), bootstrap=200).to_pylist()
-    assert any(row["sensitivity"] == 1 for row in rows)
-    for name in ("sensitivity", "npv", "auc", "average_precision", "balanced_accuracy"):
-        assert all(row[f"{name}_low"] < row[f"{name}_high"] for row in rows)
-        assert sum(not row[f"{name}_gap_low"] < 0 < row[f"{name}_gap_high"] for row in rows) <= 2
-
-
 def test_a_perfect_specificity_leaves_a_rare_diseases_ppv_in_doubt(store):
     import_patients(store, "d", patients(60, separation=9))
     (row,) = store.evaluate("d", shots="all", prevalence=0.01, unit="group").to_pylist()
     assert (row["ppv"], row["specificity"]) == (1, 1)
     assert row["specificity_low"] == pytest.approx(20 / (20 + 3.8415), abs=1e-4)
     assert row["ppv_low"] < 0.1
-
-
-def test_a_subgroups_rates_over_the_folds_are_those_of_its_counts(clinic):
-    rows = clinic.evaluate("two", folds=10, shots="all", by="age", per_class=True, bootstrap=0)
-    for row in rows.to_pylist():
-        if row["class"]:
-            right = row["true_positives"]
-            assert row["ppv"] == pytest.approx(right / (right + row["false_positives"]))
-            assert row["sensitivity"] == pytest.approx(right / (right + row["false_negatives"]))
 
 
 @pytest.mark.parametrize("dataset", ["two", "three"])
@@ -307,77 +212,6 @@ def test_a_target_is_classified_as_a_label_would_be(clinic, store, path):
     clinic.select("two", target="centre", shots=8, save=path)
     assert clinic.predict("two", path)["label"].to_pylist() == labels
     assert clinic.evaluate("two", classifier=path)["auc"][0].as_py() == pytest.approx(row["auc"])
-
-
-@pytest.mark.slow
-def test_several_test_datasets_each_get_their_rows(clinic, path):
-    both = clinic.evaluate("two", test_dataset=["two", "abroad"], **ONE_DRAW).to_pylist()
-    assert both == [
-        clinic.evaluate("two", test_dataset=name, **ONE_DRAW).to_pylist()[0]
-        for name in ("two", "abroad")
-    ]
-    compared = clinic.compare(
-        "two", method=["probe", "discriminant"], test_dataset=["two", "abroad"], **ONE_DRAW
-    )
-    aucs = [row["baseline_value"] for row in compared.to_pylist() if row["metric"] == "auc"]
-    assert aucs == [row["auc"] for row in both]
-    clinic.select("two", shots=8, save=path)
-    for splits in ({"splits": "test"}, {"test_split": "test"}):
-        saved = clinic.evaluate("two", classifier=path, test_dataset=["two", "abroad"], **splits)
-        assert saved["auc"].to_pylist() == pytest.approx(aucs)
-    assert clinic.evaluate("abroad", classifier=path)["test_images"][0].as_py() == len(
-        DATA["abroad"]["id"]
-    )
-    with pytest.raises(LexiscopeError, match="was fitted on all these images of 'two'"):
-        clinic.evaluate("two", classifier=path, splits="train")
-
-
-def test_a_frozen_classifier_says_what_it_could_not_check_and_allows_an_absent_class(
-    clinic, store, path, capsys
-):
-    clinic.select("three", save=path)
-    import_patients(store, "far", patients(30, seed=5))
-    overall, *rows = store.evaluate("far", classifier=path, per_class=True).to_pylist()
-    assert overall["unchecked_images"] == overall["test_images"]
-    said = capsys.readouterr().err
-    assert "could not be looked for" in said
-    assert "No test image is class 2" in said
-    assert [row["auc"] is None for row in (overall, *rows)] == [True, False, False, True]
-
-
-@pytest.mark.slow
-def test_folds_keep_patients_together_and_give_the_mean(store):
-    columns = patients(48)
-    columns["label"][::7] = [None] * len(columns["label"][::7])
-    import_patients(store, "d", columns)
-    options = StudyOptions("d", method=["probe", "discriminant"])
-    datasets = open_datasets(StoreFolder(store.path).latest(), options)
-    studies = list(load_studies(datasets, options, train=True, test=True, folds=3))
-    tested = [[part.test.rows["image_id"].to_pylist() for part in s.parts()] for s in studies]
-    assert tested[0] == tested[1]
-    assert sorted(one for fold in tested[0] for one in fold) == [
-        i for i, label in zip(columns["id"], columns["label"], strict=True) if label
-    ]
-    aucs = []
-    for fold, part in enumerate(studies[0].parts()):
-        groups = set(part.test.rows["group_id"].to_pylist())
-        assert groups.isdisjoint(part.train.rows["group_id"].to_pylist())
-        import_patients(
-            store,
-            f"f{fold}",
-            columns
-            | {"split": ["test" if group in groups else "train" for group in columns["group"]]},
-        )
-        aucs += store.evaluate(f"f{fold}", shots=4, runs=3, bootstrap=0)["auc"].to_pylist()
-    (row,) = store.evaluate("d", folds=3, shots=4, runs=3).to_pylist()
-    assert row["auc"] == pytest.approx(np.mean(aucs))
-    assert row["auc_low"] < row["auc"] < row["auc_high"]
-    assert (row["folds"], row["test_images"]) == (3, sum(map(len, tested[0])))
-    assert store.evaluate("d", folds=3, shots=4, runs=3, seed=1)["auc"][0].as_py() != row["auc"]
-    assert (
-        store.evaluate("d", folds=3, shots=2, runs=1, splits="train")["test_images"][0].as_py()
-        < row["test_images"]
-    )
 
 
 @pytest.mark.parametrize(
