@@ -1,14 +1,17 @@
 """What several benchmarks share: made-up data, peers, and measuring."""
 
+import io
 import json
 import os
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 import zlib
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,18 +26,47 @@ from lexiscope.store.vectors import append_vectors
 
 BASELINES = Path(__file__).with_name("baselines").resolve()
 MODEL = DATASET = "synthetic"
+RELEASE = "a74c765"
 
 
-def process(*arguments):
-    """Seconds and peak bytes of a whole process. The peak is never below this process's own."""
+class Usage(NamedTuple):
+    seconds: float
+    cpu_seconds: float  # with those of its children
+    peak: int  # bytes, and never below those of the process that started it
+
+
+def usage(*arguments, **how):
+    """Of a whole process. `how` is for Popen."""
     started = time.perf_counter()
     with tempfile.TemporaryFile("w+") as log:
-        child = subprocess.Popen(list(map(str, arguments)), stdout=subprocess.DEVNULL, stderr=log)
-        _, status, usage = os.wait4(child.pid, 0)
+        words = list(map(str, arguments))
+        child = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=log, **how)
+        _, status, used = os.wait4(child.pid, 0)
         if status:
             log.seek(0)
             sys.exit(f"{log.read()}\n{arguments} failed")
-    return time.perf_counter() - started, usage.ru_maxrss * 1024
+    seconds = time.perf_counter() - started
+    return Usage(seconds, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024)
+
+
+def process(*arguments, **how):
+    """Seconds and peak bytes."""
+    seconds, _, peak = usage(*arguments, **how)
+    return seconds, peak
+
+
+def released():
+    """Environment variables with which a process imports the last release as `lexiscope`."""
+    repository = BASELINES.parents[1]
+    folder = repository / "build/releases" / RELEASE
+    if not (folder / "lexiscope").exists():
+        archive = subprocess.check_output(["git", "-C", repository, "archive", RELEASE])
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(folder, filter="data")
+        for layer in ("store", "jobs", "queries"):
+            (folder / layer).rename(folder / "app" / layer)
+        (folder / "app").rename(folder / "lexiscope")
+    return os.environ | {"PYTHONPATH": str(folder)}
 
 
 def command(store, *arguments):
