@@ -1,6 +1,7 @@
 """A dataset's images: which an analysis may use, and why the others are left out."""
 
 import json
+from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -84,23 +85,29 @@ class DatasetImages:
         self.snapshot = snapshot
         self.model = find_model(snapshot, model)
         self.name = dataset
+        self._rows = _with_usual_splits(self._read_rows())
+        self.without_split: int = self._rows["split"].null_count
+        self.splits = distinct(self._rows["split"])
+        self._ignored: set[str] = set()
+
+    def _read_rows(self) -> pa.Table:
+        """In the order of their ids."""
         columns = ["image_id", "label", "split", "group_id", "content_hash", "image_key"]
         columns += ["masks", "frame", "pad", "fingerprint"]
-        catalogue = with_copies(snapshot, read_images(snapshot, dataset, columns))
-        with views.querying(snapshot, self.model.model) as connection:
+        catalogue = with_copies(self.snapshot, read_images(self.snapshot, self.name, columns))
+        with views.querying(self.snapshot, self.model.model) as connection:
             connection.register("checked", catalogue)
-            self._rows: pa.Table = connection.sql(
+            return connection.sql(
                 """SELECT checked.* EXCLUDE (masks, fingerprint)
                     REPLACE (lower(checked.group_id) AS group_id), fingerprint != ? AS has_file,
                     checked.group_id AS group_as_written, len(checked.masks) > 0 AS masked, status
                 FROM checked JOIN images USING (image_id) WHERE dataset = ? ORDER BY image_id""",
-                params=[NO_FILE, dataset],
+                params=[NO_FILE, self.name],
             ).to_arrow_table()
-        self._rows = _with_usual_splits(self._rows)
-        self.without_split: int = self._rows["split"].null_count
-        self.splits = distinct(self._rows["split"])
-        self._ignored: set[str] = set()
-        self.has_masks: bool = pc.any(self._rows["masked"]).as_py() or False
+
+    @property
+    def has_masks(self) -> bool:
+        return bool(pc.any(self._rows["masked"]).as_py())
 
     @cached_property
     def framing(self) -> Framing:
@@ -233,11 +240,14 @@ class DatasetImages:
     def find(self, written_id: str) -> tuple[str, int]:
         """An embedded image's id and key."""
         ids = self._rows["image_id"]
-        alike = ids.filter(pc.match_substring(ids, file_stem(written_id))).to_pylist()
-        image_id = IdMatcher(alike).find(written_id, f"dataset {self.name!r}")
-        if image_id is None:
-            raise unknown("image", written_id, alike or ids[:1000].to_pylist())
-        (row,) = self._rows.filter(pc.field("image_id") == image_id).to_pylist()
+        at = bisect_left(ids, written_id, key=str)
+        if at == len(ids) or str(ids[at]) != written_id:
+            alike = ids.filter(pc.match_substring(ids, file_stem(written_id))).to_pylist()
+            if (found := IdMatcher(alike).find(written_id, f"dataset {self.name!r}")) is None:
+                raise unknown("image", written_id, alike or ids[:1000].to_pylist())
+            at = bisect_left(ids, found, key=str)
+        (row,) = self._rows.slice(at, 1).to_pylist()
+        image_id = row["image_id"]
         if row["status"] != "embedded":
             pending = row["status"] == "pending"
             remedy = "run `lexiscope embed`" if pending else "the view `failures` says why"
