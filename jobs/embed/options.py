@@ -27,7 +27,9 @@ class EmbedOptions(Options):
     ] = None
     workers: Annotated[
         int | None,
-        Option("The processes that decode images; by default one a core, up to 16.", minimum=1),
+        Option(
+            "The processes that decode images; by default one a core, if memory allows.", minimum=1
+        ),
     ] = None
     fp32: Annotated[bool, Option("Use full precision on a GPU too.")] = False
     layers: Annotated[

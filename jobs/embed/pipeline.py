@@ -10,10 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from lexiscope.jobs.embed.commits import ImageCommitter
-from lexiscope.jobs.embed.engine import Failed, Outcomes, embed_here
+from lexiscope.jobs.embed.engine import Failed, Outcomes, decoders_for, embed_here
 from lexiscope.jobs.embed.options import EmbedOptions
 from lexiscope.jobs.embed.plan import Plan
-from lexiscope.jobs.images.framing import Framing
 from lexiscope.jobs.images.pool import default_workers
 from lexiscope.jobs.models.encoder import Encoder
 from lexiscope.jobs.models.provider import ModelProvider
@@ -133,9 +132,7 @@ class Pipeline:
                 reporter = self.writer.reporter
                 yield from embed_on_ray(tasks, identity, parts, self.provider, options, reporter)
             else:
-                framing = Framing.for_model(identity.preprocessing)
                 workers = options.workers or default_workers()
-                yield from embed_here(
-                    tasks, framing, parts, lambda: self._encoder, workers, seconds
-                )
+                with closing(decoders_for(identity, workers)) as decoders:
+                    yield from embed_here(tasks, decoders, parts, lambda: self._encoder, seconds)
             seconds["images"] -= seconds.get("load model", 0.0) - loading

@@ -1,6 +1,7 @@
 """What runs on a Ray cluster's nodes. It never sees the store."""
 
 import platform
+import weakref
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,9 +9,9 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from lexiscope.jobs.embed.engine import Done, Failed, Outcomes, embed_here
+from lexiscope.jobs.embed.engine import Done, Failed, Outcomes, decoders_for, embed_here
 from lexiscope.jobs.images.faults import ImageFault
-from lexiscope.jobs.images.framing import Framing
+from lexiscope.jobs.images.pool import Decoders
 from lexiscope.jobs.models.encoder import Encoder
 from lexiscope.jobs.models.provider import ModelProvider
 from lexiscope.store import VERSION
@@ -47,8 +48,14 @@ class Embedder:
         check_identity(self.identity, encoder.identity)
         return encoder
 
+    @cached_property
+    def _decoders(self) -> Decoders:
+        """They serve every block. If the actor is killed, they end as their input closes."""
+        decoders = decoders_for(self.identity, self.workers)
+        weakref.finalize(self, decoders.close)
+        return decoders
+
     def __call__(self, tasks: pa.Table) -> pa.Table:
-        framing = Framing.for_model(self.identity.preprocessing)
         try:
             if self.release != VERSION:
                 raise LexiscopeError(
@@ -56,7 +63,7 @@ class Embedder:
                     "install the same release on every node"
                 )
             outcomes = embed_here(
-                tasks, framing, self.parts, lambda: self._encoder, self.workers, defaultdict(float)
+                tasks, self._decoders, self.parts, lambda: self._encoder, defaultdict(float)
             )
             rows = list(map(_as_row, outcomes))
         except LexiscopeError as error:  # as a row, so that Ray neither retries nor hides it

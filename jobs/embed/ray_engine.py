@@ -25,7 +25,7 @@ from lexiscope.store.models import LayerParts, ModelIdentity
 
 # An actor does a block in a few seconds, so little work is lost with a node.
 BLOCK_IMAGES = {"cpu": 128, "gpu": 4096}
-_MAX_CPUS = {"cpu": 8, "gpu": 16}
+_MAX_CPUS = 8  # of an actor with no GPU
 _MAX_FAILED_ATTEMPTS = 3
 
 
@@ -41,11 +41,11 @@ def plan_actors(nodes: list[dict[str, float]], device: str | None) -> Actors:
     with_gpus = [node for node in nodes if node.get("GPU", 0) >= 1 and device != "cpu"]
     if with_gpus:
         cpus = min(int(node.get("CPU", 0) // node["GPU"]) for node in with_gpus)
-        return Actors("gpu", sum(int(n["GPU"]) for n in with_gpus), min(cpus, _MAX_CPUS["gpu"]))
+        return Actors("gpu", sum(int(n["GPU"]) for n in with_gpus), cpus)
     cores = [int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1]
     if not cores or device == "cuda":
         raise LexiscopeError(f"no node of the Ray cluster has a {'GPU' if cores else 'CPU'}")
-    cpus = min(*cores, _MAX_CPUS["cpu"])
+    cpus = min(*cores, _MAX_CPUS)
     return Actors("cpu", sum(count // cpus for count in cores), cpus)
 
 

@@ -19,6 +19,7 @@ from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 from typing import IO, cast
 
 import numpy as np
@@ -38,8 +39,12 @@ _WORKER_ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
     "MALLOC_TRIM_THRESHOLD_": str(2**26),
 }
-_PIPE_BYTES = 2**20
-_MAX_DEFAULT_WORKERS = 16
+# Linux shrinks all the new pipes of a user who has 64 MB in them.
+_PIPE_BYTES, _ALL_PIPES_BYTES = 2**20, 2**24
+# A worker that decodes radiographs takes a third of this, which leaves the rest to the model.
+_MEMORY_PER_WORKER = 2**29
+_OPEN_FILES_PER_WORKER = 4
+_CONTAINER_LIMITS = Path("/sys/fs/cgroup")
 _FILES_PER_REQUEST = 16
 _REQUESTS_AHEAD_PER_WORKER = 4
 _MOST_FRAMES = 64  # in one request
@@ -56,51 +61,60 @@ Outcome = Decoded | ImageFault
 
 
 def default_workers() -> int:
-    return min(usable_cores(), _MAX_DEFAULT_WORKERS)
+    """One for each core, as far as the machine's or the container's limits allow."""
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    limits = [usable_cores(), memory // _MEMORY_PER_WORKER]
+    limits.append(os.sysconf("SC_OPEN_MAX") // _OPEN_FILES_PER_WORKER)
+    with contextlib.suppress(OSError, ValueError):  # "max" stands for no limit
+        limits.append(int((_CONTAINER_LIMITS / "memory.max").read_text()) // _MEMORY_PER_WORKER)
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = map(int, (_CONTAINER_LIMITS / "cpu.max").read_text().split())
+        limits.append(math.ceil(quota / period))
+    return max(1, min(limit for limit in limits if limit >= 0))
 
 
 def decode_all(
     tasks: Iterable[DecodeTask], request: Request, workers: int | None = None
 ) -> Generator[tuple[DecodeTask, Outcome], None, None]:
-    """Each task with its outcome, in order. Decoding runs only a bounded way ahead."""
-    workers = workers or default_workers()
-    decoders = Decoders(request, workers)
-    chunks = in_chunks(tasks, lambda task: task.image_input, _FILES_PER_REQUEST, _MOST_FRAMES)
-    ahead: deque[Future[list[tuple[DecodeTask, Outcome]]]] = deque()
-    threads = ThreadPoolExecutor(workers, thread_name_prefix="decode")
-    try:
-        while True:
-            room = workers * _REQUESTS_AHEAD_PER_WORKER - len(ahead)
-            ahead.extend(threads.submit(decoders.decode, c) for c in islice(chunks, room))
-            if not ahead:
-                return
-            yield from ahead.popleft().result()
-    finally:
-        threads.shutdown(wait=False, cancel_futures=True)
-        decoders.close()
-        threads.shutdown()
+    """As `Decoders.decode_all`, with workers that end when it does."""
+    with contextlib.closing(Decoders(request, workers or default_workers())) as decoders:
+        yield from decoders.decode_all(tasks)
 
 
 class Decoders:
     """Worker processes that any thread may use."""
 
     def __init__(self, request: Request, workers: int) -> None:
-        reader = Reader()
-        self._all = [_Decoder(request, reader) for _ in range(workers)]
+        reader, pipe_bytes = Reader(), min(_PIPE_BYTES, _ALL_PIPES_BYTES // workers)
+        self._all = [_Decoder(request, reader, pipe_bytes) for _ in range(workers)]
         self._idle: queue.SimpleQueue[_Decoder] = queue.SimpleQueue()
         for decoder in self._all:
             self._idle.put(decoder)
+        self._threads = ThreadPoolExecutor(workers, thread_name_prefix="decode")
+
+    def decode_all(self, tasks: Iterable[DecodeTask]) -> Iterator[tuple[DecodeTask, Outcome]]:
+        """Each task with its outcome, in order. Decoding runs only a bounded way ahead."""
+        chunks = in_chunks(tasks, lambda task: task.image_input, _FILES_PER_REQUEST, _MOST_FRAMES)
+        ahead: deque[Future[list[tuple[DecodeTask, Outcome]]]] = deque()
+        while True:
+            room = len(self._all) * _REQUESTS_AHEAD_PER_WORKER - len(ahead)
+            ahead.extend(self._threads.submit(self.decode, c) for c in islice(chunks, room))
+            if not ahead:
+                return
+            yield from ahead.popleft().result()
 
     def decode(self, tasks: list[DecodeTask]) -> list[tuple[DecodeTask, Outcome]]:
         with self._borrowed() as decoder:
             return list(zip(tasks, decoder.decode(tasks), strict=True))
 
     def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
         for decoder in self._all:
             decoder.stop()
         with contextlib.ExitStack() as held:  # so that no thread still reads from one
             for _ in self._all:
                 held.enter_context(self._borrowed()).reap()
+        self._threads.shutdown()
 
     @contextlib.contextmanager
     def _borrowed(self) -> Iterator["_Decoder"]:
@@ -114,9 +128,10 @@ class Decoders:
 class _Decoder:
     """One worker process, started when first needed and again after it dies."""
 
-    def __init__(self, request: Request, reader: Reader) -> None:
+    def __init__(self, request: Request, reader: Reader, pipe_bytes: int) -> None:
         self._request = request
         self._reader = reader
+        self._pipe_bytes = pipe_bytes
         self._process: subprocess.Popen[bytes] | None = None
         self._stopped = False
         self._starting = threading.Lock()
@@ -174,7 +189,7 @@ class _Decoder:
             )
         # In the usual 64 kB, a worker waits twice for each picture. Only Linux may allow more.
         with contextlib.suppress(AttributeError, OSError):
-            fcntl.fcntl(cast(IO[bytes], process.stdout), fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+            fcntl.fcntl(cast(IO[bytes], process.stdout), fcntl.F_SETPIPE_SZ, self._pipe_bytes)
         # Without this, a broken installation would be recorded as a failure of every file.
         if not any(line.endswith(READY) for line in cast(IO[bytes], process.stdout)):
             raise LexiscopeError(f"a decoding process did not start (exit status {self.reap()})")

@@ -107,13 +107,13 @@ def test_a_new_mask_or_margin_is_embedded_again(store, models, tmp_path):
 def test_a_bad_file_is_a_row_and_is_retried_only_when_something_changes(
     embedded, models, scans, monkeypatch
 ):
-    tried, decode_all = [], engine.decode_all
+    tried, decode_all = [], engine.Decoders.decode_all
 
-    def recording(tasks, *arguments):
+    def recording(decoders, tasks):
         tried.append(list(tasks))
-        return decode_all(tried[-1], *arguments)
+        return decode_all(decoders, tried[-1])
 
-    monkeypatch.setattr(engine, "decode_all", recording)
+    monkeypatch.setattr(engine.Decoders, "decode_all", recording)
     bad = write(scans / "test/SICK/bad.png", "")
     embedded.add("scans", scans)
     assert counts(embedded, "failed", "new_failures") == (1, 1)

@@ -75,3 +75,16 @@ def test_decoding_runs_a_bounded_way_ahead_and_leaves_no_process(tasks, monkeypa
     for process in started:
         with pytest.raises(ProcessLookupError):
             os.kill(process.pid, 0)
+
+
+@pytest.mark.parametrize(
+    ("memory", "cpu", "workers"),
+    [("max", "max 100000", 64), (2**32, "max 100000", 8), ("max", "250000 100000", 3), (9, "", 1)],
+)
+def test_only_the_machines_limits_bound_the_workers(tmp_path, monkeypatch, memory, cpu, workers):
+    (tmp_path / "memory.max").write_text(f"{memory}\n")
+    (tmp_path / "cpu.max").write_text(cpu)
+    monkeypatch.setattr(pool, "_CONTAINER_LIMITS", tmp_path)
+    monkeypatch.setattr(pool, "usable_cores", lambda: 64)
+    monkeypatch.setattr(os, "sysconf", lambda _: 2**20)
+    assert pool.default_workers() == workers

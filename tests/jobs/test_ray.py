@@ -8,6 +8,7 @@ import lexiscope
 from lexiscope import LexiscopeError, UsageError
 from lexiscope.jobs.embed.ray_actor import Embedder, outcomes_of
 from lexiscope.jobs.embed.ray_engine import Actors, plan_actors
+from lexiscope.jobs.images import pool
 from lexiscope.store import VERSION
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.models import find_model
@@ -55,7 +56,7 @@ def test_ray_gives_what_the_local_engine_does_even_if_a_node_is_killed(
     ("nodes", "device", "actors"),
     [
         ([{"CPU": 64, "GPU": 8}], None, Actors("gpu", 8, 8)),
-        ([{}, {"CPU": 96, "GPU": 2}, {"CPU": 4}], None, Actors("gpu", 2, 16)),
+        ([{}, {"CPU": 96, "GPU": 2}, {"CPU": 4}], None, Actors("gpu", 2, 48)),
         ([{"CPU": 32, "GPU": 1}, {"CPU": 4}], "cpu", Actors("cpu", 9, 4)),
     ],
 )
@@ -83,6 +84,18 @@ def test_an_actors_rows_carry_the_layer_features(embedded, models, parts):
     (done,) = outcomes_of(rows, identity.dimensions, parts)
     stored = layers_of(snapshot, identity.model, done.keys)
     assert done.layers.tolist() == (stored.tolist() if parts else [[]] * 3)
+
+
+def test_an_actor_keeps_its_workers_between_blocks_and_ends_them(embedded, models, monkeypatch):
+    started, start = [], pool._Decoder._start
+    monkeypatch.setattr(pool._Decoder, "_start", lambda d: started.append(start(d)) or started[-1])
+    snapshot = StoreFolder(embedded.path).latest()
+    actor = Embedder(models, find_model(snapshot, None), 1, VERSION)
+    for block in (snapshot.read(IMAGES)[:2], snapshot.read(IMAGES)[2:4]):
+        assert actor(block)["keys"].to_pylist() == [block["image_key"].to_pylist()]
+    assert [process.poll() for process in started] == [None]
+    del actor
+    assert started[0].poll() is not None
 
 
 def test_an_address_without_the_engine_is_refused(catalogued):
