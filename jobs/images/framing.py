@@ -1,6 +1,7 @@
-"""Resizing and cropping to a model's input, pixel for pixel as its library does, without torch."""
+"""Resizing and cropping to a model's input, as its library does, without torch."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
@@ -17,6 +18,8 @@ Pixels = NDArray[np.uint8]
 
 # Resizing by the shorter side would blow a thin strip up to gigabytes.
 MAX_ASPECT_RATIO = 100
+# A smaller picture gets exactly Pillow's pixels, as the models' libraries give them.
+_LARGE_PIXELS = 1_000_000
 
 
 class Framing(NamedTuple):
@@ -41,9 +44,8 @@ class Framing(NamedTuple):
                 f"{picture.width} × {picture.height} is too narrow; the sides may differ by at "
                 f"most {MAX_ASPECT_RATIO} to 1"
             )
-        bilinear = self.interpolation == "bilinear"
-        method = Image.Resampling.BILINEAR if bilinear else Image.Resampling.BICUBIC
-        resized = picture.resize(self._resized_size(*picture.size), method)
+        size = self._resized_size(*picture.size)
+        resized = _resized(picture, size, is_bilinear=self.interpolation == "bilinear")
         fill = (self.fill,) * len(picture.getbands())
         frame = Image.new(picture.mode, (self.width, self.height), fill)
         corner = self._offset(resized.width, self.width), self._offset(resized.height, self.height)
@@ -66,3 +68,25 @@ class Framing(NamedTuple):
         if self.resized:
             return -((length - frame) // 2)
         return (frame - length) // 2 if length < frame else -round((length - frame) / 2)
+
+
+def _resized(picture: Image.Image, size: tuple[int, int], *, is_bilinear: bool) -> Image.Image:
+    """A large picture is resized with SIMD instructions, by the same filter with shorter weights.
+
+    That is six times as fast, and changes a few pixels in a thousand by one grey level.
+    """
+    if picture.width * picture.height >= _LARGE_PIXELS:
+        with suppress(ModuleNotFoundError):  # it has no wheel for Linux on ARM
+            from cykooz_resizer import FilterType, ResizeAlg, ResizeOptions, Resizer
+
+            kind = FilterType.bilinear if is_bilinear else FilterType.catmull_rom
+            options = ResizeOptions(ResizeAlg.convolution(kind))
+            # Rows first, as in Pillow. The other order rounds a tenth of the pixels differently,
+            # which takes an X-ray's vector to a cosine of 0.999.
+            for step in ((size[0], picture.height), size):
+                source, picture = picture, Image.new(picture.mode, step)
+                Resizer().resize_pil(source, picture, options)
+            return picture
+    return picture.resize(
+        size, Image.Resampling.BILINEAR if is_bilinear else Image.Resampling.BICUBIC
+    )

@@ -6,12 +6,18 @@ import zlib
 import imagecodecs
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import ExifTags, Image, ImageOps
 
+from lexiscope.jobs.images import png
+from lexiscope.jobs.images.bit_depth import grey_levels, stretched
 from lexiscope.jobs.images.decoding import decode_picture
 from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.framing import Framing
 from lexiscope.jobs.images.loader import DECODER_VERSION, ImageInput
+from support.files import noise
 from support.pictures import COLOUR, GREY, decoded, encoded
 
 
@@ -27,14 +33,14 @@ def box_mask(rows, columns, shape=GREY.shape):
     return mask
 
 
-def raw_png(width, height, depth, colour_type, data):
+def raw_png(width, height, depth, colour_type, data, compress=zlib.compress, after=()):
     def chunk(kind, body):
         return (
             struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
         )
 
     header = struct.pack(">IIBBBBB", width, height, depth, colour_type, 0, 0, 0)
-    chunks = [(b"IHDR", header), (b"IDAT", zlib.compress(data)), (b"IEND", b"")]
+    chunks = [(b"IHDR", header), (b"IDAT", compress(data)), *after, (b"IEND", b"")]
     return b"\x89PNG\r\n\x1a\n" + b"".join(chunk(*one) for one in chunks)
 
 
@@ -135,6 +141,8 @@ def test_masks_are_united_and_an_empty_one_keeps_the_whole_image():
         ([b"version https://git-lfs.github.com/spec/v1\n"], "Git LFS pointer"),
         ([bytes(128) + b"DICM"], "DICOM that holds no picture"),
         ([encoded(COLOUR, "JPEG")[:-900]], "damaged image.*truncated"),
+        ([raw_png(2, 1, 8, 0, b"\0ab", lambda data: zlib.compress(data)[:-1] + b"?")], "damaged"),
+        ([encoded(noise(0, (50, 50)))[:-900]], "damaged image.*truncated"),
         ([raw_png(13_000, 13_000, 8, 0, b"")], "13000 × 13000 is more than the limit"),
         ([raw_png(90_000, 90_000, 8, 0, b"")], "more than the limit"),
         ([encoded(np.full((2, 2), np.nan, np.float32), "TIFF")], "NaN"),
@@ -148,6 +156,45 @@ def test_masks_are_united_and_an_empty_one_keeps_the_whole_image():
 def test_a_bad_file_gives_its_cause(contents, reason):
     with pytest.raises(ImageFault, match=reason):
         decoded(*contents)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [GREY, GREY.astype(np.uint16) * 201, COLOUR, np.dstack([COLOUR, GREY]), noise(0, (300, 300))],
+)
+def test_a_predecoded_png_has_pillows_pixels(values):
+    content = encoded(values)
+    image = Image.open(io.BytesIO(content))
+    png.predecode(image, content)
+    assert image.tile[0].codec_name == png.__name__
+    np.testing.assert_array_equal(image, values)
+
+
+def test_a_pngs_orientation_may_follow_its_pixels():
+    content = raw_png(2, 1, 8, 0, b"\0ab", after=[(b"eXIf", exif(3).tobytes()[6:])])
+    assert decoded(content).tobytes() == b"ba"
+
+
+@settings(max_examples=40)
+@given(
+    arrays(
+        st.sampled_from(["u1", "i1", "u2", ">u2", "i2", "i4"]), array_shapes(min_dims=2, max_dims=2)
+    )
+)
+def test_a_table_of_levels_gives_what_each_pixel_would(values):
+    ends = float(values.min()), float(values.max())
+    np.testing.assert_array_equal(stretched(values), grey_levels(values, ends, False))
+
+
+@pytest.mark.parametrize("interpolation", ["bicubic", "bilinear"])
+@pytest.mark.parametrize("channels", [(), (3,)])
+def test_a_large_picture_is_resized_almost_exactly_as_pillow_does(interpolation, channels):
+    picture = Image.fromarray(noise(1, (1100, 950, *channels)))
+    ours = Framing(224, 224, "squash", interpolation, 0).apply(picture)
+    theirs = np.atleast_3d(picture.resize((224, 224), Image.Resampling[interpolation.upper()]))
+    differences = np.abs(ours.transpose(1, 2, 0).astype(int) - theirs)
+    assert differences.max() <= 1
+    assert differences.mean() < 0.01
 
 
 def test_a_thin_strip_is_refused_before_it_is_enlarged():

@@ -20,6 +20,7 @@ _SIDE = 96
 # A crop to 70% of the area magnifies by 1.2, and its keypoints then match those of another level.
 _SIGMAS = (1.5, 1.71, 1.95, 2.22, 2.53)
 _PER_LEVEL = 32
+_BORDER = 5
 _SAMPLES, _SAMPLE_STEP, _WINDOW = 11, 1.2, 6.0
 _FAINT = 0.02  # in grey levels; a weaker blob is rounding
 
@@ -58,25 +59,29 @@ def _thumbnail(picture: Image.Image) -> Grey:
     """Halfway to a square, so that a copy cropped on one side and a squashed one both match."""
     stretch = min(max(picture.width / picture.height, 1 / 4), 4) ** 0.25
     size = round(_SIDE * stretch), round(_SIDE / stretch)
-    small = picture.convert("L").resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
-    return np.asarray(small, np.float32)
+    grey = picture if picture.mode == "L" else picture.convert("L")  # which would copy it
+    return np.asarray(grey.resize(size, Image.Resampling.BICUBIC, reducing_gap=2), np.float32)
 
 
 def _blobs(strength: Grey, contrast: Grey) -> tuple[NDArray[np.intp], Grey, Grey]:
     """The level and position of each level's most sharply peaked maxima."""
-    around = np.maximum(np.maximum(strength[:, :-2], strength[:, 2:]), strength[:, 1:-1])
-    around = np.maximum(np.maximum(around[..., :-2], around[..., 2:]), around[..., 1:-1])
-    is_peak = (strength[:, 1:-1, 1:-1] == around) & (around > _FAINT)
-    border = 5
-    level, y, x = np.nonzero(is_peak[:, border - 1 : 1 - border, border - 1 : 1 - border])
-    y, x = y + border, x + border
+    # As one long row, which numpy is far quicker with. Rows run into each other only at the border.
+    _, height, width = strength.shape
+    around = values = strength.ravel()
+    for step in (width, 1):
+        around = np.maximum(np.maximum(around[: -2 * step], around[2 * step :]), around[step:-step])
+    first = width + 1
+    at = np.flatnonzero((values[first:-first] == around) & (around > _FAINT)) + first
+    level, y, x = np.unravel_index(at, strength.shape)
+    is_inside = (np.minimum(y, x) >= _BORDER) & (np.minimum(height - y, width - x) > _BORDER)
+    at, level, y, x = (found[is_inside] for found in (at, level, y, x))
     steps = np.arange(-1, 2)
-    near = strength[level, y + steps[:, None, None], x + steps[:, None]]  # 3 × 3 × peaks
+    near = values.take(at + steps[:, None, None] * width + steps[:, None])  # 3 × 3 × peaks
     slope_y, slope_x = (near[2, 1] - near[0, 1]) / 2, (near[1, 2] - near[1, 0]) / 2
     bend_y, bend_x = (a + b - 2 * near[1, 1] for a, b in (near[::2, 1], near[1, ::2]))
     twist = (near[2, 2] + near[0, 0] - near[2, 0] - near[0, 2]) / 4
     sharpness = bend_y * bend_x - twist**2
-    order = np.lexsort((-sharpness / contrast[level, y, x] ** 1.5, level))
+    order = np.lexsort((-sharpness / contrast.take(at) ** 1.5, level))
     rank = np.arange(len(order)) - np.searchsorted(level, level)
     kept = order[(rank < _PER_LEVEL) & (sharpness[order] > 0)]
 
@@ -95,15 +100,17 @@ def _codes(bands: Grey, level: NDArray[np.intp], y: Grey, x: Grey) -> NDArray[np
     """The signs of the 64 lowest frequencies of the patch around each keypoint."""
     _, height, width = bands.shape
     grid = np.arange(_SAMPLES, dtype=np.float32) - _SAMPLES // 2
-    offsets = np.array(_SIGMAS, np.float32)[level, None] * _SAMPLE_STEP * grid
-    down, row = np.modf((y[:, None] + offsets).clip(0, height - 1.001)[:, :, None])
-    across, column = np.modf((x[:, None] + offsets).clip(0, width - 1.001)[:, None, :])
-    corner = (level[:, None, None] * height + row.astype(np.intp)) * width + column.astype(np.intp)
+    offsets = np.array(_SIGMAS, np.float32)[level] * _SAMPLE_STEP * grid[:, None]
+    # Keypoints are the last axis, as numpy is slow along a short one.
+    down, row = np.modf((y + offsets).clip(0, height - 1.001)[:, None])
+    across, column = np.modf((x + offsets).clip(0, width - 1.001))
+    corner = (level * height + row.astype(np.intp)) * width + column.astype(np.intp)
     values = bands.ravel()
     upper, lower = (
-        values[at] * (1 - across) + values[at + 1] * across for at in (corner, corner + width)
+        values[at:].take(corner) * (1 - across) + values[at + 1 :].take(corner) * across
+        for at in (0, width)
     )
-    patches = (upper + (lower - upper) * down).reshape(len(level), _SAMPLES**2)
+    patches = (upper + (lower - upper) * down).reshape(_SAMPLES**2, len(level)).T.copy()
     return np.packbits(patches @ _frequencies() > 0, axis=1).view("<u8").ravel()
 
 

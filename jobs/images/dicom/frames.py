@@ -10,7 +10,15 @@ from PIL import Image
 from pydicom import pixels
 from pydicom.dataset import Dataset
 
-from lexiscope.jobs.images.bit_depth import Window, check_finite, from_colours, stretched, used_bits
+from lexiscope.jobs.images.bit_depth import (
+    Curve,
+    Window,
+    apply_curve,
+    check_finite,
+    from_colours,
+    grey_levels,
+    used_bits,
+)
 from lexiscope.jobs.images.dicom import parsing, pixel_data
 from lexiscope.jobs.images.dicom.pixel_data import Values, stored_values
 from lexiscope.jobs.images.faults import ImageFault, frame_index
@@ -106,53 +114,63 @@ class _GreyFrame:
         self._stored = stored
         self._modality = parsing.for_frame(dataset, index, "PixelValueTransformationSequence")
         self._view = parsing.for_frame(dataset, index, "FrameVOILUTSequence")
-        self._values = self._after_modality_lut(stored)
+        # These are rescaled only as they are shown, which needs no floats for each pixel.
+        self._values, self._line = stored, None
+        if self._modality.get("ModalityLUTSequence"):
+            item = self._modality.ModalityLUTSequence[0]
+            self._values = apply_curve(_look_up(item, dataset, stored.min())[0], stored)
+        else:
+            self._line = self._rescaling("Slope") or 1.0, self._rescaling("Intercept")
         self._tagged_padding = self._padding = _padding(stored, dataset)
         if self._padding is not None:
-            rest = stored[~self._padding]
+            rest = _without(self._padding, stored)
             if not rest.size or rest.min() == rest.max():  # alone, the frame would show nothing
                 self._padding = None
 
     def by_window(self) -> Image.Image | None:
         if (window := parsing.window_of(self._view)) is None:
             return None
-        (black, white), values = window, self._values
+        black, white = window
         if parsing.text(self._view, "VOILUTFunction") == "SIGMOID":
-            return self._shown(np.tanh((2 * values - black - white) / (white - black)), -1, 1)
-        return self._shown(values > black, 0, 1) if black == white else self._shown(values, *window)
+            return self._shown(
+                (-1, 1), lambda x: np.tanh((2 * x - black - white) / (white - black))
+            )
+        return self._shown((0, 1), lambda x: x > black) if black == white else self._shown(window)
 
     def by_voi_lut(self) -> Image.Image | None:
         if not self._view.get("VOILUTSequence"):
             return None
         item = self._view.VOILUTSequence[0]
-        shown, table = _looked_up(self._values, item, self._dataset)
+        curve, table = _look_up(item, self._dataset, self._range(self._values)[0])
         bits = max(min(item.LUTDescriptor[2], 16), int(table.max()).bit_length())
-        return self._shown(shown, 0, 2**bits - 1)
+        return self._shown((0, 2**bits - 1), curve)
 
     def by_range(self) -> Image.Image:
         if ends := self._range_of_bytes():
-            return self._shown(self._values, *ends)
-        visible = self._without_padding(self._values)
-        return self._blanked(self._shown(self._values, visible.min(), visible.max()), self._padding)
+            return self._shown(ends)
+        ends = self._range(_without(self._padding, self._values))
+        return self._blanked(self._shown(ends), self._padding)
 
     def in_window(self, window: Window) -> Image.Image:
-        return self._blanked(self._shown(self._values, *window), self._tagged_padding)
+        return self._blanked(self._shown(window), self._tagged_padding)
 
     def grey_range(self) -> Window:
         """As part of a volume. A frame of padding alone gives infinities, which change nothing."""
-        is_visible = True if self._tagged_padding is None else ~self._tagged_padding
+        visible = _without(self._tagged_padding, self._values)
         return self._range_of_bytes() or (
-            float(np.min(self._values.astype(float), initial=np.inf, where=is_visible)),
-            float(np.max(self._values.astype(float), initial=-np.inf, where=is_visible)),
+            self._range(visible) if visible.size else (np.inf, -np.inf)
         )
+
+    def _range(self, values: Values) -> Window:
+        ends = self._rescaled(np.array([values.min(), values.max()]))
+        return float(ends.min()), float(ends.max())
 
     def _range_of_bytes(self) -> Window | None:
         """Unsigned values of up to 8 bits are ready to be shown, as a PNG is."""
         bits = self._dataset.get("BitsStored") or 16
-        if bits > 8 or self._stored.dtype.kind != "u" or self._modality.get("ModalityLUTSequence"):
+        if bits > 8 or self._stored.dtype.kind != "u" or not self._line:
             return None
-        low, high = sorted(self._after_modality_lut(np.array([0, 2**bits - 1])).tolist())
-        return low, high
+        return self._range(np.array([0, 2**bits - 1]))
 
     @staticmethod
     def _blanked(picture: Image.Image, padding: NDArray[np.bool_] | None) -> Image.Image:
@@ -160,24 +178,23 @@ class _GreyFrame:
 
     def varies(self, picture: Image.Image | None = None) -> bool:
         """Whether the values, or a picture made of them, differ outside the padding."""
-        visible = self._without_padding(self._values if picture is None else np.asarray(picture))
+        visible = _without(self._padding, self._values if picture is None else np.asarray(picture))
         return bool(visible.min() != visible.max())
 
-    def _without_padding(self, values: Values) -> Values:
-        return values if self._padding is None else values[~self._padding]
-
-    def _shown(self, values: Values, black: float, white: float) -> Image.Image:
+    def _shown(self, ends: Window, curve: Curve = np.asarray) -> Image.Image:
+        """The `ends` are those of the curve's results."""
         inverted = (
             self._dataset.PhotometricInterpretation == "MONOCHROME1"
             or parsing.text(self._dataset, "PresentationLUTShape") == "INVERSE"
         )
-        return stretched(values, (float(black), float(white)), inverted=inverted)
 
-    def _after_modality_lut(self, stored: Values) -> Values:
-        if self._modality.get("ModalityLUTSequence"):
-            return _looked_up(stored, self._modality.ModalityLUTSequence[0], self._dataset)[0]
-        slope, intercept = (self._rescaling(name) for name in ("Slope", "Intercept"))
-        return stored * (slope or 1.0) + intercept
+        def shown(values: Values) -> Values:
+            return grey_levels(curve(self._rescaled(values)), ends, inverted)
+
+        return Image.fromarray(apply_curve(shown, self._values))
+
+    def _rescaled(self, values: Values) -> Values:
+        return values * self._line[0] + self._line[1] if self._line else values
 
     def _rescaling(self, part: str) -> float:
         found = parsing.numbers(self._modality, f"Rescale{part}")
@@ -220,12 +237,16 @@ def _padding(stored: Values, dataset: Dataset) -> NDArray[np.bool_] | None:
     return None
 
 
-def _looked_up(values: Values, item: Dataset, dataset: Dataset) -> tuple[Values, Values]:
-    """Each value's entry, and the table. pydicom's own look-ups overflow their index."""
+def _without(padding: NDArray[np.bool_] | None, values: Values) -> Values:
+    return values if padding is None else values[~padding]
+
+
+def _look_up(item: Dataset, dataset: Dataset, lowest: float) -> tuple[Curve, Values]:
+    """What gives each value's entry, and the table. pydicom's own look-ups overflow their index."""
     entries, first, _ = item.LUTDescriptor
     entries = entries % 2**16 or 2**16
     # Without an explicit type, a negative first value is read as unsigned.
-    if first >= 2**15 and (dataset.PixelRepresentation or values.min() < 0):
+    if first >= 2**15 and (dataset.PixelRepresentation or lowest < 0):
         first -= 2**16
     if isinstance(item.LUTData, bytes):
         word = "<u2" if dataset.file_meta.TransferSyntaxUID.is_little_endian else ">u2"
@@ -234,5 +255,9 @@ def _looked_up(values: Values, item: Dataset, dataset: Dataset) -> tuple[Values,
         table = np.array(item.LUTData, ndmin=1)
     if len(table) < entries:
         raise ImageFault("damaged DICOM: a look-up table is shorter than it says")
-    positions = (values.astype(np.float64).round() - first).clip(0, entries - 1)
-    return table[positions.astype(np.intp)], table[:entries]
+
+    def entry_of(values: Values) -> Values:
+        positions = (values.astype(np.float64).round() - first).clip(0, entries - 1)
+        return np.asarray(table[positions.astype(np.intp)])
+
+    return entry_of, table[:entries]

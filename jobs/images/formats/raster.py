@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile
 
+from lexiscope.jobs.images import png
 from lexiscope.jobs.images.bit_depth import from_colours, stretched
 from lexiscope.jobs.images.faults import (
     MAX_FRAMES,
@@ -32,6 +33,8 @@ def _read_frame(content: bytes, frame: int | None, is_mask: bool) -> Frame:
         image.seek(frame_index(frame, frames, is_mask=is_mask))
         check_pixels(*image.size)
         bits = _colour_bits(image, content) if frames == 1 else 8
+        if image.format == "PNG":
+            png.predecode(image, content)
         orientation = image.getexif().get(ExifTags.Base.Orientation)
         image.load()
     except Image.DecompressionBombError:
