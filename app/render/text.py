@@ -19,6 +19,7 @@ LEFT_OUT = {
     "unsplit_images": "in no split",
     "unannotated_images": "with no annotation",
     "images_without_concepts": "with no true concept",
+    "unsampled_images": "outside the random sample",
     "empty_masks": "with an empty mask",
 }
 

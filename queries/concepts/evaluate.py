@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lexiscope.queries.classify.options import Bootstrap
+from lexiscope.queries.concepts.methods import label_matrix
 from lexiscope.queries.concepts.options import ConceptOptions
 from lexiscope.queries.concepts.per_concept import concept_rows
 from lexiscope.queries.concepts.predictor import ConceptJobs, Predictor
@@ -61,23 +62,41 @@ def evaluate(
     >>> store.concepts.evaluate("figures")["method"].to_pylist()
     ['frequent', 'knn', 'ridge']
     """
-    predictor, rows = Predictor(snapshot, folder, options, job, reporter), []
-    _scorable(predictor.study)  # refuses before the work
+    predictor = Predictor(snapshot, folder, options, job, reporter, samples_test=True)
+    study, rows = predictor.study, []
+    scorable(study)  # refuses before the work
+    scored = tested_concepts(study) if options.per_concept else []
     for name in options.method:
-        heading: Row = {"method": name, "by_modality": options.is_by_modality(name)}
-        heading |= {"features": predictor.features_name(name)}
-        resamples, seed = options.bootstrap, options.seed
-        if options.per_concept:
-            rows += [
-                heading | row for row in concept_rows(predictor, name, resamples, seed, reporter)
-            ]
-        else:
-            predicted = predictor.predict(name, keep=False)
-            rows.append(heading | _figures(predictor.study, predicted, resamples, seed))
+        predicted = predictor.predict(name, keep=False, scored=scored)
+        rows += method_rows(predictor, name, predicted, scored, options, reporter)
     return result_table(rows)
 
 
-def _scorable(study: ConceptStudy) -> Flags:
+def tested_concepts(study: ConceptStudy) -> list[str]:
+    """The commonest first."""
+    names: list[str] = label_matrix(study.test["concepts"].drop_null())[1].to_pylist()
+    return names
+
+
+def method_rows(
+    predictor: Predictor,
+    name: str,
+    predicted: pa.Table,
+    scored: list[str],
+    options: EvaluateConceptsOptions,
+    reporter: Reporter,
+) -> list[Row]:
+    """One for each of the `scored` concepts or, if there are none, one with the F1."""
+    study, resamples, seed = predictor.study, options.bootstrap, options.seed
+    heading: Row = {"method": name, "by_modality": options.is_by_modality(name)}
+    heading |= {"features": predictor.features_name(name)}
+    if not scored:
+        return [heading | _figures(study, predicted, resamples, seed)]
+    scores = pc.list_flatten(predicted["scored"]).to_numpy().reshape(len(predicted), -1)
+    return [heading | row for row in concept_rows(study, name, scores, resamples, seed, reporter)]
+
+
+def scorable(study: ConceptStudy) -> Flags:
     """Which test images have a true concept."""
     flags: Flags = pc.list_value_length(study.test["concepts"]).fill_null(0).to_numpy() > 0
     if not flags.any():
@@ -89,7 +108,7 @@ def _scorable(study: ConceptStudy) -> Flags:
 
 
 def _figures(study: ConceptStudy, predicted: pa.Table, resamples: int, seed: int) -> Row:
-    scored = _scorable(study)
+    scored = scorable(study)
     test, predicted = study.test.filter(scored), predicted.filter(scored)
     pairs = zip(predicted["concepts"].to_pylist(), test["concepts"].to_pylist(), strict=True)
     figures = pa.Table.from_pylist([image_figures(*pair) for pair in pairs])

@@ -18,9 +18,8 @@ _FITTED_ON = 4000
 
 
 def study_layer_parts(study: ConceptStudy) -> LayerParts:
-    keys = np.concatenate([rows["image_key"].to_numpy() for rows in (study.train, study.test)])
     try:
-        return whole_layer_parts(study.images.snapshot, study.images.model.model, keys)
+        return whole_layer_parts(study.images.snapshot, study.images.model.model, study.image_keys)
     except LexiscopeError as error:
         raise LexiscopeError(f"{error}, or give --no-layers") from error
 
@@ -33,12 +32,9 @@ class ConceptFeatures:
     parts: LayerParts
 
     @cached_property
-    def train(self) -> Vectors:
-        return self._of(self.study.train["image_key"].to_numpy())
-
-    @cached_property
-    def test(self) -> Vectors:
-        return self._of(self.study.test["image_key"].to_numpy())
+    def train_and_test(self) -> list[Vectors]:
+        """From one pass over the store."""
+        return np.split(self._of(self.study.image_keys), [len(self.study.train)])
 
     def _of(self, keys: Keys) -> Vectors:
         if not self.parts:

@@ -23,6 +23,8 @@ CNN = "cnn"
 FEATURE_METHODS = ("knn", "ridge")
 VECTOR_METHODS = ("frequent", *FEATURE_METHODS)
 METHODS = (*VECTOR_METHODS, CNN)
+# Above the sizes of ImageCLEF and ChestX-ray14. The time of knn grows with their product.
+MAX_TRAINED, MAX_SCORED = 100_000, 30_000
 _METHODS_OF = {
     "threshold": VECTOR_METHODS,
     "top": VECTOR_METHODS,
@@ -93,6 +95,13 @@ class ConceptOptions(Options):
         ),
     ] = None
     unweighted: Annotated[bool, Option("For knn: give each neighbour an equal vote.")] = False
+    all_images: Annotated[
+        bool,
+        Option(
+            f"Use every image of a large dataset. By default a sample of {MAX_TRAINED:,} is "
+            f"trained on, and `concepts evaluate` scores a sample of {MAX_SCORED:,}."
+        ),
+    ] = False
     input_size: Annotated[
         int | None,
         # Four convolutions and poolings leave nothing of a smaller picture.

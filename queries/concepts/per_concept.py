@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.queries.concepts.methods import label_matrix
-from lexiscope.queries.concepts.predictor import Predictor
+from lexiscope.queries.concepts.methods import label_matrix, rows_of
+from lexiscope.queries.concepts.study import ConceptStudy
 from lexiscope.queries.data.cohorts import case_numbers
 from lexiscope.queries.data.result_rows import Row
 from lexiscope.queries.stats.bootstrap import MIN_CASES, Resamples
@@ -21,15 +21,17 @@ FIGURES = ("auc", "average_precision")
 
 
 def concept_rows(
-    predictor: Predictor, method: str, resamples: int, seed: int, reporter: Reporter
+    study: ConceptStudy, method: str, scores: Floats, resamples: int, seed: int, reporter: Reporter
 ) -> Iterator[Row]:
-    """The commonest first. An image that is annotated with no concept is a negative of them all."""
-    study = predictor.study
+    """`scores` are the test images × their commonest concepts, the commonest first.
+
+    An image that is annotated with no concept is a negative of them all.
+    """
     annotated = study.test["concepts"].is_valid()
     test: pa.Table = study.test.filter(annotated)
     truth, names = label_matrix(test["concepts"])
-    concepts, holders = names.to_pylist(), truth.T.tocsr()
-    scores = predictor.scores(method, concepts)[annotated.to_numpy()]
+    concepts, holders = names.to_pylist()[: scores.shape[1]], truth.T.tocsr()
+    scores = rows_of(scores, np.flatnonzero(annotated))
     cases = case_numbers(test)
     sample = Sample(cases, by_case=False)
     resampled = Resamples(np.zeros(len(cases), np.intp), cases, resamples, seed)

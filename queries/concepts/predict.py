@@ -59,7 +59,7 @@ def predict(
     >>> store.concepts.predict("figures", method="knn").column_names[:2]
     ['ID', 'CUIs']
     """
-    predictor = Predictor(snapshot, folder, options, job, reporter)
+    predictor = Predictor(snapshot, folder, options, job, reporter, samples_test=False)
     order = None if options.order is None else job.read_ids(Path(options.order))
     ids = _submission_ids(predictor.study, order, reporter)
     return _submission(ids, predictor.predict(options.method[0], keep=True), reporter)

@@ -1,6 +1,7 @@
 """Predicting the test images' concepts, from the stored vectors or by a CNN."""
 
 import json
+import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -15,8 +16,10 @@ from lexiscope.queries.concepts.methods import (
     METHODS,
     ConceptMethod,
     Examples,
+    Ranking,
     Settings,
     label_matrix,
+    rows_of,
 )
 from lexiscope.queries.concepts.options import CNN, FEATURE_METHODS, ConceptOptions
 from lexiscope.queries.concepts.study import ModalityGroup, load_study
@@ -25,7 +28,6 @@ from lexiscope.queries.data.cohorts import case_numbers
 from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.data.joined_features import features_name, note_missing_layers
 from lexiscope.queries.data.result_rows import list_column
-from lexiscope.queries.stats.metrics import Floats
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.folder import StoreFolder
@@ -33,6 +35,8 @@ from lexiscope.store.knn import check_device
 from lexiscope.store.models import LayerParts
 from lexiscope.store.predictions import CnnSettings, stored_predictions
 from lexiscope.store.snapshot import Snapshot
+
+_PREDICTED_AT_ONCE = 4096
 
 
 class ConceptJobs(Protocol):
@@ -71,6 +75,8 @@ class Predictor:
         options: ConceptOptions,
         job: ConceptJobs,
         reporter: Reporter,
+        *,
+        samples_test: bool,
     ) -> None:
         self._folder, self._options, self._job, self._reporter = folder, options, job, reporter
         if CNN not in options.method:  # beside a CNN that uses the GPU, knn may use the CPU
@@ -79,7 +85,7 @@ class Predictor:
         if self._maps and self._maps.is_file():
             raise LexiscopeError(f"--feature-maps takes a folder, and {self._maps} is a file")
         images = DatasetImages(snapshot, options.model, options.dataset)
-        self.study = load_study(images, options.train_split, options.test_split, reporter)
+        self.study = load_study(images, options, reporter, samples_test=samples_test)
         self._parts: LayerParts = ()
         if any(map(options.wants_layers, options.method)):
             note_missing_layers(snapshot, images.model.model, reporter)
@@ -89,16 +95,13 @@ class Predictor:
     def features_name(self, method: str) -> str | None:
         return features_name(self._parts_of(method)) if method in FEATURE_METHODS else None
 
-    def scores(self, method: str, concepts: Sequence[str]) -> Floats:
-        """Test images × concepts. One that a model was not trained on scores 0."""
-        lists = self._predict(method, keep=False, scored=concepts)["scored"]
-        scores: Floats = pc.list_flatten(lists).to_numpy().reshape(len(lists), -1)
-        return scores
+    def predict(self, method: str, *, keep: bool, scored: Sequence[str] = ()) -> pa.Table:
+        """`keep` stores the predictions. Those of the CNN are always stored, and used again.
 
-    def predict(self, method: str, *, keep: bool) -> pa.Table:
-        """`keep` stores the predictions. Those of the CNN are always stored, and used again."""
-        predicted = self._predict(method, keep=keep, scored=())
-        return predicted.select([name for name in predicted.column_names if name != "scored"])
+        A further column lists the scores of the `scored` concepts, with 0 for any not trained on.
+        """
+        predicted = self._predict(method, keep=keep, scored=scored)
+        return predicted.select([n for n in predicted.column_names if scored or n != "scored"])
 
     def _predict(self, method: str, *, keep: bool, scored: Sequence[str]) -> pa.Table:
         study, options, images = self.study, self._options, self.study.images
@@ -144,46 +147,60 @@ class Predictor:
         return study.in_test_order(groups, tables)
 
     def _from_vectors(self, name: str, group: ModalityGroup, scored: Sequence[str]) -> pa.Table:
-        study, options = self.study, self._options
+        study, options, reporter = self.study, self._options, self._reporter
         rows, method = study.train.take(group.train), _tunable(METHODS[name], options)
         labels, concepts = label_matrix(rows["concepts"])
-        features = self._features(self._parts_of(name))
-        train = Examples(features.train[group.train], labels, options.device)
-        activity = f"Tuning {name} for {group.name}"
+        trained, tested = self._features(self._parts_of(name)).train_and_test
+        train = Examples(rows_of(trained, group.train), labels, options.device)
+        cases = case_numbers(rows)
         given = Cutoff(options.threshold, options.top) if options.threshold or options.top else None
+        limit = method.tuned_on if study.is_train_sampled else None
+        tuned = np.flatnonzero(cases % math.ceil(len(train) / (limit or len(train))) == 0)
+        about = f"{name} for {group.name}"
         settings, cutoff, f1 = tune(
-            method, given, train, case_numbers(rows), options.seed, self._reporter, activity
+            method,
+            given,
+            train.take(tuned),
+            cases[tuned],
+            options.seed,
+            reporter,
+            f"Tuning {about}",
         )
-        (ranked,) = method.rank(train, features.test[group.test], [settings])
-
-        lengths = cutoff.lengths(ranked.scores)
-        kept = np.arange(ranked.scores.shape[1]) < lengths[:, None]
         chosen: Settings = {"threshold": cutoff.threshold, "top": cutoff.top, "held_out_f1": f1}
         chosen |= {"features": self.features_name(name)}
-        record = (
-            {"trained_on": group.name}
-            | settings
-            | {k: v for k, v in chosen.items() if v is not None}
-        )
-        near = (
-            np.empty((len(lengths), 0), np.intp) if ranked.neighbours is None else ranked.neighbours
-        )
-        ids = rows["image_id"].combine_chunks().take(near.ravel())
-        wanted = np.zeros((len(lengths), len(scored)))
-        if scored:
-            numbers = pc.index_in(pa.array(scored), concepts)
-            wanted[:, np.flatnonzero(numbers.is_valid())] = ranked.scores_of(
-                numbers.drop_null().to_numpy()
-            )
-        return pa.table(
-            {
-                "concepts": list_column(concepts.take(ranked.concepts[kept]), lengths),
-                "scores": list_column(pa.array(ranked.scores[kept]), lengths),
-                "settings": pa.repeat(json.dumps(record), len(lengths)),
-                "neighbours": list_column(ids, np.full(len(near), near.shape[1])),
-                "scored": list_column(pa.array(wanted.ravel()), np.full(len(wanted), len(scored))),
-            }
-        )
+        known = {key: value for key, value in chosen.items() if value is not None}
+        record = json.dumps({"trained_on": group.name} | settings | known)
+
+        queries, ids, parts = rows_of(tested, group.test), rows["image_id"].combine_chunks(), []
+        batches = np.split(queries, range(_PREDICTED_AT_ONCE, len(queries), _PREDICTED_AT_ONCE))
+        with reporter.progress(f"Predicting with {about}", len(queries)) as advance:
+            for ranked in method.rank(train, batches, [settings]):
+                part = _predictions(ranked, cutoff, concepts, ids, scored)
+                parts.append(part.add_column(2, "settings", pa.repeat(record, len(part))))
+                advance(len(part))
+        return pa.concat_tables(parts)
+
+
+def _predictions(
+    ranked: Ranking, cutoff: Cutoff, concepts: pa.Array, train_ids: pa.Array, scored: Sequence[str]
+) -> pa.Table:
+    lengths = cutoff.lengths(ranked.scores)
+    kept = np.arange(ranked.scores.shape[1]) < lengths[:, None]
+    near = np.empty((len(lengths), 0), np.intp) if ranked.neighbours is None else ranked.neighbours
+    wanted = np.zeros((len(lengths), len(scored)))
+    if scored:
+        numbers = pc.index_in(pa.array(scored), concepts)
+        known = np.flatnonzero(numbers.is_valid())
+        wanted[:, known] = ranked.scores_of(numbers.drop_null().to_numpy())
+    ids = train_ids.take(near.ravel())
+    return pa.table(
+        {
+            "concepts": list_column(concepts.take(ranked.concepts[kept]), lengths),
+            "scores": list_column(pa.array(ranked.scores[kept]), lengths),
+            "neighbours": list_column(ids, np.full(len(near), near.shape[1])),
+            "scored": list_column(pa.array(wanted.ravel()), np.full(len(wanted), len(scored))),
+        }
+    )
 
 
 def _tunable(method: ConceptMethod, options: ConceptOptions) -> ConceptMethod:

@@ -9,14 +9,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lexiscope.queries.concepts.options import MAX_SCORED, MAX_TRAINED, ConceptOptions
 from lexiscope.queries.data.cohorts import case_numbers
 from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.data.records import check_has_concepts, with_concepts
 from lexiscope.queries.data.result_rows import Row
 from lexiscope.queries.stats.metrics import Indices
+from lexiscope.queries.stats.sampling import shuffles
 from lexiscope.store.common.errors import LexiscopeError, UsageError
 from lexiscope.store.common.names import split_name
 from lexiscope.store.common.reporting import Reporter
+from lexiscope.store.vectors import Keys
 
 POOLED = "all modalities"
 _MIN_IMAGES_PER_MODALITY = 10
@@ -38,6 +41,12 @@ class ConceptStudy:
     train: pa.Table
     test: pa.Table  # `concepts` is null where there is no annotation
     provenance: Row
+    is_train_sampled: bool
+
+    @property
+    def image_keys(self) -> Keys:
+        """Of the training images, and then of the test images."""
+        return np.concatenate([rows["image_key"].to_numpy() for rows in (self.train, self.test)])
 
     def modality_groups(self, *, by_modality: bool) -> Iterator[ModalityGroup]:
         """A modality with too few annotated training images is left to the pooled model."""
@@ -75,9 +84,9 @@ class ConceptStudy:
 
 
 def load_study(
-    images: DatasetImages, train_split: str, test_split: str, reporter: Reporter
+    images: DatasetImages, options: ConceptOptions, reporter: Reporter, *, samples_test: bool
 ) -> ConceptStudy:
-    train_split, test_split = split_name(train_split), split_name(test_split)
+    train_split, test_split = split_name(options.train_split), split_name(options.test_split)
     if train_split == test_split:
         raise UsageError(
             f"--train-split and --test-split are both {test_split!r}, and nothing may be fitted "
@@ -98,8 +107,22 @@ def load_study(
         )
     if not len(test):
         raise LexiscopeError(f"every image of split {test_split!r} failed; see the view `failures`")
+
+    def sampled(rows: pa.Table, size: int, role: str) -> pa.Table:
+        if options.all_images or len(rows) <= size:
+            return rows
+        reporter.note(
+            f"Using a random {size:,} of the {len(rows):,} {role} images; `concepts` uses them all "
+            "with --all-images"
+        )
+        return rows.take(np.sort(next(shuffles(len(rows), options.seed))[:size]))
+
+    usable_train, usable_test = len(train), len(test)
+    train = sampled(train, MAX_TRAINED, "training")
+    test = sampled(test, MAX_SCORED, "test") if samples_test else test
     provenance = {
         "train_images": len(train),
+        "unsampled_images": usable_train - len(train) + usable_test - len(test),
         "leaked_images": int(leaked.sum()),
         "failed_images": training.failed + testing.failed,
         "unannotated_images": int((~known).sum()),
@@ -107,7 +130,9 @@ def load_study(
         "train_split": train_split,
         "test_split": test_split,
     }
-    return ConceptStudy(images, train, test, provenance | images.provenance())
+    return ConceptStudy(
+        images, train, test, provenance | images.provenance(), len(train) < usable_train
+    )
 
 
 def _annotated(images: DatasetImages, rows: pa.Table) -> pa.Table:

@@ -27,7 +27,8 @@ class Cutoff:
     def lengths(self, scores: Floats) -> Indices:
         """A concept whose score is 0 or less is never predicted."""
         allowed = scores[:, : self.top]
-        lengths: Indices = (allowed >= (self.threshold or np.finfo(float).tiny)).sum(axis=1)
+        passed = allowed >= (self.threshold or np.finfo(float).tiny)
+        lengths: Indices = passed.sum(axis=1, dtype=np.int16).astype(np.intp)
         return np.maximum(lengths, allowed[:, 0] > 0) if self.at_least_one else lengths
 
 
@@ -49,7 +50,7 @@ def tune(
     with reporter.progress(activity, len(folds) * len(method.grid)) as advance:
         for fitted, held_out in folds:
             held = train.take(held_out)
-            rankings = method.rank(train.take(fitted), held.vectors, method.grid)
+            rankings = method.rank(train.take(fitted), [held.vectors], method.grid)
             for total, ranked in zip(totals, rankings, strict=True):
                 total += _f1_sums(ranked, held, cutoffs)
                 advance(1)
@@ -83,5 +84,6 @@ def _f1_sums(ranked: Ranking, held: Examples, cutoffs: list[Cutoff]) -> Floats:
     is_true = held.labels[rows[:, None], ranked.concepts].toarray()
     hits = np.hstack([np.zeros((len(held), 1)), is_true.cumsum(axis=1)])
     true = np.diff(held.labels.indptr)
-    lengths = (cutoff.lengths(ranked.scores) for cutoff in cutoffs)
+    scores = np.asfortranarray(ranked.scores)  # its rows are summed ten times as fast
+    lengths = (cutoff.lengths(scores) for cutoff in cutoffs)
     return np.array([(2 * hits[rows, n] / (n + true)).sum() for n in lengths])

@@ -10,15 +10,22 @@ from lexiscope.queries.associate import AssociateOptions, associate
 from lexiscope.queries.audit import AuditOptions, audit
 from lexiscope.queries.auditing.attributes import ReadSizes
 from lexiscope.queries.auditing.classes import MIN_CASES, labelled_images
-from lexiscope.queries.concepts.evaluate import EvaluateConceptsOptions, evaluate
-from lexiscope.queries.concepts.predictor import ConceptJobs
+from lexiscope.queries.concepts.evaluate import (
+    EvaluateConceptsOptions,
+    method_rows,
+    scorable,
+    tested_concepts,
+)
+from lexiscope.queries.concepts.predictor import ConceptJobs, Predictor
 from lexiscope.queries.data.cohorts import case_numbers
 from lexiscope.queries.data.datasets import DatasetImages
-from lexiscope.queries.data.result_rows import Row
+from lexiscope.queries.data.result_rows import Row, result_table
 from lexiscope.queries.findings.journal import Journal
 from lexiscope.queries.findings.options import FindingsOptions
 from lexiscope.store.common.reporting import SILENT
 from lexiscope.store.folder import StoreFolder
+
+_SHOWN_CONCEPTS = 20
 
 
 class Jobs(NamedTuple):
@@ -44,7 +51,8 @@ class Audit:
 class Concepts(NamedTuple):
     methods: pa.Table
     best: str
-    by_concept: pa.Table  # of the best
+    by_concept: pa.Table  # of the best, for the commonest concepts
+    concepts: int  # of the test images
 
 
 def audited(images: DatasetImages, asked: FindingsOptions, jobs: Jobs, journal: Journal) -> Audit:
@@ -94,11 +102,21 @@ def closest_phrases(
 def detected_concepts(
     images: DatasetImages, asked: FindingsOptions, jobs: Jobs, journal: Journal
 ) -> Concepts:
-    def evaluated(options: EvaluateConceptsOptions) -> pa.Table:
-        journal.record("Concepts", "concepts evaluate", options)
-        return evaluate(images.snapshot, jobs.folder, options, journal, jobs.concepts)
-
+    """As two runs of `concepts evaluate` would give them, but each method is fitted once."""
     options = EvaluateConceptsOptions.taken_from(asked, method=None)
-    methods = evaluated(options)
-    best = max(methods.to_pylist(), key=lambda row: row["f1"])["method"]
-    return Concepts(methods, best, evaluated(replace(options, method=best, per_concept=True)))
+    predictor = Predictor(
+        images.snapshot, jobs.folder, options, jobs.concepts, journal, samples_test=True
+    )
+    scorable(predictor.study)  # refuses before the work
+    concepts = tested_concepts(predictor.study)
+    shown = concepts[:_SHOWN_CONCEPTS]
+    predicted = {name: predictor.predict(name, keep=False, scored=shown) for name in options.method}
+
+    def rows(name: str, scored: list[str]) -> list[Row]:
+        return method_rows(predictor, name, predicted[name], scored, options, journal)
+
+    methods = [row for name in predicted for row in rows(name, [])]
+    best = max(methods, key=lambda row: row["f1"])["method"]
+    for one in (options, replace(options, method=best, per_concept=True)):
+        journal.record("Concepts", "concepts evaluate", one)
+    return Concepts(result_table(methods), best, result_table(rows(best, shown)), len(concepts))

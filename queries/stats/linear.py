@@ -1,10 +1,12 @@
 """Linear algebra on image vectors: discriminants and whitening."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from lexiscope.queries.stats.metrics import Floats, Floats32
+
+_WHITENED_AT_ONCE = 2048
 
 
 def solve_scatter(centred: Floats, ridge: float, targets: Floats) -> Floats:
@@ -37,14 +39,16 @@ def discriminant_rules(weights: Floats, means: Floats) -> tuple[Floats, Floats]:
 
 def whitener(vectors: Floats | Floats32, ridge: float) -> Callable[[Floats | Floats32], Floats32]:
     """A function that centres, whitens and normalises. `ridge` is a share of the total variance."""
-    variances, axes = np.linalg.eigh(np.cov(vectors, rowvar=False, bias=True))
-    mean, total = vectors.mean(axis=0, dtype=np.float64), variances.sum() or 1
-    basis = axes / np.sqrt(variances + ridge * total)
+    mean, scatter = vectors.mean(axis=0, dtype=np.float64), np.zeros((vectors.shape[1],) * 2)
 
-    def whiten(rows: Floats | Floats32) -> Floats32:
-        return unit_rows((rows - mean) @ basis)
+    def centred(rows: Floats | Floats32) -> Iterator[Floats]:
+        return (block - mean for block in np.array_split(rows, 1 + len(rows) // _WHITENED_AT_ONCE))
 
-    return whiten
+    for block in centred(vectors):
+        scatter += block.T @ block
+    variances, axes = np.linalg.eigh(scatter / len(vectors))
+    basis = axes / np.sqrt(variances + ridge * (variances.sum() or 1))
+    return lambda rows: np.concatenate([unit_rows(block @ basis) for block in centred(rows)])
 
 
 def unit_rows(points: Floats | Floats32) -> Floats32:

@@ -6,6 +6,8 @@ from PIL import Image
 
 from lexiscope import LexiscopeError
 from lexiscope.jobs.concepts.cnn import Network
+from lexiscope.queries.concepts import predictor, study
+from lexiscope.queries.concepts.methods import METHODS
 from lexiscope.store.folder import StoreFolder
 from lexiscope.store.writer import writing
 from support.files import rows, save, value, write
@@ -53,6 +55,28 @@ def test_a_submission_is_in_the_official_layout_and_scores_as_evaluated(
     assert [tuple(own.values()) for own in row["modalities"]] == [
         (name, count, pytest.approx(f1)) for name, count, f1 in by_sql
     ]
+
+
+@pytest.mark.slow
+def test_a_large_dataset_is_sampled_and_says_so(annotated, cli, monkeypatch):
+    def counts(**options):
+        (row,) = annotated.concepts.evaluate("figures", method="ridge", **options).to_pylist()
+        return row["train_images"], row["test_images"], row["unsampled_images"], row["f1"]
+
+    def predicted():
+        return annotated.concepts.predict("figures", method="knn", all_images=True)
+
+    whole, at_once = counts(), predicted()
+    monkeypatch.setattr(study, "MAX_TRAINED", 20)
+    monkeypatch.setattr(study, "MAX_SCORED", 10)
+    monkeypatch.setattr(predictor, "_PREDICTED_AT_ONCE", 5)
+    monkeypatch.setitem(METHODS, "ridge", METHODS["ridge"]._replace(tuned_on=12))
+    assert counts()[:3] == (20, 10, whole[0] + whole[1] - 30)
+    assert counts(all_images=True) == whole
+    assert predicted()["CUIs"] == at_once["CUIs"]
+    run = cli("concepts", "predict", "figures", "--method", "frequent", "--format", "json")
+    assert len(json.loads(run.out)) == 16
+    assert f"Using a random 20 of the {whole[0]} training images" in run.err
 
 
 @pytest.mark.slow

@@ -32,7 +32,7 @@ def dense(ranked):
 @pytest.mark.parametrize("neighbours", [1, 15, 500])
 def test_unweighted_votes_agree_with_scikit_learn(neighbours):
     (ranked,) = methods.rank_knn(
-        TRAIN, QUERIES, [{"whitened": False, "neighbours": neighbours, "decay": 0}]
+        TRAIN, [QUERIES], [{"whitened": False, "neighbours": neighbours, "decay": 0}]
     )
     plain = KNeighborsRegressor(min(neighbours, 100)).fit(TRAIN.vectors, LABELS[:100])
     assert dense(ranked) == pytest.approx(plain.predict(QUERIES))
@@ -44,8 +44,10 @@ def test_votes_decay_from_the_nearest_neighbour_to_the_furthest():
         gaps = distances**2 - distances[:, :1] ** 2
         return np.exp(-2 * gaps / gaps[:, -1:])
 
-    (ranked,) = methods.rank_knn(TRAIN, QUERIES, [{"whitened": True, "neighbours": 8, "decay": 2}])
-    train, queries = TRAIN.whitened(QUERIES)
+    (ranked,) = methods.rank_knn(
+        TRAIN, [QUERIES], [{"whitened": True, "neighbours": 8, "decay": 2}]
+    )
+    train, (queries,) = TRAIN.whitened([QUERIES])
     plain = KNeighborsRegressor(8, weights=weights).fit(train.vectors, LABELS[:100])
     assert dense(ranked) == pytest.approx(plain.predict(queries), abs=1e-5)
 
@@ -55,15 +57,22 @@ def test_ridge_agrees_with_scikit_learn_exactly_and_on_landmarks(monkeypatch, la
     monkeypatch.setattr(methods, "EXACT_UP_TO", landmarks)
     monkeypatch.setattr(methods, "LANDMARKS", landmarks)
     grid = [{"gamma": gamma, "penalty": penalty} for gamma in (0.5, 1) for penalty in (0.3, 3)]
-    (train, queries), mean = TRAIN.whitened(QUERIES), LABELS[:100].mean(axis=0)
+    (train, (queries,)), mean = TRAIN.whitened([QUERIES]), LABELS[:100].mean(axis=0)
     vectors, queries = train.vectors.astype(float), queries.astype(float)
-    for settings, ranked in zip(grid, methods.rank_ridge(TRAIN, QUERIES, grid), strict=True):
+    for settings, ranked in zip(grid, methods.rank_ridge(TRAIN, [QUERIES], grid), strict=True):
         features = Nystroem(gamma=settings["gamma"], n_components=landmarks, random_state=0)
         features.fit(vectors[:: 99 // (landmarks - 1)])
         plain = Ridge(settings["penalty"], fit_intercept=False)
         plain.fit(features.transform(vectors), LABELS[:100] - mean)
         expected = plain.predict(features.transform(queries)) + mean
         assert dense(ranked) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("concepts", [3, 100, 250])
+def test_the_best_concepts_are_those_of_a_stable_sort(concepts):
+    scores = np.random.default_rng(concepts).integers(0, 6, (20, concepts)) / 5
+    ranked = methods.Ranking.of(len(scores), scores.__getitem__)
+    assert (ranked.concepts == np.argsort(-scores, axis=1, kind="stable")[:, :100]).all()
 
 
 def test_tuning_picks_the_best_held_out_f1():
@@ -73,7 +82,7 @@ def test_tuning_picks_the_best_held_out_f1():
     def held_out_f1(settings, threshold):
         truth, called = [], []
         for fitted, held in folds:
-            (ranked,) = methods.rank_knn(TRAIN.take(fitted), VECTORS[held], [settings])
+            (ranked,) = methods.rank_knn(TRAIN.take(fitted), [VECTORS[held]], [settings])
             own = dense(ranked) >= threshold
             own[np.arange(len(held)), ranked.concepts[:, 0]] |= ranked.scores[:, 0] > 0
             truth, called = [*truth, *LABELS[held]], [*called, *own]

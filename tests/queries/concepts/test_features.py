@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from lexiscope.queries.concepts import features
+from lexiscope.queries.concepts.options import ConceptOptions
 from lexiscope.queries.concepts.study import load_study
 from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.store.common.reporting import SILENT
@@ -13,8 +14,8 @@ from support.layers import layers_of
 def test_they_are_the_principal_components_of_the_training_images_alone(annotated, monkeypatch):
     monkeypatch.setattr(features, "_COMPONENTS", 20)
     images = DatasetImages(StoreFolder(annotated.path).latest(), None, "figures")
-    study = load_study(images, "train", "test", SILENT)
-    keys = np.concatenate([rows["image_key"].to_numpy() for rows in (study.train, study.test)])
+    study = load_study(images, ConceptOptions("figures"), SILENT, samples_test=True)
+    keys = study.image_keys
     layers = layers_of(images.snapshot, images.model.model, keys)
     scaled = []
     for part in (images.vectors(keys), *np.split(layers, len(PARTS), axis=1)):
@@ -25,5 +26,5 @@ def test_they_are_the_principal_components_of_the_training_images_alone(annotate
     expected = unit(points @ np.linalg.svd(points[:48])[2][:20].T)
 
     found = features.ConceptFeatures(study, features.study_layer_parts(study))
-    both = np.vstack([found.train, found.test])
+    both = np.vstack(found.train_and_test)
     assert both @ both.T == pytest.approx(expected @ expected.T, abs=1e-3)
