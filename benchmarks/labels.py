@@ -17,6 +17,7 @@ from types import SimpleNamespace
 from lexiscope.jobs.ingest.joining.table_files import read_table_files
 from lexiscope.jobs.ingest.joining.table_joins import join_tables
 from lexiscope.jobs.ingest.options import SourceOptions
+from lexiscope.jobs.ingest.sources import Entry
 from lexiscope.store.common.reporting import SILENT
 from support import verdict
 
@@ -34,10 +35,7 @@ def join(count):
                 if n % 2 == 0:
                     print(f"{subject},{study},{study % 3}.0", file=studies)
                 image_id = f"p{subject}/s{study}/{name}.jpg"
-                row = dict.fromkeys(("frame", "label", "split", "group_id", "concepts"))
-                rows.append(
-                    row | {"image_id": image_id, "path": f"/data/{image_id}", "metadata": []}
-                )
+                rows.append(Entry(image_id, f"/data/{image_id}"))
         options, headers = (
             SourceOptions(labels=tables),
             SimpleNamespace(reader=None, reporter=SILENT),
@@ -45,7 +43,7 @@ def join(count):
         started = time.process_time()
         rows, _ = join_tables(rows, "/data", read_table_files("/data", options), options, headers)
         seconds = time.process_time() - started
-    assert all(row["label"] == str((50_000_000 + n // 2) % 3) for n, row in enumerate(rows))
+    assert all(row.label == str((50_000_000 + n // 2) % 3) for n, row in enumerate(rows))
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 

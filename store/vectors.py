@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from lexiscope.store import tables
 from lexiscope.store.common.errors import LexiscopeError
+from lexiscope.store.data_files import DataFile
 from lexiscope.store.models import find_model
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import Table
@@ -39,13 +40,22 @@ def stored_keys(snapshot: Snapshot, table: Table, values: Iterable[str] | None) 
 
 def assign_keys(transaction: Transaction, table: Table, values: Iterable[str]) -> dict[str, int]:
     """The same, but a value that has no key is given one."""
-    wanted = dict.fromkeys(values)
-    keys = stored_keys(transaction.snapshot, table, wanted)
-    if new := [value for value in wanted if value not in keys]:
-        new_keys = transaction.take(table.schema.names[0], len(new))
-        transaction.extend(table, pa.table([list(new_keys), new], schema=table.schema))
-        keys.update(zip(new, new_keys, strict=True))
-    return keys
+    wanted = list(values)
+    keys = key_column(transaction, table, pa.chunked_array([wanted], pa.string()))
+    return dict(zip(wanted, keys.to_pylist(), strict=True))
+
+
+def key_column(transaction: Transaction, table: Table, values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The key of each value. New values are numbered in the order in which they come."""
+    keys, stored = transaction.snapshot.read(table).columns
+    if not (known := pc.index_in(values, stored)).null_count:
+        return keys.take(known)
+    encoded = values.filter(known.is_null()).dictionary_encode().combine_chunks()
+    taken = transaction.take(table.schema.names[0], len(encoded.dictionary))
+    new_keys = pa.array(np.arange(taken.start, taken.stop, dtype=np.int32))
+    transaction.extend(table, pa.table([new_keys, encoded.dictionary], schema=table.schema))
+    is_new = known.is_null().combine_chunks()
+    return pc.replace_with_mask(keys.take(known), is_new, new_keys.take(encoded.indices))
 
 
 def all_keys(snapshot: Snapshot, table: Table) -> Keys:
@@ -110,7 +120,8 @@ def imported_keys(snapshot: Snapshot, model: str | None = None) -> Keys:
 
 def is_unit(vectors: Vectors) -> NDArray[np.bool_]:
     """Which rows are finite and of unit length."""
-    return np.asarray(np.abs(np.linalg.norm(vectors, axis=1) - 1) <= _LENGTH_TOLERANCE)
+    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))  # `norm` would copy the vectors
+    return np.asarray(np.abs(lengths - 1) <= _LENGTH_TOLERANCE)
 
 
 def as_lists(rows: NDArray[Any]) -> pa.ListArray:
@@ -148,12 +159,26 @@ def read_vectors(snapshot: Snapshot, axis: Axis, model: str, span: range) -> tup
         for file in snapshot.files_of(axis.table, model)
         if file.span(axis.name).start < span.stop and span.start < file.span(axis.name).stop
     ]
-    rows = snapshot.read_files(axis.table, files, [axis.key, "ordinal", "vector"])
+    rows = snapshot.read_files(axis.table, files, [axis.key, "ordinal"])
     ordinals, keys = rows["ordinal"].to_numpy(), rows[axis.key].to_numpy()
     inside = np.flatnonzero((ordinals >= span.start) & (ordinals < span.stop))
     order = inside[np.argsort(keys[inside])]
-    vectors = pc.list_flatten(rows["vector"]).to_numpy().reshape(len(rows), -1 if files else 0)
-    return keys[order], vectors[order]
+    places = np.full(len(keys), -1)
+    places[order] = np.arange(len(order))
+    vectors = np.empty((len(order), find_model(snapshot, model).dimensions), np.float32)
+    for part in stored_parts(snapshot, files):
+        own, places = np.split(places, [len(part)])
+        vectors[own[own >= 0]] = part[own >= 0]
+    return keys[order], vectors
+
+
+def stored_parts(snapshot: Snapshot, files: Iterable[DataFile]) -> Iterator[Vectors]:
+    """All the files' vectors, by row group. Reading a whole file takes four times its size."""
+    for file in files:
+        with snapshot.opened(file) as parquet:
+            for group in range(parquet.num_row_groups):
+                if lists := parquet.read_row_group(group, ["vector"])["vector"]:
+                    yield pc.list_flatten(lists).to_numpy().reshape(len(lists), -1)
 
 
 def vector_parts(

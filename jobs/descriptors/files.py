@@ -92,12 +92,12 @@ def _from_sheet(path: Path) -> list[Pair]:
         if sum(map(bool, keys)) > 1:
             columns = listing(filter(None, sheet.header))
             raise LexiscopeError(f"{path} has no column 'class'; its columns are: {columns}")
-        return [(None, cells[text_column]) for _, cells in sheet.rows]
+        return [(None, cells[text_column]) for _, cells in sheet.rows()]
 
     # Merged cells export as blanks, and such rows would silently drop out of their class's score.
-    blank = [line for line, cells in sheet.rows if cells[text_column] and not cells[class_column]]
-    if blank and any(cells[class_column] for _, cells in sheet.rows):
+    blank = [line for line, cells in sheet.rows() if cells[text_column] and not cells[class_column]]
+    if blank and any(cells[class_column] for _, cells in sheet.rows()):
         raise LexiscopeError(
             f"{path}, line {blank[0]}: the descriptor has no class, but others have one"
         )
-    return [(cells[class_column], cells[text_column]) for _, cells in sheet.rows]
+    return [(cells[class_column], cells[text_column]) for _, cells in sheet.rows()]

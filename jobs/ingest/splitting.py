@@ -1,10 +1,26 @@
 """The split that --test-fraction makes: stratified, seeded, free of leaks, and never changed."""
 
 import hashlib
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import defaultdict
+from itertools import groupby
+from operator import itemgetter
 
-from lexiscope.jobs.ingest.catalogue import Row
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from lexiscope.jobs.images.tasks import iterate
+from lexiscope.jobs.ingest.catalogue.rows import (
+    Flags,
+    among,
+    counts,
+    filled,
+    joined,
+    mapped,
+    where,
+    with_column,
+)
 from lexiscope.jobs.ingest.joining.groups import (
     check_no_patient_in_names,
     check_no_unused_identifier,
@@ -18,8 +34,6 @@ from lexiscope.store.tables import NO_FILE, SPLITS
 from lexiscope.store.transaction import Transaction
 
 TRAIN, TEST = "train", "test"
-
-_Link = tuple[str, str]
 
 
 def check_split_options(options: SourceOptions, previous: SourceOptions) -> None:
@@ -42,136 +56,152 @@ def check_split_options(options: SourceOptions, previous: SourceOptions) -> None
 def make_split(
     transaction: Transaction,
     dataset: str,
-    rows: list[Row],
-    others: list[Row],
+    rows: pa.Table,
+    others: pa.Table,
     options: SourceOptions,
     reporter: Reporter,
-) -> None:
+) -> pa.Table:
     """Split those of `rows` that have no split. `others` are the dataset's other images."""
     if options.test_fraction is None:
-        return
-    unsplit = [row for row in rows if not row["split"]]
-    if not unsplit:
-        has_test = any(row["split"] == TEST and row["label"] for row in rows)
+        return rows
+    if filled(rows["split"]).all():
+        has_test = TEST in counts(rows["split"].filter(filled(rows["label"])))
         raise LexiscopeError(
-            f"every image already has a split ({listing(sorted({row['split'] for row in rows}))}); "
+            f"every image already has a split ({listing(sorted(counts(rows['split'])))}); "
             'leave out --test-fraction, or add --split-column "" to ignore those splits',
             fix={"test_fraction": None, "seed": None} if has_test else {"split_column": ""},
         )
-    past = read_splits(transaction.snapshot, dataset).to_pylist()
-    assigned = {row["image_id"] for row in past}
-    if any(row["image_id"] not in assigned for row in unsplit):
-        check_no_unused_identifier(rows + others, options)
-        check_no_patient_in_names(rows + others, options)
-    assign_splits(rows + others, unsplit, past, options.test_fraction, options.seed or 0)
-    if not past and not {TRAIN, TEST} <= {row["split"] for row in rows + others}:
+    images = pa.concat_tables([rows.select(others.column_names), others])
+    unsplit = ~filled(images["split"]) & (np.arange(len(images)) < len(rows))
+    past = read_splits(transaction.snapshot, dataset)
+    if (unsplit & ~among(images["image_id"], past["image_id"])).any():
+        check_no_unused_identifier(images, options)
+        check_no_patient_in_names(images, options)
+    splits = assign_splits(images, unsplit, past, options.test_fraction, options.seed or 0)
+    images = with_column(images, "split", splits)
+    if not len(past) and not {TRAIN, TEST} <= counts(splits).keys():
         raise LexiscopeError(
             f"--test-fraction {options.test_fraction} would leave the train or test split empty, "
             "because there are too few images or groups; if all the DICOM files have the same "
             'Patient ID, add --group-pattern ""'
         )
     # The split of an unreadable image is not stored, as its copies and patient are not yet known.
-    readable = [row for row in unsplit if row["content_hash"]]
-    chosen = (tuple(row[name] for name in SPLITS.schema.names) for row in past + readable)
-    records = [dict(zip(SPLITS.schema.names, one, strict=True)) for one in dict.fromkeys(chosen)]
-    if len(records) > len(past):
-        transaction.overwrite(SPLITS, SPLITS.from_rows(records), dataset)
-    _report(rows + others, reporter)
+    readable = where(images.select(past.column_names), unsplit & filled(images["content_hash"]))
+    if len(past):
+        readable = readable.filter(~among(joined(*readable.columns), joined(*past.columns)))
+    if len(readable):
+        transaction.overwrite(SPLITS, pa.concat_tables([past, readable]), dataset)
+    _report(images, reporter)
+    return with_column(rows, "split", splits[: len(rows)])
 
 
 def assign_splits(
-    images: list[Row], unsplit: list[Row], past: list[Row], fraction: float, seed: int
-) -> None:
-    """`unsplit` are among `images`. `past` are the stored splits, also of deleted images."""
-    _restore(unsplit, past)
-    wanted = {id(row) for row in unsplit}
-    free = []
-    for unit in _units(images + past):
-        new = [row for row in unit if id(row) in wanted and not row["split"]]
-        splits = {row["split"] for row in unit} - {None}
-        if new and not splits:
-            free.append(new)
-        for row in new if splits else ():
-            # An image that links both splits goes to train, where analyses leave it out.
-            row["split"] = min(splits) if len(splits) == 1 else TRAIN
-    _distribute(free, [row for row in unsplit if row["split"]], fraction, seed)
+    images: pa.Table, unsplit: Flags, past: pa.Table, fraction: float, seed: int
+) -> pa.ChunkedArray:
+    """The split of every image. `past` are the stored splits, also of deleted images."""
+    splits = pc.if_else(unsplit, _restored(images, past), images["split"])
+    units = _units(pa.concat_tables([_links(images), _links(past)]))
+    known = pa.table(
+        {"unit": units, "split": pa.chunked_array(splits.chunks + past["split"].chunks)}
+    )
+    ends = known.group_by("unit").aggregate([("split", "min"), ("split", "max")]).sort_by("unit")
+    # An image that links both splits goes to train, where analyses leave it out.
+    of_unit = pc.if_else(pc.equal(ends["split_min"], ends["split_max"]), ends["split_min"], TRAIN)
+    units = units[: len(images)]
+    splits = pc.if_else(unsplit, pc.coalesce(splits, of_unit.take(units)), splits)
+    rows = pa.table(
+        {
+            "unit": units,
+            "name": pc.coalesce(images["content_hash"], images["image_id"]),
+            "class": mapped(images["label"], fold).fill_null(""),
+            "split": splits,
+        }
+    )
+    tested = np.isin(units, _tested_units(where(rows, unsplit), fraction, seed))
+    return pc.if_else(unsplit, pc.coalesce(splits, pc.if_else(tested, TEST, TRAIN)), splits)
 
 
-def _restore(unsplit: list[Row], past: list[Row]) -> None:
-    """A renamed image is known by its bytes, and an edited one by its id."""
-    for columns in (("image_id", "content_hash"), ("content_hash",), ("image_id",)):
-        splits = {tuple(row[name] for name in columns): row["split"] for row in past}
-        for row in unsplit:
-            known = tuple(row[name] for name in columns)
-            row["split"] = row["split"] or (splits.get(known) if all(known) else None)
+def _restored(images: pa.Table, past: pa.Table) -> pa.ChunkedArray:
+    """A renamed image is known by its bytes, and an edited one by its id. The latest counts."""
+    splits, past = images["split"], past.take(np.arange(len(past))[::-1])
+    for columns in (["image_id", "content_hash"], ["content_hash"], ["image_id"]):
+        if len(past) and splits.null_count:
+            now, before = (
+                pc.binary_join_element_wise(*rows.select(columns).columns, "\0")
+                for rows in (images, past)
+            )
+            found = pc.index_in(now, before, skip_nulls=True)
+            splits = pc.coalesce(splits, past["split"].take(found))
+    return splits
 
 
-def _links(row: Row) -> Iterator[_Link]:
-    if row["content_hash"]:
-        yield "bytes", row["content_hash"]
-    if row.get("fingerprint") == NO_FILE:  # frames or patches of a file that is not here
-        yield "file", row["path"]
-    if row["group_id"]:
-        yield "group", row["group_id"].lower()
+def _links(rows: pa.Table) -> pa.Table:
+    """Rows that have the same value in any of these columns belong in one split."""
+    files = pa.nulls(len(rows), pa.string())
+    if "path" in rows.column_names:  # frames or patches of a file that is not here
+        files = pc.if_else(pc.equal(rows["fingerprint"], NO_FILE), rows["path"], None)
+    groups = mapped(rows["group_id"], lambda group: group.lower() or None)
+    return pa.table({"bytes": rows["content_hash"], "file": files, "group": groups})
 
 
-def _units(rows: list[Row]) -> Iterator[list[Row]]:
-    """The rows that groups and identical files join, directly or not."""
-    linked: defaultdict[_Link, list[int]] = defaultdict(list)
-    for position, row in enumerate(rows):
-        for link in _links(row):
-            linked[link].append(position)
-    seen: set[int] = set()
-    for start in range(len(rows)):
-        if start in seen:
-            continue
-        unit = [start]
-        seen.add(start)
-        for position in unit:
-            for link in _links(rows[position]):
-                unit += (joined := [other for other in linked.pop(link, ()) if other not in seen])
-                seen.update(joined)
-        yield [rows[position] for position in unit]
+def _units(links: pa.Table) -> NDArray[np.int32]:
+    """A number for each row, from 0. Rows that are linked, directly or not, have the same."""
+    from scipy.sparse import coo_array  # slow to import, and most sources need none
+    from scipy.sparse.csgraph import connected_components
+
+    rows = np.arange(len(links), dtype=np.int32)
+    firsts = [pc.coalesce(pc.index_in(c, c, skip_nulls=True), rows) for c in links.columns]
+    edges = np.tile(rows, len(firsts)), np.concatenate(firsts)
+    graph = coo_array((np.ones(len(edges[0]), bool), edges), shape=(len(rows), len(rows)))
+    return np.asarray(connected_components(graph, directed=False)[1])
 
 
-def _distribute(units: list[list[Row]], assigned: list[Row], fraction: float, seed: int) -> None:
-    """Each unit goes to the split that keeps its classes' test shares nearest the fraction."""
-
-    def stratum(row: Row) -> str:
-        return fold(row["label"] or "")
-
-    def order(unit: list[Row]) -> tuple[int, bytes]:
-        # By content, so that neither names nor the key of patient hashes matter. Large units go
-        # first: once small ones have made the shares right, a large one would never be tested.
-        name = min(row["content_hash"] or row["image_id"] for row in unit)
-        return -len(unit).bit_length(), hashlib.sha256(f"{seed} {name}".encode()).digest()
-
-    totals = Counter(stratum(row) for unit in (assigned, *units) for row in unit)
+def _tested_units(rows: pa.Table, fraction: float, seed: int) -> list[int]:
+    """Of those with no split, each that keeps its classes' test shares nearest the fraction."""
+    totals = counts(rows["class"])
     shortfall: defaultdict[str, float] = defaultdict(float)  # of test images, by class
-    for row in assigned:
-        shortfall[stratum(row)] += fraction - (row["split"] == TEST)
-    for unit in sorted(units, key=order):
-        sizes = sorted(Counter(map(stratum, unit)).items())
+    for name, split in iterate(rows.filter(filled(rows["split"])), ["class", "split"]):
+        shortfall[name] += fraction - (split == TEST)
+    tested = []
+    parts = _in_order(where(rows, rows["split"].is_null()), seed)
+    for unit, own in groupby(iterate(parts, ["unit", "class", "count_all"]), itemgetter(0)):
+        sizes = [(name, size) for _, name, size in own]
         for name, size in sizes:
             shortfall[name] += fraction * size
         # The fall in the sum of squared errors of the shares, if the unit is tested.
-        gain = sum((2 * shortfall[name] - size) * size / totals[name] for name, size in sizes)
-        tested = gain > 1e-9
-        for row in unit:
-            row["split"] = TEST if tested else TRAIN
-            shortfall[stratum(row)] -= tested
+        if sum((2 * shortfall[name] - size) * size / totals[name] for name, size in sizes) > 1e-9:
+            tested.append(unit)
+            for name in (name for name, size in sizes for _ in range(size)):
+                shortfall[name] -= 1  # one by one, as other rounding could change a seed's split
+    return tested
 
 
-def _report(images: list[Row], reporter: Reporter) -> None:
-    tested = [row for row in images if row["split"] == TEST]
-    trained = [row for row in images if row["split"] == TRAIN]
-    links = {link for row in tested for link in _links(row)}
-    if leaking := sum(not links.isdisjoint(_links(row)) for row in trained):
+def _in_order(rows: pa.Table, seed: int) -> pa.Table:
+    """The number of images for each unit and class, in the order in which units are placed.
+
+    That goes by content, so that neither names nor the key of patient hashes matter. Large units go
+    first: once small ones have made the shares right, a large one would never be tested.
+    """
+    units = rows.group_by("unit").aggregate([("name", "min"), ([], "count_all")])
+    keys = (
+        bytes([255 - size.bit_length()]) + hashlib.sha256(f"{seed} {name}".encode()).digest()
+        for name, size in iterate(units, ["name_min", "count_all"])
+    )
+    ordered = units["unit"].take(pc.sort_indices(pa.array(keys, pa.binary())))
+    parts = rows.group_by(["unit", "class"]).aggregate([([], "count_all")])
+    parts = parts.append_column("place", pc.index_in(parts["unit"], ordered))
+    return parts.sort_by([("place", "ascending"), ("class", "ascending")])
+
+
+def _report(images: pa.Table, reporter: Reporter) -> None:
+    tested, trained = (among(images["split"], pa.array([split])) for split in (TEST, TRAIN))
+    shared = [among(link, link.filter(tested)) for link in _links(images).columns]
+    if leaking := int((trained & np.any(shared, axis=0)).sum()):
         reporter.note(
             f"{counted(leaking, 'image')} of the train split will be left out of training, because "
             "a test image now has the same bytes or group"
         )
-    classes = [{fold(row["label"]) for row in rows if row["label"]} for rows in (tested, trained)]
+    classes = [set(map(fold, counts(images["label"].filter(some)))) for some in (tested, trained)]
     if missing := sorted(classes[0] ^ classes[1]):
         reporter.note(
             "These classes have too few images or groups to be in both the train and the test "

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, Self
 
-from lexiscope.jobs.io import paths
+from lexiscope.jobs.io import paths, storage
 from lexiscope.jobs.io.containers import MAX_FILE_BYTES as MAX_FILE_BYTES
 from lexiscope.jobs.io.containers import Index, Span, check_size
 from lexiscope.jobs.io.containers.npz import ArrayStream
@@ -46,6 +46,8 @@ class Reader:
 
     def stamp(self, path: str) -> Stamp:
         """A member has the stamp of the outermost container, so no index is needed."""
+        if _is_plain(path):
+            return storage.stamp(path)
         file = next(self._containers(path), path)
         if file == path and not paths.is_remote(file):
             return paths.stamp(file)
@@ -79,6 +81,10 @@ class Reader:
         return None
 
     def read(self, path: str) -> bytes:
+        if _is_plain(path):  # a buffered stream takes longer to open than a small file to read
+            check_size(storage.stamp(path).size)
+            with io.FileIO(path) as file:
+                return file.readall()
         with self.opened(path) as stream:
             check_size(stream.seek(0, io.SEEK_END))
             stream.seek(0)
@@ -113,6 +119,11 @@ class Reader:
         if len(kept) > _MAX_OPEN_PER_THREAD:
             kept.pop(next(iter(kept))).close()
         return kept[path]
+
+
+def _is_plain(path: str) -> bool:
+    """Whether its name shows that it is a file of its own, on the disk."""
+    return not paths.is_remote(path) and not _CONTAINER.search(path)
 
 
 class _OpenContainer(ExitStack):

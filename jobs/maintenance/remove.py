@@ -27,7 +27,7 @@ from lexiscope.store.tables import REMOVALS
 from lexiscope.store.transaction import Transaction
 from lexiscope.store.upkeep.history import past_catalogues
 from lexiscope.store.upkeep.purging import drop_dataset, drop_images, drop_model, drop_sets
-from lexiscope.store.upkeep.removals import Kind, Removals, with_frame
+from lexiscope.store.upkeep.removals import Kind, Removals, with_frames
 from lexiscope.store.upkeep.secret_keys import ensure_key
 from lexiscope.store.writer import writing
 
@@ -155,7 +155,7 @@ def _images(
     records = []
     for written, rows in found.items():
         for row in rows:
-            name = file_id(row) if len(rows) > 1 else row["image_id"]
+            name = file_id(row["image_id"], row["frame"]) if len(rows) > 1 else row["image_id"]
             mark = removals.content_mark(row)
             records.append(
                 {
@@ -177,7 +177,11 @@ def _find_images(
     for rows in _catalogues(transaction, dataset):
         by_name = defaultdict(list)
         for row in rows:
-            names = {row["image_id"], file_id(row)} if kind == "images" else {_group(row)}
+            names = (
+                {row["image_id"], file_id(row["image_id"], row["frame"])}
+                if kind == "images"
+                else {_group(row)}
+            )
             for name in names - {""}:
                 by_name[name].append(row)
         present = dict(by_name) if present is None else present
@@ -206,8 +210,8 @@ def _catalogues(transaction: Transaction, dataset: str) -> Iterator[list[_Row]]:
     yield read_images(transaction.snapshot, dataset, _COLUMNS).to_pylist()
     for rows in past_catalogues(transaction.folder, dataset, _COLUMNS):
         yield rows.to_pylist()
-    splits = read_splits(transaction.snapshot, dataset).to_pylist()
-    yield [with_frame(row) | {"path": ""} for row in splits]
+    splits = with_frames(read_splits(transaction.snapshot, dataset))
+    yield [row | {"path": ""} for row in splits.to_pylist()]
 
 
 def _group(row: _Row) -> str:

@@ -1,8 +1,6 @@
 """Matching the ids in users' files to the catalogue's, with or without folders and file ending."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.names import tidy_descriptor
@@ -26,10 +24,9 @@ def file_stem(name: str) -> str:
     return without_ending(name.replace("\\", "/").rpartition("/")[2])
 
 
-def file_id(row: Mapping[str, Any]) -> str:
-    """A catalogue row's id without its frame."""
-    image_id: str = row["image_id"]
-    return image_id.removesuffix(f"#{row['frame']}") if row.get("frame") else image_id
+def file_id(image_id: str, frame: int | None) -> str:
+    """An image's id without its frame."""
+    return image_id.removesuffix(f"#{frame}") if frame else image_id
 
 
 class IdMatcher:
@@ -44,9 +41,13 @@ class IdMatcher:
         self._endings = endings
         self._spelling = spelling
         self._exact = ids if isinstance(ids, dict) else dict.fromkeys(ids)
-        self._by_stem: defaultdict[str, list[str]] = defaultdict(list)
+        # Most stems have one id, and a list for each would take as much memory as the ids.
+        self._first: dict[str, str] = {}
+        self._by_shared_stem: dict[str, list[str]] = {}
         for image_id in self._exact:
-            self._by_stem[spelling(self.parts(image_id)[-1])].append(image_id)
+            stem = spelling(self.parts(image_id)[-1])
+            if (first := self._first.setdefault(stem, image_id)) is not image_id:
+                self._by_shared_stem.setdefault(stem, [first]).append(image_id)
         self._by_folder: dict[tuple[str, ...], dict[str | None, list[str]]] = {}
 
     def find(self, written: str, where: str) -> str | None:
@@ -75,8 +76,10 @@ class IdMatcher:
     def alike(self, written: str) -> Sequence[str]:
         """The ids that agree in their stem, and in as many folders as both name."""
         *folders, stem = self.parts(written)
-        found: Sequence[str] = self._by_stem.get(self._spelling(stem), ())
-        if not folders or not found:
+        if (key := self._spelling(stem)) not in self._first:
+            return ()
+        found: Sequence[str] = self._by_shared_stem.get(key) or [self._first[key]]
+        if not folders:
             return found
         # Thousands of files may have one name, so those are indexed a folder at a time.
         parts = [*map(self._spelling, (*folders, stem))]

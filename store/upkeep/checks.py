@@ -18,7 +18,7 @@ from lexiscope.store.layers import LAYER_AXIS
 from lexiscope.store.models import layer_parts, stored_models, total_width
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tiles import groups_holding, missing_tiles
-from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Axis, is_unit, vector_parts
+from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Axis, is_unit, stored_parts, vector_parts
 
 _SCHEMA = pa.schema(dict.fromkeys(("check", "outcome", "file", "detail", "remedy"), pa.string()))
 # Files never change, so a backup of any age that has the file will do.
@@ -136,12 +136,12 @@ def _check_vectors(snapshot: Snapshot, model: str, axis: Axis) -> Iterator[Fault
     if _repeats(rows, [axis.key]) or _repeats(rows, ["ordinal"]):
         yield Fault(f"{model} has two {axis.name} vectors for one key", files)
     for file in files:
-        rows = snapshot.read_files(axis.table, [file], ["ordinal", "vector"])
+        rows = snapshot.read_files(axis.table, [file], ["ordinal"])
         ordinals, span = rows["ordinal"].to_numpy(), file.span(axis.name)
         stop = min(span.stop, axis.count(snapshot, model))
         if ordinals.min() < span.start or ordinals.max() >= stop:
             yield Fault("its ordinals are not those that the snapshot records", [file])
-        if not is_unit(pc.list_flatten(rows["vector"]).to_numpy().reshape(len(rows), -1)).all():
+        if not all(is_unit(part).all() for part in stored_parts(snapshot, [file])):
             yield Fault("it has vectors that are not finite unit vectors", [file])
 
 

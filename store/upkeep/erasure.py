@@ -13,7 +13,7 @@ from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.transaction import Transaction
 from lexiscope.store.upkeep.history import combined
 from lexiscope.store.upkeep.purging import image_keys_in, keep_image_keys, keep_vectors
-from lexiscope.store.upkeep.removals import Removals, with_frame
+from lexiscope.store.upkeep.removals import Removals, with_frames
 from lexiscope.store.vectors import Keys
 
 _IMAGE_COLUMNS = ["image_id", "group_id", "content_hash", "frame", "image_key"]
@@ -34,13 +34,13 @@ def snapshots_holding(snapshots: list[Snapshot], removals: Removals) -> set[int]
             if is_lost(file):
                 affected.add(file.path)
                 continue
-            rows = newest.read_files(tables.IMAGES, [file], _IMAGE_COLUMNS).to_pylist()
-            if keys := [row["image_key"] for row in rows if whole or removals.covers(dataset, row)]:
+            rows = newest.read_files(tables.IMAGES, [file], _IMAGE_COLUMNS)
+            if keys := rows["image_key"].filter(pc.or_(removals.covered(dataset, rows), whole)):
                 affected.add(file.path)
-                removed_keys.update(keys)
+                removed_keys.update(keys.to_pylist())
     for file in past.files_of(tables.SPLITS):
         if file.partition in removals.datasets and (
-            is_lost(file) or any(_removed_splits(newest, file, removals))
+            is_lost(file) or _removed_splits(newest, file, removals).true_count
         ):
             affected.add(file.path)
     unused_keys = np.setdiff1d(list(removed_keys - {None}), image_keys_in(newest))
@@ -59,9 +59,9 @@ def snapshots_holding(snapshots: list[Snapshot], removals: Removals) -> set[int]
     return {one.number for one in snapshots if any(file.path in affected for file in one.files)}
 
 
-def _removed_splits(snapshot: Snapshot, file: DataFile, removals: Removals) -> list[bool]:
-    rows = snapshot.read_files(tables.SPLITS, [file]).to_pylist()
-    return [removals.covers(file.partition or "", with_frame(row)) for row in rows]
+def _removed_splits(snapshot: Snapshot, file: DataFile, removals: Removals) -> pa.BooleanArray:
+    rows = with_frames(snapshot.read_files(tables.SPLITS, [file]))
+    return removals.covered(file.partition or "", rows)
 
 
 def purge(transaction: Transaction, removals: Removals, ended: set[int], kept_images: Keys) -> int:

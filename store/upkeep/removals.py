@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Literal
 
+import pyarrow as pa
+
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.image_ids import file_id
 from lexiscope.store.snapshot import Snapshot
@@ -22,10 +24,12 @@ def keyed(key: bytes, sha256: str) -> str:
     return hmac.digest(key, sha256.encode(), "sha256").hex()
 
 
-def with_frame(row: _Row) -> dict[str, Any]:
+def with_frames(splits: pa.Table) -> pa.Table:
     """A row of `splits` has its frame only in its id."""
-    _, mark, number = row["image_id"].rpartition("#")
-    return {**row, "frame": int(number) if mark and number.isdecimal() else None}
+    import pyarrow.compute as pc  # slow to import, and `status` does not need it
+
+    found = pc.extract_regex(splits["image_id"], r"#(?P<frame>\d{1,18})$")
+    return splits.append_column("frame", pc.struct_field(found, "frame").cast(pa.int64()))
 
 
 class Removals:
@@ -72,11 +76,22 @@ class Removals:
             f"`lexiscope remove {kind} {shlex.quote(name)} --undo`"
         )
 
-    def covers(self, dataset: str, row: _Row) -> bool:
-        """Whether an image was removed. It is recognised by its id, its group or its bytes."""
-        return dataset in self.datasets and (
-            ("images", dataset, self.hashed(row["image_id"])) in self._names
-            or ("images", dataset, self.hashed(file_id(row))) in self._names
-            or ("group", dataset, self.hashed((row["group_id"] or "").lower())) in self._names
-            or (dataset, self.content_mark(row)) in self._contents
+    def covered(self, dataset: str, rows: pa.Table) -> pa.BooleanArray:
+        """Which images were removed. One is recognised by its id, its group or its bytes."""
+        if dataset not in self.datasets:
+            return pa.repeat(False, len(rows))
+        ids, groups = (
+            {name for *place, name in self._names if place == [kind, dataset]}
+            for kind in ("images", "group")
         )
+
+        def covers(row: _Row) -> bool:
+            names = {row["image_id"], file_id(row["image_id"], row["frame"])} if ids else ()
+            return (
+                not ids.isdisjoint(map(self.hashed, names))
+                or (bool(groups) and self.hashed((row["group_id"] or "").lower()) in groups)
+                or (dataset, self.content_mark(row)) in self._contents
+            )
+
+        batches = rows.select(["image_id", "group_id", "content_hash", "frame"]).to_batches(8192)
+        return pa.array((covers(row) for some in batches for row in some.to_pylist()), pa.bool_())

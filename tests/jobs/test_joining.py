@@ -12,6 +12,7 @@ from lexiscope.jobs.ingest.joining.relabelling import choose_labels
 from lexiscope.jobs.ingest.joining.table_files import read_table_files
 from lexiscope.jobs.ingest.joining.table_joins import join_tables
 from lexiscope.jobs.ingest.options import SourceOptions
+from lexiscope.jobs.ingest.sources import Entry
 from lexiscope.jobs.io.archives import Reader
 from lexiscope.store.common.image_ids import IdMatcher
 from lexiscope.store.common.reporting import SILENT
@@ -36,19 +37,13 @@ def joined(folder, names, tables, column="label", **options):
     images = []
     for name in names.split():
         file, _, frame = name.partition("#")
-        row = dict.fromkeys(["label", "split", "group_id", "concepts"]) | {
-            "metadata": [],
-            "masks": [],
-        }
-        images.append(
-            row | {"image_id": name, "path": f"{folder}/{file}", "frame": frame and int(frame)}
-        )
+        images.append(Entry(name, f"{folder}/{file}", frame=int(frame) if frame else None))
     headers = NoHeaders()
     images, _ = join_tables(
         images, str(folder), read_table_files(str(folder), options), options, headers
     )
     images, _ = choose_labels(images, options, SourceOptions(), SILENT)
-    cells = [row[column] for row in images]
+    cells = [getattr(row, column) for row in images]
     return " ".join(
         "-" if c is None else c if isinstance(c, str) else f"[{'|'.join(c)}]" for c in cells
     )

@@ -11,6 +11,7 @@ from lexiscope.jobs.images.decoding import decode_picture
 from lexiscope.jobs.images.loader import Loader
 from lexiscope.jobs.images.tasks import tasks_of
 from lexiscope.jobs.ingest.image_files.headers import Headers
+from lexiscope.jobs.ingest.sources import Entry
 from lexiscope.jobs.ingest.volumes import measurements
 from lexiscope.jobs.ingest.volumes.cases import group_by_volume
 from lexiscope.store import tables
@@ -285,12 +286,11 @@ def test_a_patient_is_the_wider_group_and_no_uid_is_stored(store, tmp_path):
 def test_the_files_of_one_case_are_one_group(cases):
     def row(name):
         label = name[:6] if name.startswith("grade") else None
-        return {"path": f"/s/{name}.nii.gz", "source": "/s", "label": label}
+        return Entry(name, f"/s/{name}.nii.gz", label=label)
 
-    unknown = {"group_id": None, "input_hash": None}
-    files = [[row(name) | unknown for name in case.split()] for case in cases]
-    group_by_volume([file for case in files for file in case])
-    groups = [{file["group_id"] for file in case} for case in files]
+    files = [[row(name) for name in case.split()] for case in cases]
+    group_by_volume([file for case in files for file in case], "/s")
+    groups = [{file.group_id for file in case} for case in files]
     assert set(map(len, groups)) == {1}
     assert len(set.union(*groups)) == len(cases)
 

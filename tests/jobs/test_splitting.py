@@ -1,12 +1,14 @@
 import shutil
 from collections import defaultdict
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from lexiscope import LexiscopeError, UsageError
 from lexiscope.jobs.ingest.splitting import assign_splits
+from lexiscope.store.tables import IMAGES, SPLITS
 from support.files import rows, save, value
 
 SIDES = "SELECT image_id, split FROM images WHERE dataset = 'd'"
@@ -113,6 +115,14 @@ def images(records):
     ]
 
 
+def split(images, past, fraction):
+    splits = assign_splits(
+        IMAGES.from_rows(images), np.ones(len(images), bool), SPLITS.from_rows(past), fraction, 0
+    )
+    for row, side in zip(images, splits.to_pylist(), strict=True):
+        row["split"] = side
+
+
 groups = st.none() | st.integers(0, 20).map("p{}".format) | st.integers(0, 3).map("P{}".format)
 records = st.lists(st.tuples(st.sampled_from("abc"), groups, st.integers(0, 99)), max_size=40)
 fractions = st.floats(0.05, 0.95)
@@ -121,9 +131,9 @@ fractions = st.floats(0.05, 0.95)
 @given(records, fractions, st.randoms())
 def test_no_group_or_file_is_on_both_sides_whatever_the_order(records, fraction, random):
     first, second = images(records), images(records)
-    assign_splits(first, first, [], fraction, 0)
+    split(first, [], fraction)
     shuffled = random.sample(second, len(second))
-    assign_splits(shuffled, shuffled, [], fraction, 0)
+    split(shuffled, [], fraction)
     assert first == second
     sides = defaultdict(set)
     for row in first:
@@ -136,8 +146,8 @@ def test_no_group_or_file_is_on_both_sides_whatever_the_order(records, fraction,
 def test_each_class_keeps_its_share_as_images_are_added(labels, cut, fraction):
     every = [(label, None, number) for number, label in enumerate(labels)]
     past, now = images(every[:cut]), images(every)
-    assign_splits(past, past, [], fraction, 0)
-    assign_splits(now, now, past, fraction, 0)
+    split(past, [], fraction)
+    split(now, past, fraction)
     assert now[:cut] == past
     for label in "abc":
         tested = sum(row["split"] == "test" for row in now if row["label"] == label)
@@ -148,5 +158,5 @@ def test_large_groups_are_tested_as_often_as_small_ones():
     sizes = [30] * 10 + [1] * 300
     patients = [f"p{number}" for number, size in enumerate(sizes) for _ in range(size)]
     every = images(("a", patient, number) for number, patient in enumerate(patients))
-    assign_splits(every, every, [], 0.2, 0)
+    split(every, [], 0.2)
     assert sum(row["split"] == "test" for row in every[:300]) == 60

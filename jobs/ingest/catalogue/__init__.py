@@ -1,5 +1,4 @@
-"""Turning a source into rows of the catalogue, and keeping those rows up to date."""
+"""Turning a source into rows of the catalogue, and keeping those rows up to date.
 
-from typing import Any
-
-Row = dict[str, Any]
+A source is read as one `Entry` for each image. From then on the images are an Arrow table.
+"""

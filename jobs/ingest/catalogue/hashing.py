@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from itertools import islice
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -16,18 +17,20 @@ from lexiscope.jobs.images.loader import (
     is_plainly_unchanged,
 )
 from lexiscope.jobs.images.tasks import ROWS_PER_BATCH, iterate
+from lexiscope.jobs.ingest.catalogue.rows import Flags, input_files, where, with_column
 from lexiscope.jobs.io.paths import S3_PREFIX
 from lexiscope.store.common.reporting import Advance, Reporter
-from lexiscope.store.tables import IMAGE_KEYS, IMAGES, NO_FILE
+from lexiscope.store.tables import IMAGE_KEYS, NO_FILE
 from lexiscope.store.transaction import Transaction
-from lexiscope.store.vectors import assign_keys
+from lexiscope.store.vectors import key_column
 
 IDENTITY_COLUMNS = ("fingerprint", "content_hash", "input_hash", "image_key")
 _HASHING_THREADS = 4
 _FILES_PER_HASHING_TASK = 32
+_TASKS_AT_ONCE = 256
 
 # Fingerprint, content hash and input hash.
-Identity = tuple[str, str, str]
+_Outcome = tuple[str, str, str] | ImageFault
 
 
 def identify(
@@ -38,39 +41,43 @@ def identify(
     Returns the rows brought up to date, and the faults of unreadable ones by position.
     Unreadable rows keep their old key.
     """
-    identities: dict[int, Identity] = {}
+    faults, is_stale = {}, np.zeros(len(images), bool)
     with Loader() as loader:
         with reporter.progress("Checking files", len(images)) as advance:
-            changed = dict(_changed(images, suspect, loader, advance))
-        faults = {at: fault for at, fault in changed.items() if isinstance(fault, ImageFault)}
-        stale = [(at, image) for at, image in changed.items() if isinstance(image, ImageInput)]
-        for position, outcome in _hash_all(stale, loader, reporter):
-            if isinstance(outcome, ImageFault):
-                faults[position] = outcome
-            else:
-                identities[position] = outcome
-    return with_keys(transaction, images, identities), faults
+            for position, fault in _changed(images, suspect, loader, advance):
+                if fault:
+                    faults[position] = fault
+                else:
+                    is_stale[position] = True
+        hashed = []
+        for outcomes in _hash_all(images, is_stale, loader, reporter):
+            faults |= {at: fault for at, fault in outcomes if isinstance(fault, ImageFault)}
+            if rows := [row for at, row in outcomes if at not in faults]:
+                hashed.append(pa.table(list(zip(*rows, strict=True)), IDENTITY_COLUMNS[:3]))
+    if not hashed:
+        return images, faults
+    is_stale[list(faults)] = False
+    return with_keys(transaction, images, is_stale, pa.concat_tables(hashed)), faults
 
 
 def missing_files(images: pa.Table, reporter: Reporter) -> dict[int, ImageFault]:
     """Those faults of `identify` that show without reading a file."""
     with Loader() as loader, reporter.progress("Checking files", len(images)) as advance:
-        column = images.column_names.index("fingerprint")
-        images = images.set_column(column, "fingerprint", images["fingerprint"].fill_null(""))
+        images = with_column(images, "fingerprint", images["fingerprint"].fill_null(""))
         changed = _changed(images, (), loader, advance)
-        return {at: fault for at, fault in changed if isinstance(fault, ImageFault)}
+        return {at: fault for at, fault in changed if fault}
 
 
-def is_current(images: pa.Table) -> bool:
+def is_current(images: pa.Table, reporter: Reporter) -> bool:
     """Whether every row's files still have its fingerprint."""
-    with Loader() as loader:
-        return next(_changed(images, (), loader, lambda _: None), None) is None
+    with Loader() as loader, reporter.progress("Checking files", len(images)) as advance:
+        return next(_changed(images, (), loader, advance), None) is None
 
 
 def _changed(
     images: pa.Table, suspect: Collection[str], loader: Loader, advance: Advance
-) -> Iterator[tuple[int, ImageInput | ImageFault]]:
-    """The position of each row whose files have changed, with its input or else its fault.
+) -> Iterator[tuple[int, ImageFault | None]]:
+    """The position of each row whose files have changed, with its fault if it has one.
 
     The files of a row with no fingerprint are not looked at, as hashing will do that.
     """
@@ -83,11 +90,12 @@ def _changed(
             is_plain = pc.and_(is_plain, rows[name].is_null())
         is_plain = pc.and_not(is_plain, rows["pad"].fill_null(False)).to_pylist()
         fingerprints = rows["fingerprint"].to_pylist()
+        yield from ((first + at, None) for at, known in enumerate(fingerprints) if known is None)
         candidates = enumerate(zip(rows["path"].to_pylist(), fingerprints, is_plain, strict=True))
         positions = [
             at
             for at, (path, fingerprint, plain) in candidates
-            if fingerprint != NO_FILE
+            if fingerprint not in (None, NO_FILE)
             and not (
                 plain
                 and fingerprint
@@ -99,69 +107,82 @@ def _changed(
         for at, fields in zip(positions, iterate(chosen, INPUT_COLUMNS), strict=True):
             image = ImageInput(*fields)
             try:
-                is_new = fingerprints[at] is None
-                if is_new or loader.fingerprint(image) != fingerprints[at] or image.path in suspect:
-                    yield first + at, image
+                if loader.fingerprint(image) != fingerprints[at] or image.path in suspect:
+                    yield first + at, None
             except ImageFault as fault:
                 yield first + at, fault.without_traceback()
         advance(len(rows))
 
 
-def with_keys(
-    transaction: Transaction, images: pa.Table, identities: dict[int, Identity]
-) -> pa.Table:
-    """Give the rows at these positions their identities, and the keys that go with them."""
-    if not identities:
+def with_known_identities(images: pa.Table, earlier: pa.Table) -> pa.Table:
+    """Give the rows that have no fingerprint what is known of the same files."""
+    is_new = np.asarray(images["fingerprint"].is_null())
+    if not len(earlier) or not is_new.any():
         return images
-    keys = assign_keys(transaction, IMAGE_KEYS, (identity[2] for identity in identities.values()))
-    updates = {at: (*identity, keys[identity[2]]) for at, identity in identities.items()}
-    return _with_identities(images, updates)
+    has_file = pc.not_equal(earlier["fingerprint"].fill_null(""), NO_FILE)
+    earlier = where(earlier.select([*INPUT_COLUMNS, *IDENTITY_COLUMNS]), has_file)
+    positions = pc.index_in(input_files(images), input_files(earlier)).filter(is_new)
+    return _with_identities(images, is_new, earlier.select(IDENTITY_COLUMNS).take(positions))
+
+
+def with_keys(
+    transaction: Transaction, images: pa.Table, chosen: Flags, identities: pa.Table
+) -> pa.Table:
+    """Give the chosen rows these fingerprints and hashes, and the keys that go with them."""
+    if not len(identities):
+        return images
+    keys = key_column(transaction, IMAGE_KEYS, identities["input_hash"])
+    return _with_identities(images, chosen, identities.append_column("image_key", keys))
 
 
 def without_identities(images: pa.Table, positions: Collection[int]) -> pa.Table:
-    blank = (None,) * len(IDENTITY_COLUMNS)
-    return _with_identities(images, dict.fromkeys(positions, blank)) if positions else images
+    chosen = np.zeros(len(images), bool)
+    chosen[list(positions)] = True
+    blanks = {name: pa.nulls(len(positions), images[name].type) for name in IDENTITY_COLUMNS}
+    return _with_identities(images, chosen, pa.table(blanks))
 
 
-def _with_identities(images: pa.Table, updates: dict[int, tuple[Any, ...]]) -> pa.Table:
-    """Set the `IDENTITY_COLUMNS` of the rows at the given positions."""
-    for index, name in enumerate(IDENTITY_COLUMNS):
-        values = images[name].to_pylist()
-        for position, identity in updates.items():
-            values[position] = identity[index]
-        field = IMAGES.schema.field(name)
-        column = pa.array(values, field.type)
-        images = images.set_column(images.column_names.index(name), field, column)
+def _with_identities(images: pa.Table, chosen: Flags, identities: pa.Table) -> pa.Table:
+    """`identities` has a row for each chosen one."""
+    for name in identities.column_names if len(identities) else ():
+        values = identities[name]
+        if len(values) < len(images):
+            values = pc.replace_with_mask(images[name], chosen, values.combine_chunks())
+        images = with_column(images, name, values)
     return images
 
 
-def _remote_files(images: pa.Table) -> list[str]:
-    images = images.filter(pc.coalesce(pc.field("fingerprint"), "") != NO_FILE)
-    return [
-        path
-        for column in (images["path"], pc.list_flatten(images["masks"]))
-        for path in column.filter(pc.starts_with(column, S3_PREFIX)).to_pylist()
-    ]
+def _remote_files(images: pa.Table) -> Iterator[str]:
+    for rows in images.select(["path", "masks", "fingerprint"]).to_batches(ROWS_PER_BATCH):
+        rows = rows.filter(pc.not_equal(rows["fingerprint"].fill_null(""), NO_FILE))
+        for column in (rows["path"], pc.list_flatten(rows["masks"])):
+            yield from column.filter(pc.starts_with(column, S3_PREFIX)).to_pylist()
 
 
 def _hash_all(
-    stale: list[tuple[int, ImageInput]], loader: Loader, reporter: Reporter
-) -> Iterator[tuple[int, Identity | ImageFault]]:
+    images: pa.Table, chosen: Flags, loader: Loader, reporter: Reporter
+) -> Iterator[list[tuple[int, _Outcome]]]:
+    """By position, some thousands at a time."""
+    rows = iterate(where(images.select(INPUT_COLUMNS), chosen), INPUT_COLUMNS)
+    stale = zip(map(int, np.flatnonzero(chosen)), map(ImageInput._make, rows), strict=True)
     chunks = in_chunks(stale, lambda row: row[1], _FILES_PER_HASHING_TASK, MAX_FRAMES)
 
-    def hash_chunk(chunk: list[tuple[int, ImageInput]]) -> list[tuple[int, Identity | ImageFault]]:
+    def hash_chunk(chunk: list[tuple[int, ImageInput]]) -> list[tuple[int, _Outcome]]:
         return [(position, _hash(image, loader)) for position, image in chunk]
 
     with (
-        reporter.progress("Hashing files", len(stale)) as advance,
+        reporter.progress("Hashing files", int(chosen.sum())) as advance,
         ThreadPoolExecutor(_HASHING_THREADS) as threads,
     ):
-        for outcomes in threads.map(hash_chunk, chunks):
-            yield from outcomes
-            advance(len(outcomes))
+        while some := list(islice(chunks, _TASKS_AT_ONCE)):
+            outcomes = []
+            for done in threads.map(hash_chunk, some):
+                outcomes += done
+                advance(len(done))
+            yield outcomes
 
 
-def _hash(image: ImageInput, loader: Loader) -> Identity | ImageFault:
+def _hash(image: ImageInput, loader: Loader) -> _Outcome:
     try:
         # The fingerprint comes first, so that a write during the hashing shows next time.
         fingerprint = loader.settled_fingerprint(image)

@@ -1,9 +1,8 @@
-"""Turning what a source lists into checked rows of the catalogue."""
+"""Turning what a source lists into checked and complete entries."""
 
 from collections import Counter
 from dataclasses import replace
 
-from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.image_files.mask_folders import attach_masks
 from lexiscope.jobs.ingest.joining.findings import spread_concepts
@@ -12,19 +11,18 @@ from lexiscope.jobs.ingest.joining.table_files import left_for_source, read_tabl
 from lexiscope.jobs.ingest.joining.table_joins import join_tables
 from lexiscope.jobs.ingest.options import DEFAULT_MARGIN, SourceOptions
 from lexiscope.jobs.ingest.sources import Entry, list_source
-from lexiscope.jobs.ingest.tables.cells import MAX_NAME_CHARACTERS, UNSTORABLE, without_collector
+from lexiscope.jobs.ingest.tables.cells import MAX_NAME_CHARACTERS, UNSTORABLE
 from lexiscope.jobs.ingest.tables.sheet import is_table
 from lexiscope.jobs.ingest.volumes.folders import expand_folders
 from lexiscope.jobs.ingest.volumes.slices import arrange_volumes
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.names import split_name, tidy
 from lexiscope.store.common.reporting import counted
-from lexiscope.store.tables import NO_FILE
 
 
 def read_source(
     source: str, options: SourceOptions, headers: Headers, *, pads_masks: bool
-) -> list[Row]:
+) -> list[Entry]:
     if options.group_pattern and options.group_column:
         raise UsageError(
             'give --group-pattern or --group-column, not both; to clear a stored one, give ""',
@@ -41,16 +39,19 @@ def read_source(
         raise LexiscopeError(f"the source {source} holds no images; nothing was changed")
     _check_ids(source, entries)
 
-    rows, base = _rows(source, entries, options), found.root or source
-    spread_concepts(rows)
+    base = found.root or source
+    _tidy(entries, options)
+    spread_concepts(entries)
     if options.group_pattern:
-        group_by_pattern(rows, options.group_pattern, base)
-    rows, keys = join_tables(rows, base, tables, options, headers)
-    _set_split(source, rows, options)
-    _set_framing(rows, options, pads_masks)
-    rows = arrange_volumes(rows, source, options, headers)
-    fill_groups(rows, options, headers, {e.path: e.patient_folder for e in entries}, keys)
-    return rows
+        group_by_pattern(entries, options.group_pattern, base)
+    has_folders = any(entry.patient_folder for entry in entries)
+    folders = {entry.path: entry.patient_folder for entry in entries if has_folders}
+    entries, keys = join_tables(entries, base, tables, options, headers)
+    _set_split(source, entries, options)
+    _set_framing(entries, options, pads_masks)
+    entries = arrange_volumes(entries, source, options, headers)
+    fill_groups(entries, source, options, headers, folders, keys)
+    return entries
 
 
 def _expand_frames(entries: list[Entry], headers: Headers) -> list[Entry]:
@@ -82,52 +83,35 @@ def _frames(entry: Entry, count: int) -> list[Entry]:
     return [replace(entry, image_id=f"{entry.image_id}#{n}", frame=n) for n in range(1, count + 1)]
 
 
-@without_collector()
-def _rows(source: str, entries: list[Entry], options: SourceOptions) -> list[Row]:
+def _tidy(entries: list[Entry], options: SourceOptions) -> None:
     # An empty name also drops the splits, labels or masks that come from folder and file names.
     used = {role: vars(options)[f"{role}_column"] != "" for role in ("split", "label", "mask")}
     splits = {s: split_name(s or "") or None for s in {e.split for e in entries} if used["split"]}
     labels = {s: s and tidy(s) for s in {e.label for e in entries} if used["label"]}
-    if not used["mask"]:
-        entries = [replace(entry, masks=()) for entry in entries]
-    return [
-        {
-            "image_id": entry.image_id,
-            "source": source,
-            "path": entry.path,
-            "masks": list(entry.masks),
-            "frame": entry.frame,
-            "label": labels.get(entry.label),
-            "concepts": entry.concepts if used["label"] else None,
-            "split": splits.get(entry.split),
-            "group_id": entry.group_id,
-            "metadata": list(entry.metadata.items()),
-            "fingerprint": entry.vector_hash and NO_FILE,
-            "content_hash": entry.content_hash or entry.vector_hash,
-            "input_hash": entry.vector_hash,
-        }
-        for entry in entries
-    ]
+    for entry in entries:
+        entry.split, entry.label = splits.get(entry.split), labels.get(entry.label)
+        entry.concepts = entry.concepts if used["label"] else None
+        entry.masks = entry.masks if used["mask"] else ()
 
 
-def _set_split(source: str, rows: list[Row], options: SourceOptions) -> None:
+def _set_split(source: str, rows: list[Entry], options: SourceOptions) -> None:
     if not (split := split_name(options.split or "")):
         return
-    if (listed := {row["split"] for row in rows} - {None}) - {split}:
+    if (listed := {row.split for row in rows if row.split}) - {split}:
         raise LexiscopeError(
             f"{source} already has splits ({listing(sorted(listed))}), which --split {split} would "
             'overwrite; leave out --split, or add --split-column "" to ignore them',
             fix={"split": None},
         )
     for row in rows:
-        row["split"] = split
+        row.split = split
 
 
-def _set_framing(rows: list[Row], options: SourceOptions, pads_masks: bool) -> None:
+def _set_framing(rows: list[Entry], options: SourceOptions, pads_masks: bool) -> None:
     margin = DEFAULT_MARGIN if options.margin is None else options.margin
     for row in rows:
-        row["margin"] = margin if row["masks"] else 0
-        row["pad"] = (pads_masks if row["masks"] else options.pad) or None
+        row.margin = margin if row.masks else 0
+        row.pad = (pads_masks if row.masks else options.pad) or None
 
 
 def _check_ids(source: str, entries: list[Entry]) -> None:

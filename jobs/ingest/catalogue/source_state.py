@@ -9,6 +9,7 @@ from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.formats import image_endings
 from lexiscope.jobs.images.loader import INPUT_COLUMNS, ImageInput, Loader
 from lexiscope.jobs.ingest.catalogue.hashing import is_current
+from lexiscope.jobs.ingest.catalogue.rows import where
 from lexiscope.jobs.ingest.image_files.contents import file_names
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.io import paths, storage
@@ -42,8 +43,8 @@ class SourceState:
         if not self._files_digest or step_state(snapshot, self._step) != self._state():
             return 0
         rows = read_images(snapshot, self._dataset, ["source", "fingerprint", *INPUT_COLUMNS])
-        rows = rows.filter(pc.field("source") == self._source)
-        return len(rows) if is_current(rows) else 0
+        rows = where(rows, pc.equal(rows["source"], self._source))
+        return len(rows) if is_current(rows, self._transaction.reporter) else 0
 
     def save(self) -> None:
         """Call it only if every image is in the catalogue, so that each has a fingerprint."""

@@ -3,28 +3,38 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from operator import itemgetter
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lexiscope.jobs.descriptors.builtin_sets import add_shape_set
-from lexiscope.jobs.ingest.catalogue import Row, guards
-from lexiscope.jobs.ingest.catalogue.guards import input_files
+from lexiscope.jobs.images.tasks import iterate
+from lexiscope.jobs.ingest.catalogue import guards
 from lexiscope.jobs.ingest.catalogue.hashing import (
-    IDENTITY_COLUMNS,
     identify,
     missing_files,
     with_keys,
+    with_known_identities,
     without_identities,
 )
 from lexiscope.jobs.ingest.catalogue.reading import read_source
+from lexiscope.jobs.ingest.catalogue.rows import (
+    ThenAndNow,
+    among,
+    counts,
+    mapped,
+    take_rows,
+    where,
+    with_column,
+)
 from lexiscope.jobs.ingest.catalogue.source_state import SourceState
 from lexiscope.jobs.ingest.exports.detection import with_kind
 from lexiscope.jobs.ingest.image_files.headers import Headers
-from lexiscope.jobs.ingest.joining.annotations import Findings, concept_rows
+from lexiscope.jobs.ingest.joining.annotations import concept_rows
 from lexiscope.jobs.ingest.joining.relabelling import choose_labels
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.splitting import check_split_options, make_split
@@ -36,9 +46,11 @@ from lexiscope.store.common.names import fold
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.runs import Run
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import CONCEPTS, IMAGE_KEYS, IMAGES, NO_FILE, SOURCES
+from lexiscope.store.tables import CONCEPTS, IMAGE_KEYS, IMAGES, SOURCES
 from lexiscope.store.transaction import Transaction
 from lexiscope.store.upkeep.removals import Removals
+
+_NO_CHANGES = dict.fromkeys(("new", "changed", "removed", "unchanged"), 0)
 
 
 def update_source(
@@ -67,7 +79,7 @@ def update_source(
         options = with_kind(source, options)
     state = SourceState(transaction, dataset, source, options)
     if unchanged := state.unchanged_images():
-        changes = _changes([], []) | {"unchanged": unchanged}
+        changes = _NO_CHANGES | {"unchanged": unchanged}
     else:
         with Reader() as reader:
             headers = Headers(transaction, dataset, reader, reporter)
@@ -105,111 +117,128 @@ class _Update:
     hashes: bool
     headers: Headers
     reporter: Reporter
-    findings: Findings = field(default_factory=dict, init=False)  # which the source itself gave
 
     def apply(self, state: SourceState) -> dict[str, int]:
         """Read the source, replace its rows in each table, and count what changed."""
         transaction, dataset, source = self.transaction, self.dataset, self.source
-        catalogue = read_images(transaction.snapshot, dataset)
-        stored = catalogue.to_pylist()
-        rows, ignored = self._read(stored)
-        if not rows:
-            if any(row["source"] == source for row in stored):
+        rows, ignored = self._read()
+        stored = read_images(transaction.snapshot, dataset)
+        rows = self._identified(rows, stored)
+        if not len(rows):
+            if source in counts(stored["source"]):
                 raise LexiscopeError(
                     f"every image that is still in {source} was taken out of the store with "
                     "`remove`; nothing was changed"
                 )
-            return _changes([], [])
+            return _NO_CHANGES
         replaced = [source]
-        for moved in guards.moved_sources([r for r in stored if r["source"] != source], rows):
+        for moved in guards.moved_sources(_by_source(stored, replaced, False), rows):
             self._inherit_options(moved)
-            rows, ignored = self._read(rows)
+            listed, ignored = self._read()
+            rows = self._identified(listed, rows)
             replaced.append(moved)
         self.headers.save(source, replaced)
 
-        old_rows = [row for row in stored if row["source"] in replaced]
-        others = [row for row in stored if row["source"] not in replaced]
+        old_rows, others = (_by_source(stored, replaced, is_own) for is_own in (True, False))
         guards.check_no_clash(others, rows)
         if self.options.slices != self.previous.slices:  # the user means to lose some
-            ignored |= {row["image_id"] for row in old_rows if row["path"] in self.headers}
+            files = iterate(old_rows, ["image_id", "path"])
+            ignored |= {image_id for image_id, path in files if path in self.headers}
         if not self.prune:
-            guards.check_few_gone(
-                source, [r for r in old_rows if r["image_id"] not in ignored], rows
-            )
+            guards.check_few_gone(source, old_rows, rows, ignored)
             if self.options.metadata:
                 guards.check_columns_stay(old_rows, rows)
-        _unify_label_spellings(rows + others)
-        make_split(transaction, dataset, rows, others, self.options, self.reporter)
-        if not self.prune and paths.is_folder(source):
-            guards.check_folders_mean_the_same(old_rows, rows, self.options, self.previous)
-        if not self.prune and guards.asks_for_same_roles(self.options, self.previous):
-            guards.check_roles_stay(old_rows, rows)
-        guards.describe_new_roles(old_rows, rows, self.reporter)
+        spelling = _commonest_spellings(rows["label"], others["label"])
+        rows, others = (
+            with_column(some, "label", mapped(some["label"], spelling.get))
+            for some in (rows, others)
+        )
+        rows = make_split(transaction, dataset, rows, others, self.options, self.reporter)
+        changes = self._checked_changes(old_rows, rows)
 
-        updated = IMAGES.from_rows(others + rows).sort_by("image_id")
-        if not updated.equals(catalogue):
-            transaction.overwrite(IMAGES, updated, dataset)
         self._save_concepts(rows, replaced)
         self._save_options(replaced)
-        if any(row["masks"] for row in rows):
+        has_masks = len(pc.list_flatten(rows["masks"]))
+        rows = pa.concat_tables([others, rows.select(IMAGES.schema.names)])
+        order = pc.sort_indices(rows["image_id"])
+        for name in rows.column_names:  # one at a time, so that there is no second copy
+            rows = with_column(rows, name, rows[name].take(order))
+        if not rows.equals(stored):
+            transaction.overwrite(IMAGES, rows, dataset)
+        if has_masks:
             add_shape_set(transaction)
         if not ignored and self.headers.are_current():
             state.save()
-        return _changes(old_rows, rows)
+        return changes
 
-    def _read(self, hashed_before: list[Row]) -> tuple[list[Row], set[str]]:
-        """The source's rows with their content keys, and the ids that --ignore-label left out."""
+    def _read(self) -> tuple[pa.Table, set[str]]:
+        """The source's rows, and the ids that --ignore-label left out."""
         check_split_options(self.options, self.previous)
-        rows = read_source(self.source, self.options, self.headers, pads_masks=self._pads_masks())
-        rows, ignored = choose_labels(rows, self.options, self.previous, self.reporter)
-        if not rows:
+        found = read_source(self.source, self.options, self.headers, pads_masks=self._pads_masks())
+        found, ignored = choose_labels(found, self.options, self.previous, self.reporter)
+        if not found:
             raise LexiscopeError(
                 f"--ignore-label leaves out every image of {self.source}; nothing was changed"
             )
-        self.findings = {r["image_id"]: r["concepts"] for r in rows if r["concepts"] is not None}
+        return take_rows(found, self.dataset, self.source), ignored
+
+    def _identified(self, rows: pa.Table, hashed_before: pa.Table) -> pa.Table:
+        """The rows that were not removed, with their hashes and keys."""
         removals = Removals(self.transaction.snapshot)
         first_new_key = next_image_key(self.transaction.snapshot)
         # A removed image is known by its id or group before hashing, and by its bytes after it.
         rows = self._without_removed(rows, removals)
-        rows = self._with_hashes(rows, hashed_before) if rows else []
+        rows = self._with_hashes(rows, hashed_before) if len(rows) else rows
         kept = self._without_removed(rows, removals)
         if len(kept) < len(rows):  # their hashes must not come back either
-            used = pa.array([row["image_key"] for row in kept], pa.int32())
-            key = pc.field("image_key")
+            used, key = kept["image_key"].combine_chunks(), pc.field("image_key")
             self.transaction.delete(IMAGE_KEYS, (key >= first_new_key) & ~key.isin(used))
-        return kept, ignored
+        return kept
 
-    def _with_hashes(self, rows: list[Row], hashed_before: list[Row]) -> list[Row]:
-        known = {input_files(row): row for row in hashed_before if row["fingerprint"] != NO_FILE}
-        vectors_only = {}
-        for position, row in enumerate(rows):
-            row["dataset"] = self.dataset
-            if row["fingerprint"] == NO_FILE:
-                vectors_only[position] = (NO_FILE, row["content_hash"], row["input_hash"])
-            elif before := known.get(input_files(row)):
-                row.update((name, before[name]) for name in IDENTITY_COLUMNS)
-        images = with_keys(self.transaction, IMAGES.from_rows(rows), vectors_only)
+    def _with_hashes(self, rows: pa.Table, hashed_before: pa.Table) -> pa.Table:
+        is_vector = np.asarray(rows["fingerprint"].is_valid())
+        rows = with_known_identities(rows, hashed_before)
+        rows = with_keys(
+            self.transaction, rows, is_vector, where(rows.select(["input_hash"]), is_vector)
+        )
         if self.hashes:
-            images, faults = identify(self.transaction, images, self.reporter)
+            rows, faults = identify(self.transaction, rows, self.reporter)
         else:
-            faults = missing_files(images, self.reporter)
-        # A row whose file has gone fails, just as it would in a new store.
-        rows = without_identities(images, faults).to_pylist()
+            faults = missing_files(rows, self.reporter)
         guards.check_reachable(self.source, rows, faults)
         if faults:
             first = min(faults)
             self.reporter.note(
-                f"{counted(len(faults), 'image')} cannot be read, such as {rows[first]['path']} "
+                f"{counted(len(faults), 'image')} cannot be read, such as {rows['path'][first]} "
                 f"({faults[first].reason}); `embed` will list each in `failures`"
             )
-        return rows
+        # A row whose file has gone fails, just as it would in a new store.
+        return without_identities(rows, faults)
 
-    def _without_removed(self, rows: list[Row], removals: Removals) -> list[Row]:
-        kept = [row for row in rows if not removals.covers(self.dataset, row)]
+    def _without_removed(self, rows: pa.Table, removals: Removals) -> pa.Table:
+        removed = np.asarray(removals.covered(self.dataset, rows))
+        kept = where(rows, ~removed)
         if count := len(rows) - len(kept):
             self.reporter.note(f"Left out {counted(count, 'image')} that `remove` took out earlier")
-            self.headers.forget({row["path"] for row in rows} - {row["path"] for row in kept})
+            files = rows["path"].filter(removed)
+            self.headers.forget(files.filter(~among(files, kept["path"])).to_pylist())
         return kept
+
+    def _checked_changes(self, old_rows: pa.Table, rows: pa.Table) -> dict[str, int]:
+        pairs = ThenAndNow(old_rows, rows)
+        if not self.prune and paths.is_folder(self.source):
+            guards.check_folders_mean_the_same(pairs, self.options, self.previous)
+        if not self.prune and guards.asks_for_same_roles(self.options, self.previous):
+            guards.check_roles_stay(pairs)
+        guards.describe_new_roles(pairs, self.reporter)
+        compared = (name for name in IMAGES.schema.names if name != "fingerprint")
+        changed = int(np.any([pairs.changed(name) for name in compared], axis=0).sum())
+        return {
+            "new": len(rows) - len(pairs),
+            "changed": changed,
+            "removed": len(old_rows) - len(pairs),
+            "unchanged": len(pairs) - changed,
+        }
 
     def _inherit_options(self, moved: str) -> None:
         if not self.prune:
@@ -231,17 +260,15 @@ class _Update:
         row = next((row for row in stored if row["source"] == self.source), stored[0])
         return bool(row["pads_masks"] or json.loads(row["options"]).get("pad"))
 
-    def _save_concepts(self, images: list[Row], replaced: list[str]) -> None:
-        annotated = concept_rows(images, self.options.concept_files, self.findings, self.reporter)
+    def _save_concepts(self, images: pa.Table, replaced: list[str]) -> None:
+        annotated = concept_rows(images, self.options.concept_files, self.reporter)
         stored = read_concepts(self.transaction.snapshot, self.dataset)
-        is_replaced = pc.field("source").isin(replaced)
-        old_rows = stored.filter(is_replaced).to_pylist()
+        old_rows, others = (_by_source(stored, replaced, is_own) for is_own in (True, False))
         guards.check_annotations_stay(old_rows, annotated, images, self.reporter, prune=self.prune)
-        rows = stored.filter(~is_replaced).to_pylist() + annotated
-        spelling = _commonest_spellings(concept for row in rows for concept in row["concepts"])
-        for row in rows:
-            row["concepts"] = [spelling[concept] for concept in row["concepts"]]
-        updated = CONCEPTS.from_rows(sorted(rows, key=itemgetter("source")))
+        rows = pa.concat_tables([others, annotated]).sort_by("source")
+        lists = rows["concepts"].combine_chunks()
+        names = mapped(lists.values, _commonest_spellings(lists.values).get)
+        updated = with_column(rows, "concepts", pa.ListArray.from_arrays(lists.offsets, names))
         if not updated.equals(stored):
             self.transaction.overwrite(CONCEPTS, updated, self.dataset)
 
@@ -260,28 +287,13 @@ class _Update:
             self.transaction.overwrite(SOURCES, SOURCES.from_rows(rows), self.dataset)
 
 
-def _unify_label_spellings(rows: list[Row]) -> None:
-    spelling = _commonest_spellings(row["label"] for row in rows if row["label"])
-    for row in rows:
-        row["label"] = spelling.get(row["label"])
+def _by_source(rows: pa.Table, sources: list[str], is_own: bool) -> pa.Table:
+    """The rows of these sources, or else the others."""
+    return where(rows, among(rows["source"], pa.array(sources)) == is_own)
 
 
-def _commonest_spellings(names: Iterable[str]) -> dict[str, str]:
+def _commonest_spellings(*columns: pa.ChunkedArray) -> dict[str, str]:
     """`Benign` and `benign` are one name, written as it most often is."""
-    uses = Counter(names)
+    uses = sum((Counter(counts(names)) for names in columns), Counter[str]())
     commonest = {fold(name): name for name in sorted(uses, key=lambda name: (uses[name], name))}
     return {name: commonest[fold(name)] for name in uses}
-
-
-def _changes(old_rows: list[Row], rows: list[Row]) -> dict[str, int]:
-    before, after = (
-        {row["image_id"]: row | {"fingerprint": None} for row in some} for some in (old_rows, rows)
-    )
-    both = before.keys() & after.keys()
-    changed = sum(before[image_id] != after[image_id] for image_id in both)
-    return {
-        "new": len(after) - len(both),
-        "changed": changed,
-        "removed": len(before) - len(both),
-        "unchanged": len(both) - changed,
-    }

@@ -84,7 +84,7 @@ def list_records(
     found = list_manifest(source, options, headers.reader, [grid])
     splits = {paths.join(root, name): split for name, split, _ in records}
     entries = [replace(e, split=e.split or splits.get(e.path)) for e in found.entries]
-    labels = Table(source, Sheet([_PATH, *columns], rows), options).labels
+    labels = Table(source, Sheet.of([_PATH, *columns], rows), options).labels
     named = [columns[at - 1] for at in labels.positions] if labels else []
     withheld = {
         paths.join(root, name)

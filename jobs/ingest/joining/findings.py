@@ -7,7 +7,6 @@ for each finding, the label is None, as even one finding gives none.
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.sources import Entry
 from lexiscope.jobs.ingest.tables.cells import label_key
 from lexiscope.jobs.ingest.tables.label_columns import Findings
@@ -16,14 +15,14 @@ from lexiscope.store.common.image_ids import without_ending
 from lexiscope.store.common.names import distinct, fold, split_name
 
 
-def spread_concepts(rows: Collection[Row]) -> None:
+def spread_concepts(rows: Collection[Entry]) -> None:
     """Where some images have concepts, the label of any other is its one concept."""
-    if annotated := [row for row in rows if row["concepts"] is not None]:
+    if annotated := [row for row in rows if row.concepts is not None]:
         # A test table may happen to have a single 1 in each row.
-        has_labels = all(row["label"] is not None for row in annotated)
+        has_labels = all(row.label is not None for row in annotated)
         for row in rows:
-            row["concepts"] = as_concepts(row["label"], row["concepts"])
-            row["label"] = row["label"] if has_labels else None
+            row.concepts = as_concepts(row.label, row.concepts)
+            row.label = row.label if has_labels else None
 
 
 def merged(table: str, same: list[Entry], new_labels: Mapping[str, str]) -> list[Entry]:

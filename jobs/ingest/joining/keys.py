@@ -12,8 +12,8 @@ from enum import IntEnum
 from functools import cached_property
 from itertools import islice
 
-from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.joining.matching import ImageFinder, Places, loosely
+from lexiscope.jobs.ingest.sources import Entry
 from lexiscope.jobs.ingest.tables.cells import column_key
 from lexiscope.jobs.ingest.tables.columns import (
     ID_COLUMNS,
@@ -102,7 +102,7 @@ class KeyChooser:
         return best
 
     def no_key(self, example: str) -> LexiscopeError:
-        header, cells = self._sheet.header, self._sheet.rows[0][1]
+        header, cells = self._sheet.header, self._sheet.row(0)
         if usable := [key for key in self._by_names if not key.is_ambiguous]:
             key = max(usable, key=lambda key: len(key.places))
             return LexiscopeError(
@@ -163,7 +163,7 @@ class KeyChooser:
         own = {at: name for at, name in own.items() if self._named or names_an_identifier(name)}
         if not own:
             return
-        names = {name for row in self._finder.rows for name, _ in row["metadata"]}
+        names = {name for row in self._finder.rows for name in row.metadata}
         known = set(map(column_key, own.values()))
         others = [n for n in sorted(names) if names_an_identifier(n) or column_key(n) in known]
         for other in [*others, None]:
@@ -185,10 +185,10 @@ class KeyChooser:
                 if self._named or not key.is_weak or _name_the_same(name, None):
                     yield key
 
-    def _rows_by_value(self, column: str | None) -> dict[str, list[Row]]:
+    def _rows_by_value(self, column: str | None) -> dict[str, list[Entry]]:
         rows = defaultdict(list)
         for row in self._finder.rows:
-            if value := dict(row["metadata"]).get(column) if column else row["group_id"]:
+            if value := row.metadata.get(column) if column else row.group_id:
                 rows[loosely(value)].append(row)
         return rows
 
@@ -203,7 +203,7 @@ class KeyChooser:
             if key.kind == Kind.FOLDER:  # `0` and `1` are often classes
                 has_most = has_most_cells or _is_subject(key.name)
             return is_identifier and has_most and not self._has_lost_files
-        is_unique = len(cells) == len(self._sheet.rows)
+        is_unique = len(cells) == len(self._sheet)
         return is_identifier or (has_most and (key.kind == Kind.FILE or is_unique))
 
     @cached_property
@@ -215,9 +215,9 @@ class KeyChooser:
 
     def _disagree(self, first: Key, second: Key) -> bool:
         """A study lies in its patient's folder, so those two agree."""
-        for _, cells in self._sheet.rows[:_SAMPLE]:
+        for _, cells in islice(self._sheet.rows(), _SAMPLE):
             one, other = (
-                {id(row) for rows in key.places.get(cells[key.column], ()) for row in rows}
+                {row for rows in key.places.get(cells[key.column], ()) for row in rows}
                 for key in (first, second)
             )
             if one and other and one.isdisjoint(other):

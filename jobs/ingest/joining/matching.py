@@ -8,19 +8,19 @@ from itertools import takewhile
 from pathlib import Path
 
 from lexiscope.jobs.images.formats import image_endings
-from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.image_files.folder_names import split_in
 from lexiscope.jobs.ingest.image_files.headers import Headers
+from lexiscope.jobs.ingest.sources import Entry
 from lexiscope.jobs.ingest.tables.cells import whole
 from lexiscope.jobs.ingest.tables.reshaping import names_a_file
 from lexiscope.jobs.io import paths
 from lexiscope.store.common.errors import LexiscopeError, listing
-from lexiscope.store.common.image_ids import IdMatcher, file_id
+from lexiscope.store.common.image_ids import IdMatcher
 from lexiscope.store.common.names import USUAL_SPLITS, split_name
 from lexiscope.store.common.reporting import Reporter, counted
 
 # For each name as it is written, the rows of each file or folder that it may mean.
-Places = dict[str, list[list[Row]]]
+Places = dict[str, list[list[Entry]]]
 
 _PREFIXED = re.compile(r"([^\W\d_]+)[ _-]*(\d+)")
 _SLASH = re.compile(r"[/\\]")
@@ -43,7 +43,7 @@ class ImageFinder:
 
     def __init__(
         self,
-        rows: list[Row],
+        rows: list[Entry],
         base: str = "",
         spelling: Callable[[str], str] = str,
         headers: Headers | None = None,
@@ -54,17 +54,17 @@ class ImageFinder:
         self._spelling = spelling
         self._headers = headers
 
-    def among(self, rows: list[Row]) -> "ImageFinder":
+    def among(self, rows: list[Entry]) -> "ImageFinder":
         return ImageFinder(rows, self.base, self._spelling, self._headers)
 
     def match(
         self, path: Path | str, written_ids: list[str], kind: str, reporter: Reporter
-    ) -> dict[str, list[Row]]:
+    ) -> dict[str, list[Entry]]:
         """The rows for each written id. An id that matches no image is reported."""
         found = self.files(written_ids)
         for written, places in found.items():
             if len(places) > 1:
-                ids = listing(file_id(rows[0]) for rows in places)
+                ids = listing(rows[0].file_id for rows in places)
                 raise LexiscopeError(
                     f"{path}: {written!r} could be any of {ids}; give its whole id"
                 )
@@ -72,7 +72,7 @@ class ImageFinder:
         if not found:
             raise LexiscopeError(
                 f"no id in {path} matches an image; it has ids such as {listing(unmatched[:3])}, "
-                f"but the source has ids such as {self.rows[0]['image_id']!r}"
+                f"but the source has ids such as {self.rows[0].image_id!r}"
             )
         if unmatched:
             some = f"{counted(len(unmatched), kind)}: {listing(unmatched)}"
@@ -117,24 +117,24 @@ class ImageFinder:
             return {}
         rows = defaultdict(list)
         for row in self.rows:
-            if patient := headers[row["path"]].patient_hash:
+            if patient := headers[row.path].patient_hash:
                 rows[patient].append(row)
         hashes = ((name, headers.hashed(whole(name).encode())) for name in names if rows)
         return {name: [rows[patient]] for name, patient in hashes if patient in rows}
 
-    def folders_of(self, row: Row) -> list[str]:
-        path: str = row["path"]
+    def folders_of(self, row: Entry) -> list[str]:
+        path: str = row.path
         inside = path.removeprefix(self._base) if path.startswith(self._base) else path
         return paths.as_unpacked(inside).split("/")[:-1]
 
-    def depth_of(self, rows: list[Row]) -> int:
+    def depth_of(self, rows: list[Entry]) -> int:
         """Of the folder whose rows these are, as `folders` gave them."""
         return self._depths[id(rows)]
 
-    def split_of(self, row: Row) -> str | None:
-        return row["split"] or next(filter(None, map(split_in, self.folders_of(row))), None)
+    def split_of(self, row: Entry) -> str | None:
+        return row.split or next(filter(None, map(split_in, self.folders_of(row))), None)
 
-    def _files(self, written: str) -> list[list[Row]]:
+    def _files(self, written: str) -> list[list[Entry]]:
         ids = self._ids.closest(written)
         places = [self._rows[image_id] for image_id in ids]
         if ids and ids[0] == written:
@@ -145,26 +145,30 @@ class ImageFinder:
         if not places and "_" in written and names_a_file(written):
             places = self._by_joined_name.get(self._spelling(written), [])
         # A source that is one split's folder has ids without it, and names may recur in another.
-        if places and (named := _splits_among(_SLASH.split(written)[:-1])):
-            splits = (_splits_among([r["split"] or "", *r["path"].split("/")]) for r, *_ in places)
+        if (
+            places
+            and _SLASH.search(written)
+            and (named := _splits_among(_SLASH.split(written)[:-1]))
+        ):
+            splits = (_splits_among([r.split or "", *r.path.split("/")]) for r, *_ in places)
             places = [p for p, own in zip(places, splits, strict=True) if not own or own & named]
         return places
 
-    def _likeness(self, written: str, row: Row) -> tuple[bool, bool, int]:
+    def _likeness(self, written: str, row: Entry) -> tuple[bool, bool, int]:
         """Whether the stem is spelt alike, whether no folder differs, and how many parts agree."""
         parts = self._ids.parts(written)
-        own = [*self._ids.parts(row["path"])[:-1], self._ids.parts(file_id(row))[-1]]
+        own = [*self._ids.parts(row.path)[:-1], self._ids.parts(row.file_id)[-1]]
         pairs = list(zip(reversed(parts[:-1]), reversed(own[:-1]), strict=False))
         agreeing = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
         return whole(parts[-1]) == own[-1], agreeing == len(pairs), agreeing
 
     @cached_property
-    def _rows(self) -> dict[str, list[Row]]:
+    def _rows(self) -> dict[str, list[Entry]]:
         """A file's id stands for each of its frames."""
-        rows: dict[str, list[Row]] = {}
+        rows: dict[str, list[Entry]] = {}
         for row in self.rows:
-            rows.setdefault(row["image_id"], []).append(row)
-            if (file := file_id(row)) != row["image_id"]:
+            rows.setdefault(row.image_id, []).append(row)
+            if row.frame and (file := row.file_id) != row.image_id:
                 rows.setdefault(file, []).append(row)
         return rows
 
@@ -173,12 +177,12 @@ class ImageFinder:
         return IdMatcher(self._rows, image_endings(), self._spelling)
 
     @cached_property
-    def _by_path(self) -> dict[str, list[Row]]:
+    def _by_path(self) -> dict[str, list[Entry]]:
         """The images whose ids are not their paths."""
-        rows: dict[str, list[Row]] = {}
+        rows: dict[str, list[Entry]] = {}
         for row in self.rows:
-            if row["path"] != self._base + file_id(row):
-                rows.setdefault(row["path"], []).append(row)
+            if row.path != self._base + row.file_id:
+                rows.setdefault(row.path, []).append(row)
         return rows
 
     @cached_property
@@ -196,8 +200,10 @@ class ImageFinder:
         return IdMatcher(self._by_path, image_endings(), self._spelling)
 
     @cached_property
-    def _folders(self) -> tuple[dict[str, list[Row]], IdMatcher, dict[str, list[tuple[str, str]]]]:
-        rows: defaultdict[str, list[Row]] = defaultdict(list)
+    def _folders(
+        self,
+    ) -> tuple[dict[str, list[Entry]], IdMatcher, dict[str, list[tuple[str, str]]]]:
+        rows: defaultdict[str, list[Entry]] = defaultdict(list)
         for row in self.rows:
             names = self.folders_of(row)
             for depth, name in enumerate(names):

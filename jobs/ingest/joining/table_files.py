@@ -108,7 +108,7 @@ def _read(path: str, source: str, options: SourceOptions, *, is_metadata: bool) 
         raise LexiscopeError(f"the {kind} file {path} does not exist, or is a folder")
     grids = read_grids(path, None if is_metadata else _sheet_name(path, source, options))
     sheet = read_table(path, options, grids)
-    if not sheet.rows:
+    if not sheet:
         raise LexiscopeError(f"{path} has no rows under its header")
     key = options.id_column or (None if is_table(source) else options.path_column)
     if is_metadata:  # a manifest's --id-column is the manifest's alone

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice, repeat
 
-from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.joining.findings import lesion_id, merged
 from lexiscope.jobs.ingest.joining.keys import KeyChooser, Kind
@@ -12,7 +11,7 @@ from lexiscope.jobs.ingest.joining.links import Join, link
 from lexiscope.jobs.ingest.joining.matching import ImageFinder, loosely
 from lexiscope.jobs.ingest.joining.split_lists import apply_split_lists
 from lexiscope.jobs.ingest.joining.table_files import TableFile
-from lexiscope.jobs.ingest.joining.table_roles import Described, Joined, check_same, set_roles
+from lexiscope.jobs.ingest.joining.table_roles import Joined, Said, check_same, set_roles
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Entry
 from lexiscope.jobs.ingest.tables.cells import column_key, whole, without_collector
@@ -24,8 +23,8 @@ from lexiscope.store.common.reporting import counted
 
 @without_collector()
 def join_tables(
-    rows: list[Row], base: str, files: list[TableFile], options: SourceOptions, headers: Headers
-) -> tuple[list[Row], list[str]]:
+    rows: list[Entry], base: str, files: list[TableFile], options: SourceOptions, headers: Headers
+) -> tuple[list[Entry], list[str]]:
     """Return the images, and the columns by which one row of labels found several files."""
     joiner = _Joiner(ImageFinder(rows, base, loosely, headers), options, headers)
     if files:
@@ -66,7 +65,7 @@ class _Joiner:
     def _take_labels_from_metadata(self, files: list[TableFile]) -> None:
         """Only where nothing else gives any."""
         name, rows = self._options.label_column, self.finder.rows
-        if not self._options.labels and not any(row["label"] or row["concepts"] for row in rows):
+        if not self._options.labels and not any(row.label or row.concepts for row in rows):
             for table in (file.table for file in files):
                 table.labels = labels_by_name(table.path, table.sheet, name, is_named=bool(name))
 
@@ -77,7 +76,7 @@ class _Joiner:
             while waiting:
                 keys = {file: key for file, chooser in waiting.items() if (key := chooser.best())}
                 if not keys:
-                    raise next(iter(waiting.values())).no_key(self.finder.rows[0]["image_id"])
+                    raise next(iter(waiting.values())).no_key(self.finder.rows[0].image_id)
                 file = min(keys, key=lambda f: (keys[f].kind != Kind.FILE, -len(keys[f].places)))
                 table, finder = file.table, self.finder
                 frame = table.columns.get("frame")
@@ -91,23 +90,25 @@ class _Joiner:
         table, columns = file.table, file.keys or file.table.free
         return KeyChooser(table.path, table.sheet, self.finder, columns, named=bool(file.keys))
 
-    def _describe(self, file: TableFile, join: Join) -> Described:
-        """Make one entry for each image, and give the images their metadata."""
+    def _describe(self, file: TableFile, join: Join) -> list[Said]:
+        """Give the images their metadata, and return what else the table says of them."""
         table, key, new_labels = file.table, join.key, self._options.new_labels
         table.others = _metadata_columns(file, join)
-        masks = self._mask_files(file, join)
+        names = _metadata_names(file, join)
+        linked = table.taking([line for lines, _ in join.links for line in lines])
+        masks = map(self._mask_files(file, join).masks, linked.cells("mask"))
+        rows = linked.entries(linked.sheet.columns[key.column], repeat(""), masks)
         described = []
         for lines, images in join.links:
             table.check_one_subject(lines, len(images))
-            entries = [
-                table.entry(line, line[1][key.column], "", masks.masks(table.cell(line, "mask")))
-                for line in lines
-            ]
+            entries = list(islice(rows, len(lines)))
             if not file.is_metadata:
                 entries = merged(table.path, entries, new_labels)
-            are_lesions = len(entries) > 1 and not file.is_metadata
-            described += [(e, self._lesion(images, e) if are_lesions else images) for e in entries]
-        _set_metadata(file, described)
+            for e in entries:
+                own = images if len(entries) == 1 or file.is_metadata else self._lesion(images, e)
+                described.append(Said(own, e.masks, e.label, e.concepts, e.split, e.group_id))
+                for row in own:
+                    row.metadata = _joined_metadata(file, row, e.metadata, names)
         if key.kind != Kind.FILE and (table.labels or not file.is_metadata):
             self.shared_keys.append(key.name)
         for note in _notes(file, join):
@@ -117,36 +118,38 @@ class _Joiner:
     def _mask_files(self, file: TableFile, join: Join) -> Files:
         spare: list[str] = []
         if "mask" in file.table.columns:
-            used = {row["path"] for _, images in join.links for row in images}
-            files = (path for row in self.finder.rows for path in (row["path"], *row["masks"]))
+            used = {row.path for _, images in join.links for row in images}
+            files = (path for row in self.finder.rows for path in (row.path, *row.masks))
             spare = [path for path in files if path not in used]
         return Files(self.finder.base, self._headers.reader, spare)
 
-    def _lesion(self, images: list[Row], entry: Entry) -> list[Row]:
+    def _lesion(self, images: list[Entry], entry: Entry) -> list[Entry]:
         base = self.finder.base
-        return [row | {"image_id": lesion_id(row["image_id"], entry.masks, base)} for row in images]
+        return [replace(row, image_id=lesion_id(row.image_id, entry.masks, base)) for row in images]
 
     def _set_masks(
-        self, file: TableFile, join: Join, described: Described, earlier: list[Joined]
+        self, file: TableFile, join: Join, described: list[Said], earlier: list[Joined]
     ) -> None:
         """A file with several lesions gives way to them, and a mask is no image."""
-        masks = {mask for entry, _ in described for mask in entry.masks}
-        linked = {id(row) for _, images in join.links for row in images}
-        rows = [r for r in self.finder.rows if id(r) not in linked and r["path"] not in masks]
-        lesions: dict[tuple[str, int | None], list[Row]] = {}
-        for entry, images in described:
-            for row in images:
+        masks = {mask for said in described for mask in said.masks}
+        linked = {row for _, images in join.links for row in images}
+        rows = [r for r in self.finder.rows if r not in linked and r.path not in masks]
+        lesions: dict[tuple[str, int | None], list[Entry]] = {}
+        for said in described:
+            for row in said.images:
                 if any("mask" in one.file.table.columns for one in earlier):
-                    check_same(file, row, "mask", "&".join(row["masks"]), "&".join(entry.masks))
-                row["masks"] = list(entry.masks) or row["masks"]
-                lesions.setdefault((row["path"], row["frame"]), []).append(row)
-            rows += images
+                    check_same(file, row, "mask", "&".join(row.masks), "&".join(said.masks))
+                row.masks = said.masks or row.masks
+                lesions.setdefault((row.path, row.frame), []).append(row)
+            rows += said.images
 
-        def now(row: Row) -> list[Row]:
-            return lesions[row["path"], row["frame"]] if id(row) in linked else [row]
+        def now(row: Entry) -> list[Entry]:
+            return lesions[row.path, row.frame] if row in linked else [row]
 
         for one in earlier:
-            one.described = [(e, [*chain(*map(now, images))]) for e, images in one.described]
+            one.described = [
+                s._replace(images=[*chain(*map(now, s.images))]) for s in one.described
+            ]
         self._headers.do_not_store(masks)
         self.finder = self.finder.among(rows)
 
@@ -156,7 +159,7 @@ def _notes(file: TableFile, join: Join) -> Iterator[str]:
     split = f"split = {file.split} (by its name)" if file.split else ""
     roles = ", ".join(filter(None, [f"key = {join.describe()}", table.describe(), split]))
     yield f"{file.name}: {roles}; metadata: {listing(table.others)}"
-    rows = counted(len(table.sheet.rows) - len(join.lost), "row")
+    rows = counted(len(table.sheet) - len(join.lost), "row")
     found = counted(sum(len(images) for _, images in join.links), "image")
     lost = join.describe_lost() if join.lost else "0 rows found no image"
     yield f"{file.name}: joined {rows} to {found}; {lost}"
@@ -177,19 +180,25 @@ def _metadata_columns(file: TableFile, join: Join) -> dict[str, int]:
     }
 
 
-def _set_metadata(file: TableFile, described: Described) -> None:
-    spellings = {n for _, images in described for row in images for n, _ in row["metadata"]}
+def _metadata_names(file: TableFile, join: Join) -> dict[str, str]:
+    """For the table's columns that the images already have in another spelling, that spelling."""
+    spellings = {name for _, images in join.links for row in images for name in row.metadata}
     known = {column_key(name): name for name in sorted(spellings)}
-    names = {name: known.get(column_key(name), name) for name in file.table.others}
-    for entry, images in described:
-        for row in images:
-            values = dict(row["metadata"])
-            for name, value in entry.metadata.items():
-                earlier = values.get(names[name])
-                if file.is_metadata:
-                    check_same(file, row, names[name], earlier, value)
-                if earlier and value and whole(earlier) != whole(value):
-                    values[f"{name} ({file.name})"] = value
-                else:
-                    values[names[name]] = earlier or value
-            row["metadata"] = list(values.items())
+    return {n: own for n in file.table.others if (own := known.get(column_key(n), n)) != n}
+
+
+def _joined_metadata(
+    file: TableFile, row: Entry, metadata: dict[str, str | None], names: dict[str, str]
+) -> dict[str, str | None]:
+    if not row.metadata and not names:
+        return metadata
+    values = dict(row.metadata)
+    for name, value in metadata.items():
+        earlier = values.get(known := names.get(name, name))
+        if file.is_metadata:
+            check_same(file, row, known, earlier, value)
+        if earlier and value and earlier != value and whole(earlier) != whole(value):
+            values[f"{name} ({file.name})"] = value
+        else:
+            values[known] = earlier or value
+    return values

@@ -11,15 +11,19 @@ from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.tables.sheet import check_readable_workbook
 from lexiscope.jobs.io import paths
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
+from lexiscope.store.common.image_ids import file_id
 from lexiscope.store.common.options import parameters
 from lexiscope.store.common.plugins import Plugins
 
 _COMPRESSED_ENDINGS = (".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, eq=False)
 class Entry:
-    """One image, as its source describes it."""
+    """One image, as its source describes it. The later steps of reading fill it in.
+
+    Entries may share their `metadata`, so replace it, and never change it.
+    """
 
     image_id: str
     path: str
@@ -34,6 +38,17 @@ class Entry:
     # For an image that is known only by its vector.
     vector_hash: str | None = None
     content_hash: str | None = None
+    # How it is shown, which a source does not say. These are columns of the catalogue too.
+    margin: int | None = 0
+    pad: bool | None = None
+    volume: str | None = None
+    slice: int | None = None
+    window: Sequence[float] | None = None
+    orientation: int | None = None
+
+    @property
+    def file_id(self) -> str:
+        return file_id(self.image_id, self.frame)
 
 
 @dataclass(frozen=True)

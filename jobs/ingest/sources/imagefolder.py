@@ -94,7 +94,7 @@ def _rows(
     masks = set(map(column_key, filter(None, [options.mask_column, *USUAL_COLUMNS["mask"]])))
     masks = {name for name in others if column_key(name) in masks}
     rows = []
-    for line, cells in sheet.rows:
+    for line, cells in sheet.rows():
         if not cells[at]:
             raise LexiscopeError(f"{root}/{table}, line {line}: the column 'file_name' is empty")
         row = {name: cells[position] for name, position in others.items()}

@@ -1,7 +1,8 @@
 """Manifests: a table with a row for each image, or for each box or reader."""
 
 import posixpath
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from lexiscope.jobs.ingest.image_files.headers import Headers
@@ -11,7 +12,7 @@ from lexiscope.jobs.ingest.joining.links import Join, link
 from lexiscope.jobs.ingest.joining.matching import ImageFinder, loosely, prefix_and_number
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Entry, Listing, SourceKind, list_source
-from lexiscope.jobs.ingest.tables.cells import Grid, Line, column_key, without_collector
+from lexiscope.jobs.ingest.tables.cells import Grid, column_key, without_collector
 from lexiscope.jobs.ingest.tables.columns import NAMES_A_PATIENT, USUAL_COLUMNS, columns_named
 from lexiscope.jobs.ingest.tables.entries import Files, Table, read_table
 from lexiscope.jobs.ingest.tables.reshaping import widened
@@ -32,7 +33,7 @@ def list_manifest(
     table = _table(manifest, options, grids)
     if "path" not in table.columns:
         raise _no_paths(table, options)
-    return _listing(table, options, _as_written(table, table.sheet.rows, options, reader))
+    return _listing(table, options, _as_written(table, options, reader))
 
 
 def find_manifest(
@@ -40,24 +41,27 @@ def find_manifest(
 ) -> Listing:
     """An image that is not where its path says is looked for at any depth under the root."""
     table, reader = _table(manifest, options, grids), headers.reader
-    root, rows = options.root_for(manifest), table.sheet.rows
+    root = options.root_for(manifest)
     there, lost = _there_and_lost(table, root, reader)
     found = _images_below(root, there, table, headers) if lost else []
-    finder = ImageFinder([_as_row(entry) for entry in found], root, loosely)
-    key = _key(table, lost, finder, options) if found else None
-    join = key and link(manifest, replace(table.sheet, rows=lost), key, finder, None)
-    used = {row["path"] for _, images in join.links for row in images} if join else set()
+    finder = ImageFinder([Entry(entry.image_id, entry.path) for entry in found], root, loosely)
+    sought = table.taking(lost)
+    key = _key(sought, finder, options) if found else None
+    join = key and link(manifest, sought.sheet, key, finder, None)
+    used = {row.path for _, images in join.links for row in images} if join else set()
     if lost:  # the next `add` must look again
         headers.forget(entry.path for entry in found if entry.path not in used)
     if not join:
         if "path" not in table.columns:
             raise _no_paths(table, options)
-        return _listing(table, options, _as_written(table, rows, options, reader))
+        return _listing(table, options, _as_written(table, options, reader))
     spare = (path for e in found for path in (e.path, *e.masks) if path not in used)
-    entries = list(_as_found(table, join, Files(root, reader, spare)))
+    entries = list(_as_found(sought, join, Files(root, reader, spare)))
     notes = [f"Found {counted(len(used), 'file')} under {root} by {join.describe()}"]
     if there:  # then a row with no image is a file that is missing, and becomes a failure
-        entries += _as_written(table, there + join.lost, options, reader)
+        entries += _as_written(
+            table.taking([*there, *(lost[at] for at in join.lost)]), options, reader
+        )
     else:
         notes += [f"Left out, as there is {join.describe_lost()}"] if join.lost else []
         if unused := len(found) - len(used):
@@ -91,9 +95,9 @@ def _no_paths(table: Table, options: SourceOptions) -> LexiscopeError:
     )
 
 
-def _there_and_lost(table: Table, root: str, reader: Reader) -> tuple[list[Line], list[Line]]:
-    """Where some paths are right, only a bare name can be elsewhere."""
-    rows, files = table.sheet.rows, Files(root, reader)
+def _there_and_lost(table: Table, root: str, reader: Reader) -> tuple[Sequence[int], Sequence[int]]:
+    """The rows' positions. Where some paths are right, only a bare name can be elsewhere."""
+    rows, files = range(len(table.sheet)), Files(root, reader)
     if "path" not in table.columns:
         return [], rows
 
@@ -106,11 +110,13 @@ def _there_and_lost(table: Table, root: str, reader: Reader) -> tuple[list[Line]
         return [], rows
     bare = [name for name in names if "/" not in name and "\\" not in name]
     reader.prefetch_stamps(map(files.locate, bare if paths.is_remote(root) else ()))
-    lost, at = {name for name in bare if not exists(name)}, table.columns["path"]
-    return [r for r in rows if r[1][at] not in lost], [r for r in rows if r[1][at] in lost]
+    if not (lost := {name for name in bare if not exists(name)}):
+        return rows, []
+    cells = table.sheet.columns[table.columns["path"]]
+    return [at for at in rows if cells[at] not in lost], [at for at in rows if cells[at] in lost]
 
 
-def _images_below(root: str, there: list[Line], table: Table, headers: Headers) -> list[Entry]:
+def _images_below(root: str, there: Sequence[int], table: Table, headers: Headers) -> list[Entry]:
     try:
         if not paths.is_folder(root):
             return []
@@ -121,31 +127,23 @@ def _images_below(root: str, there: list[Line], table: Table, headers: Headers) 
         error.fix = {"root": error.fix["source"]} if "source" in error.fix else {}
         raise
     # A folder that repeats the names of files that are there holds old copies or thumbnails.
-    stems = {file_stem(table.cell(line, "path")) for line in there}
+    stems = set(map(file_stem, table.taking(there).cells("path")))
     copies = {posixpath.dirname(e.path) for e in entries if stems and file_stem(e.path) in stems}
     return [entry for entry in entries if posixpath.dirname(entry.path) not in copies]
 
 
-def _as_row(entry: Entry) -> dict[str, object]:
-    blank = dict.fromkeys(("frame", "split", "group_id"))
-    return blank | {"image_id": entry.image_id, "path": entry.path, "metadata": []}
-
-
-def _key(table: Table, lost: list[Line], finder: ImageFinder, options: SourceOptions) -> Key | None:
-    sheet = replace(table.sheet, rows=lost)
+def _key(table: Table, finder: ImageFinder, options: SourceOptions) -> Key | None:
+    sheet = table.sheet
     if "path" in table.columns:
         return KeyChooser(table.path, sheet, finder, [table.columns["path"]], named=True).best()
     named = columns_named(sheet.header, options.id_column)
     return KeyChooser(table.path, sheet, finder, named or table.free, named=bool(named)).best()
 
 
-def _as_written(
-    table: Table, lines: list[Line], options: SourceOptions, reader: Reader
-) -> Iterator[Entry]:
+def _as_written(table: Table, options: SourceOptions, reader: Reader) -> Iterator[Entry]:
     files = Files(options.root_for(table.path), reader)
-    for line in lines:
-        image_id, path = table.written_id(line), files.locate(table.cell(line, "path"))
-        yield table.entry(line, image_id, path, files.masks(table.cell(line, "mask")))
+    located, masks = map(files.locate, table.cells("path")), map(files.masks, table.cells("mask"))
+    return table.entries(table.written_ids(), located, masks)
 
 
 def _as_found(table: Table, join: Join, files: Files) -> Iterator[Entry]:
@@ -153,13 +151,15 @@ def _as_found(table: Table, join: Join, files: Files) -> Iterator[Entry]:
     key = join.key
     is_own = "id" in table.columns and key.kind == Kind.FILE
     is_own &= not key.is_ambiguous or key.column != table.columns.get("id")
-    for lines, images in join.links:
-        table.check_one_subject(lines, len(images))
-        for line in lines:
-            masks = files.masks(table.cell(line, "mask"))
-            for image in images:
-                image_id = table.written_id(line) if is_own else image["image_id"]
-                yield table.entry(line, image_id, image["path"], masks)
+    positions, found = [], []
+    for rows, images in join.links:
+        table.check_one_subject(rows, len(images))
+        positions += [at for at in rows for _ in images]
+        found += images * len(rows)
+    table = table.taking(positions)
+    ids = table.written_ids() if is_own else [image.image_id for image in found]
+    masks = map(files.masks, table.cells("mask"))
+    return table.entries(ids, (image.path for image in found), masks)
 
 
 @without_collector()
@@ -167,28 +167,34 @@ def _listing(
     table: Table, options: SourceOptions, described: Iterable[Entry], notes: Iterable[str] = ()
 ) -> Listing:
     root, new_labels = options.root_for(table.path), options.new_labels
-    by_image: dict[tuple[str, str], list[Entry]] = {}
-    for entry in described:
-        by_image.setdefault((entry.image_id, entry.path), []).append(entry)
+    rows = list(described)
+    repeated = {name for name, uses in Counter(e.image_id for e in rows).items() if uses > 1}
+    by_image = defaultdict(list)
+    for entry in (entry for entry in rows if entry.image_id in repeated):
+        by_image[entry.image_id, entry.path].append(entry)
     entries = []
-    for same in by_image.values():
-        lesions = merged(table.path, same, new_labels)
-        if len(lesions) > 1 and "id" not in table.columns:
-            lesions = [replace(e, image_id=lesion_id(e.image_id, e.masks, root)) for e in lesions]
-        entries += lesions
-    entries = _with_patient_folders(entries, root)
+    for entry in rows:
+        if entry.image_id not in repeated:
+            entries.append(entry)
+        elif same := by_image.pop((entry.image_id, entry.path), None):
+            lesions = merged(table.path, same, new_labels)
+            for lesion in lesions if len(lesions) > 1 and "id" not in table.columns else ():
+                lesion.image_id = lesion_id(lesion.image_id, lesion.masks, root)
+            entries += lesions
+    _set_patient_folders(entries, root)
     notes = [*table.notes(), *notes]
-    if len(entries) < (rows := sum(map(len, by_image.values()))):
-        notes.append(f"Some images have several rows: {rows:,} rows for {len(entries):,} images")
+    if len(entries) < len(rows):
+        notes.append(
+            f"Some images have several rows: {len(rows):,} rows for {len(entries):,} images"
+        )
     return Listing(entries, notes, root)
 
 
-def _with_patient_folders(entries: list[Entry], root: str) -> list[Entry]:
-    folders = [entry.path.rpartition("/")[0] for entry in entries]
-    patients = {folder: _patient_in(folder.removeprefix(root)) for folder in set(folders)}
-    if len(set(patients.values()) - {None}) < 2:
-        return entries
-    return [replace(e, patient_folder=patients[f]) for e, f in zip(entries, folders, strict=True)]
+def _set_patient_folders(entries: list[Entry], root: str) -> None:
+    folders = {entry.path.rpartition("/")[0] for entry in entries}
+    patients = {folder: _patient_in(folder.removeprefix(root)) for folder in folders}
+    for entry in entries if len(set(patients.values()) - {None}) > 1 else ():
+        entry.patient_folder = patients[entry.path.rpartition("/")[0]]
 
 
 def _patient_in(folders: str) -> str | None:

@@ -1,12 +1,15 @@
 """A Parquet file of vectors that `import-vectors` made a source, or clip-retrieval's folder."""
 
 import hashlib
-from dataclasses import replace
+from collections.abc import Iterator
+from itertools import repeat
 
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Listing, SourceKind, manifest
+from lexiscope.jobs.ingest.tables.cells import without_collector
 from lexiscope.jobs.ingest.vectors.files import VectorFile, id_table, is_clip_retrieval_folder
+from lexiscope.store.common.reporting import Advance
 from lexiscope.store.tables import EXPORT_MARKS
 
 
@@ -16,20 +19,26 @@ def _list_vectors(source: str, options: SourceOptions, headers: Headers) -> List
     if options.vectors_only is None:
         return manifest.list_manifest(source, options, headers.reader, [vectors.grid])
     table = id_table(source, vectors.sheet(), options)
-    hashes = (hashlib.sha256(row).hexdigest() for block in vectors.blocks() for row in block)
-    entries = []
-    for line, digest in zip(table.sheet.rows, hashes, strict=True):
-        image_id = table.written_id(line)
-        entry = table.entry(line, image_id, table.cell(line, "path") or image_id)
-        # An export tells which images were copies, or frames of one file.
-        marks = (
-            {name: entry.metadata.pop(name) for name in EXPORT_MARKS} if vectors.is_export else {}
-        )
-        frame = int(written) if (written := marks.get("frame") or "").isdecimal() else entry.frame
-        entries.append(
-            replace(entry, frame=frame, vector_hash=digest, content_hash=marks.get("content_hash"))
-        )
+    ids = table.written_ids()
+    files = table.cells("path") if "path" in table.columns else ids
+    with without_collector():
+        entries = list(table.entries(ids, files, repeat(())))
+    with headers.reporter.progress("Hashing vectors", len(entries)) as advance:
+        for entry, digest in zip(entries, _hashes(vectors, advance), strict=True):
+            entry.vector_hash = digest
+    # An export tells which images were copies, or frames of one file.
+    for entry in entries if vectors.is_export else ():
+        marks = {name: entry.metadata.pop(name) for name in EXPORT_MARKS}
+        if (written := marks["frame"] or "").isdecimal():
+            entry.frame = int(written)
+        entry.content_hash = marks["content_hash"]
     return Listing(entries, table.notes(), options.root_for(source))
+
+
+def _hashes(vectors: VectorFile, advance: Advance) -> Iterator[str]:
+    for block in vectors.blocks():
+        yield from (hashlib.sha256(row).hexdigest() for row in block)
+        advance(len(block))
 
 
 def _has_vectors(source: str, options: SourceOptions) -> bool:

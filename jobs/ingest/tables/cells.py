@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, time
+from functools import lru_cache
 
 from lexiscope.store.common.names import fold
 
@@ -54,17 +55,18 @@ def filled_rows(rows: Iterable[Line]) -> Iterator[Line]:
     return ((line, cells) for line, cells in rows if any(cells))
 
 
-def without_footer(rows: list[Line]) -> list[Line]:
+def without_footer(rows: Iterable[Line]) -> Iterator[Line]:
     """A table may end with a row of totals, or with the fence of a Markdown block."""
-    while rows:
-        first, *others = filter(None, rows[-1][1])
-        is_total = _TOTAL.fullmatch(first) and all(map(_NUMBER.fullmatch, others))
-        if not is_total and first != "```":
-            break
-        rows.pop()
-    return rows
+    held = []
+    for row in rows:
+        held.append(row)
+        first = next(cells := filter(None, row[1]), "")
+        if first != "```" and not (_TOTAL.fullmatch(first) and all(map(_NUMBER.fullmatch, cells))):
+            yield from held
+            held.clear()
 
 
+@lru_cache(4096)
 def column_key(name: str) -> str:
     """`Image ID`, `image-id` and `image_id` are one column."""
     return re.sub(r"[\s_-]+", "", name).lower()

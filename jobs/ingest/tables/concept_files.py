@@ -147,7 +147,7 @@ def _sheet(path: Path | str) -> tuple[list[str], list[Line]]:
     if not is_file(str(path)):
         raise LexiscopeError(f"the concept file {path} does not exist")
     grid, line, header = _heading(path, read_grids(path))
-    rows = without_footer(list(grid.rows_after(line)))
+    rows = list(without_footer(grid.rows_after(line)))
     if not header and _opens_with_other_names(rows):
         header = rows.pop(0)[1]
     while header and not header[-1]:

@@ -3,16 +3,17 @@
 import json
 import posixpath
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, repeat
 
 from lexiscope.jobs.images.formats import image_endings
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Entry
-from lexiscope.jobs.ingest.tables.cells import MAX_NAME_CHARACTERS, Grid, Line, column_key, whole
+from lexiscope.jobs.ingest.tables.cells import MAX_NAME_CHARACTERS, Grid, column_key, whole
 from lexiscope.jobs.ingest.tables.columns import (
     USUAL_COLUMNS,
     assign_columns,
@@ -22,7 +23,7 @@ from lexiscope.jobs.ingest.tables.columns import (
     names_an_identifier,
     other_columns,
 )
-from lexiscope.jobs.ingest.tables.label_columns import LABEL_NAMES, label_columns
+from lexiscope.jobs.ingest.tables.label_columns import LABEL_NAMES, Findings, label_columns
 from lexiscope.jobs.ingest.tables.reshaping import with_header
 from lexiscope.jobs.ingest.tables.sheet import Sheet, read_any_sheet
 from lexiscope.jobs.io import paths
@@ -54,47 +55,59 @@ class Table:
         # Any of these may be the key.
         self.free = [at for at in range(len(sheet.header)) if at not in taken]
 
-    def entry(self, line: Line, image_id: str, path: str, masks: tuple[str, ...] = ()) -> Entry:
-        """A blank label is the empty text."""
-        cells = line[1]
-        label, concepts = None, None
-        if self.labels:
-            self._checked(line, "label", cells[self.labels.positions[0]])
-            label, concepts = self.labels.findings(cells)
-        frame = self._frame(line) if "frame" in self.columns else None
-        return Entry(
-            image_id=image_id + (f"#{frame}" if frame else ""),
-            path=path,
-            masks=masks,
-            label=label,
-            concepts=concepts,
-            split=self.cell(line, "split") if "split" in self.columns else None,
-            group_id=whole(self.cell(line, "group")) or None,
-            metadata={name: cells[at] or None for name, at in self.others.items()},
-            frame=frame,
-        )
+    def taking(self, positions: Sequence[int]) -> "Table":
+        """Only these rows, with the roles that the columns have in the whole table."""
+        part = copy(self)
+        part.sheet = self.sheet.take(positions)
+        return part
 
-    def cell(self, line: Line, role: str) -> str:
+    def entries(
+        self, ids: Iterable[str], files: Iterable[str], masks: Iterable[tuple[str, ...]]
+    ) -> Iterator[Entry]:
+        """One for each row, given its id, file and masks. A blank label is the empty text."""
+        sheet, labels = self.sheet, self.labels
+        findings: Iterable[Findings] = repeat(Findings(None))
+        if labels:
+            self._checked("label", labels.positions[0])
+            findings = map(labels.findings, zip(*sheet.columns, strict=True))
+        splits = self.cells("split") if "split" in self.columns else repeat(None)
+        groups = map(whole, self.cells("group"))
+        frames = self._frames() if "frame" in self.columns else repeat(None)
+        others = [(cell or None for cell in sheet.columns[at]) for at in self.others.values()]
+        values = zip(*others, strict=True) if others else repeat(())
+        rows = zip(groups, ids, files, masks, findings, splits, frames, values, strict=False)
+        for group, image_id, path, own_masks, (label, concepts), split, frame, own in rows:
+            name = f"{image_id}#{frame}" if frame else image_id
+            metadata = dict(zip(self.others, own))  # noqa: B905 - `strict` doubles the time
+            yield Entry(
+                name, path, own_masks, label, split, group or None, metadata, frame, concepts
+            )
+
+    def cells(self, role: str) -> list[str]:
         at = self.columns.get(role)
-        return "" if at is None else self._checked(line, role, line[1][at])
+        return [""] * len(self.sheet) if at is None else self._checked(role, at)
 
-    def written_id(self, line: Line) -> str:
+    def written_ids(self) -> list[str]:
         for role in ("path", "id"):
-            if (at := self.columns.get(role)) is not None and not line[1][at]:
-                name = self.sheet.header[at]
-                raise LexiscopeError(f"{self.path}, line {line[0]}: the column {name!r} is empty")
-        return self.cell(line, "id") or paths.join("", self.cell(line, "path").replace("\\", "/"))
+            if (at := self.columns.get(role)) is not None and "" in self.sheet.columns[at]:
+                line, name = self._line_of(at, ""), self.sheet.header[at]
+                raise LexiscopeError(f"{self.path}, line {line}: the column {name!r} is empty")
+        if "id" in self.columns:
+            return self.cells("id")
+        return [paths.join("", path.replace("\\", "/")) for path in self.cells("path")]
 
-    def check_one_subject(self, lines: list[Line], images: int) -> None:
+    def check_one_subject(self, positions: Sequence[int], images: int) -> None:
         """Rows that differ are readers or boxes, unless a column says they are other images."""
-        if images < 2 or len(lines) < 2 or not self.labels:
+        if images < 2 or len(positions) < 2 or not self.labels:
             return
-        if len({self.labels.findings(cells) for _, cells in lines}) == 1:
+        rows = list(map(self.sheet.row, positions))
+        if len(set(map(self.labels.findings, rows))) == 1:
             return
         for at, name in enumerate(self.sheet.header):
-            if names_a_part(name) and len({cells[at] for _, cells in lines}) > 1:
+            if names_a_part(name) and len({cells[at] for cells in rows}) > 1:
+                first, last = (self.sheet.lines[positions[end]] for end in (0, -1))
                 raise LexiscopeError(
-                    f"{self.path}, lines {lines[0][0]} to {lines[-1][0]}: the labels differ by "
+                    f"{self.path}, lines {first} to {last}: the labels differ by "
                     f"{name!r}, but that column does not tell which of {images:,} images each row "
                     "means; add a column of file names, or name one of frames with --frame-column"
                 )
@@ -114,27 +127,33 @@ class Table:
         remarks = self.labels.remarks if self.labels else ()
         return [f"{posixpath.basename(self.path)}: {remark}" for remark in remarks]
 
-    def _checked(self, line: Line, role: str, text: str) -> str:
-        if text in _SPREADSHEET_ERRORS:
+    def _checked(self, role: str, at: int) -> list[str]:
+        cells = self.sheet.columns[at]
+        for text in filter(_SPREADSHEET_ERRORS.__contains__, cells):
             raise LexiscopeError(
-                f"{self.path}, line {line[0]}: the {role} is {text}; correct or clear the cell"
+                f"{self.path}, line {self._line_of(at, text)}: the {role} is {text}; correct or "
+                "clear the cell"
             )
-        if len(text) > MAX_NAME_CHARACTERS and role != "mask":  # which may be a long list
+        longest = max(cells, key=len, default="")
+        if len(longest) > MAX_NAME_CHARACTERS and role != "mask":  # which may be a long list
             raise LexiscopeError(
-                f"{self.path}, line {line[0]}: the {role} is longer than the limit of "
-                f"{MAX_NAME_CHARACTERS:,} characters"
+                f"{self.path}, line {self._line_of(at, longest)}: the {role} is longer than the "
+                f"limit of {MAX_NAME_CHARACTERS:,} characters"
             )
-        return text
+        return cells
 
-    def _frame(self, line: Line) -> int | None:
-        written = self.cell(line, "frame")
-        number = whole(written)
-        if written and not (number.isdecimal() and len(number) < 10 and int(number)):
-            raise LexiscopeError(
-                f"{self.path}, line {line[0]}: the frame must be a whole number from 1, not "
-                f"{written!r}"
-            )
-        return int(number) if written else None
+    def _frames(self) -> Iterator[int | None]:
+        for line, written in zip(self.sheet.lines, self.cells("frame"), strict=True):
+            number = whole(written)
+            if written and not (number.isdecimal() and len(number) < 10 and int(number)):
+                raise LexiscopeError(
+                    f"{self.path}, line {line}: the frame must be a whole number from 1, not "
+                    f"{written!r}"
+                )
+            yield int(number) if written else None
+
+    def _line_of(self, at: int, cell: str) -> int:
+        return self.sheet.lines[self.sheet.columns[at].index(cell)]
 
 
 def read_table(path: str, options: SourceOptions, grids: list[Grid]) -> Sheet:

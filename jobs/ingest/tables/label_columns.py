@@ -67,7 +67,7 @@ def from_names(names: Iterable[str], *, label_of_several: str = "") -> Findings:
 @dataclass(frozen=True)
 class LabelColumns:
     positions: list[int]
-    findings: Callable[[list[str]], Findings]  # of a row's cells
+    findings: Callable[[Sequence[str]], Findings]  # of a row's cells
     description: str
     role: str = "label"  # or "concepts", if they give no label
     remarks: Sequence[str] = ()
@@ -205,14 +205,14 @@ def _may_be_finding(sheet: Sheet, at: int) -> bool:
     odd = set(islice((cell for cell in sheet.values(at) if _meaning(cell) is None), _MAX_SLIPS + 1))
     if len(odd) > _MAX_SLIPS or any(whole(cell).isdecimal() for cell in odd):  # such as a count
         return False
-    cells = [row[at] for _, row in sheet.rows if row[at]] if odd else []
+    cells = [row[at] for _, row in sheet.rows() if row[at]] if odd else []
     return sum(cell in odd for cell in cells) <= len(cells) / 4
 
 
 def _are_one_hot(sheet: Sheet, positions: list[int]) -> bool:
     """Whether nearly every row that is not blank has exactly one 1."""
     ones = {cell for at in positions for cell in sheet.values(at) if _meaning(cell) == YES}
-    filled = (row for _, row in sheet.rows if any(row[at] for at in positions))
+    filled = (row for _, row in sheet.rows() if any(row[at] for at in positions))
     counts = Counter(sum(row[at] in ones for at in positions) for row in filled)
     return counts[1] >= 0.9 * counts.total()
 
@@ -225,15 +225,15 @@ def _flags(
     counted = {YES, UNCERTAIN} if options.new_labels.get(UNCERTAIN) == YES else {YES}
     present = {cell for cell, meaning in meanings.items() if meaning in counted}
 
-    def marked(row: list[str]) -> tuple[str, ...]:
+    def marked(row: Sequence[str]) -> tuple[str, ...]:
         return tuple(sheet.header[at] for at in positions if row[at] in present)
 
     names = f"the columns {listing(sheet.header[at] for at in positions)}"
-    filled = (row for _, row in sheet.rows if any(row[at] for at in positions))
+    filled = (row for _, row in sheet.rows() if any(row[at] for at in positions))
     uses = Counter(meanings.get(row[at], "") for row in filled for at in positions)
     # Where a blank is usual and is not the same as 0, each finding was judged by itself.
     may_label &= not uses[UNCERTAIN] and not 0 < uses[NO] < uses[""]
-    if may_label and all(len(marked(row)) < 2 for _, row in sheet.rows):
+    if may_label and all(len(marked(row)) < 2 for _, row in sheet.rows()):
         return LabelColumns(positions, lambda row: from_names(marked(row)), names)
     remarks = []
     if uses[UNCERTAIN] and UNCERTAIN not in counted:
@@ -247,7 +247,7 @@ def _meanings(path: str, sheet: Sheet, positions: list[int]) -> dict[str, str]:
     meanings = {}
     for at, cell in [(n, cell) for n in positions for cell in sheet.values(n)]:
         if (meaning := _ANSWERS.get(cell.lower(), _meaning(cell))) is None:
-            line = next(line for line, row in sheet.rows if row[at] == cell)
+            line = next(line for line, row in sheet.rows() if row[at] == cell)
             raise LexiscopeError(
                 f"{path}, line {line}: the column {sheet.header[at]!r} holds {cell!r}, but columns "
                 "of classes or findings must hold 1, 0, -1 or a blank; correct the cell, or name "

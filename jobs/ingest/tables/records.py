@@ -21,12 +21,16 @@ from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.parquet import ParquetStream
 
 _BATCH_ROWS = 8192
+_BUFFER_BYTES = 1024**2  # with none, a whole row group is read at once
 
 
 @contextmanager
 def opened_parquet(path: str) -> Iterator[ParquetStream]:
     try:
-        with paths.open_file(path) as stream, ParquetStream(stream) as parquet:
+        with (
+            paths.open_file(path) as stream,
+            ParquetStream(stream, buffer_size=_BUFFER_BYTES) as parquet,
+        ):
             yield parquet
     except pa.ArrowException as error:
         raise LexiscopeError(f"{path} is not Parquet, or is damaged: {error}") from error
@@ -53,11 +57,26 @@ def parquet_grid(files: Sequence[str]) -> Grid:
             with opened_parquet(path) as parquet:
                 present = [name for name in header if name in schema.names]
                 for batch in parquet.iter_batches(_BATCH_ROWS, columns=present):
-                    for record in batch.to_pylist():
-                        line += 1
-                        yield _row(path, line, header, record)
+                    lines = range(line + 1, line + 1 + len(batch))
+                    columns = [
+                        _texts(path, lines, batch[name]) if name in present else [""] * len(batch)
+                        for name in header
+                    ]
+                    yield from zip(lines, map(list, zip(*columns, strict=True)), strict=True)
+                    line += len(batch)
 
     return Grid([(0, header)], lambda line: filled_rows(rows(line)), is_named=True)
+
+
+def _texts(path: str, lines: range, values: pa.Array) -> list[str]:
+    if pa.types.is_string(values.type) or pa.types.is_integer(values.type):
+        texts = list(map(str.strip, values.cast(pa.string()).fill_null("").to_pylist()))
+    else:
+        texts = list(map(cell_text, values.to_pylist()))
+    if max(map(len, texts), default=0) > MAX_CELL_CHARACTERS or not "".join(texts).isprintable():
+        for line, text in zip(lines, texts, strict=True):
+            check_cell(f"{path}, line {line}", text)
+    return texts
 
 
 def json_lines_grid(path: str) -> Grid:

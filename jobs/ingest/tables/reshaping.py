@@ -1,6 +1,7 @@
 """Tables of other shapes than a header over a row for each image: bare lists, and long tables."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from lexiscope.jobs.images.formats import image_endings
 from lexiscope.jobs.ingest.tables.cells import Line, column_key, whole
@@ -18,13 +19,13 @@ def names_a_file(cell: str) -> bool:
 
 def with_header(sheet: Sheet) -> Sheet | None:
     """If what was taken for the header is a row, such as `a1.png 0` or `TRAIN,a1.png,benign`."""
-    rows = [(sheet.rows[0][0] - 1 if sheet.rows else 1, sheet.header), *sheet.rows]
+    rows = [(sheet.lines[0] - 1 if sheet else 1, sheet.header), *sheet.rows()]
     if len(sheet.header) == 1:
         rows = _split_at_spaces(rows)
     first = rows[0][1]
     if len(first) < 2 or any(len(cells) != len(first) for _, cells in rows):
         return None
-    bare = Sheet([f"column {n}" for n in range(1, len(first) + 1)], rows, sheet.name)
+    bare = Sheet.of([f"column {n}" for n in range(1, len(first) + 1)], rows, sheet.name)
     files = [at for at, cell in enumerate(first) if names_a_file(cell)]
     if len(files) != 1 and not _are_pairs(bare):
         return None
@@ -33,7 +34,7 @@ def with_header(sheet: Sheet) -> Sheet | None:
     roles |= {at: "split" for at in others if are_splits(bare.values(at))}
     if len(left := [at for at in others if at not in roles]) == 1:
         roles[left[0]] = "label"
-    return Sheet([roles.get(at, name) for at, name in enumerate(bare.header)], rows, sheet.name)
+    return replace(bare, header=[roles.get(at, name) for at, name in enumerate(bare.header)])
 
 
 def _split_at_spaces(rows: list[Line]) -> list[Line]:
@@ -47,8 +48,8 @@ def _are_pairs(sheet: Sheet) -> bool:
     """Of an id and a label."""
     if len(sheet.header) != 2:
         return False
-    name, label = sheet.rows[0][1]
-    is_value = label.isdecimal() or any(cells[1] == label for _, cells in sheet.rows[1:])
+    name, label = sheet.row(0)
+    is_value = label.isdecimal() or sheet.columns[1].count(label) > 1
     return ("/" in name or is_value) and len(sheet.values(0)) >= len(sheet.values(1))
 
 
@@ -60,15 +61,15 @@ def widened(sheet: Sheet) -> Sheet | None:
     if len(flags) != 1 or not names or _has_flags(sheet, names[0]):
         return None
     others = [at for at in range(len(keys)) if at not in (flags[0], names[0])]
-    rows = ((n, tuple(c[at] for at in others), c[names[0]], c[flags[0]]) for n, c in sheet.rows)
+    rows = ((n, tuple(c[at] for at in others), c[names[0]], c[flags[0]]) for n, c in sheet.rows())
     return _pivoted([sheet.header[at] for at in others], rows, sheet.name)
 
 
 def widened_by_suffix(sheet: Sheet) -> Sheet | None:
     """The same for rows such as `a1_edema,0`. Only the images can tell it from `a1_left,0`."""
-    if len(sheet.header) != 2 or not sheet.rows[0][1][0].rpartition("_")[2].isalpha():
+    if len(sheet.header) != 2 or not sheet.columns[0][0].rpartition("_")[2].isalpha():
         return None
-    parts = ((line, *name.rpartition("_"), flag) for line, (name, flag) in sheet.rows)
+    parts = ((line, *name.rpartition("_"), flag) for line, (name, flag) in sheet.rows())
     rows = ((line, (image,), finding, flag) for line, image, _, finding, flag in parts)
     return _pivoted(sheet.header[:1], rows, sheet.name) if _has_flags(sheet, 1) else None
 
@@ -95,4 +96,4 @@ def _pivoted(
         (line, [*cells, *(flags.get(finding, "") for finding in findings)])
         for cells, (line, flags) in images.items()
     ]
-    return Sheet([*header, *findings], wide, name)
+    return Sheet.of([*header, *findings], wide, name)

@@ -3,13 +3,14 @@
 import csv
 import io
 import os
-from collections.abc import Callable, Iterable, Iterator
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from statistics import median_high
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from lexiscope.jobs.ingest.tables.cells import (
     HEADER_WITHIN_ROWS,
@@ -32,20 +33,51 @@ SHEET_ENDINGS = (*_TEXT_ENDINGS, *WORKBOOK_ENDINGS, ".parquet")
 _OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
 
 _DELIMITERS = ",\t;|"
+_ROWS_PER_BATCH = 8192
+_CHARACTERS_PER_PIECE = 1024**2
 
 
 @dataclass(frozen=True)
 class Sheet:
+    """Kept by column, which takes far less memory. A row is known by its position, from 0."""
+
     header: list[str]
-    rows: list[Line]  # each has as many cells as the header
+    columns: list[list[str]]
+    lines: Sequence[int]  # each row's number in its file
     name: str | None = None  # in its workbook
     _values: dict[int, list[str]] = field(default_factory=dict, init=False, compare=False)
+
+    @classmethod
+    def of(cls, header: list[str], rows: Iterable[Line], name: str | None = None) -> Self:
+        """Each row has as many cells as the header."""
+        columns: list[list[str]] = [[] for _ in header]
+        lines, rows = array("q"), iter(rows)
+        while some := list(islice(rows, _ROWS_PER_BATCH)):
+            lines.extend(line for line, _ in some)
+            batch = zip(*(cells for _, cells in some), strict=True)
+            for column, cells in zip(columns, batch, strict=True):
+                column += map({}.setdefault, cells, cells)  # equal cells share one text
+        return cls(header, columns, lines, name)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def rows(self) -> Iterator[Line]:
+        return zip(self.lines, map(list, zip(*self.columns, strict=True)), strict=True)
+
+    def row(self, position: int) -> list[str]:
+        return [column[position] for column in self.columns]
+
+    def take(self, positions: Sequence[int]) -> "Sheet":
+        columns = [list(map(column.__getitem__, positions)) for column in self.columns]
+        return Sheet(
+            self.header, columns, array("q", (self.lines[at] for at in positions)), self.name
+        )
 
     def values(self, column: int) -> list[str]:
         """Each once, without the blank."""
         if column not in self._values:
-            cells = dict.fromkeys(cells[column] for _, cells in self.rows)
-            self._values[column] = list(filter(None, cells))
+            self._values[column] = list(filter(None, dict.fromkeys(self.columns[column])))
         return self._values[column]
 
 
@@ -181,8 +213,7 @@ def _usual(grid: Grid, measure: Callable[[list[str]], int]) -> int:
 
 
 def _sheet(path: Path | str, heading: Heading) -> Sheet:
-    rows = without_footer(list(_rows_under(path, heading)))
-    return Sheet(heading.cells, rows, heading.grid.sheet)
+    return Sheet.of(heading.cells, without_footer(_rows_under(path, heading)), heading.grid.sheet)
 
 
 def _rows_under(path: Path | str, heading: Heading) -> Iterator[Line]:
@@ -214,11 +245,20 @@ def _delimited_grids(path: str) -> list[Grid]:
     ]
 
 
+def _pieces(text: str) -> Iterator[io.StringIO]:
+    """Of whole lines. One stream for all would take four bytes for each character."""
+    start = 0
+    while start < len(text):
+        end = text.find("\n", start + _CHARACTERS_PER_PIECE) + 1 or len(text)
+        yield io.StringIO(text[start:end])
+        start = end
+
+
 def _delimited_rows(
     path: str, text: str, delimiter: str, after_line: int, *, strict: bool
 ) -> Iterator[Line]:
     """The rows that are not blank. With `strict`, a stray quote cannot swallow later rows."""
-    lines = islice(io.StringIO(text), after_line, None)
+    lines = islice(chain.from_iterable(_pieces(text)), after_line, None)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     line, has_guards = after_line, "'" in text
     try:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from lexiscope.jobs.ingest.options import SourceOptions
-from lexiscope.jobs.ingest.tables.cells import Grid, column_key
+from lexiscope.jobs.ingest.tables.cells import Grid, column_key, without_collector
 from lexiscope.jobs.ingest.tables.entries import Table
 from lexiscope.jobs.ingest.tables.records import is_vector, opened_parquet, parquet_grid
 from lexiscope.jobs.ingest.tables.sheet import Sheet
@@ -18,7 +18,7 @@ from lexiscope.store.tables import EXPORT_MARKS
 from lexiscope.store.vectors import Vectors
 
 MAX_DIMENSIONS = 65_536
-_ROWS_PER_BATCH = 8192
+_ROWS_PER_BATCH = 512  # so few that the work on them stays in the processor's cache
 
 
 def is_clip_retrieval_folder(source: str) -> bool:
@@ -55,13 +55,14 @@ class VectorFile:
     def is_export(self) -> bool:
         return set(EXPORT_MARKS) <= set(self.grid.first_rows[0][1])
 
+    @without_collector()
     def sheet(self) -> Sheet:
         """Its rows are the vectors' rows, one for one."""
         ((_, header),) = self.grid.first_rows
-        rows, count = list(self.grid.rows_after(0)), sum(map(_count_rows, self._tables))
-        if not count or len(rows) != count:
+        sheet = Sheet.of(header, self.grid.rows_after(0))
+        if not sheet or len(sheet) != sum(map(_count_rows, self._tables)):
             raise LexiscopeError(f"{self.source} has no rows, or has a row with no id or path")
-        return Sheet(header, rows)
+        return sheet
 
     def blocks(self) -> Iterator[Vectors]:
         """In the order of the rows."""

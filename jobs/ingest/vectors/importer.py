@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import cached_property
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -111,7 +110,7 @@ class Importer:
         names = list(map(column_key, sheet.header))
         if "descriptor" not in names:
             raise LexiscopeError(f"{vectors.source} has no column 'descriptor'")
-        written = (cells[names.index("descriptor")] for _, cells in sheet.rows)
+        written = sheet.columns[names.index("descriptor")]
         texts = [distinct_pairs(vectors.source, [(None, text)])[0][1] for text in written]
         by_text = assign_keys(self._transaction, TEXT_KEYS, texts)
         keys = np.array([by_text[text] for text in texts], np.int32)
@@ -171,7 +170,7 @@ class Importer:
         is_new = np.zeros(len(keys), bool)
         is_new[new] = True
         with self._reporter.progress(f"Importing {axis.name} vectors", len(keys)) as advance:
-            for positions, block in _numbered(vectors.blocks()):
+            for positions, block in _numbered(vectors.blocks(), len(keys)):
                 if tried := [at for at in sample if positions[0] <= at <= positions[-1]]:
                     expected = np.stack([sample[at] for at in tried])
                     offered, against = block[tried - positions[0]], f"what {self.model} gives"
@@ -184,7 +183,12 @@ class Importer:
                         columns["truncated"] = [None] * count
                     new_keys = keys[positions[fresh]].tolist()
                     append_vectors(
-                        self._transaction, axis, self.model, new_keys, block[fresh], **columns
+                        self._transaction,
+                        axis,
+                        self.model,
+                        new_keys,
+                        block if fresh.all() else block[fresh],
+                        **columns,
                     )
                 if (again := ~fresh & (keys[positions] != _NO_KEY)).any():
                     stored = vectors_of(
@@ -207,16 +211,17 @@ def _suggesting_external() -> Iterator[None]:
         ) from error
 
 
-def _numbered(blocks: Iterator[Vectors]) -> Iterator[tuple[NDArray[np.intp], Vectors]]:
-    """Join the blocks to about the size of a tile, and give each its rows' positions."""
-    start, waiting = 0, []
-    for block in chain(blocks, [None]):
-        if block is not None:
-            waiting.append(block)
-        size = sum(map(len, waiting))
-        if size and (block is None or size >= MAX_TILE_IMAGES):
-            yield np.arange(start, start + size), np.concatenate(waiting)
-            start, waiting = start + size, []
+def _numbered(blocks: Iterator[Vectors], count: int) -> Iterator[tuple[NDArray[np.intp], Vectors]]:
+    """The `count` rows by tiles, with their positions. Each tile overwrites the last."""
+    rest = next(blocks)
+    tile = np.empty((min(count, MAX_TILE_IMAGES), rest.shape[1]), np.float32)
+    for start in range(0, count, len(tile)):
+        size, done = min(len(tile), count - start), 0
+        while done < size:
+            part, rest = np.split(rest if len(rest) else next(blocks), [size - done])
+            tile[done : done + len(part)] = part
+            done += len(part)
+        yield np.arange(start, start + size), tile[:size]
 
 
 def _spread(count: int, size: int) -> NDArray[np.intp]:

@@ -7,7 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from lexiscope.jobs.ingest.catalogue.hashing import identify, without_identities
+from lexiscope.jobs.images.loader import INPUT_COLUMNS
+from lexiscope.jobs.ingest.catalogue.hashing import IDENTITY_COLUMNS, identify, without_identities
+from lexiscope.jobs.ingest.catalogue.rows import entries_of
 from lexiscope.jobs.ingest.catalogue.update import stored_options, update_source
 from lexiscope.jobs.ingest.joining.matching import ImageFinder
 from lexiscope.jobs.ingest.options import SourceOptions
@@ -23,6 +25,7 @@ from lexiscope.store.transaction import Transaction
 
 _PATHS_TRIED = 100
 _NO_IMAGE = -1
+_COLUMNS = ["image_id", *IDENTITY_COLUMNS, *INPUT_COLUMNS]
 
 
 def images_of_rows(
@@ -34,7 +37,7 @@ def images_of_rows(
     prune: bool,
     reporter: Reporter,
 ) -> pa.Table:
-    """A catalogue row for each vector, with a null `image_key` where there is no readable image.
+    """The catalogue's files and keys for each vector, with nulls where no image can be read.
 
     A file whose images are not in the dataset becomes a source of it.
     """
@@ -53,6 +56,7 @@ def images_of_rows(
             has_files = is_manifest and _files_exist(files, paths.absolute(base))
         if not has_files:
             options = replace(options, vectors_only=vectors.column)
+        del images  # so that the old catalogue is not held twice
         update_source(transaction, dataset, source, options, prune=prune, reporter=reporter)
         images = read_images(transaction.snapshot, dataset)
     else:
@@ -68,15 +72,15 @@ def images_of_rows(
     # A file that is there and cannot be hashed may no longer be what its key stands for.
     with Reader() as reader:
         doubtful = [at for at in faults if reader.exists(images["path"][at].as_py())]
-    current = without_identities(current, doubtful)
+    current = without_identities(current.select(_COLUMNS), doubtful)
     rows = current.take(pa.array(positions, mask=positions == _NO_IMAGE))
     if input_hashes:
         _check_same_inputs(source, rows, input_hashes)
     return rows
 
 
-def _check_same_inputs(source: str, rows: pa.Table, input_hashes: list[str]) -> None:
-    differs = pc.not_equal(rows["input_hash"], pa.array(input_hashes))
+def _check_same_inputs(source: str, rows: pa.Table, input_hashes: pa.Array) -> None:
+    differs = pc.not_equal(rows["input_hash"], input_hashes)
     has_file = pc.not_equal(rows["fingerprint"], NO_FILE)
     for image_id in rows["image_id"].filter(pc.and_(differs, has_file)):
         raise LexiscopeError(
@@ -86,51 +90,49 @@ def _check_same_inputs(source: str, rows: pa.Table, input_hashes: list[str]) -> 
         )
 
 
-def _written(vectors: VectorFile, options: SourceOptions) -> tuple[list[str], ...]:
+def _written(vectors: VectorFile, options: SourceOptions) -> list[pa.Array]:
     """The rows' ids and, if the file has them, their paths and input hashes."""
     table = id_table(vectors.source, vectors.sheet(), options)
-    lines = table.sheet.rows
-    ids = list(map(table.written_id, lines))
-    files = [table.cell(line, "path") for line in lines if "path" in table.columns]
-    input_hashes = (
-        [cells[table.others["input_hash"]] for _, cells in lines] if vectors.is_export else []
-    )
-    return ids, files, input_hashes
+    files = table.cells("path") if "path" in table.columns else []
+    input_hashes = table.sheet.columns[table.others["input_hash"]] if vectors.is_export else []
+    return [pa.array(texts, pa.string()) for texts in (table.written_ids(), files, input_hashes)]
 
 
-def _is_further_part(images: pa.Table, ids: list[str], files: list[str]) -> bool:
+def _is_further_part(images: pa.Table, ids: pa.Array, files: pa.Array) -> bool:
     """Whether the file adds new ids to a dataset that has only vectors, as `test.parquet` may."""
     without_files = pc.all(pc.equal(images["fingerprint"].fill_null(""), NO_FILE)).as_py()
     if not without_files:
         return False
     known = IdMatcher(images["image_id"].to_pylist())
-    return not any(known.find(name, "the file of vectors") for name in (*ids, *files))
+    return not any(
+        known.find(name, "the file of vectors") for name in ids.to_pylist() + files.to_pylist()
+    )
 
 
-def _files_exist(files: list[str], base: str) -> bool:
-    tried = files[:: max(1, len(files) // _PATHS_TRIED)]
+def _files_exist(files: pa.Array, base: str) -> bool:
+    tried = files[:: max(1, len(files) // _PATHS_TRIED)].to_pylist()
     with Reader() as reader:
         return any(reader.exists(paths.join(base, path.replace("\\", "/"))) for path in tried)
 
 
 def _positions(
-    source: str, images: pa.Table, ids: list[str], files: list[str], reporter: Reporter
+    source: str, images: pa.Table, ids: pa.Array, files: pa.Array, reporter: Reporter
 ) -> NDArray[np.int64]:
-    exact = pc.index_in(pa.array(ids), images["image_id"])
+    exact = pc.index_in(ids, images["image_id"])
     positions: NDArray[np.int64] = exact.fill_null(_NO_IMAGE).to_numpy().astype(np.int64)
     if exact.null_count:
         # Beside paths, ids that match nothing are those of another program.
-        written = files if files and exact.null_count == len(ids) else ids
-        rows = images.select(["image_id", "path", "frame", "split"]).to_pylist()
-        position_of = {row["image_id"]: at for at, row in enumerate(rows)}
+        written = (files if files and exact.null_count == len(ids) else ids).to_pylist()
+        rows = list(entries_of(images, "frame", "split"))
+        position_of = {row: at for at, row in enumerate(rows)}
         matched = ImageFinder(rows).match(source, written, "vector", reporter)
         for at, name in enumerate(written):
             if len(found := matched.get(name, [])) > 1:
                 raise LexiscopeError(
                     f"{source}: {name!r} has {counted(len(found), 'frame')}; name one, as in "
-                    f"{found[0]['image_id']!r}"
+                    f"{found[0].image_id!r}"
                 )
-            positions[at] = position_of[found[0]["image_id"]] if found else _NO_IMAGE
+            positions[at] = position_of[found[0]] if found else _NO_IMAGE
     _check_paths_agree(source, images, positions, files)
     taken, counts = np.unique(positions[positions != _NO_IMAGE], return_counts=True)
     for position in taken[counts > 1]:
@@ -141,13 +143,13 @@ def _positions(
 
 
 def _check_paths_agree(
-    source: str, images: pa.Table, positions: NDArray[np.int64], files: list[str]
+    source: str, images: pa.Table, positions: NDArray[np.int64], files: pa.Array
 ) -> None:
     """Row numbers under the name `id` may happen to be the dataset's ids too."""
     stored = images["path"].to_pylist() if files else []
     differing = [
         (at, file)
-        for at, file in zip(positions.tolist(), files, strict=False)
+        for at, file in zip(positions.tolist(), files.to_pylist(), strict=False)
         if at != _NO_IMAGE and file != stored[at] and file_stem(file) != file_stem(stored[at])
     ]
     stems = set(map(file_stem, stored)) if differing else set()

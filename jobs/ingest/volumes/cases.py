@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from lexiscope.jobs.images.formats.nifti import FORMAT
-from lexiscope.jobs.ingest.catalogue import Row
+from lexiscope.jobs.ingest.sources import Entry
 from lexiscope.jobs.io import paths
 from lexiscope.store.common.image_ids import without_ending
 from lexiscope.store.common.names import fold
@@ -32,35 +32,29 @@ def without_sequence(stem: str) -> str:
     return _SEQUENCE.sub("", _CHANNEL.sub("", stem))
 
 
-def group_by_volume(rows: list[Row]) -> None:
+def group_by_volume(rows: list[Entry], source: str) -> None:
     """Fill the gaps. If another slice of the case has a group, that is used."""
-    slices = [
-        row
-        for row in rows
-        if row.get("volume") or (is_nifti(row["path"]) and not row["input_hash"])
-    ]
-    if all(row["group_id"] for row in slices):
+    slices = [row for row in rows if row.volume or (is_nifti(row.path) and not row.vector_hash)]
+    if all(row.group_id for row in slices):
         return
-    names = {
-        row["path"]: _inside(row["path"], row["source"]) for row in slices if is_nifti(row["path"])
-    }
+    names = {row.path: _inside(row.path, source) for row in slices if is_nifti(row.path)}
     uses = Counter(map(posixpath.basename, names.values()))
-    classes = {fold(row["label"]) for row in rows if row["label"]}
+    classes = {fold(row.label) for row in rows if row.label}
     cases = {
         path: _case(name, uses[posixpath.basename(name)] > 1, classes)
         for path, name in names.items()
     }
-    by_case = [(row, cases.get(row["path"]) or row["volume"]) for row in slices]
-    groups = {case: row["group_id"] for row, case in by_case if row["group_id"]}
+    by_case = [(row, cases.get(row.path) or row.volume) for row in slices]
+    groups = {case: row.group_id for row, case in by_case if row.group_id}
     for row, case in by_case:
-        row["group_id"] = row["group_id"] or groups.get(case, case)
+        row.group_id = row.group_id or groups.get(case, case)
 
 
-def is_grouped_by_volume(row: Row) -> bool:
+def is_grouped_by_volume(row: Entry) -> bool:
     """Then one patient may still have several groups."""
-    group, path = row["group_id"], row["path"]
+    group, path = row.group_id or "", row.path
     is_named_so = is_nifti(path) and all(part in path for part in group.split("/"))
-    return is_named_so or group == row.get("volume")
+    return is_named_so or group == row.volume
 
 
 def _inside(path: str, source: str) -> str:

@@ -10,8 +10,8 @@ from lexiscope.jobs.images.faults import ImageFault
 from lexiscope.jobs.images.loader import ImageInput, Loader
 from lexiscope.jobs.images.pool import DecodeTask, Outcome, decode_all
 from lexiscope.jobs.images.worker import Request
-from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.image_files.headers import Headers
+from lexiscope.jobs.ingest.sources import Entry
 from lexiscope.store.runs import digest
 
 _Output = Literal["marked area", "grey range"]
@@ -26,15 +26,15 @@ class Measurements:
         self._headers = headers
         self._stored = headers.stored_measurements(source)
 
-    def marked_areas(self, volumes: list[list[Row]]) -> list[_Measured]:
+    def marked_areas(self, volumes: list[list[Entry]]) -> list[_Measured]:
         return self._measure(volumes, "marked area", "Reading masks")
 
-    def grey_ranges(self, volumes: list[list[Row]]) -> list[Window | None]:
+    def grey_ranges(self, volumes: list[list[Entry]]) -> list[Window | None]:
         """None if no slice can be read."""
         ranges = self._measure(volumes, "grey range", "Measuring grey ranges")
         return [(ends[0] or 0.0, ends[1] or 0.0) if ends else None for ends in ranges]
 
-    def _measure(self, volumes: list[list[Row]], output: _Output, doing: str) -> list[_Measured]:
+    def _measure(self, volumes: list[list[Entry]], output: _Output, doing: str) -> list[_Measured]:
         inputs = [[_input(row, output) for row in slices] for slices in volumes]
         with Loader() as loader:
             loader.prefetch_stamps(path for some in inputs for one in some for path in one.files)
@@ -60,8 +60,8 @@ class Measurements:
         return [found[key] for key in keys]
 
 
-def _input(row: Row, output: _Output) -> ImageInput:
-    return ImageInput(row["path"], tuple(row["masks"]) * (output == "marked area"), 0, row["frame"])
+def _input(row: Entry, output: _Output) -> ImageInput:
+    return ImageInput(row.path, tuple(row.masks) * (output == "marked area"), 0, row.frame)
 
 
 def _stamps(inputs: list[ImageInput], loader: Loader) -> list[str]:

@@ -3,24 +3,23 @@
 import re
 from collections import defaultdict
 
-from lexiscope.jobs.ingest.catalogue import Row
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.options import SourceOptions
+from lexiscope.jobs.ingest.sources import Entry
 from lexiscope.jobs.ingest.volumes.cases import is_nifti
 from lexiscope.jobs.ingest.volumes.measurements import Measurements
 from lexiscope.jobs.ingest.volumes.slice_choice import choose_slices
 from lexiscope.jobs.ingest.volumes.windows import set_windows
 from lexiscope.store.common.errors import LexiscopeError
-from lexiscope.store.common.image_ids import file_id
 from lexiscope.store.common.reporting import counted
 
 
 def arrange_volumes(
-    rows: list[Row], source: str, options: SourceOptions, headers: Headers
-) -> list[Row]:
+    rows: list[Entry], source: str, options: SourceOptions, headers: Headers
+) -> list[Entry]:
     """Give each slice its volume, number and display. Return the rows that --slices keeps."""
     volumes = _find_volumes(rows, headers)
-    series = [name for name, slices in volumes.items() if headers[slices[0]["path"]].is_dicom]
+    series = [name for name, slices in volumes.items() if headers[slices[0].path].is_dicom]
     if series and not headers.joins_series(source, options):
         headers.reporter.note(
             "This dataset was added before DICOM series were read as volumes, so their slices stay "
@@ -43,12 +42,12 @@ def arrange_volumes(
     return kept
 
 
-def _find_volumes(rows: list[Row], headers: Headers) -> dict[str, list[Row]]:
+def _find_volumes(rows: list[Entry], headers: Headers) -> dict[str, list[Entry]]:
     """By a DICOM series' hash, or a NIfTI file's path. A volume has slices in several places."""
     found = defaultdict(list)
     for row in rows:
-        if (header := headers[row["path"]]).series_hash or header.positions:
-            found[header.series_hash or row["path"]].append(row)
+        if (header := headers[row.path]).series_hash or header.positions:
+            found[header.series_hash or row.path].append(row)
     return {name: slices for name, slices in found.items() if len(_places(slices, headers)) > 1}
 
 
@@ -77,18 +76,18 @@ def _places_in(path: str, headers: Headers) -> list[_Place]:
     return [(0, tuple(int(part) if at % 2 else part for at, part in enumerate(parts)))]
 
 
-def _places(slices: list[Row], headers: Headers) -> set[_Place]:
-    files = {row["path"] for row in slices}
+def _places(slices: list[Entry], headers: Headers) -> set[_Place]:
+    files = {row.path for row in slices}
     return {place for path in files for place in _places_in(path, headers)}
 
 
-def _number_slices(slices: list[Row], headers: Headers) -> None:
+def _number_slices(slices: list[Entry], headers: Headers) -> None:
     """Images at one place, such as the echoes or times of an MR scan, share a number."""
     numbers = {place: at for at, place in enumerate(sorted(_places(slices, headers)), start=1)}
-    places = {path: _places_in(path, headers) for path in {row["path"] for row in slices}}
+    places = {path: _places_in(path, headers) for path in {row.path for row in slices}}
     for row in slices:
-        header, own, index = headers[row["path"]], places[row["path"]], (row["frame"] or 1) - 1
-        row["volume"] = header.series_hash or file_id(row)
+        header, own, index = headers[row.path], places[row.path], (row.frame or 1) - 1
+        row.volume = header.series_hash or row.file_id
         # A manifest may name a frame that the file lacks, which `embed` reports.
-        row["slice"] = numbers[own[min(index, len(own) - 1)]]
-        row["orientation"] = header.orientation
+        row.slice = numbers[own[min(index, len(own) - 1)]]
+        row.orientation = header.orientation
