@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
 from typing import Annotated
 
 import numpy as np
@@ -20,6 +21,7 @@ from lexiscope.queries.data.result_rows import with_constants
 from lexiscope.queries.data.variables import Variable, read_variables
 from lexiscope.queries.stats.bootstrap import MIN_CASES, RECOMMENDED_CASES
 from lexiscope.queries.stats.metrics import Floats, Indices
+from lexiscope.queries.stats.ranks import Ranks
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing
 from lexiscope.store.common.names import CONTROL_SET, fold, tidy_descriptor
 from lexiscope.store.common.options import (
@@ -31,7 +33,8 @@ from lexiscope.store.common.options import (
     Options,
     Splits,
 )
-from lexiscope.store.common.reporting import Reporter, counted
+from lexiscope.store.common.reporting import Advance, Reporter, counted
+from lexiscope.store.common.threads import in_parallel
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.vectors import Keys
 
@@ -113,19 +116,13 @@ def associate(snapshot: Snapshot, options: AssociateOptions, reporter: Reporter)
     texts = named_texts(images, options.descriptors, options.set)
     keys, controls = keys_of(images, texts, "the association"), _control_keys(images, reporter)
 
-    def measured(activity: str, text_keys: Keys, measure: _Measure) -> list[Floats]:
-        parts = []
-        with reporter.progress(activity, len(text_keys)) as advance:
-            for scores in _batches(images, embedded.image_keys, text_keys):
-                parts.append([measure(one, scores) for one in analyses])
-                advance(len(scores))
-        return [np.concatenate(own, axis=-1) for own in zip(*parts, strict=True)]
-
-    figures = measured("Measuring descriptors", keys, Association.figures)
+    with reporter.progress("Measuring descriptors", len(keys)) as advance:
+        figures = measured(images, embedded.rows, keys, analyses, Association.figures, advance)
+    of_controls = [np.empty((len(own), 0)) for own in figures]
     if len(controls):
-        of_controls = measured("Measuring control strings", controls, Association.effects)
-    else:
-        of_controls = [np.empty((len(own), 0)) for own in figures]
+        with reporter.progress("Measuring control strings", len(controls)) as advance:
+            effects = Association.effects
+            of_controls = measured(images, embedded.rows, controls, analyses, effects, advance)
     table = pa.concat_tables(
         rows
         for one, own, others in zip(analyses, figures, of_controls, strict=True)
@@ -159,7 +156,26 @@ def keys_of(images: DatasetImages, texts: Sequence[str], user: str) -> Keys:
     return embedded_text_keys(images.snapshot, model, texts, user=user, file="a file of them")
 
 
-_Measure = Callable[[Association, Floats], Floats]
+def measured(
+    images: DatasetImages,
+    rows: pa.Table,
+    text_keys: Keys,
+    analyses: list[Association],
+    measure: Callable[[Association, Ranks], Floats],
+    advance: Advance,
+) -> list[Floats]:
+    """For each analysis, its measure of every descriptor, along the last axis."""
+
+    def of_batch(scores: Floats) -> list[Floats]:
+        unlike = {one.images: one for one in analyses}
+        ranks = {known: one.ranks(scores) for known, one in unlike.items()}
+        return [measure(one, ranks[one.images]) for one in analyses]
+
+    parts, batches = [], _batches(images, rows["image_key"].to_numpy(), text_keys)
+    for part in in_parallel(partial(of_batch, scores) for scores in batches):
+        parts.append(part)
+        advance(part[0].shape[-1])
+    return [np.concatenate(own, axis=-1) for own in zip(*parts, strict=True)]
 
 
 def _comparable(variable: Variable, cases: Indices, reporter: Reporter) -> Variable:

@@ -11,10 +11,11 @@ from lexiscope.queries.stats.ranks import Ranks, Sample
 
 
 class Association:
-    """One variable against any descriptors. `scores` are descriptors × all the images."""
+    """One variable against any descriptors."""
 
     def __init__(self, variable: Variable, cases: Indices) -> None:
         self._variable, self._sample = variable, Sample(cases[variable.known])
+        self.images = variable.known.tobytes()  # variables of the same images can share ranks
         numbers = variable.numbers
         self._numbers = None if numbers is None else Ranks(numbers[None], self._sample)
         self._sides = {value: self._sample.sides(variable.has(value)) for value in variable.values}
@@ -26,16 +27,18 @@ class Association:
         of_values = {f"{name} {value!r}": own.fewer_cases for value, own in self._sides.items()}
         return of_values or {name: len(self._sample)}
 
-    def effects(self, scores: Floats) -> Floats:
+    def ranks(self, scores: Floats) -> Ranks:
+        """`scores` are descriptors × all the images."""
+        return Ranks(scores.compress(self._variable.known, axis=1), self._sample)
+
+    def effects(self, ranks: Ranks) -> Floats:
         """Values × descriptors: the AUC, or in one row the correlation."""
-        ranks = self._ranks(scores)
         if self._numbers:
             return ranks.spearman(self._numbers)[None]
         return np.array([ranks.auc(sides) for sides in self._sides.values()])
 
-    def figures(self, scores: Floats) -> Floats:
+    def figures(self, ranks: Ranks) -> Floats:
         """Values × 4 × descriptors: the effect, the ends of its interval, and the p value."""
-        ranks = self._ranks(scores)
         if other := self._numbers:
             return np.array([[*ranks.spearman_estimate(other), ranks.spearman_p_value(other)]])
         return np.array(
@@ -78,9 +81,6 @@ class Association:
             for name, count in counts.items():
                 columns[name] = pa.repeat(pa.scalar(count, pa.int64()), len(texts))
             yield pa.table(columns).take(np.argsort(-strengths, kind="stable"))
-
-    def _ranks(self, scores: Floats) -> Ranks:
-        return Ranks(scores.compress(self._variable.known, axis=1), self._sample)
 
 
 def nulled(values: Floats) -> pa.Array:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lexiscope.queries.auditing.attributes import ReadSizes, attributes
 from lexiscope.queries.auditing.classes import labelled_images
@@ -14,7 +15,7 @@ from lexiscope.queries.auditing.shortcuts import shortcuts
 from lexiscope.queries.auditing.suspects import suspect_labels
 from lexiscope.queries.data.cohorts import case_numbers
 from lexiscope.queries.data.datasets import DatasetImages
-from lexiscope.queries.data.result_rows import Row, with_constants
+from lexiscope.queries.data.result_rows import with_constants
 from lexiscope.queries.stats.metrics import Indices
 from lexiscope.store.common.options import Dataset, Model, Option, Options, Pictures, Seed
 from lexiscope.store.common.reporting import Reporter
@@ -31,7 +32,7 @@ _SCHEMA = pa.schema(
     | dict.fromkeys(("share_in_label", "share_in_rest", "auc", "p_value"), pa.float64())
     | {"within_labels": pa.bool_(), "features": pa.string()}
 )
-_NO_CLUSTER = {"conflicting_labels": False, "crosses_splits": False}
+_NO_CLUSTER = {"is_first": True, "conflicting_labels": False, "crosses_splits": False}
 
 
 @dataclass(frozen=True)
@@ -89,27 +90,36 @@ def audit(
     embedded = images.embedded()
     embedded.note_failures(reporter)
     rows = embedded.rows
-    clusters = copies_and_leaks(images, rows, options.similarity, reporter)
+    _, near_identical, _ = found = copies_and_leaks(images, rows, options.similarity, reporter)
     if not options.copies_only and (
-        labelled := labelled_images(images, rows, _cases(rows, clusters), reporter)
+        labelled := labelled_images(images, rows, _cases(rows, near_identical), reporter)
     ):
         generator = np.random.default_rng(options.seed)
         probe = Probe.of(images, labelled.rows, generator, reporter)
-        found = suspect_labels(labelled, probe, reporter)
+        suspects = suspect_labels(labelled, probe, reporter)
         candidates = attributes(images, labelled, job, generator, reporter)
-        found += shortcuts(labelled, candidates, probe, reporter)
-        clusters += [[row | _NO_CLUSTER | {"features": probe.features}] for row in found]
-    listed = [
-        row | {"cluster": number, "size": len(members), "group_id": row.get("group_as_written")}
-        for number, members in enumerate(clusters, start=1)
-        for row in members
-    ]
-    return with_constants(pa.Table.from_pylist(listed, _SCHEMA), images.provenance())
+        spurious = pa.Table.from_pylist(shortcuts(labelled, candidates, probe, reporter))
+        alone = _NO_CLUSTER | {"features": probe.features}
+        found += [with_constants(one, alone) for one in (suspects, spurious) if len(one)]
+    return with_constants(_numbered(found), images.provenance())
 
 
-def _cases(rows: pa.Table, clusters: list[list[Row]]) -> Indices:
+def _numbered(findings: list[pa.Table]) -> pa.Table:
+    rows = pa.concat_tables(findings, promote_options="default")
+    numbers = rows["is_first"].to_numpy().cumsum()
+    columns = dict(zip(rows.column_names, rows.columns, strict=True))
+    columns |= {"cluster": numbers, "size": np.bincount(numbers)[numbers]}
+    columns["group_id"] = rows["group_as_written"]
+    return pa.table(
+        [columns.get(field.name, pa.nulls(len(rows), field.type)) for field in _SCHEMA],
+        schema=_SCHEMA,
+    )
+
+
+def _cases(rows: pa.Table, near_identical: pa.Table) -> Indices:
     """With the copies that this audit found, which may be those of --similarity."""
-    alike = (row for members in clusters for row in members if row["finding"] == "near_identical")
-    linked = {row["image_id"]: row["cluster"] for row in alike}
-    numbers = pa.array(map(linked.get, rows["image_id"].to_pylist()), pa.int64())
+    numbers = pa.array(near_identical["is_first"].to_numpy().cumsum())
+    numbers = numbers.take(
+        pc.index_in(rows["image_id"], near_identical["image_id"].combine_chunks())
+    )
     return case_numbers(rows.drop_columns("cluster").append_column("cluster", numbers))

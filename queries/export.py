@@ -41,7 +41,9 @@ _OUR_FILES = (
     *(f"{name}.{ending}" for name in _ARRAYS for ending in get_args(_Format)),
 )
 _IMAGE_COLUMNS = ["dataset", "image_id", "path", "label", "split", "group_id", *EXPORT_MARKS]
-_VECTORS_PER_BATCH = 32_768
+# Images that are stored in another order take a pass over the store for each read.
+_VALUES_PER_READ = 128_000_000
+_VECTORS_PER_GROUP = 32_768
 _PAIRS_PER_BATCH = 8_000_000
 
 _Writers = dict[str, Callable[[IO[bytes]], object]]
@@ -150,7 +152,9 @@ def _array_writers(
     if "vectors" in parts:
         for axis, rows, keys in ((IMAGE_AXIS, images, image_keys), (TEXT_AXIS, texts, text_keys)):
             read = partial(vectors_of, snapshot, axis, model)
-            blocks = _blocks(read, keys, _VECTORS_PER_BATCH, reporter, f"{axis.name} vectors")
+            blocks = _blocks(
+                read, keys, max(1, _VALUES_PER_READ // width), reporter, f"{axis.name} vectors"
+            )
             writers[f"{axis.name}_vectors.{options.format}"] = (
                 partial(_write_npy, (len(keys), width), blocks, by_column=False)
                 if options.format == "npy"
@@ -209,10 +213,17 @@ def _blocks(
 def _write_vectors(rows: pa.Table, width: int, blocks: _Blocks, stream: IO[bytes]) -> None:
     kind = pa.list_(pa.float32(), width)
     schema = rows.schema.append(pa.field("vector", kind))
-    with pq.ParquetWriter(stream, schema, compression="zstd") as writer:
+    with _parquet_writer(stream, schema) as writer:
         for start, block in blocks:
             lists = pa.FixedSizeListArray.from_arrays(block.ravel(), type=kind)
-            writer.write_table(rows.slice(start, len(block)).append_column("vector", lists))
+            table = rows.slice(start, len(block)).append_column("vector", lists)
+            writer.write_table(table, _VECTORS_PER_GROUP)
+
+
+def _parquet_writer(stream: IO[bytes], schema: pa.Schema) -> pq.ParquetWriter:
+    """A dictionary would only waste time on the columns whose values rarely repeat."""
+    repeating = [n for n in schema.names if n not in ("image_id", "path", "vector", "similarity")]
+    return pq.ParquetWriter(stream, schema, compression="zstd", use_dictionary=repeating)
 
 
 def _write_similarities(
@@ -220,7 +231,7 @@ def _write_similarities(
 ) -> None:
     ids = images.select(["dataset", "image_id"]).combine_chunks()
     schema = pa.schema([*ids.schema, *texts.schema, ("similarity", pa.float32())])
-    with pq.ParquetWriter(stream, schema, compression="zstd") as writer:
+    with _parquet_writer(stream, schema) as writer:
         for start, block in blocks:
             by_text = zip(texts["descriptor"][start : start + len(block)], block, strict=True)
             columns = ([*ids.columns, pa.repeat(text, len(ids)), row] for text, row in by_text)
@@ -233,4 +244,4 @@ def _write_npy(
     header = {"descr": np.dtype(np.float32).str, "fortran_order": by_column, "shape": shape}
     np.lib.format.write_array_header_1_0(stream, header)
     for _, block in blocks:
-        stream.write(block.tobytes())
+        stream.write(block.data)

@@ -79,9 +79,8 @@ class Overview:
         else:
             saved = read_classifier(Path(str(options.classifier)))
             self._columns |= _outcomes(predicted, rows["image_id"], saved)
-        self.descriptors = [
-            self._add(text, self._vectors @ vector) for text, vector in texts.items()
-        ]
+        directions = np.array([*texts.values()], np.float32).reshape(-1, images.model.dimensions)
+        self.descriptors = list(map(self._add, texts, directions @ self._vectors.T))
         metadata = images.metadata(rows)
         self.metadata = []
         for column in map(metadata.column, metadata.names):

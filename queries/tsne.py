@@ -1,10 +1,11 @@
 """A two-dimensional map of images, by their similarities to a set's descriptors."""
 
 import io
+import math
 import re
 from contextlib import redirect_stdout
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
@@ -33,6 +34,8 @@ from lexiscope.store.vectors import Vectors
 MIN_IMAGES = 4
 _ITERATIONS = 1000
 _QUICK_SAMPLE, _QUICK_AXES = 2000, 50
+_QUICK: dict[str, Any] = {"max_iter": 500, "angle": 0.8}
+_PLACED_AT_ONCE = 32_768
 
 
 class TooLittleToMap(LexiscopeError):
@@ -126,13 +129,15 @@ def quick_map(vectors: Vectors, reporter: Reporter) -> Floats:
     if len(np.unique(vectors[sample], axis=0)) < MIN_IMAGES or vectors.shape[1] < 2:
         return np.column_stack([np.arange(len(vectors)), np.zeros(len(vectors))])
     axes = PCA(min(_QUICK_AXES, *vectors[sample].shape), random_state=0).fit(vectors[sample])
-    reduced = axes.transform(vectors)
-    with reporter.progress("Making the map", _ITERATIONS) as advance:
-        points = _fit(reduced[sample], _usual_perplexity(len(sample)), 0, advance)
-    placed: Floats = (
-        KNeighborsRegressor(3, weights="distance").fit(reduced[sample], points).predict(reduced)
-    )
-    return placed
+    reduced, perplexity = axes.transform(vectors[sample]), _usual_perplexity(len(sample))
+    with reporter.progress("Making the map", _QUICK["max_iter"]) as advance:
+        points = _fit(reduced, perplexity, 0, advance, **_QUICK)
+    nearest, placed = KNeighborsRegressor(3, weights="distance").fit(reduced, points), []
+    with reporter.progress("Placing images on the map", len(vectors)) as advance:
+        for block in np.array_split(vectors, math.ceil(len(vectors) / _PLACED_AT_ONCE)):
+            placed.append(nearest.predict(axes.transform(block)))
+            advance(len(block))
+    return np.concatenate(placed)
 
 
 def _usual_perplexity(images: int) -> float:
@@ -157,15 +162,16 @@ class _IterationLog(io.StringIO):
         self._done = iteration
 
 
-def _fit(vectors: Floats, perplexity: float, seed: int, advance: Advance) -> Floats:
+def _fit(
+    vectors: Floats, perplexity: float, seed: int, advance: Advance, **settings: Any
+) -> Floats:
     from sklearn.manifold import TSNE  # it takes a second to import
 
-    estimator = TSNE(
-        perplexity=perplexity, max_iter=_ITERATIONS, random_state=seed % 2**32, verbose=2
-    )
+    settings = {"perplexity": perplexity, "max_iter": _ITERATIONS} | settings
+    estimator = TSNE(random_state=seed % 2**32, verbose=2, **settings)
     log = _IterationLog(advance)
     # Threads add in varying order, and t-SNE magnifies the last bit into another map.
     with threadpool_limits(1), redirect_stdout(log):
         points: Floats = estimator.fit_transform(vectors).astype(np.float64)
-    log.reach(_ITERATIONS)
+    log.reach(settings["max_iter"])
     return points

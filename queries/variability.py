@@ -4,7 +4,8 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, replace
-from itertools import islice
+from functools import partial
+from itertools import accumulate, islice
 from statistics import fmean
 from typing import Annotated
 
@@ -14,7 +15,6 @@ import pyarrow as pa
 from lexiscope.queries.classify.classifier import weighted_sums
 from lexiscope.queries.classify.methods.selection import zero_shot
 from lexiscope.queries.classify.tasks import Task, classed_task
-from lexiscope.queries.data.cohorts import Cohort
 from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.data.descriptor_sets import common_positive, embedded_sets
 from lexiscope.queries.data.result_rows import Row, with_constants
@@ -33,7 +33,9 @@ from lexiscope.store.common.options import (
     Seed,
 )
 from lexiscope.store.common.reporting import Reporter
+from lexiscope.store.common.threads import in_parallel
 from lexiscope.store.snapshot import Snapshot
+from lexiscope.store.vectors import Keys
 
 ORDERS = 50
 _PAIRS_PER_BATCH = 8_000_000
@@ -91,10 +93,13 @@ def study_variability(
     pattern, splits, seed = options.set, options.splits, options.seed
     sets = _comparable_sets(images, pattern, options.positive)
     cohort = images.cohort(splits, sets[0].classes)
-    scores = _scores(images, cohort, sets, reporter)
+    # Sorted by class, each class's scores are quicker to pick out.
+    by_class = np.argsort(cohort.labels, kind="stable")
+    labels = cohort.labels[by_class]
+    scores = _scores(images, cohort.image_keys[by_class], sets, reporter)
     rows = [
-        *_agreement(scores, cohort.labels, sets),
-        *_growth(scores, cohort.labels, seed, reporter),
+        *_agreement(scores, labels, sets),
+        *_growth(scores, labels, seed, reporter),
         *_contents(sets, options.top),
     ]
     provenance = {
@@ -141,16 +146,18 @@ def _in_order(task: Task, classes: list[str]) -> Task:
     return replace(task, classes=classes, descriptor_labels=labels[task.descriptor_labels])
 
 
-def _scores(images: DatasetImages, cohort: Cohort, sets: list[Task], reporter: Reporter) -> Floats:
+def _scores(
+    images: DatasetImages, image_keys: Keys, sets: list[Task], reporter: Reporter
+) -> Floats:
     """Sets × scored classes × images. Only a block of the similarities is in memory at a time."""
-    scores = np.empty((len(sets), len(sets[0].targets), len(cohort)))
+    scores = np.empty((len(sets), len(sets[0].targets), len(image_keys)))
     largest = max(one.size for one in sets)
-    step = max(1, _PAIRS_PER_BATCH // (largest * len(cohort)))
+    step = max(1, _PAIRS_PER_BATCH // (largest * len(image_keys)))
     with reporter.progress("Scoring sets", len(sets)) as advance:
         for first in range(0, len(sets), step):
             block = sets[first : first + step]
             keys = [one.text_keys for one in block]
-            matrix = images.similarities(cohort.image_keys, np.concatenate(keys))
+            matrix = images.similarities(image_keys, np.concatenate(keys))
             parts = np.hsplit(matrix, np.cumsum([one.size for one in block[:-1]]).tolist())
             for at, (one, part) in enumerate(zip(block, parts, strict=True), start=first):
                 scores[at] = [weighted_sums(part, zero_shot(one, t).weights) for t in one.targets]
@@ -186,17 +193,25 @@ def _agreement(scores: Floats, labels: Indices, sets: list[Task]) -> Iterator[Ro
 def _growth(scores: Floats, labels: Indices, seed: int, reporter: Reporter) -> Iterator[Row]:
     """The AUC of the first k sets together: in the order of their names, and in other orders."""
     orders = [np.arange(len(scores)), *balanced_orders(len(scores), seed)]
-    # Sorted by class, each class's scores are quicker to pick out.
-    by_class = np.argsort(labels, kind="stable")
-    scores, labels = scores.take(by_class, axis=2), labels[by_class]
-    aucs = np.empty((len(orders), len(scores)))
-    with reporter.progress("Growing the ensemble", len(orders)) as advance:
-        for row, order in zip(aucs, orders, strict=True):
-            total = np.zeros(scores.shape[1:])
-            for size, added in enumerate(order):
-                total += scores[added]
-                row[size] = _mean_auc(total, labels)
-            advance(1)
+    # Each ensemble is a number, with a bit for each of its sets.
+    ensembles = [[*accumulate(1 << added for added in order.tolist())] for order in orders]
+    # An ensemble that is in several orders is measured in only one of them.
+    measured_in = {one: number for number, own in enumerate(ensembles) for one in own}
+
+    def of_order(number: int) -> dict[int, float]:
+        total, found = np.zeros(scores.shape[1:]), {}
+        for added, ensemble in zip(orders[number], ensembles[number], strict=True):
+            total += scores[added]
+            if measured_in[ensemble] == number:
+                found[ensemble] = _mean_auc(total, labels)
+        return found
+
+    auc_of: dict[int, float] = {}
+    with reporter.progress("Growing the ensemble", len(measured_in)) as advance:
+        for found in in_parallel(partial(of_order, number) for number in range(len(orders))):
+            auc_of |= found
+            advance(len(found))
+    aucs = np.array([[auc_of[one] for one in own] for own in ensembles])
     named, shuffled = aucs[0], aucs[1:]
     for statistic, values in {
         "growth_auc": named,

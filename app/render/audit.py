@@ -1,11 +1,13 @@
 """The summary of `audit`, with a section for each kind of finding."""
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from lexiscope.render.text import Row, grouped, sheet
+from lexiscope.render.text import Row, sheet
 from lexiscope.store.common.reporting import printable
 
 _OF_CLUSTERS = ("identical", "near_identical", "group_across_splits")
+_FAULTS = ("conflicting_labels", "crosses_splits")
 _MAX_CLUSTERS, _MAX_SUSPECTS = 50, 20
 _MAX_LETTERS = 80
 _NO_COPIES = "No identical or near-identical images, and no group in two splits"
@@ -14,43 +16,55 @@ _NO_COPIES = "No identical or near-identical images, and no group in two splits"
 def render_audit(table: pa.Table) -> str:
     if not len(table):
         return _NO_COPIES
-    rows = table.to_pylist()
-    found = grouped(rows, "finding")
+    (first,) = table.slice(0, 1).to_pylist()
     sections = [
-        printable("Dataset {dataset}; model {model}, snapshot {snapshot}".format(**rows[0])),
-        _clusters([row for row in rows if row["finding"] in _OF_CLUSTERS]),
-        _shortcuts(found["shortcut"]),
-        _suspects(found["suspect_label"]),
+        printable("Dataset {dataset}; model {model}, snapshot {snapshot}".format(**first)),
+        _clusters(findings_of(table, *_OF_CLUSTERS)),
+        _shortcuts(findings_of(table, "shortcut").to_pylist()),
+        _suspects(findings_of(table, "suspect_label")),
     ]
     return "\n\n".join(filter(None, sections))
 
 
-def cluster_counts(rows: list[Row]) -> list[Row]:
+def findings_of(table: pa.Table, *kinds: str) -> pa.Table:
+    return table.filter(pc.field("finding").isin(kinds))
+
+
+def cluster_counts(table: pa.Table) -> list[Row]:
     """A row for each kind of cluster."""
-    firsts = [members[0] for members in grouped(rows, "cluster").values()]
+    clusters = _one_for_each_cluster(table)
     return [
-        {"finding": finding, "clusters": len(own), "images": sum(row["size"] for row in own)}
-        | {name: sum(row[name] for row in own) for name in ("conflicting_labels", "crosses_splits")}
+        {"finding": finding, "clusters": len(own)}
+        | {
+            name: pc.sum(own["size" if name == "images" else name], min_count=0).as_py()
+            for name in ("images", *_FAULTS)
+        }
         for finding in _OF_CLUSTERS
-        for own in [[row for row in firsts if row["finding"] == finding]]
+        for own in [findings_of(clusters, finding)]
     ]
 
 
-def _clusters(rows: list[Row]) -> str:
-    if not rows:
+def _one_for_each_cluster(table: pa.Table) -> pa.Table:
+    about = ["cluster", "finding", "size", *_FAULTS]
+    return table.group_by(about).aggregate([]).sort_by("cluster")
+
+
+def _clusters(table: pa.Table) -> str:
+    if not len(table):
         return _NO_COPIES
-    clusters = list(grouped(rows, "cluster").values())
-    clusters.sort(key=lambda own: not (own[0]["conflicting_labels"] or own[0]["crosses_splits"]))
+    clusters = _one_for_each_cluster(table)
+    faults_first = pc.array_sort_indices(pc.or_(*(clusters[n] for n in _FAULTS)), "descending")
     lines = [
-        {name: members[0][name] for name in ("cluster", "finding")}
+        {name: cluster[name] for name in ("cluster", "finding")}
         | {
-            f"{name}s": sorted({row[name] for row in members} - {None})
+            f"{name}s": sorted(pc.unique(members[name]).drop_null().to_pylist())
             for name in ("label", "split")
         }
-        | {"images": [row["image_id"] for row in members]}
-        for members in clusters[:_MAX_CLUSTERS]
+        | {"images": members["image_id"].to_pylist()}
+        for cluster in clusters.take(faults_first[:_MAX_CLUSTERS]).to_pylist()
+        for members in [table.filter(pc.field("cluster") == cluster["cluster"])]
     ]
-    return sheet(["Copies and leaks:"], cluster_counts(rows), lines) + _and_more(
+    return sheet(["Copies and leaks:"], cluster_counts(table), lines) + _and_more(
         len(clusters) - len(lines)
     )
 
@@ -77,11 +91,11 @@ def _shortcuts(rows: list[Row]) -> str:
     return sheet(heading, lines) if rows else ""
 
 
-def _suspects(rows: list[Row]) -> str:
+def _suspects(rows: pa.Table) -> str:
     lines = [
         {name: row[name] for name in ("image_id", "split", "label", "prediction")}
         | {"margin": f"{row['margin']:.2f}"}
-        for row in rows[:_MAX_SUSPECTS]
+        for row in rows.slice(0, _MAX_SUSPECTS).to_pylist()
     ]
     heading = [
         f"Suspect labels: {len(rows):,}. Fitted on other images, the probe gives another class.",

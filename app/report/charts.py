@@ -1,6 +1,7 @@
 """The look that all figures share, and how they become files."""
 
 import io
+import math
 import textwrap
 import warnings
 from collections import Counter
@@ -9,9 +10,11 @@ from contextlib import contextmanager
 from typing import Any
 
 import matplotlib.style
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
 
 from lexiscope.store.common.names import fold
 from lexiscope.store.common.reporting import printable
@@ -23,6 +26,7 @@ LABEL_COLOURS = (POSITIVE, NEGATIVE, GREEN, PURPLE, "#E69F00", "#56B4E9", "#0000
 # Narrow enough for its text to stay readable on a phone.
 WIDTH = 4.6
 SHOTS_AXIS = "Training images of each class"
+_MAX_POINTS = 50_000  # of more, evenly spaced ones are drawn, which fill a figure as well
 
 _STYLE = {
     "text.parse_math": False,  # a descriptor may hold dollar signs
@@ -91,7 +95,7 @@ def wrapped(text: str, width: int, lines: int = 2) -> str:
 
 def scatter_by_label(
     axes: Axes,
-    points: tuple[Sequence[float], Sequence[float]],
+    points: tuple[ArrayLike, ArrayLike],
     labels: Sequence[str | None],
     classes: Sequence[str],
 ) -> list[tuple[Any, str]]:
@@ -105,10 +109,11 @@ def scatter_by_label(
     colours: dict[str | None, str] = dict(zip(named, LABEL_COLOURS, strict=False))
     many = len(labels) > 1000
     # One collection, in an order unrelated to the labels, so that no class hides another.
-    order = sorted(range(len(labels)), key=lambda at: points[0][at])
+    xs, ys = np.array(points, np.float64)
+    order = np.argsort(xs, kind="stable")[:: math.ceil(len(xs) / _MAX_POINTS) or 1]
     axes.scatter(
-        [points[0][at] for at in order],
-        [points[1][at] for at in order],
+        xs[order],
+        ys[order],
         c=[colours.get(labels[at], GREY) for at in order],
         s=4 if many else 14,
         alpha=0.7,

@@ -139,7 +139,8 @@ def tsne(points: pa.Table, classes: Sequence[str]) -> Figure:
 def shape(study: ShapeStudy, at: int, classes: Sequence[str]) -> Figure:
     row = study.correlations.to_pylist()[at]
     figure, axes = new_chart(f"{row['feature'].capitalize()} of the mask", "Similarity")
-    legend_below(figure, scatter_by_label(axes, study.points[at], study.labels, classes))
+    labels = study.masks["label"].to_pylist()
+    legend_below(figure, scatter_by_label(axes, study.points(at), labels, classes))
     rho = "" if row["spearman"] is None else f", ρ = {row['spearman']:.2f}"  # noqa: RUF001
     axes.set_title(wrapped(f"“{row['descriptor']}”{rho}", 48))
     return figure

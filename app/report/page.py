@@ -16,7 +16,7 @@ from PIL.Image import Image
 from lexiscope.queries.findings.gather import Findings
 from lexiscope.queries.findings.sets import SetFindings
 from lexiscope.queries.stats.bootstrap import RECOMMENDED_CASES
-from lexiscope.render.audit import cluster_counts
+from lexiscope.render.audit import cluster_counts, findings_of
 from lexiscope.render.text import (
     LEFT_OUT,
     Row,
@@ -70,6 +70,7 @@ def render_page(
         "by_member": _by_member,
         "cluster_counts": cluster_counts,
         "estimate": _estimate,
+        "findings_of": findings_of,
         "grouped": grouped,
         "interval_of": interval_of,
         "may_show": partial(_may_show, findings),

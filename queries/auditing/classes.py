@@ -30,7 +30,10 @@ class Labelled:
         """Each image's class. With concepts, it is the combination of these that the image has."""
         if not self.are_concepts:
             return np.asarray(self.members.argmax(axis=1))
-        return np.unique(self.members[:, list(concepts)], axis=0, return_inverse=True)[1].ravel()
+        labels = np.zeros(len(self.members), np.intp)
+        for eight in np.packbits(self.members[:, list(concepts)], axis=1).T:
+            labels = np.unique(labels * 256 + eight, return_inverse=True)[1]
+        return labels
 
 
 def labelled_images(
@@ -69,7 +72,9 @@ def labelled_images(
 
 def common_values(codes: Indices, cases: Indices) -> Indices:
     """In order, the commonest of the values that enough cases have."""
-    counts = np.bincount(np.unique(np.stack([codes, cases]), axis=1)[0])
+    size = np.int64(cases.max(initial=0) + 1)
+    pairs = np.sort(codes * size + cases)
+    counts = np.bincount(pairs[np.diff(pairs, prepend=-1) > 0] // size)
     commonest = np.argsort(-counts, kind="stable")[:MAX_VALUES]
     return np.sort(commonest[counts[commonest] >= MIN_CASES])
 

@@ -1,79 +1,76 @@
 """Copies of images, and groups that are in several splits."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lexiscope.queries.data.datasets import DatasetImages
-from lexiscope.queries.data.result_rows import Row
-from lexiscope.queries.stats.metrics import Floats, Indices
+from lexiscope.queries.stats.metrics import Flags, Floats, Indices
+from lexiscope.store.catalogue import picture_names
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.vectors import Vectors
 
 _CANDIDATES = 10
 _QUERIES_PER_BATCH = 2048
+OF_IMAGE = ["image_id", "label", "split", "group_as_written"]
 
 
 def copies_and_leaks(
     images: DatasetImages, rows: pa.Table, similarity: float | None, reporter: Reporter
-) -> list[list[Row]]:
-    """The rows of each cluster. With a similarity, vectors decide what is a copy."""
-    files = rows.group_by("content_hash").aggregate([([], "count_all")])
-    repeated = files.filter(pc.field("count_all") > 1)["content_hash"].combine_chunks()
-    same = rows.filter(pc.field("content_hash").isin(repeated)).to_pylist()
-    for row in same:
-        row |= {"picture": (row["content_hash"], row["frame"]), "correlation": None}
+) -> list[pa.Table]:
+    """The identical images, the near-identical ones, and the groups that cross splits.
+
+    With a similarity, vectors decide what is a copy.
+    """
+    files = rows["content_hash"].value_counts()
+    repeated = files.field("values").filter(pc.greater(files.field("counts"), 1))
+    same = rows.filter(pc.field("content_hash").isin(repeated))
     if similarity:
         alike = _alike_in_vectors(images, rows, similarity, reporter)
     else:
         alike = _alike_in_pixels(images, rows, reporter)
-    grouped = images.rows().drop_columns("correlation").filter(pc.field("group_id").is_valid())
-    findings = {
-        "identical": _clusters(same, "picture", differing="image_id"),
-        "near_identical": _clusters(alike, "cluster", differing="content_hash"),
-        "group_across_splits": _clusters(grouped.to_pylist(), "group_id", differing="split"),
-    }
+    grouped = images.rows().select([*OF_IMAGE, "group_id"])
+    grouped = grouped.filter(pc.field("group_id").is_valid())
+    measured = ["similarity", "correlation"]
     return [
-        [row | about for row in members]
-        for finding, clusters in findings.items()
-        for members in clusters
-        for about in [_about(finding, members)]
+        _clusters("identical", same, picture_names(same), differing="image_id"),
+        _clusters("near_identical", alike, alike["cluster"], "content_hash", measured),
+        _clusters("group_across_splits", grouped, grouped["group_id"], differing="split"),
     ]
 
 
-def _alike_in_pixels(images: DatasetImages, rows: pa.Table, reporter: Reporter) -> list[Row]:
+def _alike_in_pixels(images: DatasetImages, rows: pa.Table, reporter: Reporter) -> pa.Table:
     """The copies that `embed` found, each with its highest cosine to another file among them."""
     images.check_copies_are_known(reporter)
-    if fileless := len(rows.filter(~pc.field("has_file"))):
+    if fileless := pc.sum(pc.invert(rows["has_file"])).as_py():
         reporter.note(
             f"Could not search {counted(fileless, 'image')} with no file for copies; give "
             "--similarity to compare their vectors"
         )
     copies = rows.filter(pc.field("cluster").is_valid())
     vectors = images.vectors(copies["image_key"].to_numpy())
-    listed = [row | {"vector": v} for row, v in zip(copies.to_pylist(), vectors, strict=True)]
-    for members in _clusters(listed, "cluster", differing="content_hash"):
-        cluster = np.array([row["vector"] for row in members], np.float64)
-        _, files = np.unique([row["content_hash"] for row in members], return_inverse=True)
-        for row, vector, file in zip(members, cluster, files, strict=True):
-            row["similarity"] = min((cluster @ vector)[files != file].max(), 1.0)
-    return listed
+    clusters, files = _codes(copies["cluster"]), _codes(copies["content_hash"])
+    order, cosines = np.argsort(clusters, kind="stable"), np.empty(len(copies))
+    for members in np.split(order, np.flatnonzero(np.diff(clusters[order])) + 1):
+        cluster = vectors[members].astype(np.float64)
+        for at, vector in zip(members, cluster, strict=True):
+            cosines[at] = (cluster @ vector)[files[members] != files[at]].max(initial=-1)
+    return copies.append_column("similarity", [cosines.clip(max=1)])
 
 
 def _alike_in_vectors(
     images: DatasetImages, rows: pa.Table, min_cosine: float, reporter: Reporter
-) -> list[Row]:
+) -> pa.Table:
     keys, positions = np.unique(rows["image_key"].to_numpy(), return_inverse=True)
     vectors = images.vectors(keys)
     components, nearest = _linked(vectors, min_cosine, reporter)
     linked = nearest[positions] > 0
-    return [
-        row | {"cluster": components[at], "similarity": nearest[at], "correlation": None}
-        for row, at in zip(rows.filter(linked).to_pylist(), positions[linked], strict=True)
-    ]
+    alike, at = rows.select([*OF_IMAGE, "content_hash"]).filter(linked), positions[linked]
+    found = {"cluster": components[at], "similarity": nearest[at]}
+    found["correlation"] = pa.nulls(len(at), pa.float64())
+    return pa.table(dict(zip(alike.column_names, alike.columns, strict=True)) | found)
 
 
 def _linked(vectors: Vectors, min_cosine: float, reporter: Reporter) -> tuple[Indices, Floats]:
@@ -102,24 +99,39 @@ def _linked(vectors: Vectors, min_cosine: float, reporter: Reporter) -> tuple[In
     return connected_components(graph)[1], graph.max(axis=1).toarray()
 
 
-def _clusters(rows: Iterable[Row], alike: str, *, differing: str) -> list[list[Row]]:
-    """The rows that are alike in one column, where they are not all so in another."""
-    clusters = defaultdict(list)
-    for row in rows:
-        if row[alike] is not None:
-            clusters[row[alike]].append(row)
-    return [members for members in clusters.values() if _differ(members, differing)]
-
-
-def _about(finding: str, members: list[Row]) -> Row:
+def _clusters(
+    finding: str,
+    rows: pa.Table,
+    alike: pa.ChunkedArray,
+    differing: str,
+    measured: Sequence[str] = (),
+) -> pa.Table:
+    """The rows that are alike, where they differ in a column. `is_first` begins each cluster."""
+    clusters = _codes(alike)
+    listed = np.flatnonzero(_differ(clusters, rows[differing]))
+    listed = listed[np.argsort(clusters[listed], kind="stable")]
+    rows, clusters = rows.select([*OF_IMAGE, *measured]).take(listed), clusters[listed]
     # One patient may well have images of two classes.
-    conflict = finding != "group_across_splits" and _differ(members, "label")
-    return {
-        "finding": finding,
-        "conflicting_labels": conflict,
-        "crosses_splits": _differ(members, "split"),
-    }
+    conflict = _differ(clusters, rows["label"]) & (finding != "group_across_splits")
+    return (
+        rows.append_column("finding", pa.repeat(finding, len(rows)))
+        .append_column("is_first", [np.diff(clusters, prepend=-1) > 0])
+        .append_column("conflicting_labels", [conflict])
+        .append_column("crosses_splits", [_differ(clusters, rows["split"])])
+    )
 
 
-def _differ(members: list[Row], column: str) -> bool:
-    return len({row[column] for row in members} - {None}) > 1
+def _differ(clusters: Indices, column: pa.ChunkedArray) -> Flags:
+    """For each row, whether its cluster has two values."""
+    codes, size = _codes(column), clusters.max(initial=0) + 1
+    lowest, highest = np.full(size, len(codes)), np.full(size, -1)
+    np.minimum.at(lowest, clusters[codes >= 0], codes[codes >= 0])
+    np.maximum.at(highest, clusters, codes)
+    differ: Flags = (lowest < highest)[clusters]
+    return differ
+
+
+def _codes(column: pa.ChunkedArray) -> Indices:
+    """Each value's number in the order of first appearance, or −1 for none."""
+    encoded = column.combine_chunks().dictionary_encode()
+    return np.asarray(encoded.indices.fill_null(-1), np.intp)

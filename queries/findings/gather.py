@@ -160,7 +160,7 @@ def _shape(images: DatasetImages, options: FindingsOptions, journal: Journal) ->
     if not images.has_masks or images.model.image_only:
         return None
     try:
-        study = study_shape(images)
+        study = study_shape(images, journal)
     except TooFewMasks as reason:
         journal.note(f"Left out shape: {reason}")
         return None

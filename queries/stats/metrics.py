@@ -17,9 +17,10 @@ def auc(scores: Floats, positive: Flags) -> float:
     """The chance that a positive scores above a negative; ties count half."""
     # Sorting the positives too makes the searches several times as fast.
     negatives, positives = np.sort(scores[~positive]), np.sort(scores[positive])
-    below = np.searchsorted(negatives, positives, side="left").sum()
-    not_above = np.searchsorted(negatives, positives, side="right").sum()
-    return float((below + not_above) / (2 * len(negatives) * len(positives)))
+    below = np.searchsorted(negatives, positives, side="left")
+    is_tied = negatives.take(below, mode="clip") == positives
+    ties = np.searchsorted(negatives, positives[is_tied], side="right") - below[is_tied]
+    return float((2 * below.sum() + ties.sum()) / (2 * len(negatives) * len(positives)))
 
 
 def roc_heights(scores: Floats, positive: Flags) -> Floats:

@@ -12,7 +12,7 @@ PAIRS = "SELECT dataset, image_id, descriptor, similarity FROM {} ORDER BY ALL"
 
 @pytest.fixture(autouse=True)
 def _small_blocks(monkeypatch):
-    monkeypatch.setattr(export, "_VECTORS_PER_BATCH", 10)
+    monkeypatch.setattr(export, "_VALUES_PER_READ", 200)
     monkeypatch.setattr(export, "_PAIRS_PER_BATCH", 60)
 
 
