@@ -1,22 +1,26 @@
 """Images like an image or a text, and descriptors like an image or a descriptor."""
 
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.data.descriptor_sets import descriptor_vector, embedded_sets
-from lexiscope.queries.data.nearest import index_shortlist, nearest_rows
+from lexiscope.queries.data.nearest import EXTRA_CANDIDATES, KeyedRows
 from lexiscope.queries.data.result_rows import with_constants
+from lexiscope.queries.data.searched_images import searched_dataset, selection
 from lexiscope.store.common.errors import UsageError
 from lexiscope.store.common.names import tidy_descriptor
 from lexiscope.store.common.options import Model, Names, Option, Options, Pictures, Splits
+from lexiscope.store.common.reporting import Reporter
+from lexiscope.store.index import is_large
+from lexiscope.store.index_search import image_vector
 from lexiscope.store.models import find_model
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Axis, Vectors
+from lexiscope.store.vectors import TEXT_AXIS, Keys, Vectors
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +58,7 @@ class NeighboursOptions(ImageSearchOptions):
             )
 
 
-def neighbours(snapshot: Snapshot, options: NeighboursOptions) -> pa.Table:
+def neighbours(snapshot: Snapshot, options: NeighboursOptions, reporter: Reporter) -> pa.Table:
     """List the images most like an image, or the descriptors most like an image or a descriptor.
 
     Returns
@@ -76,45 +80,53 @@ def neighbours(snapshot: Snapshot, options: NeighboursOptions) -> pa.Table:
         return _similar_descriptors(snapshot, model, options.set or "*", descriptor, options.top)
     if dataset is None or image_id is None or descriptor is not None:
         raise UsageError("give either a dataset and an image id, or --descriptor")
-    source = DatasetImages(snapshot, options.model, dataset)
+    source = searched_dataset(snapshot, options.model, dataset)
     if options.set:
-        _, query = _image_vector(source, image_id)
+        query = source.vectors(np.array([source.find(image_id)[1]]))
         return _similar_descriptors(snapshot, source.model.model, options.set, query, options.top)
-    searched = DatasetImages(snapshot, options.model, options.among) if options.among else source
-    return ImageSearch(searched, options).like_image(source, image_id)
+    search = ImageSearch(snapshot, options.among or dataset, options, reporter)
+    return search.like_image(source, image_id)
 
 
 class ImageSearch:
     """It checks the options when it is made, before a model is loaded to embed a query."""
 
-    def __init__(self, images: DatasetImages, options: ImageSearchOptions) -> None:
-        self._images, self._options = images, options
-        self._found = images.embedded(options.splits, options.labels)
+    def __init__(
+        self, snapshot: Snapshot, dataset: str, options: ImageSearchOptions, reporter: Reporter
+    ) -> None:
+        self._options, self._reporter = options, reporter
+        self.images = searched_dataset(snapshot, options.model, dataset)
+        self._selection = selection(self.images, tuple(options.splits), tuple(options.labels))
 
     def like_text(self, query: Vectors) -> pa.Table:
-        return self._nearest(self._found.rows, query, TEXT_AXIS)
+        return self._nearest(query, None, None)
 
     def like_image(self, source: DatasetImages, written_id: str) -> pa.Table:
         """The image itself is left out, and its copies are not."""
-        image_id, query = _image_vector(source, written_id)
-        rows = self._found.rows
-        if source.name == self._images.name:
-            rows = rows.filter(pc.field("image_id") != image_id)
-        return self._nearest(rows, query, IMAGE_AXIS)
+        image_id, key = source.find(written_id)
+        if self._options.exact:  # it must work even if the index is damaged
+            query = source.vectors(np.array([key]))
+        else:
+            query = image_vector(source.snapshot, source.model, key)
+        return self._nearest(query, key, image_id if source.name == self.images.name else None)
 
-    def _nearest(self, rows: pa.Table, query: Vectors, kind: Axis) -> pa.Table:
-        snapshot, model, top = self._images.snapshot, self._images.model.model, self._options.top
-        keys, exact = pc.unique(rows["image_key"]).to_numpy(), self._options.exact
-        shortlist = None if exact else index_shortlist(snapshot, model, keys, query, kind, top)
-        rows = rows.select(["image_id", "label", "split", "image_key"])
-        table = nearest_rows(snapshot, IMAGE_AXIS, model, rows, query, top, shortlist)
-        constants = {"exact": shortlist is None, "failed_images": self._found.failed}
-        return with_constants(table, constants | self._images.provenance())
-
-
-def _image_vector(images: DatasetImages, written_id: str) -> tuple[str, Vectors]:
-    image_id, key = images.find(written_id)
-    return image_id, images.vectors(np.array([key]))
+    def _nearest(self, query: Vectors, own_key: int | None, own_id: str | None) -> pa.Table:
+        rows, top = self._selection.rows, self._options.top
+        parts: Iterable[tuple[Keys, Vectors]]
+        if self._options.exact:
+            parts, is_exact = rows.all_vectors(self.images.snapshot, self.images.model.model), True
+        else:
+            index = self._selection.index
+            if is_large(len(index.unindexed)):
+                self._reporter.note(
+                    f"The index lacks {len(index.unindexed):,} of these images, so the search is "
+                    "slow; `lexiscope compact` adds them"
+                )
+            shown = top + (own_id is not None)
+            parts, is_exact = index.candidates(query, own_key, top + EXTRA_CANDIDATES, shown)
+        constants = {"exact": is_exact, "failed_images": self._selection.failed}
+        table = rows.nearest(query, parts, top, without=own_id)
+        return with_constants(table, constants | self.images.provenance())
 
 
 def _similar_descriptors(
@@ -136,5 +148,6 @@ def _similar_descriptors(
             "text_key": pa.array([key for _, key in sets], pa.int32()),
         }
     ).sort_by("descriptor")
-    table = nearest_rows(snapshot, TEXT_AXIS, model, rows, query, top, None)
+    keyed = KeyedRows(rows, TEXT_AXIS)
+    table = keyed.nearest(query, keyed.all_vectors(snapshot, model), top)
     return with_constants(table, {"model": model, "snapshot": snapshot.number})

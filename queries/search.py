@@ -6,7 +6,6 @@ from typing import Annotated
 
 import pyarrow as pa
 
-from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.neighbours import ImageSearch, ImageSearchOptions
 from lexiscope.store.common.options import Dataset, Option
 from lexiscope.store.common.reporting import Reporter
@@ -42,7 +41,5 @@ def search(
     >>> len(store.search("chest", "a cloudy patch", top=5))
     5
     """
-    images = DatasetImages(snapshot, options.model, options.dataset)
-    return ImageSearch(images, options).like_text(
-        job(snapshot, images.model, options.text, reporter)
-    )
+    among = ImageSearch(snapshot, options.dataset, options, reporter)
+    return among.like_text(job(snapshot, among.images.model, options.text, reporter))

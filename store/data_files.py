@@ -38,6 +38,9 @@ class DataFile:
     # For merged similarities that fill no one rectangle: each tile's image and text ranges.
     tiles: Sequence[Sequence[int]] = field(default_factory=list)
 
+    def __hash__(self) -> int:
+        return hash(self.sha256)
+
     def span(self, axis: str) -> range:
         return range(*self.spans[axis])
 

@@ -1,20 +1,23 @@
-"""A model's approximate index: what it covers, keeping it up to date, and measuring its recall.
+"""A model's approximate index: keeping its files up to date, and tuning each for its recall.
 
-FAISS is slow to import, so it is imported only when there is something to index.
+Each file holds the vectors of one range of ordinals. New vectors get a new file, which takes in the
+files before it that are not much larger. So a night writes little, and there are few files.
 """
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from numpy.typing import NDArray
+import pyarrow.compute as pc
 
 from lexiscope.store.common import clock
+from lexiscope.store.common.reporting import Advance
 from lexiscope.store.data_files import DataFile
+from lexiscope.store.index_file import bytes_of, opened_index, write_index_file
+from lexiscope.store.models import find_model
 from lexiscope.store.runs import Run
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.tables import INDEX_CODES, INDEXES
+from lexiscope.store.tables import INDEX_FILES, INDEXES
 from lexiscope.store.transaction import Transaction
 from lexiscope.store.vectors import (
     IMAGE_AXIS,
@@ -22,7 +25,6 @@ from lexiscope.store.vectors import (
     Axis,
     Keys,
     Vectors,
-    read_vectors,
     vector_parts,
     vectors_of,
 )
@@ -31,123 +33,148 @@ from lexiscope.store.writer import Writer
 # Up to here an exact search takes under a second.
 INDEXED_ABOVE = 100_000
 RECALL_AT = 10
-MIN_RECALL = 0.95
-_TRAINING_VECTORS = 10_000
-_VECTORS_PER_FILE = 65_536
-_QUERIES = 100
-_SHORTLISTS = (50, 100, 200, 400, 800, 1600, 3200)
-_WANTED_RECALL = 0.99  # well above what is promised, as the same queries choose and measure
-
-
-def index_state(snapshot: Snapshot, model: str) -> dict[str, Any] | None:
-    rows = snapshot.read(INDEXES, model)
-    if not len(rows):
-        return None
-    values = {name: rows[name][0] for name in rows.column_names}
-    return {
-        name: value.values.to_numpy() if isinstance(value, pa.ListScalar) else value.as_py()
-        for name, value in values.items()
-    }
-
-
-def index_files(snapshot: Snapshot, model: str) -> list[DataFile]:
-    return snapshot.files_of(INDEXES, model) + snapshot.files_of(INDEX_CODES, model)
-
-
-def drop_index(transaction: Transaction, model: str) -> None:
-    transaction.drop(index_files(transaction.snapshot, model))
+# A search also goes on while it still finds better images, which brings the recall to about 0.99.
+_TUNED_RECALL = 0.96
+_IMAGE_QUERIES, _TEXT_QUERIES = 256, 100  # FAISS is far slower with under 250 queries
+_TIER_RATIO = 4
+_GROUPS_AT_ONCE = 64
+_PASSES = 3  # over the vectors: to choose their lists, to write them, and to tune
 
 
 def is_large(vectors: int) -> bool:
     return vectors > INDEXED_ABOVE
 
 
-def read_codes(snapshot: Snapshot, model: str, wanted: Keys) -> tuple[Keys, NDArray[np.uint8]]:
-    """The wanted keys that the index has, with their codes."""
-    keys, codes = [], []
-    for file in snapshot.files_of(INDEX_CODES, model):
-        rows = snapshot.read_files(INDEX_CODES, [file])
-        column = rows["code"].combine_chunks()
-        held = rows["image_key"].to_numpy()
-        size = len(column[0].as_py())
-        matrix = np.frombuffer(column.buffers()[2], np.uint8, len(held) * size).reshape(-1, size)
-        kept = np.isin(held, wanted)
-        keys.append(held[kept])
-        codes.append(matrix[kept])
-    return np.concatenate(keys), np.concatenate(codes)
+def tunings(snapshot: Snapshot, model: str) -> dict[DataFile, dict[str, Any]]:
+    """The files of the index, oldest first, each with its row of INDEXES."""
+    files = snapshot.files_of(INDEX_FILES, model)
+    rows = {row["file"]: row for row in snapshot.read(INDEXES, model).to_pylist()} if files else {}
+    return {file: rows[file.sha256] for file in files}
+
+
+def keys_in(snapshot: Snapshot, model: str, span: range) -> Keys:
+    """The keys of the image vectors with these ordinals, in the order in which they are stored."""
+    rows = snapshot.read(IMAGE_AXIS.table, model, [IMAGE_AXIS.key, "ordinal"])
+    inside = (pc.field("ordinal") >= span.start) & (pc.field("ordinal") < span.stop)
+    return np.asarray(rows.filter(inside)[IMAGE_AXIS.key])
+
+
+def index_bytes_needed(snapshot: Snapshot, model: str, images: int, dimensions: int) -> int:
+    """What the index would grow by, if the model had this many image vectors."""
+    return bytes_of(images - _indexed(snapshot, model), dimensions) if is_large(images) else 0
+
+
+def drop_index(transaction: Transaction, model: str) -> None:
+    for table in (INDEXES, INDEX_FILES):
+        transaction.drop(transaction.snapshot.files_of(table, model))
+
+
+def drop_stale_index(transaction: Transaction, model: str) -> None:
+    """Drop the first file that holds a vector that the model has lost, and the files after it."""
+    files = transaction.snapshot.files_of(INDEX_FILES, model)
+    for number, file in enumerate(files):
+        if len(keys_in(transaction.snapshot, model, file.span(IMAGE_AXIS.name))) != file.rows:
+            _drop_files(transaction, model, files[number:])
+            return
 
 
 def maintain_index(writer: Writer, model: str, run: Run, *, rebuild: bool = False) -> None:
     """Update the index, if the model is large enough to need one and it is out of date."""
-    total = IMAGE_AXIS.count(writer.snapshot, model)
-    if not is_large(IMAGE_AXIS.held(writer.snapshot, model)):
+    snapshot = writer.snapshot
+    held = IMAGE_AXIS.held(snapshot, model)
+    if not is_large(held):
         if rebuild:
             writer.reporter.note(f"{model} has too few images to need an index")
         return
-    if not rebuild and (state := index_state(writer.snapshot, model)):
-        unmeasured = state["text_recall"] is None and TEXT_AXIS.held(writer.snapshot, model)
-        if state["vectors"] == total and not unmeasured:
-            return
-    with run.stage("index"), writer.transaction("index") as transaction:
-        update_index(transaction, model, rebuild=rebuild)
+    if rebuild or _indexed(snapshot, model) < held or _due_for_tuning(snapshot, model):
+        with run.stage("index"), writer.transaction("index") as transaction:
+            if rebuild:
+                drop_index(transaction, model)
+            _add_file(transaction, model)
+            for file in _due_for_tuning(transaction.snapshot, model):
+                with transaction.reporter.progress("Tuning the index", file.rows) as advance:
+                    _tune(transaction, model, file, advance)
 
 
-def update_index(transaction: Transaction, model: str, *, rebuild: bool) -> None:
-    """Add the new vectors' codes. The codebook is trained again once their number has doubled."""
-    from lexiscope.store.codebook import Codebook
-
-    snapshot, reporter = transaction.snapshot, transaction.reporter
-    total = IMAGE_AXIS.count(snapshot, model)
-    state = None if rebuild else index_state(snapshot, model)
-    if state and total < 2 * state["trained_on"]:
-        codebook, done, trained_on = Codebook.stored(state), state["vectors"], state["trained_on"]
-    else:
-        reporter.note(f"Training the search index of {model}")
-        sample = _sample(snapshot, IMAGE_AXIS, model, _TRAINING_VECTORS, seed=0)
-        codebook, done, trained_on = Codebook.train(sample), 0, total
-        drop_index(transaction, model)
-    with reporter.progress("Indexing images", total - done) as advance:
-        for first in range(done, total, _VECTORS_PER_FILE):
-            span = range(first, min(total, first + _VECTORS_PER_FILE))
-            keys, vectors = read_vectors(snapshot, IMAGE_AXIS, model, span)
-            rows = [codebook.code_rows(keys, vectors)] if len(keys) else []
-            transaction.append(INDEX_CODES, rows, model, {IMAGE_AXIS.name: span})
-            advance(len(span))
-
-    row = {"vectors": total, "trained_on": trained_on, "built_at": clock.now()} | codebook.columns()
-    keys, codes = read_codes(transaction.snapshot, model, IMAGE_AXIS.embedded_keys(snapshot, model))
-    for axis, queries, truth in _test_queries(snapshot, model, keys):
-        positions = codebook.shortlist(codes, queries, _SHORTLISTS[-1], text=axis is TEXT_AXIS)
-        shortlist, recall = _choose_shortlist(truth, keys[positions])
-        row |= {f"{axis.name}_shortlist": shortlist, f"{axis.name}_recall": recall}
-        outcome = "" if recall >= MIN_RECALL else ", too low, so these searches do not use it"
-        reporter.note(f"Index recall@{RECALL_AT} for {axis.name} queries: {recall:.3f}{outcome}")
-    transaction.overwrite(INDEXES, INDEXES.from_rows([row]), model)
+def _indexed(snapshot: Snapshot, model: str) -> int:
+    return sum(file.rows for file in snapshot.files_of(INDEX_FILES, model))
 
 
-def _test_queries(
-    snapshot: Snapshot, model: str, keys: Keys
-) -> Iterator[tuple[Axis, Vectors, Keys]]:
-    """Queries of each kind, and their true neighbours, from one pass over the vectors."""
+def _due_for_tuning(snapshot: Snapshot, model: str) -> list[DataFile]:
+    """The files that could now be tuned on more than twice as many texts."""
+    texts = min(TEXT_AXIS.held(snapshot, model), _TEXT_QUERIES)
+    return [file for file, row in tunings(snapshot, model).items() if texts > 2 * row["texts"]]
+
+
+def _drop_files(transaction: Transaction, model: str, files: list[DataFile]) -> None:
+    transaction.drop(files)
+    for file in files:
+        transaction.delete(INDEXES, pc.field("file") == file.sha256, model)
+
+
+def _add_file(transaction: Transaction, model: str) -> None:
+    """Index the vectors that no file has, if there are any."""
+    from lexiscope.store.clustering import cluster, sample_size  # it imports FAISS
+
+    snapshot = transaction.snapshot
+    files = snapshot.files_of(INDEX_FILES, model)
+    if not (count := IMAGE_AXIS.held(snapshot, model) - _indexed(snapshot, model)):
+        return
+    while files and files[-1].rows < _TIER_RATIO * count:
+        count += files[-1].rows
+        _drop_files(transaction, model, [files.pop()])
+    first = files[-1].span(IMAGE_AXIS.name).stop if files else 0
+    span = range(first, IMAGE_AXIS.count(snapshot, model))
+    keys, path = keys_in(snapshot, model, span), transaction.new_path(".faiss")
+    with transaction.reporter.progress("Indexing images", _PASSES * count) as advance:
+        sample = _sample(snapshot, IMAGE_AXIS, model, keys, sample_size(count))
+        lists = cluster(sample, (part for _, part in _parts(snapshot, model, keys, advance)), count)
+        parts = (part for _, part in _parts(snapshot, model, keys, advance))
+        write_index_file(path, sample.shape[1], keys, lists, parts)
+        file = transaction.add_file(INDEX_FILES, path, count, model, {IMAGE_AXIS.name: span})
+        _tune(transaction, model, file, advance)
+
+
+def _tune(transaction: Transaction, model: str, file: DataFile, advance: Advance) -> None:
+    """Record how many vectors a search must compare, from stored images and texts as queries."""
     from lexiscope.store.knn import best_keys
 
-    images, texts = (_sample(snapshot, a, model, _QUERIES, seed=1) for a in (IMAGE_AXIS, TEXT_AXIS))
-    parts = vector_parts(snapshot, IMAGE_AXIS, model, keys)
-    _, truth = best_keys(np.concatenate([images, texts]), parts, RECALL_AT + 1)
-    yield IMAGE_AXIS, images, truth[: len(images), 1:]  # finding its own vector proves nothing
-    if len(texts):
-        yield TEXT_AXIS, texts, truth[len(images) :, :-1]
+    snapshot = transaction.snapshot
+    keys = keys_in(snapshot, model, file.span(IMAGE_AXIS.name))
+    images = _sample(snapshot, IMAGE_AXIS, model, keys, _IMAGE_QUERIES)
+    texts = _sample(
+        snapshot, TEXT_AXIS, model, TEXT_AXIS.embedded_keys(snapshot, model), _TEXT_QUERIES
+    )
+    queries = np.concatenate([images, texts])
+    _, truth = best_keys(queries, _parts(snapshot, model, keys, advance), RECALL_AT + 1)
+    with opened_index(snapshot, file, find_model(snapshot, model).dimensions) as index:
+        depths = np.array(list(map(index.depths, queries, truth)))
+    row = {"vectors": file.rows, "trained_on": file.rows, "built_at": clock.now()}
+    row |= {"file": file.sha256, "texts": len(texts)}
+    # An image finds its own vector first, which proves nothing.
+    by_kind = {
+        IMAGE_AXIS: depths[: len(images), -RECALL_AT:],
+        TEXT_AXIS: depths[len(images) :, :RECALL_AT],
+    }
+    for axis, own in by_kind.items():
+        if own.size:
+            shortlist = int(np.quantile(own, _TUNED_RECALL, method="higher"))
+            recall = float((own <= shortlist).mean())
+            row |= {f"{axis.name}_shortlist": shortlist, f"{axis.name}_recall": recall}
+    others = [
+        old for old in snapshot.read(INDEXES, model).to_pylist() if old["file"] != file.sha256
+    ]
+    transaction.overwrite(INDEXES, INDEXES.from_rows([*others, row]), model)
 
 
-def _choose_shortlist(truth: Keys, listed: Keys) -> tuple[int, float]:
-    """The shortest shortlist that holds nearly all the true neighbours, and its recall."""
-    found = truth[:, :, None] == listed[:, None, :]
-    recalls = {length: float(found[:, :, :length].any(axis=2).mean()) for length in _SHORTLISTS}
-    length = next((n for n in _SHORTLISTS if recalls[n] >= _WANTED_RECALL), _SHORTLISTS[-1])
-    return length, recalls[length]
+def _parts(
+    snapshot: Snapshot, model: str, keys: Keys, advance: Advance
+) -> Iterator[tuple[Keys, Vectors]]:
+    for part in vector_parts(snapshot, IMAGE_AXIS, model, keys, _GROUPS_AT_ONCE):
+        yield part
+        advance(len(part[0]))
 
 
-def _sample(snapshot: Snapshot, axis: Axis, model: str, count: int, seed: int) -> Vectors:
-    keys = axis.embedded_keys(snapshot, model)
-    positions = np.random.default_rng(seed).permutation(len(keys))[:count]
-    return vectors_of(snapshot, axis, model, keys[positions])
+def _sample(snapshot: Snapshot, axis: Axis, model: str, keys: Keys, count: int) -> Vectors:
+    chosen = keys[np.random.default_rng(count).permutation(len(keys))[:count]]
+    return vectors_of(snapshot, axis, model, chosen)

@@ -16,7 +16,7 @@ from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.data_files import CheckedFile, DataFile, damage_message, damage_to
 from lexiscope.store.tables import Table
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 
 def snapshot_name(number: int) -> str:
@@ -40,6 +40,10 @@ class Snapshot:
     # The names of the store's secret keys, by purpose.
     keys: Mapping[str, str] = field(default_factory=dict)
     format: int = FORMAT_VERSION
+
+    def __hash__(self) -> int:
+        """A snapshot never changes, so what is read from it can be cached."""
+        return hash((self.root, self.number))
 
     def files_of(self, table: Table, partition: str | None = None) -> list[DataFile]:
         """The files of one partition of a table, or of them all."""
@@ -76,9 +80,18 @@ class Snapshot:
     @contextmanager
     def opened(self, file: DataFile) -> Iterator[ParquetStream]:
         """A file whose bytes are checked as they are read."""
+        with (
+            self.reading(file),
+            CheckedFile(self.root, file) as checked,
+            ParquetStream(checked) as parquet,
+        ):
+            yield parquet
+
+    @contextmanager
+    def reading(self, file: DataFile) -> Iterator[None]:
+        """A failure to read the file becomes an error that says why."""
         try:
-            with CheckedFile(self.root, file) as checked, ParquetStream(checked) as parquet:
-                yield parquet
+            yield
         except (OSError, pa.ArrowInvalid) as error:
             if self.number and not (self.root / snapshot_name(self.number)).exists():
                 raise LexiscopeError(ended_message(self.number)) from error

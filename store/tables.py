@@ -281,6 +281,7 @@ TEXT_VECTORS = Table(
     _schema(text_key=_KEY, ordinal=_KEY, vector=_VECTOR, computed_on=_TEXT, truncated=pa.bool_()),
     rising=("text_key", "ordinal"),
     floats=("vector.list.element",),
+    group_rows=128,
 )
 
 SIMILARITIES = Table(
@@ -290,7 +291,11 @@ SIMILARITIES = Table(
     floats=("similarity",),
 )
 
-# One row for a model that has an approximate index. `vectors` is how many ordinals it covers.
+# These files are FAISS's, not Parquet. Their rows are vectors.
+INDEX_FILES = Table("index_files", _schema())
+
+# A row for each of the INDEX_FILES, which `file` names by its SHA-256. It was tuned on so many
+# `texts`. A shortlist is the number of its vectors that a search must compare for that recall.
 INDEXES = Table(
     "indexes",
     _schema(
@@ -301,13 +306,11 @@ INDEXES = Table(
         text_recall=pa.float64(),
         text_shortlist=pa.int64(),
         built_at=_TIME,
-        mean=_VECTOR,
-        rotation=_VECTOR,
-        centroids=_VECTOR,
+        file=_TEXT,
+        texts=pa.int64(),
     ),
+    added=("file", "texts"),
 )
-
-INDEX_CODES = Table("index_codes", _schema(image_key=_KEY, code=pa.binary()), rising=("image_key",))
 
 FAILURES = Table(
     "failures",
@@ -332,6 +335,6 @@ BY_MODEL = (
     TEXT_VECTORS,
     SIMILARITIES,
     INDEXES,
-    INDEX_CODES,
+    INDEX_FILES,
     FAILURES,
 )

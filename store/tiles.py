@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.reporting import SILENT, Reporter
 from lexiscope.store.data_files import DataFile
+from lexiscope.store.index import index_bytes_needed
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import SIMILARITIES
 from lexiscope.store.transaction import ROW_GROUP_ROWS, Transaction
@@ -152,7 +153,8 @@ def bytes_needed(
     texts = TEXT_AXIS.held(snapshot, model) + new_texts
     pairs = images * texts - sum(file.rows for file in snapshot.files_of(SIMILARITIES, model))
     vector_bytes = (new_images + new_texts) * dimensions * 4 + layer_values * 2
-    return pairs, int(pairs * _BYTES_PER_PAIR) + vector_bytes
+    index_bytes = index_bytes_needed(snapshot, model, images, dimensions)
+    return pairs, int(pairs * _BYTES_PER_PAIR) + vector_bytes + index_bytes
 
 
 def check_disk(

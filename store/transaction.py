@@ -51,10 +51,23 @@ class Transaction:
         tiles: Sequence[Sequence[int]] = (),
     ) -> None:
         """Add one file that holds the parts, which are written as they arrive."""
-        path = self.folder.staging / f"{uuid.uuid4().hex}.parquet"
-        rows = _write_parquet(path, table, parts)
-        if not rows:
-            return
+        path = self.new_path(".parquet")
+        if rows := _write_parquet(path, table, parts):
+            self.add_file(table, path, rows, partition, spans, tiles)
+
+    def new_path(self, ending: str) -> Path:
+        return self.folder.staging / f"{uuid.uuid4().hex}{ending}"
+
+    def add_file(
+        self,
+        table: Table,
+        path: Path,
+        rows: int,
+        partition: str | None = None,
+        spans: Mapping[str, range] | None = None,
+        tiles: Sequence[Sequence[int]] = (),
+    ) -> DataFile:
+        """Add a file that was written to a `new_path`."""
         file = DataFile(
             table=table.name,
             partition=partition,
@@ -68,6 +81,7 @@ class Transaction:
         if file.size >= MIN_BYTES_FOR_CRC_FILE:
             crc_path(path).write_bytes(running_crcs(path, file.sha256))
         self.update(files=(*self.snapshot.files, file))
+        return file
 
     def extend(self, table: Table, rows: pa.Table) -> None:
         """Append to a table with no partitions, merging its newest files if they are as small.

@@ -100,6 +100,7 @@ def view_statements(snapshot: Snapshot, model: str | None, *, portable: bool) ->
     image_only = image_only_models(snapshot)
     views = _stored_views(read, shown) | _public_views(read, every_model, shown, image_only)
     views["layer_features"] = _layer_features(layer_parts(snapshot, shown[0]) if shown else ())
+    views["index_files"] = _index_files(snapshot, shown)
     if len(shown) > 1:
         views = {name: query for name, query in views.items() if name not in _ONE_MODEL_VIEWS}
     # A lazy view opens its files only once a query uses it.
@@ -110,7 +111,9 @@ def view_statements(snapshot: Snapshot, model: str | None, *, portable: bool) ->
 
 def _by_model(read: _Scan, table: Table, models: Sequence[str]) -> str:
     parts = [f"SELECT {literal(m)} AS model, * FROM {read(table, m)}" for m in models]
-    return " UNION ALL ".join(parts) or f"SELECT NULL::VARCHAR AS model, * FROM {empty(table)}"
+    return (
+        " UNION ALL BY NAME ".join(parts) or f"SELECT NULL::VARCHAR AS model, * FROM {empty(table)}"
+    )
 
 
 def _stored_views(read: _Scan, models: Sequence[str]) -> dict[str, str]:
@@ -145,6 +148,16 @@ def _layer_features(parts: LayerParts) -> str:
     return f"""SELECT i.dataset, i.image_id,
             unnest([{slices}]::STRUCT(part VARCHAR, vector FLOAT[])[], max_depth := 2)
         FROM stored.images i JOIN stored.layer_features f USING (image_key)"""
+
+
+def _index_files(snapshot: Snapshot, models: Sequence[str]) -> str:
+    rows = ", ".join(
+        f"({literal(model)}, {literal(file.path)}, {file.rows})"
+        for model in models
+        for file in snapshot.files_of(tables.INDEX_FILES, model)
+    )
+    return f"""SELECT unnest([{rows}]::STRUCT(model VARCHAR, path VARCHAR, vectors BIGINT)[],
+        max_depth := 2)"""
 
 
 def _without_imported_vector(model: str) -> str:
@@ -241,8 +254,13 @@ def _public_views(
                 WHERE model IS NULL OR list_contains([{", ".join(map(literal, shown))}], model)
             ) SEMI JOIN stored.images USING (dataset, image_id, image_key)""",
         "indexes": f"""
-            SELECT * EXCLUDE (mean, rotation, centroids)
-            FROM ({_by_model(read, tables.INDEXES, shown)})""",
+            SELECT model, sum(vectors)::BIGINT AS vectors, sum(trained_on)::BIGINT AS trained_on,
+                min(image_recall) AS image_recall, sum(image_shortlist)::BIGINT AS image_shortlist,
+                min(text_recall) AS text_recall, sum(text_shortlist)::BIGINT AS text_shortlist,
+                max(built_at) AS built_at
+            FROM ({_by_model(read, tables.INDEXES, shown)}) GROUP BY model""",
+        "index_ids": """SELECT dataset, image_id, image_key AS index_id FROM stored.images
+            WHERE image_key IS NOT NULL""",
         "generations": f"SELECT * FROM {read(tables.GENERATIONS)}",
         "models": f"SELECT * FROM {read(tables.MODELS)}",
         "runs": f"""SELECT * REPLACE (coalesce(outcome, 'done') AS outcome)

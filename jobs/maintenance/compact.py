@@ -63,6 +63,8 @@ def compact(folder: StoreFolder, options: CompactOptions, reporter: Reporter) ->
                 compaction.drop_unused_vectors(writer, plan, run)
         with run.stage("merge"):
             compaction.merge_small_files(writer, run)
+        for model in stored_models(writer.snapshot):
+            maintain_index(writer, model, run)
         if writer.snapshot.number != before.number:
             with writer.transaction("compact") as transaction:
                 run.record(transaction)
@@ -91,8 +93,6 @@ def _erase(writer: Writer, kept: Keys, run: Run) -> list[int]:
         run.counts["freed_bytes"] += free(folder, history(folder), ended)
         with writer.transaction("erase") as transaction:
             erasure.mark_erased(transaction)
-    for model in stored_models(writer.snapshot):
-        maintain_index(writer, model, run)
     return sorted(ended)
 
 

@@ -43,7 +43,7 @@ def _rebuild(transaction: Transaction, files: list[DataFile], run: Run, reporter
 
     before = transaction.snapshot
     transaction.drop(files)
-    for model in partitions(tables.INDEXES, tables.INDEX_CODES):
+    for model in partitions(tables.INDEXES, tables.INDEX_FILES):
         drop_index(transaction, model)
     if keys_lost := partitions(tables.IMAGE_KEYS, tables.TEXT_KEYS):
         restore_keys(transaction)

@@ -13,7 +13,8 @@ from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.data_files import DataFile, damage_to
 from lexiscope.store.folder import StoreFolder
-from lexiscope.store.index import index_files, index_state
+from lexiscope.store.index import keys_in
+from lexiscope.store.index_file import opened_index
 from lexiscope.store.layers import LAYER_AXIS
 from lexiscope.store.models import layer_parts, stored_models, total_width
 from lexiscope.store.snapshot import Snapshot
@@ -26,7 +27,7 @@ _FROM_BACKUP = "copy the file from any backup that has it"
 _REPAIR = "`lexiscope verify --repair`"
 _BY_TABLE = {
     (tables.SIMILARITIES,): f"{_REPAIR} computes its similarities again from the vectors",
-    (tables.INDEXES, tables.INDEX_CODES): f"{_REPAIR} builds the index again from the vectors",
+    (tables.INDEXES, tables.INDEX_FILES): f"{_REPAIR} builds the index again from the vectors",
     (tables.IMAGE_VECTORS, tables.TEXT_VECTORS): (
         f"{_REPAIR} drops its vectors, and `embed` or `import-vectors` then makes them again"
     ),
@@ -44,8 +45,7 @@ _BY_TABLE = {
     (tables.RUNS, tables.NIGHTS): f"{_REPAIR} drops it, and those rows of its view are lost",
 }
 REMEDIES = {table.name: remedy for group, remedy in _BY_TABLE.items() for table in group}
-_SAMPLED_CODES = 256
-_MIN_CODE_AGREEMENT = 0.98  # a value on a border may fall either way on another machine
+_SAMPLED_VECTORS = 256
 
 
 _Row = tuple[str, str, str | None, str | None, str | None]
@@ -194,27 +194,21 @@ def _check_completeness(snapshot: Snapshot, reporter: Reporter) -> Iterator[Faul
 
 
 def _check_index(snapshot: Snapshot, reporter: Reporter) -> Iterator[Fault]:
-    for model in stored_models(snapshot):
-        if (state := index_state(snapshot, model)) is None:
-            continue
-        from lexiscope.store.codebook import Codebook
-
-        files = index_files(snapshot, model)
-        codes = snapshot.read(tables.INDEX_CODES, model).sort_by("image_key")
-        rows = snapshot.read(tables.IMAGE_VECTORS, model, ["image_key", "ordinal"])
-        covered = rows.filter(pc.field("ordinal") < state["vectors"])["image_key"].to_numpy()
-        if not np.array_equal(codes["image_key"].to_numpy(), np.sort(covered)):
-            yield Fault(f"the index of {model} does not have one code for each vector", files)
-            continue
-        sample = codes.take(np.arange(0, len(codes), max(1, len(codes) // _SAMPLED_CODES)))
-        parts = vector_parts(snapshot, IMAGE_AXIS, model, sample["image_key"].to_numpy())
-        fresh = pa.concat_tables(Codebook.stored(state).code_rows(*part) for part in parts)
-        stored, computed = (
-            np.frombuffer(b"".join(some["code"].to_pylist()), np.uint8)
-            for some in (sample, fresh.sort_by("image_key"))
-        )
-        if len(stored) != len(computed) or (stored == computed).mean() < _MIN_CODE_AGREEMENT:
-            yield Fault(f"the index of {model} has codes that are not those of its vectors", files)
+    for model, identity in stored_models(snapshot).items():
+        tuned = snapshot.column(tables.INDEXES, "file", model).to_pylist()
+        for file in snapshot.files_of(tables.INDEX_FILES, model):
+            keys = keys_in(snapshot, model, file.span(IMAGE_AXIS.name))
+            sample = keys[:: max(1, len(keys) // _SAMPLED_VECTORS)]
+            parts = vector_parts(snapshot, IMAGE_AXIS, model, sample)
+            with opened_index(snapshot, file, identity.dimensions) as index:
+                if file.sha256 not in tuned:
+                    yield Fault(f"the index of {model} has a file that was not tuned", [file])
+                elif not np.array_equal(np.sort(index.keys), np.sort(keys)):
+                    yield Fault(f"the index of {model} does not have each vector once", [file])
+                elif not all(np.array_equal(index.vectors(some), own) for some, own in parts):
+                    yield Fault(
+                        f"the index of {model} has vectors that are not the model's", [file]
+                    )
 
 
 def _repeats(rows: pa.Table, columns: list[str] | None = None) -> bool:

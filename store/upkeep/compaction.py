@@ -34,7 +34,6 @@ _FULL_ROWS = {
     tables.IMAGE_VECTORS: 2**15,
     tables.LAYER_FEATURES: 2**13,
     tables.TEXT_VECTORS: 2**15,
-    tables.INDEX_CODES: 2**16,
 }
 # A file is rewritten once the smaller ones have a quarter of its rows.
 _TIER_RATIO = 4

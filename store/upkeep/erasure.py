@@ -6,7 +6,6 @@ import pyarrow.compute as pc
 
 from lexiscope.store import tables
 from lexiscope.store.data_files import DataFile, damage_to
-from lexiscope.store.index import drop_index
 from lexiscope.store.models import stored_models
 from lexiscope.store.nights import blank_details
 from lexiscope.store.snapshot import Snapshot
@@ -67,12 +66,7 @@ def _removed_splits(snapshot: Snapshot, file: DataFile, removals: Removals) -> p
 def purge(transaction: Transaction, removals: Removals, ended: set[int], kept_images: Keys) -> int:
     """Drop all that was removed, and the pins of `ended`. Return how many vectors were dropped."""
     before = transaction.snapshot
-    dropped = 0
-    for model in stored_models(before):
-        dropped += keep_vectors(transaction, model, kept_images)
-        # The index was trained on the removed vectors, and may resemble some of them.
-        if removals.has_images:
-            drop_index(transaction, model)
+    dropped = sum(keep_vectors(transaction, model, kept_images) for model in stored_models(before))
     keep_image_keys(transaction, kept_images)
     for dataset in removals.datasets & set(before.partitions(tables.SPLITS)):
         (file,) = before.files_of(tables.SPLITS, dataset)

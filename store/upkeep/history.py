@@ -14,7 +14,7 @@ from lexiscope.store.folder import StoreFolder, flush
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import IMAGES
 
-_DATA_FILE_NAME = re.compile(r"[0-9a-f]{32}\.parquet")
+_DATA_FILE_NAME = re.compile(r"[0-9a-f]{32}\.(parquet|faiss)")
 
 
 def history(folder: StoreFolder) -> list[Snapshot]:
@@ -58,7 +58,7 @@ def free(folder: StoreFolder, snapshots: list[Snapshot], ended: set[int]) -> int
     needed = {file.path for file in combined(snapshots, without=ended).files}
     freed = 0
     # Files that a killed writer never committed go too.
-    for path in [*folder.tables.glob("*/*.parquet"), *folder.staging.glob("*.parquet")]:
+    for path in [*folder.tables.glob("*/*"), *folder.staging.glob("*")]:
         if (
             _DATA_FILE_NAME.fullmatch(path.name)
             and path.relative_to(folder.root).as_posix() not in needed

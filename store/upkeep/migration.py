@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from lexiscope.store.data_files import MIN_BYTES_FOR_CRC_FILE, crc_path, damage_to, running_crcs
 from lexiscope.store.snapshot import FORMAT_VERSION, Snapshot
-from lexiscope.store.tables import HEADERS, REMOVALS
+from lexiscope.store.tables import HEADERS, INDEXES, REMOVALS
 from lexiscope.store.transaction import Transaction
 from lexiscope.store.upkeep.removals import keyed
 from lexiscope.store.upkeep.secret_keys import ensure_key, key_name, record_key, save_key
@@ -27,7 +27,10 @@ def migrate(transaction: Transaction) -> None:
         counters = transaction.snapshot.counters
         counters = {**counters, _OLD_IMAGE_KEYS: counters.get("image_key", 0)}
         transaction.update(counters=counters)
-    if transaction.snapshot.format < FORMAT_VERSION:  # format 4 only adds columns
+    if transaction.snapshot.format < 5:  # format 4 only adds columns
+        # The next job that keeps the index up builds that of format 5, from the stored vectors.
+        old_index = (INDEXES.name, "index_codes")
+        transaction.drop(file for file in transaction.snapshot.files if file.table in old_index)
         transaction.update(format=FORMAT_VERSION)
 
 

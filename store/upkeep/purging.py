@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from lexiscope.store import tables
 from lexiscope.store.data_files import DataFile
-from lexiscope.store.index import drop_index
+from lexiscope.store.index import drop_stale_index
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.transaction import Transaction
 from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Keys, all_keys, vector_count
@@ -72,15 +72,13 @@ def keep_vectors(transaction: Transaction, model: str, images: Keys) -> int:
         axis.key: np.intersect1d(keys, axis.embedded_keys(before, model))
         for axis, keys in ((IMAGE_AXIS, images), (TEXT_AXIS, all_keys(before, tables.TEXT_KEYS)))
     }
-    derived = (tables.LAYER_FEATURES, tables.INDEX_CODES, tables.SIMILARITIES)
-    keyed = (IMAGE_AXIS.table, TEXT_AXIS.table, *derived)
+    keyed = (IMAGE_AXIS.table, TEXT_AXIS.table, tables.LAYER_FEATURES, tables.SIMILARITIES)
     files = [(table, file) for table in keyed for file in before.files_of(table, model)]
     with reporter.progress("Dropping unused vectors", sum(f.rows for _, f in files)) as advance:
         for table, file in files:
             _keep_keys(transaction, table, file, wanted)
             advance(file.rows)
-    if not transaction.snapshot.files_of(tables.INDEX_CODES, model):
-        drop_index(transaction, model)
+    drop_stale_index(transaction, model)
     return vector_count(before, model) - sum(map(len, wanted.values()))
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from lexiscope.store import index, tables
 from lexiscope.store.folder import StoreFolder
+from lexiscope.store.index_file import IndexFile
 from lexiscope.store.writer import writing
 from support.files import noise, save
 from support.nights import assert_sound, contents
@@ -102,16 +103,20 @@ def test_wrong_contents_under_a_right_checksum_are_found(embedded, table, edit, 
     assert contents(embedded) == before
 
 
-@pytest.mark.parametrize("edit", [reverse("code"), lambda rows: rows[1:]])
+@pytest.mark.parametrize("keys", [lambda keys: keys[::-1], lambda keys: keys + 1])
 @pytest.mark.slow
-def test_a_wrong_index_is_found_and_rebuilt(store, models, tmp_path, monkeypatch, edit):
+def test_a_wrong_index_is_found_and_rebuilt(store, models, tmp_path, monkeypatch, keys):
     monkeypatch.setattr(index, "INDEXED_ABOVE", 280)
     for number in range(300):
         save(tmp_path / f"many/{number}.png", noise(number, (8, 8)))
     store.add("many", tmp_path / "many")
     store.embed(workers=1)
     assert_sound(store)
-    rewrite(store, tables.INDEX_CODES, edit)
+    with monkeypatch.context() as faulty:
+        write = index.write_index_file
+        faulty.setattr(index, "write_index_file", lambda p, d, own, *a: write(p, d, keys(own), *a))
+        faulty.setattr(IndexFile, "depths", lambda self, query, own: own)
+        store.embed(reindex=True)
     assert [fault["check"] for fault in faults(store)] == ["index"]
     assert not faults(store, repair=True)
     assert len(store.sql("FROM indexes")) == 1

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import lexiscope
+from lexiscope.store import index
 from lexiscope.store.descriptor_sets import SHAPE_PHRASES
 from lexiscope.store.snapshot import FORMAT_VERSION
 from support.files import value, write_descriptors
@@ -18,6 +19,7 @@ VIEWS = json.loads((FIXTURE / "views.json").read_text())
 SECOND = FIXTURE.with_name("format-2")
 THIRD = FIXTURE.with_name("format-3")
 FOURTH = FIXTURE.with_name("format-4")
+FIFTH = FIXTURE.with_name("format-5")
 
 
 def as_text(store, view, names):
@@ -59,7 +61,7 @@ def second(tmp_path):
 
 
 @pytest.mark.parametrize("snapshot", [None, "paper"])
-@pytest.mark.parametrize("fixture", [SECOND, THIRD, FOURTH], ids=["2", "3", "4"])
+@pytest.mark.parametrize("fixture", [SECOND, THIRD, FOURTH, FIFTH], ids=["2", "3", "4", "5"])
 def test_later_versions_open_whole(fixture, snapshot):
     store = lexiscope.open(fixture / "store", snapshot=snapshot)
     views = json.loads((fixture / "views.json").read_text())[snapshot or "newest"]
@@ -74,9 +76,24 @@ def test_later_versions_open_whole(fixture, snapshot):
 def test_version_2_holds_the_same_after_its_migration(second):
     views = json.loads((SECOND / "views.json").read_text())["newest"]
     del views["removals"]  # its hashes get a key
+    del views["indexes"]
     before = {view: as_text(second, view, own["columns"].split()) for view, own in views.items()}
     second.pin("migrated")
     assert {view: as_text(second, view, held) for view, held in before.items()} == before
+
+
+def test_an_index_of_product_codes_gives_way_to_a_faiss_file(second, models, monkeypatch, capsys):
+    monkeypatch.setattr(index, "INDEXED_ABOVE", 100)
+    found = ["image_id", "similarity"]
+    before = second.neighbours("many", "0").select(found)
+    assert "`lexiscope compact` adds them" in capsys.readouterr().err
+    second.pin("paper", remove=True)
+    assert (len(second.sql("FROM indexes")), len(second.sql("FROM index_files"))) == (0, 0)
+    second.compact(keep_days=0)
+    assert not list(second.path.glob("tables/index_codes/*"))
+    assert (len(second.sql("FROM index_files")), models.loads) == (1, [])
+    assert second.neighbours("many", "0", top=999).select(found)[:10] == before
+    assert_sound(second)
 
 
 def test_version_3_finds_its_keys_and_a_version_2_classifier_scores_as_it_did(tmp_path, keys):

@@ -94,9 +94,9 @@ def test_a_moved_store_opens(embedded, tmp_path):
 
 
 def test_a_newer_format_is_refused_by_name(catalogued, folder, scans):
-    write(folder.snapshot_path(99), json.dumps({"format": 5, "other": "fields"}))
+    write(folder.snapshot_path(99), json.dumps({"format": 6, "other": "fields"}))
     for verb in (catalogued.status, lambda: catalogued.add("scans", scans)):
-        with pytest.raises(LexiscopeError, match=r"format version 5.*up to version 4"):
+        with pytest.raises(LexiscopeError, match=r"format version 6.*up to version 5"):
             verb()
 
 

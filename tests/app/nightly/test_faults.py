@@ -111,7 +111,8 @@ def test_the_store_stays_whole_and_the_rerun_does_the_rest(faulty_run, store, mo
         assert rows(broken, STORED) == rows(unbroken, STORED)
         assert_sound(broken)
         broken.compact(keep_days=0)
-        on_disk = {path.name for path in broken.path.rglob("*.parquet")}
+        on_disk = {path.name for path in broken.path.glob("tables/*/*") if path.suffix != ".crc"}
+        on_disk |= {path.name for path in broken.path.glob("staging/*")}
         folder = StoreFolder(broken.path)
         listed = (*folder.latest().files, *folder.find("before").files)
         assert on_disk == {file.path.rpartition("/")[2] for file in listed}

@@ -1,5 +1,6 @@
 import json
 import shutil
+from array import array
 
 import pyarrow.parquet as pq
 import pytest
@@ -151,10 +152,16 @@ def test_erasing_builds_the_index_anew(store, models, tmp_path, monkeypatch):
         save(tmp_path / f"many/{number}.png", noise(number, (8, 8)))
     store.add("many", tmp_path / "many")
     store.embed(workers=1)
-    built = value(store, "SELECT built_at FROM indexes")
+    erased = value(store, "SELECT vector FROM image_vectors WHERE image_id = '7.png'")
+
+    def is_indexed():
+        files = store.path.rglob("*.faiss")
+        return any(array("f", erased).tobytes() in path.read_bytes() for path in files)
+
+    assert is_indexed()
     store.remove("images", "many", ["7"])
     store.compact(erase=True)
-    assert value(store, "SELECT built_at FROM indexes") > built
+    assert (is_indexed(), value(store, "SELECT vectors FROM indexes")) == (False, 299)
     assert len(store.neighbours("many", "0", top=1000)) == 298
     assert_sound(store)
 
