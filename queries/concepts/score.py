@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from statistics import fmean
 from typing import Annotated
@@ -12,9 +13,10 @@ from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.image_ids import IdMatcher
 from lexiscope.store.common.names import fold
 from lexiscope.store.common.options import Option, Options, PathLike
-from lexiscope.store.common.reporting import counted
+from lexiscope.store.common.reporting import Reporter, counted
 
 MAX_CONCEPTS = 100
+_folded = lru_cache(65_536)(fold)
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,9 @@ class ScoreOptions(Options):
     truth: Annotated[PathLike, Option("A file of the true concepts.", is_argument=True)]
 
 
-def score(options: ScoreOptions, job: Callable[[Path], dict[str, list[str]]]) -> pa.Table:
+def score(
+    options: ScoreOptions, reporter: Reporter, job: Callable[[Path, Reporter], dict[str, list[str]]]
+) -> pa.Table:
     """Give the F1 of a submission. It needs no store.
 
     Returns
@@ -38,12 +42,13 @@ def score(options: ScoreOptions, job: Callable[[Path], dict[str, list[str]]]) ->
     >>> store.concepts.score("figures/test.csv", "figures/test.csv")["f1"].to_pylist()
     [1.0]
     """
-    return score_submission(job(Path(options.predicted)), job(Path(options.truth)))
+    predicted, truth = (job(Path(file), reporter) for file in (options.predicted, options.truth))
+    return score_submission(predicted, truth)
 
 
 def image_figures(predicted: Collection[str], true: Collection[str]) -> dict[str, float]:
     """For an image that has a true concept."""
-    ours, theirs = set(map(fold, predicted)), set(map(fold, true))
+    ours, theirs = set(map(_folded, predicted)), set(map(_folded, true))
     hits = len(ours & theirs)
     return {
         "f1": 2 * hits / (len(ours) + len(theirs)),

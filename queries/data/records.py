@@ -78,7 +78,7 @@ def with_concepts(snapshot: Snapshot, model: str, dataset: str, rows: pa.Table) 
         ) USING (image_id)
         LEFT JOIN annotations USING (image_id) ORDER BY image_id"""
     annotations = concepts.append_column("position", [np.arange(len(concepts))])
-    images = catalogue.read_images(snapshot, dataset)
+    images = catalogue.read_images(snapshot, dataset, ["image_id", "label", "metadata"])
     return _query(snapshot, model, query, chosen=rows, catalogue=images, annotations=annotations)
 
 

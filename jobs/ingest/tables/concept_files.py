@@ -4,6 +4,7 @@ import ast
 import os
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 
 from lexiscope.jobs.ingest.tables.cells import Grid, Line, column_key, without_footer
@@ -84,17 +85,21 @@ def concept_files(path: Path) -> list[Path]:
 
 def read_concepts(path: Path, reporter: Reporter = SILENT) -> Annotations:
     records = list(_records(path, reporter))
-    filled = [[cell for cell in cells if cell] for _, _, cells in records]
-    if max(map(len, filled)) > 1 and all(_FLAG.fullmatch(c) for cells in filled for c in cells):
+    filled = (cell for _, _, cells in records for cell in cells if cell)
+    if all(map(_FLAG.fullmatch, filled)) and any(sum(map(bool, c)) > 1 for _, _, c in records):
         raise LexiscopeError(f"{path} has columns of 0 and 1; give it with --labels")
-    rows = [(line, written, _concepts(path, line, cells)) for line, written, cells in records]
+    rows = []
+    with reporter.progress(f"Reading {path.name}", len(records)) as advance:
+        for line, written, cells in records:
+            rows.append((line, written, _concepts(path, line, cells)))
+            advance(1)
     one_a_row = all(len(concepts) <= 1 for _, _, concepts in rows)
     annotations: Annotations = {}
     for line, written, concepts in rows:
         earlier = annotations.setdefault(written, concepts)
         if one_a_row:
             annotations[written] = distinct([*earlier, *concepts])
-        elif not same_concepts(earlier, concepts):
+        elif earlier is not concepts and not same_concepts(earlier, concepts):
             raise LexiscopeError(
                 f"{path}, line {line}: {written!r} has other concepts on an earlier line; "
                 "list each image only once"
@@ -192,12 +197,21 @@ def _delimiter_after_id(text: str) -> str:
 
 
 def _concepts(path: Path, line: int, cells: list[str]) -> list[str]:
-    """A comma or space separates only UMLS identifiers."""
-    concepts: list[str] = []
+    """Each once, whatever its case."""
+    firsts: dict[str, str] = {}
     for cell in cells:
-        for part in map(tidy, listed_names(f"{path}, line {line}", cell)):
-            concepts += re.split(r"[ ,]+", part) if _CUIS.fullmatch(part) else [part]
-    return distinct(concepts)
+        for part in listed_names(f"{path}, line {line}", cell):
+            for folded, name in _names(part):
+                firsts.setdefault(folded, name)
+    return list(firsts.values())
+
+
+@lru_cache(65_536)
+def _names(part: str) -> list[tuple[str, str]]:
+    """Each folded and as written. A comma or space separates only UMLS identifiers."""
+    part = tidy(part)
+    names = re.split(r"[ ,]+", part) if _CUIS.fullmatch(part) else [part]
+    return [(fold(name), name) for name in names if name]
 
 
 def listed_names(where: str, cell: str) -> list[str]:
@@ -209,4 +223,4 @@ def listed_names(where: str, cell: str) -> list[str]:
             raise LexiscopeError(
                 f"{where}: cannot read the list; separate the concepts with ';'"
             ) from None
-    return re.split(r"[;|]", cell)
+    return cell.replace("|", ";").split(";")
