@@ -1,7 +1,7 @@
 """A made-up study of any size, as the files that a user would bring.
 
-As with CLIP, all images point nearly one way, a few directions hold most of their variance, and the
-phrases lie far from them. Patients have several images, and one metadata column gives the label away.
+As with CLIP, all images point nearly one way, a few directions hold most of their variance, and
+the phrases lie far from them. Patients have several images, and one column gives the label away.
 """
 
 import json

@@ -212,5 +212,8 @@ def _typical_similarities(study: Study) -> dict[str, float]:
     images = study.train_features
     if not len(study.train):
         images = replace(images, image_keys=study.dataset.embedded(keep_ignored=True).image_keys)
-    means = images.text_vectors @ images.vectors.sum(axis=0) / max(1, len(images.image_keys))
+    total = sum(
+        (batch.sum(axis=0) for _, batch in images.vectors.batches()), np.zeros(images.vectors.width)
+    )
+    means = images.text_vectors @ total / max(1, len(images.image_keys))
     return dict(zip(study.task.descriptors, means.tolist(), strict=True))

@@ -27,6 +27,7 @@ Keys = NDArray[np.int32]
 # The `computed_on` of vectors that were made elsewhere.
 IMPORTED = "imported"
 _LENGTH_TOLERANCE = 1e-4
+_GROUPS_PER_READ = 1  # which stays in the cache
 
 
 def stored_keys(snapshot: Snapshot, table: Table, values: Iterable[str] | None) -> dict[str, int]:
@@ -213,8 +214,10 @@ def vector_parts(
 
 def vectors_of(snapshot: Snapshot, axis: Axis, model: str, keys: Keys) -> Vectors:
     """The vectors of these keys, in the order asked for."""
-    distinct, positions = np.unique(keys, return_inverse=True)
-    vectors = np.empty((len(distinct), find_model(snapshot, model).dimensions), np.float32)
-    for part_keys, part in vector_parts(snapshot, axis, model, distinct):
-        vectors[np.searchsorted(distinct, part_keys)] = part
-    return vectors[positions]
+    distinct, firsts, positions = np.unique(keys, return_index=True, return_inverse=True)
+    vectors = np.empty((len(keys), find_model(snapshot, model).dimensions), np.float32)
+    for part_keys, part in vector_parts(snapshot, axis, model, distinct, _GROUPS_PER_READ):
+        vectors[firsts[np.searchsorted(distinct, part_keys)]] = part
+    repeated = np.flatnonzero(firsts[positions] != np.arange(len(keys)))
+    vectors[repeated] = vectors[firsts[positions[repeated]]]
+    return vectors

@@ -1,6 +1,6 @@
 """A fitted classifier: a linear score for the positive class, or one for each of several."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Self
@@ -8,11 +8,13 @@ from typing import Self
 import numpy as np
 
 from lexiscope.queries.data.features import Features
+from lexiscope.queries.data.image_vectors import as_indices, in_batches
 from lexiscope.queries.data.joined_features import Standardisation
 from lexiscope.queries.stats.calibration import Calibration
 from lexiscope.queries.stats.metrics import Flags, Floats, Floats32, Indices
 
 _FUNCTIONS_PER_PASS = 128
+_ROWS = 1024  # of similarities, which stay in the cache
 
 
 @dataclass(frozen=True)
@@ -35,15 +37,6 @@ class DecisionFunction:
         direction = weights @ text_vectors[columns]
         return cls(columns, weights, weights > 0, weights != 0, direction=direction)
 
-    def score(self, images: Features, rows: Indices | slice = slice(None)) -> Floats:
-        if self.standardisation:
-            scores: Floats = _joined_scores([self], images, rows)[0]
-            return scores
-        if self.direction is not None:
-            return weighted_sums(images.vectors[rows], self.direction)
-        weights = np.bincount(self.columns, self.weights, len(images.text_keys))
-        return weighted_sums(images.similarities[rows], np.asarray(weights, np.float64))
-
 
 @dataclass(frozen=True)
 class Classifier:
@@ -54,9 +47,7 @@ class Classifier:
 
     def scores(self, images: Features, rows: Indices | slice = slice(None)) -> Floats:
         """Decision functions × images."""
-        if self.functions[0].standardisation:
-            return _joined_scores(self.functions, images, rows)
-        return np.stack([function.score(images, rows) for function in self.functions])
+        return function_scores(self.functions, images, rows)
 
     def decide(self, scores: Floats) -> Indices:
         """Each image's class. Of equal margins the first class wins."""
@@ -72,29 +63,36 @@ class Classifier:
 def with_scores(
     classifiers: Iterator[Classifier], images: Features
 ) -> Iterator[tuple[Classifier, Floats]]:
-    """Those of one study. Where the features may be read from the store, several share a pass."""
+    """Those of one study. Several share each pass over the features."""
     for first in classifiers:
-        if not first.functions[0].standardisation:
-            yield first, first.scores(images)
-            continue
         some = [first, *islice(classifiers, _FUNCTIONS_PER_PASS // len(first.functions))]
-        functions = [function for one in some for function in one.functions]
-        scores = _joined_scores(functions, images, slice(None))
+        scores = function_scores([function for one in some for function in one.functions], images)
         yield from zip(some, np.split(scores, len(some)), strict=True)
 
 
-def _joined_scores(
-    functions: list[DecisionFunction], images: Features, rows: Indices | slice
+def function_scores(
+    functions: list[DecisionFunction], images: Features, rows: Indices | slice = slice(None)
 ) -> Floats:
-    """The functions share a standardisation."""
-    directions = np.array([function.direction for function in functions], np.float32)
-    scores = np.empty((len(functions), len(images.image_keys[rows])))
-    for positions, batch in images.joined(functions[0].standardisation).batches(rows):
-        scores[:, positions] = [weighted_sums(batch, direction) for direction in directions]
+    """Functions × images. The functions are of one method, and share any standardisation."""
+    batches: Iterable[tuple[Indices, Floats | Floats32]]
+    wanted, directions = as_indices(rows, len(images.image_keys)), [f.direction for f in functions]
+    if standardisation := functions[0].standardisation:
+        weights = np.array(directions, np.float32)
+        batches = images.joined(standardisation).batches(wanted)
+    elif any(direction is not None for direction in directions):
+        weights, batches = np.array(directions), images.vectors.batches(wanted)
+    else:
+        width, similarities = len(images.text_keys), images.similarities
+        weights = np.array([np.bincount(f.columns, f.weights, width) for f in functions], float)
+        batches = ((some, similarities[wanted[some]]) for some in in_batches(len(wanted), _ROWS))
+    scores = np.empty((len(functions), len(wanted)))
+    for positions, batch in batches:
+        scores[:, positions] = weighted_sums(batch, weights)
     return scores
 
 
 def weighted_sums(rows: Floats | Floats32, weights: Floats | Floats32) -> Floats:
+    """For one list of weights, or for each of several."""
     # Not a matrix product: BLAS may round equal rows differently, which would break ties.
-    sums: Floats = np.einsum("ij,j->i", rows, weights)
+    sums: Floats = np.einsum("ij,...j->...i", rows, weights)
     return sums

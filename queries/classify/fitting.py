@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lexiscope.queries.classify.classifier import Classifier
+from lexiscope.queries.classify.classifier import Classifier, function_scores
 from lexiscope.queries.classify.methods import Draw, Fit, Joint, JointFit, Method, Training
 from lexiscope.queries.data.cohorts import Cohort
 from lexiscope.queries.stats.calibration import Calibration
@@ -49,7 +49,7 @@ class Fitter:
         for target in self._training.task.targets:
             draw = Draw(rows, self._train.labels[rows] == target, target)
             functions.append(fit(draw))
-            scores = functions[-1].score(self._training.images, rows)
+            (scores,) = function_scores(functions[-1:], self._training.images, rows)
             cutoffs.append(choose_cutoff(scores, draw.positive))
             scales.append(_spread(scores))
         return Classifier(functions, np.array(cutoffs), np.array(scales))

@@ -108,7 +108,7 @@ class GivenFit:
             raise UsageError(f"`set` matches {len(others) + 1:,} sets; name one, or give pool=True")
         self._classifier = study.first_fit(options.shots, calibrated=True)
         self._task, self._seen = study.task, study.train.rows
-        self._features = replace(study.train_features)  # without the matrices that it has read
+        self._features = replace(study.train_features, shared=None)  # without what it has read
         self._order = [list(map(fold, study.task.classes)).index(fold(name)) for name in classes]
         self._refits: dict[tuple[int, frozenset[str]], GivenFit] = {}
         self.model = images.model

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from lexiscope.queries.classify.tasks import Task
 from lexiscope.queries.data.cohorts import NO_IMAGES, Cohort
 from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.data.features import Features
+from lexiscope.queries.data.image_vectors import HeldVectors
 from lexiscope.queries.data.joined_features import JoinedModels, features_name, joined_models
 from lexiscope.queries.data.result_rows import Row
 from lexiscope.queries.stats.folds import confined_classes, stratified_folds
@@ -25,6 +27,7 @@ from lexiscope.store.layers import whole_layer_parts
 from lexiscope.store.models import LayerParts
 
 HIGHEST_SCORE = "highest score"  # the cut-off rule of a method that fits all classes at once
+_ROWS_PER_PASS = 8000  # of the draws that share one reading of the store
 _MAX_SHOTS = 1_000_000  # with replacement
 
 
@@ -41,6 +44,7 @@ class Study:
     training_name: str  # for messages, such as "split 'train'"
     test_split: str
     images_without_split: int
+    vectors: HeldVectors  # of both cohorts, which other studies may share
     folds: int = 0  # with these, `train` and `test` both have all the labelled images
 
     def __post_init__(self) -> None:
@@ -96,7 +100,13 @@ class Study:
     def features(self, cohort: Cohort, task: Task) -> Features:
         snapshot, keys = self.dataset.snapshot, cohort.image_keys
         return Features(
-            snapshot, self.model, keys, task.text_keys, self.layer_parts, self.joined_models
+            snapshot,
+            self.model,
+            keys,
+            task.text_keys,
+            self.layer_parts,
+            self.joined_models,
+            self.vectors,
         )
 
     @cached_property
@@ -209,8 +219,12 @@ class Study:
             functions = [self.method.zero_shot(self.task, target) for target in targets]
             yield Classifier(functions, np.zeros(len(functions)), np.ones(len(functions)))
             return
-        for run, rows in enumerate(self.draws(shots, runs)):
-            yield self._fitter.fit(rows, calibrated=run < calibrated_runs)
+        fitter, numbered = self._fitter, enumerate(self.draws(shots, runs))
+        for first in numbered:
+            some = [first, *islice(numbered, _ROWS_PER_PASS // len(first[1]))]
+            self.train_features.expect(np.concatenate([rows for _, rows in some]))
+            for run, rows in some:
+                yield fitter.fit(rows, calibrated=run < calibrated_runs)
 
     def first_fit(self, shots: Shots, *, calibrated: bool = False) -> Classifier:
         """On the first of the draws that `evaluate` makes with the same seed."""

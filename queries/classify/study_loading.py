@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
+import numpy as np
+
 from lexiscope.queries.classify.methods import find_method
 from lexiscope.queries.classify.options import EVERY_SPLIT, SplitOptions, StudyOptions
 from lexiscope.queries.classify.study import Study
@@ -23,6 +25,7 @@ from lexiscope.queries.data.descriptor_sets import (
     matching_sets,
     union,
 )
+from lexiscope.queries.data.image_vectors import holding
 from lexiscope.queries.data.joined_features import note_missing_layers
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing, unknown
 from lexiscope.store.common.names import fold, split_name
@@ -92,6 +95,7 @@ def load_studies(
     plan = [(m, task) for m in options.methods for task in _tasks(images, options, m, classes)]
     if train and any(find_method(name).uses_layers for name in options.methods):
         note_missing_layers(images.snapshot, images.model.model, reporter)
+    held = None
     for name, task in plan:
         if not task.is_binary and (options.sensitivity or options.specificity):
             raise UsageError(
@@ -99,19 +103,23 @@ def load_studies(
             )
         test_cohort = testing(tuple(task.classes)) if test else NO_IMAGES
         unlabelled = find_method(name).uses_unlabelled
+        train_cohort = training(tuple(task.classes), unlabelled) if train else NO_IMAGES
+        keys = np.append(train_cohort.image_keys, test_cohort.image_keys)
+        held = holding(images.snapshot, images.model.model, keys, held)
         yield Study(
             options=options,
             dataset=images,
             tested=tested,
             method_name=name,
             task=task,
-            train=training(tuple(task.classes), unlabelled) if train else NO_IMAGES,
+            train=train_cohort,
             test=test_cohort,
             train_split=splits_name(train_splits),
             training_name="the training part of a fold"
             if folds
             else f"split {options.train_split!r} of {images.name!r}",
             test_split=splits_name(test_splits),
+            vectors=held,
             folds=folds,
             images_without_split=sum(
                 one.without_split for one in {images, tested} if test_splits or one is not tested

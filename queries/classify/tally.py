@@ -6,7 +6,7 @@ import numpy as np
 
 from lexiscope.queries.data.result_rows import Row
 from lexiscope.queries.stats.figures import Figures
-from lexiscope.queries.stats.metrics import Floats
+from lexiscope.queries.stats.metrics import Floats, Indices
 
 COUNTS = ("true_positives", "false_negatives", "false_positives", "true_negatives", "predicted_as")
 
@@ -20,16 +20,21 @@ class Tally:
         self._sums_and_shares: Figures = defaultdict(lambda: np.zeros((2, resamples)))
         self.confusion = np.zeros((classes, classes))  # true × predicted
 
-    def add_run(self, run: int, figures: Figures) -> None:
-        for key, (value,) in figures.items():
-            self._by_run[key][run] = value
-
-    def add_resamples(self, columns: slice, shares: Floats, figures: Figures) -> None:
+    def add(self, runs: slice, figures: Figures, shares: Floats) -> None:
+        """`shares` is the weight of each of these runs in each resample."""
         for key, values in figures.items():
-            sums, known_shares = self._sums_and_shares[key][:, columns]
-            is_known = ~np.isnan(values)
-            sums += shares * np.where(is_known, values, 0)
-            known_shares += shares * is_known
+            self._by_run[key][runs], resampled = values[:, 0], values[:, 1:]
+            is_known = ~np.isnan(resampled)
+            sums, known_shares = self._sums_and_shares[key]
+            sums += (shares * np.where(is_known, resampled, 0)).sum(axis=0)
+            known_shares += (shares * is_known).sum(axis=0)
+
+    def count(self, labels: Indices, predicted: Indices) -> None:
+        """`predicted` is runs × images."""
+        cells = (labels * len(self.confusion) + predicted).ravel()
+        self.confusion += np.bincount(cells, None, self.confusion.size).reshape(
+            self.confusion.shape
+        )
 
     def by_run(self, label: int | None) -> dict[str, Floats]:
         return {name: values for (name, at), values in self._by_run.items() if at == label}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import groupby, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -16,14 +17,15 @@ from lexiscope.queries.data.columns import NO_VALUE
 from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.data.result_rows import Row
 from lexiscope.queries.data.units import MIXED, Unit, Units, check_has_groups
-from lexiscope.queries.stats.bootstrap import MIN_CASES, RECOMMENDED_CASES, Resamples
+from lexiscope.queries.stats.bootstrap import MIN_CASES, RECOMMENDED_CASES, Resamples, Weightings
 from lexiscope.queries.stats.few_errors import Limits, Proportion, as_proportion
 from lexiscope.queries.stats.figures import (
     CALIBRATION_FLOOR,
+    CLINICAL_METRICS,
+    METRICS,
     Figures,
     Measure,
     Outcomes,
-    Weights,
     mean_of_known,
 )
 from lexiscope.queries.stats.metrics import NO_CLASS, Flags, Floats, Indices
@@ -35,6 +37,8 @@ GAP = "_gap"  # ends the name of a subgroup's figure less that of the other imag
 # Each fold's images also train the other folds' classifiers, which resampling does not see. With no
 # widening, only 88% of a weak classifier's intervals held the truth.
 _FOLD_STRETCH = 0.15
+_VALUES_PER_BATCH = 8_000_000
+_FIGURES = len(METRICS) + len(CLINICAL_METRICS)
 _NO_ONE_VALUE = {NO_CLASS: NO_VALUE, MIXED: "(mixed)"}
 
 # One run: each fold's classifier, with the scores that it gave that fold's images.
@@ -125,22 +129,23 @@ class Testing:
         """The first is for everyone and all classes."""
         classes = len(self._classes)
         tallies = [Tally(runs, len(self._resamples), classes) for _ in self._subgroups]
-        once, assumed = np.ones((len(self._units), 1)), []
-        shares = self._resamples.run_shares(runs)
-        for run, fitted in enumerate(scored):
-            said = self._outcomes(fitted)
-            if self._watch:
-                self._watch(fitted, said)
-            if said.probabilities is not None:
-                assumed.append([one.calibration.prevalence for one, _ in fitted if one.calibration])
+        shares, some = self._resamples.run_shares(runs), slice(0, 0)
+        assumed: list[list[Floats]] = []
+
+        def outcomes() -> Iterator[Outcomes]:
+            for fitted in scored:
+                said = self._outcomes(fitted)
+                if self._watch:
+                    self._watch(fitted, said)
+                if said.probabilities is not None:
+                    assumed.append([c.calibration.prevalence for c, _ in fitted if c.calibration])
+                yield said
+
+        for said in self._in_batches(outcomes()):
+            some = slice(some.stop, some.stop + len(said.predicted))
             for subgroup, tally in zip(self._subgroups, tallies, strict=True):
-                own = subgroup.members
-                tally.add_run(run, self._figures(once, said, subgroup))
-                np.add.at(tally.confusion, (self._labels[own], said.predicted[own]), 1)
-            for columns, weights in self._resamples.weights():
-                for subgroup, tally in zip(self._subgroups, tallies, strict=True):
-                    figures = self._figures(weights, said, subgroup)
-                    tally.add_resamples(columns, shares[run, columns], figures)
+                tally.add(some, self._figures(said, subgroup), shares[some])
+                tally.count(self._labels[subgroup.members], said.predicted[:, subgroup.members])
         heading = heading | {"runs": runs}
         prevalence = self._measure.prevalence
         if prevalence is None and assumed:
@@ -160,6 +165,14 @@ class Testing:
                 trial = self._trial(subgroup, label, tally, heading, provenance)
                 least = self._least_limits(trial, subgroup, label, tally, tallies[0])
                 yield replace(trial, least_limits=dict(least))
+
+    def _in_batches(self, runs: Iterator[Outcomes]) -> Iterator[Outcomes]:
+        """Several runs share each pass over the resamples."""
+        values = len(self._classes) * (len(self._units) + _FIGURES * len(self._resamples))
+        for is_calibrated, alike in groupby(runs, lambda said: said.probabilities is not None):
+            size = max(1, _VALUES_PER_BATCH // (values * (1 + is_calibrated)))
+            while batch := list(islice(alike, size)):
+                yield Outcomes.of_runs(batch)
 
     def _outcomes(self, fitted: Scored) -> Outcomes:
         scores, predicted, chances = [], [], []
@@ -221,18 +234,17 @@ class Testing:
                 if rest and min(ours.rarer_cases, rest.rarer_cases) < few:
                     yield name, ours.newcombe(rest)
 
-    def _figures(self, weights: Weights, said: Outcomes, subgroup: _Subgroup) -> Figures:
-        own = self._figures_among(subgroup.members, weights, said)
+    def _figures(self, said: Outcomes, subgroup: _Subgroup) -> Figures:
+        own = self._figures_among(subgroup.members, said)
         if subgroup.column is None:
             return own
-        rest = self._figures_among(~subgroup.members, weights, said)
+        rest = self._figures_among(~subgroup.members, said)
         return own | {(name + GAP, at): own[name, at] - rest[name, at] for name, at in own}
 
-    def _figures_among(self, members: Flags, weights: Weights, said: Outcomes) -> Figures:
-        def only(rows: Flags) -> tuple[Weights, Outcomes, Indices]:
-            if rows.all():
-                return weights, said, self._labels
-            return weights[rows], said.take(rows), self._labels[rows]
+    def _figures_among(self, members: Flags, said: Outcomes) -> Figures:
+        def only(rows: Flags) -> tuple[Weightings, Outcomes, Indices]:
+            taken = said if rows.all() else said.take(rows)
+            return self._resamples.weightings.take(rows), taken, self._labels[rows]
 
         # Each fold has its own classifier, and their scores cannot be ranked together.
         by_fold = [

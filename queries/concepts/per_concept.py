@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -12,8 +13,8 @@ from lexiscope.queries.concepts.study import ConceptStudy
 from lexiscope.queries.data.cohorts import case_numbers
 from lexiscope.queries.data.result_rows import Row
 from lexiscope.queries.stats.bootstrap import MIN_CASES, Resamples
-from lexiscope.queries.stats.figures import ranking_figures
 from lexiscope.queries.stats.metrics import Flags, Floats
+from lexiscope.queries.stats.ranking import ranking_figures
 from lexiscope.queries.stats.ranks import Estimate, Ranks, Sample, share_estimate
 from lexiscope.store.common.reporting import Reporter
 
@@ -64,17 +65,17 @@ def concept_estimates(
     """Of each of FIGURES."""
     if positive.all():
         return [Estimate.alone(np.array([np.nan]))] * len(FIGURES)
-    whole = ranking_figures(np.ones((len(scores), 1)), scores, positive, with_precision=True)
     sides = sample.sides(positive)
-    if sides.fewer_cases < MIN_CASES or not len(resamples):
-        return [Estimate.alone(whole[name]) for name in FIGURES]
-    with np.errstate(invalid="ignore"):  # a resample may lack the concept
-        resampled = [
-            ranking_figures(weights, scores, positive, with_precision=True)["average_precision"]
-            for _, weights in resamples.weights()
-        ]
-    error, freedom = np.nanstd(np.hstack(resampled), keepdims=True), sides.effective_cases[0] - 1
+    weightings = resamples.weightings
+    if sides.fewer_cases < MIN_CASES:
+        weightings = replace(weightings, counts=weightings.counts[:, :0])
+    figures = ranking_figures(weightings, scores[None], positive, with_precision=True)
+    if not weightings.resamples:
+        return [Estimate.alone(figures[name][0]) for name in FIGURES]
+    whole, resampled = np.split(figures["average_precision"][0], [1])
+    # A resample may lack the concept.
+    error, freedom = np.nanstd(resampled, keepdims=True), sides.effective_cases[0] - 1
     return [
         Ranks(scores[None], sample).auc_estimate(sides),
-        share_estimate(whole["average_precision"], error, freedom, sides.fewer_cases),
+        share_estimate(whole, error, freedom, sides.fewer_cases),
     ]

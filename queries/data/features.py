@@ -1,18 +1,18 @@
 """Matrices of similarities and vectors, in the order of given keys."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
+from lexiscope.queries.data.image_vectors import HeldVectors, ImageVectors, holding
 from lexiscope.queries.data.joined_features import JoinedFeatures, JoinedModels, Standardisation
 from lexiscope.queries.stats.metrics import Floats, Indices
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.models import LayerParts
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tiles import read_similarities
-from lexiscope.store.vectors import IMAGE_AXIS, TEXT_AXIS, Keys, vectors_of
+from lexiscope.store.vectors import TEXT_AXIS, Keys, vectors_of
 
 
 def similarity_matrix(snapshot: Snapshot, model: str, image_keys: Keys, text_keys: Keys) -> Floats:
@@ -49,6 +49,7 @@ class Features:
     text_keys: Keys
     layer_parts: LayerParts = ()  # those that `joined` has
     joined_models: JoinedModels = ()
+    shared: HeldVectors | None = None  # with other features
 
     @cached_property
     def similarities(self) -> Floats:
@@ -56,18 +57,30 @@ class Features:
         return similarity_matrix(self.snapshot, self.model, self.image_keys, self.text_keys)
 
     @cached_property
-    def vectors(self) -> Floats:
-        return vectors_of(self.snapshot, IMAGE_AXIS, self.model, self.image_keys).astype(np.float64)
+    def vectors(self) -> ImageVectors:
+        return ImageVectors(self._held, self.image_keys)
+
+    def joined(self, standardise: Standardisation | None) -> JoinedFeatures:
+        """The vectors with the layer features, after a standardisation or as they are stored."""
+        if standardise not in self._joined:
+            stored = self.snapshot, self.model, self.image_keys, self.layer_parts
+            joined = JoinedFeatures(*stored, standardise, self.joined_models, self._held)
+            self._joined[standardise] = joined
+        return self._joined[standardise]
+
+    def expect(self, rows: Indices) -> None:
+        """These images will be asked for many times."""
+        for standardise, joined in self._joined.items():
+            if standardise:
+                joined.hold(rows)
 
     @cached_property
-    def joined(self) -> Callable[[Standardisation | None], JoinedFeatures]:
-        """The vectors with the layer features, after a standardisation or as they are stored."""
-        keys, parts = self.image_keys, self.layer_parts
-        return cache(
-            partial(
-                JoinedFeatures, self.snapshot, self.model, keys, parts, others=self.joined_models
-            )
-        )
+    def _joined(self) -> dict[Standardisation | None, JoinedFeatures]:
+        return {}
+
+    @cached_property
+    def _held(self) -> HeldVectors:
+        return holding(self.snapshot, self.model, self.image_keys, self.shared)
 
     @cached_property
     def text_vectors(self) -> Floats:

@@ -7,6 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lexiscope.queries.data.image_vectors import (
+    HeldVectors,
+    ImageVectors,
+    as_indices,
+    holding,
+    in_batches,
+)
 from lexiscope.queries.stats.linear import unit_rows
 from lexiscope.queries.stats.metrics import Floats, Indices
 from lexiscope.store.common.errors import LexiscopeError
@@ -14,10 +21,11 @@ from lexiscope.store.common.reporting import Reporter, counted
 from lexiscope.store.layers import layer_batches, whole_layer_parts
 from lexiscope.store.models import EXTERNAL_PREFIX, LayerParts, find_model, stored_layers
 from lexiscope.store.snapshot import Snapshot
-from lexiscope.store.vectors import IMAGE_AXIS, Keys, Vectors, vectors_of
+from lexiscope.store.vectors import IMAGE_AXIS, Keys, Vectors
 
 _MAX_HELD_VALUES = 100_000_000  # 400 MB. With more, each pass reads the store again
-_BATCH_ROWS = 1024
+_BATCH_ROWS = 256
+_JOINED_ROWS = 8192  # for which a further model is read at once
 # Added to each variance, as a share of its part's mean, so that rounding is not scaled up.
 _VARIANCE_FLOOR = 0.01
 
@@ -30,7 +38,9 @@ class Standardisation:
     factors: Floats
 
     def __call__(self, features: Vectors) -> Vectors:
-        return unit_rows((features - self.means) * self.factors)
+        points = features - self.means
+        points *= self.factors
+        return unit_rows(points)
 
 
 class JoinedModel(NamedTuple):
@@ -50,7 +60,7 @@ def joined_models(snapshot: Snapshot, first: str, names: Iterable[str], keys: Ke
     return tuple(JoinedModel(name, whole_layer_parts(snapshot, name, keys)) for name in others)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class JoinedFeatures:
     """For each image, its vector and then these parts. With no parts it is the vector alone."""
 
@@ -60,8 +70,10 @@ class JoinedFeatures:
     parts: LayerParts
     standardise: Standardisation | None = None
     others: JoinedModels = ()
+    shared: HeldVectors | None = None
 
     def __post_init__(self) -> None:
+        self._held: tuple[Indices, Vectors] | None = None  # rising rows, and their features
         keys = self.image_keys
         for model, _ in self.others:
             if lacking := (~np.isin(keys, IMAGE_AXIS.embedded_keys(self.snapshot, model))).sum():
@@ -87,14 +99,28 @@ class JoinedFeatures:
             for width in (find_model(self.snapshot, model).dimensions, *(p.width for p in parts))
         ]
 
+    @property
+    def width(self) -> int:
+        return sum(self.widths)
+
+    def hold(self, rows: Indices) -> None:
+        """Keep these images' features in memory, if they fit. All are kept, if those fit."""
+        if len(self) * self.width <= _MAX_HELD_VALUES:
+            rows = np.arange(len(self))
+        rows = np.unique(rows)
+        if len(rows) * self.width <= _MAX_HELD_VALUES and self._places(rows) is None:
+            self._held = None  # so that two sets are never in memory
+            self._held = rows, self._gather(len(rows), self._read(rows))
+
     def batches(self, rows: Indices | slice = slice(None)) -> Iterator[tuple[Indices, Vectors]]:
         """Positions in `rows`, with their features. They may come in any order."""
-        wanted = np.arange(len(self))[rows]
-        if len(self) * sum(self.widths) <= _MAX_HELD_VALUES:
-            return (
-                (some, self._held[wanted[some]]) for some in _in_batches(len(wanted), _BATCH_ROWS)
-            )
-        return self._read(wanted)
+        wanted = as_indices(rows, len(self))
+        if not self._held:
+            self.hold(wanted[:0])
+        if not self._held or (places := self._places(wanted)) is None:
+            return self._read(wanted)
+        features = self._held[1]
+        return ((some, features[places[some]]) for some in in_batches(len(wanted), _BATCH_ROWS))
 
     def take(self, rows: Indices) -> Vectors:
         return self._gather(len(rows), self.batches(rows))
@@ -115,39 +141,49 @@ class JoinedFeatures:
             factors.append((floored * (own / floored).sum()) ** -0.5 if own.any() else own)
         return Standardisation(origin + sums / len(self), np.concatenate(factors))
 
+    def _places(self, rows: Indices) -> Indices | None:
+        """Among those that are held, if all of them are."""
+        if not self._held or not len(held := self._held[0]):
+            return None
+        places = np.searchsorted(held, rows).clip(max=len(held) - 1)
+        return places if (held[places] == rows).all() else None
+
     def _read(self, rows: Indices) -> Iterator[tuple[Indices, Vectors]]:
-        keys = self.image_keys[rows]
-        distinct = np.unique(keys)
+        for positions, further in self._further_features(self.image_keys[rows]):
+            batch = np.hstack([self._vectors.stored(rows[positions]), further])
+            yield positions, batch if self.standardise is None else self.standardise(batch)
+
+    def _further_features(self, keys: Keys) -> Iterator[tuple[Indices, Vectors]]:
+        """Positions among the keys, with all that follows the vector."""
+        distinct, of_key, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+        by_key, starts = np.argsort(of_key, kind="stable"), sizes.cumsum() - sizes
         stored: Iterable[tuple[Keys, Vectors]] = (
             (distinct[some], np.empty((len(some), 0), np.float32))
-            for some in _in_batches(len(distinct), _BATCH_ROWS if self.others else len(distinct))
+            for some in in_batches(len(distinct), _JOINED_ROWS)
         )
         if self.parts:
             stored = layer_batches(self.snapshot, self.model, distinct)
         for found, layers in stored:
             for model, parts in self.others:
                 other = JoinedFeatures(self.snapshot, model, found, parts)
-                layers = np.hstack([layers, other._held])
-            positions, order = np.flatnonzero(np.isin(keys, found)), np.argsort(found)
-            for some in _in_batches(len(positions), _BATCH_ROWS):
-                at = positions[some]
-                own = layers[order[np.searchsorted(found, keys[at], sorter=order)]]
-                batch = np.hstack([self._vectors[rows[at]], own], dtype=np.float32)
-                yield at, batch if self.standardise is None else self.standardise(batch)
+                layers = np.hstack([layers, other.take(np.arange(len(found)))])
+            at = np.searchsorted(distinct, found)
+            repeated = np.repeat(np.arange(len(found)), sizes[at])  # a key may have several images
+            turns = np.arange(len(repeated)) - np.searchsorted(repeated, repeated)
+            positions = by_key[starts[at][repeated] + turns]
+            for some in in_batches(len(positions), _BATCH_ROWS):
+                yield positions[some], layers[repeated[some]]
 
     def _gather(self, count: int, batches: Iterable[tuple[Indices, Vectors]]) -> Vectors:
-        features = np.empty((count, sum(self.widths)), np.float32)
+        features = np.empty((count, self.width), np.float32)
         for positions, batch in batches:
             features[positions] = batch
         return features
 
     @cached_property
-    def _held(self) -> Vectors:
-        return self._gather(len(self), self._read(np.arange(len(self))))
-
-    @cached_property
-    def _vectors(self) -> Vectors:
-        return vectors_of(self.snapshot, IMAGE_AXIS, self.model, self.image_keys)
+    def _vectors(self) -> ImageVectors:
+        held = holding(self.snapshot, self.model, self.image_keys, self.shared)
+        return ImageVectors(held, self.image_keys)
 
 
 def features_name(parts: LayerParts, others: JoinedModels = ()) -> str:
@@ -162,7 +198,3 @@ def note_missing_layers(snapshot: Snapshot, model: str, reporter: Reporter) -> N
             f"The store has no layer features of {model}, so the vector alone is used; "
             "for better figures, run `lexiscope embed --layers`"
         )
-
-
-def _in_batches(count: int, size: int) -> Iterator[Indices]:
-    return (np.arange(at, min(at + size, count)) for at in range(0, count, size or 1))

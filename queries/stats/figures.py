@@ -1,28 +1,25 @@
-"""A classifier's test figures, for many weightings of the test images at once.
+"""The test figures of several runs of a classifier, on the test images and in each resample.
 
-`weights` is images × weightings. A column of ones gives the figures, and a resample's counts give
-that resample's. A figure that has no value, such as the AUC of one class alone, is NaN.
+Each figure is runs × weightings. One that has no value, such as the AUC of one class alone, is NaN.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
+from lexiscope.queries.stats.bootstrap import Weightings
 from lexiscope.queries.stats.calibration import BINS, confidence_bins, for_every_class
 from lexiscope.queries.stats.metrics import Flags, Floats, Indices
+from lexiscope.queries.stats.ranking import ranking_figures
 
 METRICS = ("accuracy", "balanced_accuracy", "auc", "sensitivity", "specificity")
 CLINICAL_METRICS = ("ppv", "npv", "average_precision", "brier", "calibration_error")
 # Chance only adds to a small calibration error, so its percentiles never reach down to the truth.
 # This is the error less all that a resample moves the bins, and it gives the lower limit.
 CALIBRATION_FLOOR = "calibration_floor"
-_WIDE = 512  # from this many columns, adding row by row is faster than cumsum
 
-Weights = NDArray[np.floating[Any]]  # whole numbers, which even float32 holds exactly
 Figures = dict[tuple[str, int | None], Floats]  # by metric, and by class or None for them all
 
 
@@ -32,6 +29,12 @@ class Outcomes(NamedTuple):
     scores: Floats  # a row for the positive class, or for each of several
     predicted: Indices
     probabilities: Floats | None = None  # classes × images
+
+    @classmethod
+    def of_runs(cls, runs: Sequence[Self]) -> Self:
+        """With an axis for the runs before that of the images. All have probabilities, or none."""
+        parts = zip(*runs, strict=True)
+        return cls(*(None if part[0] is None else np.stack(part, axis=-2) for part in parts))  # type: ignore[arg-type]
 
     def take(self, rows: Flags) -> Self:
         return type(self)(*(part if part is None else part[..., rows] for part in self))  # type: ignore[arg-type]
@@ -46,12 +49,18 @@ class Measure:
     per_class: bool = False
     prevalence: Floats | None = None  # at which the predictive values and probabilities count
 
-    def decisions(self, weights: Weights, outcomes: Outcomes, labels: Indices) -> Figures:
+    def decisions(self, weightings: Weightings, runs: Outcomes, labels: Indices) -> Figures:
         """The figures of the predicted classes."""
-        every_class = np.arange(self.classes)[:, None]
-        members, called = labels == every_class, outcomes.predicted == every_class
-        flags = [members, members & called, called]
-        sizes, right, calls = np.split(_sums(flags, weights), 3)
+        sizes = self._class_sizes(weightings, labels)
+        factors, later_classes = self.class_weights(sizes), np.arange(1, self.classes)
+        right, calls, moved_calls = np.zeros((3, self.classes, len(runs.predicted), sizes.shape[2]))
+        for label, members in enumerate(self._members(labels)):
+            is_called = runs.predicted[:, members] == later_classes[:, None, None]
+            called = weightings.take(members).sums(is_called)
+            called = np.concatenate([[sizes[label] - called.sum(axis=0)], called])
+            right[label] = called[label]
+            calls += called
+            moved_calls += called * factors[label]
         by_class = {}
         with np.errstate(invalid="ignore", divide="ignore"):
             by_class["sensitivity"] = right / sizes
@@ -60,10 +69,8 @@ class Measure:
                 "accuracy": right.sum(axis=0) / sizes.sum(axis=0),
                 "balanced_accuracy": by_class["sensitivity"].mean(axis=0),
             }
-            if self.prevalence is not None:
-                sizes, right, calls = np.split(_sums(flags, self.moved(weights, labels)), 3)
             if self.clinical:
-                by_class |= _predictive_values(sizes, right, calls)
+                by_class |= _predictive_values(sizes * factors, right * factors, moved_calls)
         for name, values in by_class.items():
             if self.classes == 2:
                 overall[name] = values[0]
@@ -71,49 +78,54 @@ class Measure:
                 overall[name] = np.where(sizes.all(axis=0), mean_of_known(values), np.nan)
         return self._figures(overall, by_class)
 
-    def rankings(self, weights: Weights, outcomes: Outcomes, labels: Indices) -> Figures:
+    def rankings(self, weightings: Weightings, runs: Outcomes, labels: Indices) -> Figures:
         """The figures of the scores' order."""
-        scores = for_every_class(outcomes.scores) if self.per_class else outcomes.scores
-        with np.errstate(invalid="ignore", divide="ignore"):
-            ranked = [
-                ranking_figures(weights, own, labels == label, with_precision=self.clinical)
-                for label, own in enumerate(scores)
-            ]
+        scores = for_every_class(runs.scores) if self.per_class else runs.scores
+        ranked = [
+            ranking_figures(weightings, own, labels == label, with_precision=self.clinical)
+            for label, own in enumerate(scores)
+        ]
         by_class = {name: np.array([one[name] for one in ranked]) for name in ranked[0]}
-        scored = len(outcomes.scores)
+        scored = len(runs.scores)
         return self._figures({n: v[:scored].mean(axis=0) for n, v in by_class.items()}, by_class)
 
-    def probabilities(self, weights: Weights, outcomes: Outcomes, labels: Indices) -> Figures:
-        if (chances := outcomes.probabilities) is None:
+    def probabilities(self, weightings: Weightings, runs: Outcomes, labels: Indices) -> Figures:
+        if (chances := runs.probabilities) is None:
             return {}
-        errors = (chances - (labels == np.arange(self.classes)[:, None])) ** 2
         confidences = chances.max(axis=0)
-        in_bins = confidence_bins(confidences) == np.arange(BINS)[:, None]
-        excess = in_bins * (confidences - (chances.argmax(axis=0) == labels))
-
-        def means(rows: Floats, of: Weights) -> Floats:
-            moved = self.moved(of, labels)
-            with np.errstate(invalid="ignore"):
-                weighted: Floats = _sums([rows], moved) / moved.sum(axis=0)
-            return weighted
-
-        briers, gaps = np.split(means(np.vstack([errors, excess]), weights), [self.classes])
-        observed = means(excess, np.ones((len(labels), 1)))
+        excess = confidences - (chances.argmax(axis=0) == labels)
+        bins = np.array([confidence_bins(own) for own in confidences])
+        sizes = self._class_sizes(weightings, labels)
+        factors = self.class_weights(sizes)
+        briers, gaps = (np.zeros((n, len(bins), sizes.shape[2])) for n in (self.classes, BINS))
+        for label, members in enumerate(self._members(labels)):
+            own, truth = weightings.take(members), np.eye(self.classes)[label, :, None, None]
+            in_bins = bins[:, members] == np.arange(BINS)[:, None, None]
+            briers += factors[label] * own.sums((chances[..., members] - truth) ** 2)
+            gaps += factors[label] * own.sums(in_bins * excess[:, members])
+        with np.errstate(invalid="ignore"):
+            briers, gaps = (sums / (sizes * factors).sum(axis=0) for sums in (briers, gaps))
+        observed = gaps[..., :1]
         overall = {
             "brier": briers[0] if self.classes == 2 else briers.sum(axis=0),
             "calibration_error": np.abs(gaps).sum(axis=0),
-            CALIBRATION_FLOOR: np.abs(observed).sum() - np.abs(gaps - observed).sum(axis=0),
+            CALIBRATION_FLOOR: (np.abs(observed) - np.abs(gaps - observed)).sum(axis=0),
         }
         return self._figures(overall, {"brier": briers})
 
-    def moved(self, weights: Weights, labels: Indices) -> Weights:
-        """So that the classes have the shares of the prevalence. It needs every class."""
+    def class_weights(self, sizes: Floats) -> Floats:
+        """They give classes of these sizes the shares of the prevalence. That needs every class."""
         if self.prevalence is None:
-            return weights
-        sizes = _sums([labels == np.arange(self.classes)[:, None]], weights)
-        factors = self.prevalence[:, None] / np.where(sizes.all(axis=0), sizes, np.nan)
-        moved: Weights = weights * factors[labels]
-        return moved
+            return np.ones(sizes.shape)
+        return (self.prevalence / np.where(sizes.all(axis=0), sizes, np.nan).T).T
+
+    def _members(self, labels: Indices) -> Flags:
+        members: Flags = labels == np.arange(self.classes)[:, None]
+        return members
+
+    def _class_sizes(self, weightings: Weightings, labels: Indices) -> Floats:
+        """Classes × 1 × weightings, as they are the same in every run."""
+        return weightings.sums(self._members(labels)[:, None])
 
     def _figures(self, overall: dict[str, Floats], by_class: dict[str, Floats]) -> Figures:
         figures: Figures = {(name, None): values for name, values in overall.items()}
@@ -129,13 +141,9 @@ def mean_of_known(values: Floats | Sequence[Floats]) -> Floats:
     return means
 
 
-def _sums(rows: Sequence[Flags | Floats], weights: Weights) -> Floats:
-    return np.asarray(np.concatenate(rows).astype(weights.dtype) @ weights, np.float64)
-
-
 def _others(by_class: Floats) -> Floats:
     """For each class, the sum of the others. Subtracting from the total could leave rounding."""
-    return (1 - np.eye(len(by_class))) @ by_class
+    return np.tensordot(1 - np.eye(len(by_class)), by_class, 1)
 
 
 def _predictive_values(sizes: Floats, right: Floats, calls: Floats) -> dict[str, Floats]:
@@ -146,41 +154,3 @@ def _predictive_values(sizes: Floats, right: Floats, calls: Floats) -> dict[str,
         "ppv": np.where(has_both, right / calls, np.nan),
         "npv": np.where(has_both & (uncalled > 0), 1 - (sizes - right) / uncalled, np.nan),
     }
-
-
-def ranking_figures(
-    weights: Weights, scores: Floats, positive: Flags, *, with_precision: bool
-) -> dict[str, Floats]:
-    """The AUC, in which ties count half, and the average precision."""
-    positives, negatives = (np.flatnonzero(flags) for flags in (positive, ~positive))
-    positives, negatives = (rows[np.argsort(-scores[rows])] for rows in (positives, negatives))
-    own, false_alarms = weights[positives], _running_sums(weights, negatives)
-    in_class, in_rest = own.sum(axis=0, dtype=np.float64), false_alarms[-1].astype(np.float64)
-    above, tied_too = (
-        np.searchsorted(-scores[negatives], -scores[positives], side) for side in ("left", "right")
-    )
-    passed = false_alarms[tied_too]
-    found = {}
-    if with_precision:
-        ranks = np.searchsorted(-scores[positives], -scores[positives], "right")
-        hits = _running_sums(weights, positives)[ranks]
-        hits /= np.maximum(hits + passed, 1)
-        found["average_precision"] = np.einsum("ij,ij->j", hits, own) / in_class
-        found["average_precision"][in_rest == 0] = np.nan
-    tied = np.flatnonzero(above < tied_too)
-    passed[tied] = (passed[tied] + false_alarms[above[tied]]) / 2
-    # The sum is of halves, and at most the number of pairs.
-    pairs = in_class * in_rest
-    exact = weights.dtype if pairs.max() < 2**23 else np.float64
-    return found | {"auc": (pairs - np.einsum("ij,ij->j", passed, own, dtype=exact)) / pairs}
-
-
-def _running_sums(weights: Weights, rows: Indices) -> Weights:
-    """Of these rows in turn, from a first row of zeros."""
-    sums: Weights = np.zeros((len(rows) + 1, weights.shape[1]), weights.dtype)
-    if weights.shape[1] < _WIDE:
-        np.cumsum(weights[rows], axis=0, out=sums[1:])
-    else:
-        for (before, after), row in zip(pairwise(sums), rows.tolist(), strict=True):
-            np.add(before, weights[row], after)
-    return sums

@@ -1,23 +1,67 @@
 """Linear algebra on image vectors: discriminants and whitening."""
 
 from collections.abc import Callable, Iterator
+from typing import Protocol
 
 import numpy as np
 
-from lexiscope.queries.stats.metrics import Floats, Floats32
+from lexiscope.queries.stats.metrics import Floats, Floats32, Indices
 
 _WHITENED_AT_ONCE = 2048
 
 
-def solve_scatter(centred: Floats, ridge: float, targets: Floats) -> Floats:
-    """(S + ridge · I)⁻¹ targets, with S the scatter of the rows."""
-    count, dimensions = centred.shape
-    if count >= dimensions:
-        return solve_with_ridge(centred.T @ centred, ridge, targets)
-    # Woodbury's identity gives the same from a system with an equation for each row.
-    inner = solve_with_ridge(centred @ centred.T, ridge, centred @ targets)
-    solution: Floats = (targets - (inner.T @ centred).T) / ridge
-    return solution
+class Points(Protocol):
+    """Rows of numbers, which may be too many to copy at once."""
+
+    @property
+    def width(self) -> int: ...
+
+    def batches(self, rows: Indices) -> Iterator[tuple[Indices, Floats | Floats32]]:
+        """Positions in `rows`, with their points, in any order."""
+
+
+def class_scatter(points: Points, rows: Indices, labels: Indices) -> tuple[Floats, Floats]:
+    """Each class's mean, and the scatter of these rows about their classes' means."""
+    sizes = np.bincount(labels)
+    origins, sums = np.zeros((2, len(sizes), points.width))
+    scatter, is_seen = np.zeros((points.width, points.width)), np.zeros(len(sizes), np.bool_)
+    for positions, batch in points.batches(rows):
+        own = labels[positions]
+        # Differences from a point of the class are exactly zero where nothing varies.
+        origins[own[~is_seen[own]]] = batch[~is_seen[own]]
+        is_seen[own] = True
+        gaps = batch - origins[own]
+        sums += np.eye(len(sizes))[own].T @ gaps
+        scatter += gaps.T @ gaps
+    offsets = sums / sizes[:, None]
+    scatter -= sums.T @ offsets
+    return origins + offsets, scatter
+
+
+class WithinClasses:
+    """The means of some rows' classes, and the scatter S of the rows about those."""
+
+    def __init__(self, points: Points, rows: Indices, labels: Indices) -> None:
+        self._is_few = len(rows) < points.width
+        if self._is_few:
+            centred, members = np.empty((len(rows), points.width)), np.eye(labels.max() + 1)[labels]
+            for positions, batch in points.batches(rows):
+                centred[positions] = batch
+            self.means: Floats = members.T @ centred / members.sum(axis=0)[:, None]
+            centred -= self.means[labels]
+            self._centred, self._products = centred, centred @ centred.T
+        else:
+            self.means, self._products = class_scatter(points, rows, labels)
+        self.variance = float(np.trace(self._products)) / (len(rows) - 1)  # in all dimensions
+
+    def solve(self, ridge: float, targets: Floats) -> Floats:
+        """(S + ridge · I)⁻¹ targets. It may be called only once."""
+        if not self._is_few:
+            return solve_with_ridge(self._products, ridge, targets)
+        # Woodbury's identity gives the same from a system with an equation for each row.
+        inner = solve_with_ridge(self._products, ridge, self._centred @ targets)
+        solution: Floats = (targets - (inner.T @ self._centred).T) / ridge
+        return solution
 
 
 def solve_with_ridge(matrix: Floats, ridge: float, targets: Floats) -> Floats:
@@ -53,6 +97,6 @@ def whitener(vectors: Floats | Floats32, ridge: float) -> Callable[[Floats | Flo
 
 def unit_rows(points: Floats | Floats32) -> Floats32:
     """A row of zeros stays as it is."""
-    lengths = np.linalg.norm(points, axis=1, keepdims=True)
+    lengths = np.sqrt(np.einsum("ij,ij->i", points, points))[:, None]
     normalised: Floats32 = (points / np.where(lengths, lengths, 1)).astype(np.float32)
     return normalised

@@ -15,11 +15,11 @@ class MatchingPursuit:
     """Orthogonal matching pursuit: it approximates linear scores with a few phrases.
 
     It works in a space where a score's length is its standard deviation over the images.
-    `ridge` is added to the variance in every direction.
+    `covariance` is that of their vectors, and `ridge` is added to the variance in every direction.
     """
 
-    def __init__(self, image_vectors: Floats, text_vectors: Floats, ridge: float = 0) -> None:
-        variances, axes = np.linalg.eigh(np.cov(image_vectors, rowvar=False))
+    def __init__(self, covariance: Floats, text_vectors: Floats, ridge: float = 0) -> None:
+        variances, axes = np.linalg.eigh(covariance)
         variances += ridge
         varying = variances > variances[-1] * _NOISE**2
         self._variances = variances[varying]

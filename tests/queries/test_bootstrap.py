@@ -1,17 +1,18 @@
 import numpy as np
 import pytest
+from sklearn.metrics import average_precision_score, roc_auc_score
 
 from lexiscope import UsageError
-from lexiscope.queries.stats import bootstrap
-from lexiscope.queries.stats.bootstrap import Resamples, interval, p_value
-from lexiscope.queries.stats.figures import METRICS, Measure, Outcomes
+from lexiscope.queries.stats import bootstrap, ranking
+from lexiscope.queries.stats.bootstrap import Resamples, Weightings, interval, p_value
+from lexiscope.queries.stats.figures import METRICS
+from lexiscope.queries.stats.ranking import ranking_figures
 from support.files import manifest_of
 
 
 def resampled_aucs(resamples, scores, labels):
-    outcomes = Outcomes(scores[None], labels)
-    parts = (Measure(2).rankings(weights, outcomes, labels) for _, weights in resamples.weights())
-    return np.hstack([figures["auc", None] for figures in parts])
+    figures = ranking_figures(resamples.weightings, scores[None], labels == 0, with_precision=False)
+    return figures["auc"][0, 1:]
 
 
 def auc_interval(scores, labels, cases, count=400):
@@ -21,12 +22,46 @@ def auc_interval(scores, labels, cases, count=400):
 @pytest.mark.parametrize("at_once", [200, 3000])
 def test_a_resample_takes_a_cases_images_together(at_once, monkeypatch):
     monkeypatch.setattr(bootstrap, "_WEIGHTS_PER_BATCH", at_once)
-    cases, weights = np.arange(30) // 3, np.zeros((30, 100))
+    monkeypatch.setattr(bootstrap, "_WEIGHTS_PER_PRODUCT", at_once)
+    cases = np.arange(30) // 3
     resamples = Resamples(np.arange(30) % 2, cases, 100, seed=0)
-    for columns, part in resamples.weights():
-        weights[:, columns] = part
+    weights = np.hstack(list(resamples.weightings.batches()))
     assert resamples.counts.sum(axis=0).tolist() == [10] * 100
     assert (weights == resamples.counts[cases]).all()
+    assert (resamples.weightings.sums(np.eye(30)) == np.c_[np.ones(30), weights]).all()
+
+
+def test_a_figures_slopes_are_how_it_moves_with_each_images_weight(monkeypatch):
+    monkeypatch.setattr(ranking, "LINEAR_CASES", 1)
+    random, step = np.random.default_rng(0), 1e-6
+    scores, positive = random.integers(0, 12, 30).astype(float), random.random(30) < 0.4
+    one_more = Weightings(1 + np.eye(30, dtype=np.uint8), np.arange(30))
+    found = ranking_figures(one_more, scores[None], positive, with_precision=True)
+    for name, plain in {"auc": roc_auc_score, "average_precision": average_precision_score}.items():
+        moved = np.array([plain(positive, scores, sample_weight=1 + step * e) for e in np.eye(30)])
+        slopes = (moved - plain(positive, scores)) / step
+        assert found[name][0, 1:] - found[name][0, 0] == pytest.approx(slopes, abs=1e-6)
+
+
+@pytest.mark.parametrize(("gap", "negatives"), [(0, 1), (1, 1), (4, 1), (1, 6)])
+def test_many_cases_give_nearly_the_limits_of_exact_resamples(gap, negatives, monkeypatch):
+    count = ranking.LINEAR_CASES * (1 + negatives)
+    labels = 1 * (np.arange(count) >= ranking.LINEAR_CASES)
+    scores = np.random.default_rng(gap).normal(size=count) - gap * labels
+    given = Resamples(labels, np.arange(count), 1000, 0).weightings, scores[None], labels == 0
+    linear = ranking_figures(*given, with_precision=True)
+    monkeypatch.setattr(ranking, "LINEAR_CASES", count)
+    for name, (exact,) in ranking_figures(*given, with_precision=True).items():
+        (near,) = linear[name]
+        assert near[0] == exact[0]
+        assert (near != exact).any()
+        width = np.ptp(interval(exact[1:]))
+        assert interval(near[1:]) == pytest.approx(interval(exact[1:]), abs=0.05 * width)
+
+
+def test_a_few_patients_with_most_of_the_images_count_as_few_cases():
+    cases = np.r_[np.zeros(3000, int), np.arange(1, 1001)]
+    assert Weightings(np.empty((1001, 0)), cases).effective_cases == pytest.approx(16 / 9, 1e-3)
 
 
 def test_about_95_of_100_intervals_hold_the_true_auc():

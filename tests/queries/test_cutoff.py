@@ -9,6 +9,7 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score, recall_scor
 
 from lexiscope.queries.stats.cutoffs import choose_cutoff
 from lexiscope.queries.stats.figures import Measure, Outcomes
+from support.figures import figures_of
 
 # Few distinct scores, so that ties are common.
 class_scores = st.lists(st.integers(-4, 4), min_size=1, max_size=12)
@@ -20,12 +21,8 @@ def arrays(positives, negatives):
 
 
 def measured(scores, positive, cutoff):
-    outcomes, once = (
-        Outcomes(scores[None], np.where(scores > cutoff, 0, 1)),
-        np.ones((len(scores), 1)),
-    )
-    given = once, outcomes, np.where(positive, 0, 1)
-    figures = Measure(2).decisions(*given) | Measure(2).rankings(*given)
+    said = Outcomes(scores[None], np.where(scores > cutoff, 0, 1))
+    figures = figures_of(Measure(2), said, np.where(positive, 0, 1))
     return {name: value for (name, _), (value,) in figures.items()}
 
 

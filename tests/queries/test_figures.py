@@ -17,29 +17,26 @@ from lexiscope.queries.classify.classifier import Classifier, DecisionFunction
 from lexiscope.queries.classify.options import FigureOptions, TrialOptions
 from lexiscope.queries.data.cohorts import Cohort
 from lexiscope.queries.evaluate import evaluation_table
-from lexiscope.queries.stats import figures
+from lexiscope.queries.stats import ranking
 from lexiscope.queries.stats.calibration import Calibration, confidence_bins
 from lexiscope.queries.stats.few_errors import Proportion
 from lexiscope.queries.stats.figures import CLINICAL_METRICS, METRICS, Measure, Outcomes
+from support.figures import figures_of
 from support.simulated import import_patients, patients, plain_figures
-
-
-def every_figure(measure, *given):
-    return measure.decisions(*given) | measure.rankings(*given) | measure.probabilities(*given)
 
 
 @pytest.mark.parametrize("classes", [2, 4])
 @pytest.mark.parametrize("wide", [1, 50])
 def test_a_weighted_image_counts_as_that_many_images(classes, wide, monkeypatch):
-    monkeypatch.setattr(figures, "_WIDE", wide)
+    monkeypatch.setattr(ranking, "_WIDE", wide)
     random, labels = np.random.default_rng(classes), np.arange(40) % classes
     scores = random.integers(0, 5, (1 if classes == 2 else classes, 40)).astype(float)
     chances = softmax(random.normal(size=(classes, 40)), axis=0)
     said = Outcomes(scores, random.integers(0, classes, 40), chances)
-    weights = random.integers(0, 4, (40, 2)).astype(np.float32)
+    weights = random.integers(0, 4, (40, 2))
     measure = Measure(classes, clinical=True)
-    found = every_figure(measure, weights, said, labels)
-    for at, counts in enumerate(weights.T):
+    found = figures_of(measure, said, labels, weights)
+    for at, counts in enumerate([np.ones(40), *weights.T]):
         rows = np.repeat(np.arange(40), counts.astype(int))
         expected = plain_figures(labels[rows], *said.take(rows))
         del expected["calibration_error"]  # a resample keeps the bins of the test images
@@ -50,7 +47,7 @@ def test_a_weighted_image_counts_as_that_many_images(classes, wide, monkeypatch)
 def test_what_needs_an_absent_class_has_no_value(images):
     said = Outcomes(np.arange(images, dtype=float)[None], np.arange(images) % 2)
     with warnings.catch_warnings(action="error"):
-        found = every_figure(Measure(2, True), np.ones((images, 1)), said, np.zeros(images, int))
+        found = figures_of(Measure(2, True), said, np.zeros(images, int))
     known = {name for (name, _), (value,) in found.items() if not np.isnan(value)}
     assert known == ({"accuracy", "sensitivity"} if images else set())
 

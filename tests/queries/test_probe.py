@@ -53,7 +53,6 @@ def test_it_is_the_joint_discriminant_held_in_memory_or_not(
 ):
     monkeypatch.setattr(probe, "_FEW_IMAGES", 10)
     if is_large:
-        monkeypatch.setattr(probe, "_MAX_ROWS_AT_ONCE", 0)
         monkeypatch.setattr(joined_features, "_MAX_HELD_VALUES", 0)
         monkeypatch.setattr(joined_features, "_BATCH_ROWS", 5)
     labels, train = labels_and_parts(three_classes, "three", "train")

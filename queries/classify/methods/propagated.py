@@ -19,20 +19,38 @@ def prepare(training: Training) -> JointFit:
     vectors, texts = training.images.vectors, training.images.text_vectors
     sample = np.arange(0, len(vectors), -(-len(vectors) // _MAX_GUESSES))
     points = images.take(sample)
-    ridge = _SHRINKAGE * vectors[sample].var(axis=0).sum() / len(sample)
-    pursuit = MatchingPursuit(vectors[sample], texts, ridge)
+    centred = vectors[sample]
+    centred -= (centre := centred.mean(axis=0))
+    scatter = centred.T @ centred
+    ridge = _SHRINKAGE * np.trace(scatter) / len(sample) ** 2
+    pursuit = MatchingPursuit(scatter / (len(sample) - 1), texts, ridge)
 
     def fit(rows: Indices, labels: Indices) -> tuple[list[DecisionFunction], Floats]:
         weights, cutoffs = probe(images, rows, labels)
         guesses = _probabilities(points @ weights.T.astype(np.float32) - cutoffs)
-        undrawn = ~np.isin(sample, rows)
-        members = np.vstack([np.eye(guesses.shape[1])[labels], guesses[undrawn]])
-        seen = vectors[np.append(rows, sample[undrawn])]
-        shares = members.mean(axis=0)  # dividing by their roots lets a rare class count more
-        covariances = ((members - shares) / np.sqrt(shares)).T @ seen / len(seen)
+        # The images seen are the sample, less its drawn images, and then the draw.
+        is_drawn = np.isin(sample, rows)
+        guesses[is_drawn] = 0
+        members = np.eye(guesses.shape[1])[labels]
+        sizes, sums = guesses.sum(axis=0) + members.sum(axis=0), guesses.T @ centred
+        for positions, batch in vectors.batches(rows):
+            sums += members[positions].T @ (batch - centre)
+        count = sizes.sum()
+        shares = sizes[:, None] / count  # dividing by their roots lets a rare class count more
+        covariances = (sums - shares * sums.sum(axis=0)) / np.sqrt(shares) / count
         chosen = pursuit.predictors(covariances, training.phrases)
+
         phrases = texts[chosen]
-        weights, cutoffs = _discriminant(seen @ phrases.T, members, ridge * phrases @ phrases.T)
+        left_out = centred[is_drawn] @ phrases.T
+        products = phrases @ scatter @ phrases.T - left_out.T @ left_out
+        for _, batch in vectors.batches(rows):
+            similarities = (batch - centre) @ phrases.T
+            products += similarities.T @ similarities
+        # A discriminant, in which each image belongs to each class by its probability.
+        means = sums @ phrases.T / sizes[:, None]
+        within = (products - means.T * sizes @ means) / count + ridge * phrases @ phrases.T
+        weights = np.linalg.solve(within, (means - means.mean(axis=0)).T).T
+        weights, cutoffs = discriminant_rules(weights, means + phrases @ centre)
         return [DecisionFunction.of_phrases(chosen, own, texts) for own in weights], cutoffs
 
     return fit
@@ -46,16 +64,6 @@ def _probabilities(margins: Floats) -> Floats:
     odds = np.exp(logits - logits.max(axis=1, keepdims=True))
     probabilities: Floats = odds / odds.sum(axis=1, keepdims=True)
     return probabilities
-
-
-def _discriminant(similarities: Floats, members: Floats, ridge: Floats) -> tuple[Floats, Floats]:
-    """Each image belongs to each class by its probability."""
-    sizes, centre = members.sum(axis=0), similarities.mean(axis=0)
-    centred = similarities - centre
-    means = members.T @ centred / sizes[:, None]
-    within = (centred.T @ centred - means.T * sizes @ means) / len(centred)
-    weights = np.linalg.solve(within + ridge, (means - means.mean(axis=0)).T).T
-    return discriminant_rules(weights, means + centre)
 
 
 METHOD = Method(
