@@ -17,7 +17,7 @@ from lexiscope.queries.classify.tasks import (
     classless_task,
     labels_as_classes,
 )
-from lexiscope.queries.data.cohorts import NO_IMAGES, Cohort, Identities
+from lexiscope.queries.data.cohorts import NO_IMAGES, Cohort, Identities, distinct
 from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.data.descriptor_sets import (
     common_positive,
@@ -156,7 +156,7 @@ def _held_out(
 
 def _check_one_patient_key(images: DatasetImages, tested: DatasetImages) -> None:
     """A store of format 2 made a second key when it had lost its first."""
-    ours, theirs = (_patient_keys(dataset.identities(())) for dataset in (images, tested))
+    ours, theirs = (_patient_keys(dataset) for dataset in (images, tested))
     if ours and theirs and ours != theirs:
         raise LexiscopeError(
             f"the DICOM patients of {images.name!r} and {tested.name!r} were hashed with different "
@@ -165,8 +165,9 @@ def _check_one_patient_key(images: DatasetImages, tested: DatasetImages) -> None
         )
 
 
-def _patient_keys(identities: Identities) -> set[str]:
-    return {group[:6] for group in identities.groups if _PATIENT_HASH.fullmatch(group)}
+def _patient_keys(images: DatasetImages) -> set[str]:
+    groups = distinct(images.rows()["group_id"])
+    return {group[:6] for group in groups if _PATIENT_HASH.fullmatch(group)}
 
 
 def _test_splits(tested: DatasetImages, options: StudyOptions) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,8 @@ from lexiscope.store.vectors import Keys
 
 # Two images are related if they are equal in one of these: a file, a patient or a copy.
 _RELATIONS = ("content_hash", "group_id", "cluster")
+
+Values: TypeAlias = Sequence[Any] | pa.Array
 
 
 @dataclass(frozen=True)
@@ -68,13 +70,13 @@ NO_IMAGES = Cohort(
 class Identities(NamedTuple):
     """The values by which other images can be related to some images."""
 
-    hashes: Sequence[str] = ()
-    groups: Sequence[str] = ()
-    clusters: Sequence[int] = ()  # of copies
+    hashes: Values = ()
+    groups: Values = ()
+    clusters: Values = ()  # of copies
 
     @classmethod
     def of(cls, rows: pa.Table) -> "Identities":
-        return cls(*(distinct(rows[name]) for name in _RELATIONS))
+        return cls(*(pc.unique(rows[name]).drop_null() for name in _RELATIONS))
 
     def related(self, rows: pa.Table) -> Flags:
         """Which of the rows are related to one of these images."""
@@ -115,6 +117,6 @@ def distinct(column: pa.ChunkedArray) -> list[Any]:
     return sorted(pc.unique(column).drop_null().to_pylist())
 
 
-def among(column: pa.ChunkedArray, values: Sequence[Any]) -> Flags:
+def among(column: pa.ChunkedArray, values: Values) -> Flags:
     flags: Flags = pc.is_in(column, pa.array(values, column.type)).to_numpy()
     return flags

@@ -11,13 +11,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from lexiscope.queries.data.cohorts import Cohort, Identities, among, case_numbers, distinct
 from lexiscope.queries.data.columns import Metadata
 from lexiscope.queries.data.features import similarity_matrix
 from lexiscope.queries.stats.metrics import NO_CLASS, Floats, Indices
-from lexiscope.store import views
 from lexiscope.store.catalogue import (
     check_dataset,
     keys_with_keypoints,
@@ -91,19 +89,35 @@ class DatasetImages:
         self._ignored: set[str] = set()
 
     def _read_rows(self) -> pa.Table:
-        """In the order of their ids."""
         columns = ["image_id", "label", "split", "group_id", "content_hash", "image_key"]
         columns += ["masks", "frame", "pad", "fingerprint"]
-        catalogue = with_copies(self.snapshot, read_images(self.snapshot, self.name, columns))
-        with views.querying(self.snapshot, self.model.model) as connection:
-            connection.register("checked", catalogue)
-            return connection.sql(
-                """SELECT checked.* EXCLUDE (masks, fingerprint)
-                    REPLACE (lower(checked.group_id) AS group_id), fingerprint != ? AS has_file,
-                    checked.group_id AS group_as_written, len(checked.masks) > 0 AS masked, status
-                FROM checked JOIN images USING (image_id) WHERE dataset = ? ORDER BY image_id""",
-                params=[NO_FILE, self.name],
-            ).to_arrow_table()
+        rows = with_copies(self.snapshot, self._with_status(columns))
+        derived = {
+            "group_id": pc.utf8_lower(rows["group_id"]),
+            "group_as_written": rows["group_id"],
+            "has_file": pc.not_equal(rows["fingerprint"], NO_FILE),
+            "masked": pc.greater(pc.list_value_length(rows["masks"]), 0),
+        }
+        rows = rows.drop_columns(["masks", "fingerprint"])
+        return pa.table(dict(zip(rows.column_names, rows.columns, strict=True)) | derived)
+
+    def _with_status(self, columns: Sequence[str]) -> pa.Table:
+        """These columns and the `status` of the view `images`, in the order of the ids."""
+        rows = read_images(self.snapshot, self.name, columns).combine_chunks()
+        ids, model = rows["image_id"], self.model.model
+        if pc.any(pc.greater(ids[:-1], ids[1:])).as_py():
+            rows = rows.sort_by("image_id")
+        keys = rows["image_key"].fill_null(-1).to_numpy()
+        has_vector = pa.array(np.isin(keys, IMAGE_AXIS.embedded_keys(self.snapshot, model)))
+        status = "pending"
+        if has_vector.false_count:
+            from lexiscope.store import views  # slow to import
+
+            with views.querying(self.snapshot, model) as connection:
+                query = "SELECT image_id FROM failures WHERE dataset = ?"
+                failed = connection.sql(query, params=[self.name]).to_arrow_table()["image_id"]
+            status = pc.if_else(pc.is_in(rows["image_id"], failed), "failed", status)
+        return rows.append_column("status", pc.if_else(has_vector, "embedded", status))
 
     @property
     def has_masks(self) -> bool:
@@ -268,9 +282,8 @@ class DatasetImages:
         labels = self._class_indices(rows, classes, where)
         no_label = rows["label"].is_null().to_numpy()
         wanted = (labels != NO_CLASS) | (no_label & unlabelled)
-        status = rows["status"].to_numpy()
-        _refuse_pending(status[wanted], where)
-        embedded = wanted & (status == "embedded")
+        _refuse_pending(rows["status"].filter(wanted), where)
+        embedded = wanted & among(rows["status"], ["embedded"])
         leaked = embedded & (apart_from or Identities()).related(rows)
         usable = embedded & ~leaked
         failed = wanted & ~embedded
@@ -327,13 +340,13 @@ class DatasetImages:
 
 
 def _embedded(rows: pa.Table, where: str) -> EmbeddedImages:
-    status = rows["status"].to_numpy()
-    _refuse_pending(status, where)
-    return EmbeddedImages(rows.filter(status == "embedded"), int((status == "failed").sum()), where)
+    _refuse_pending(rows["status"], where)
+    failed = among(rows["status"], ["failed"])
+    return EmbeddedImages(rows.filter(~failed) if failed.any() else rows, int(failed.sum()), where)
 
 
-def _refuse_pending(status: NDArray[np.object_], where: str) -> None:
-    if pending := int((status == "pending").sum()):
+def _refuse_pending(status: pa.ChunkedArray, where: str) -> None:
+    if pending := int(among(status, ["pending"]).sum()):
         raise LexiscopeError(
             f"{where} has {counted(pending, 'image')} not yet embedded; run `lexiscope embed`"
         )

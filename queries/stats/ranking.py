@@ -18,9 +18,9 @@ def ranking_figures(
     weightings: Weightings, scores: Floats, positive: Flags, *, with_precision: bool
 ) -> dict[str, Floats]:
     """Each is runs × weightings, from scores that are runs × images. Ties count half in the AUC."""
-    rankings = [_Ranking(own, positive, with_precision) for own in scores]
     columns = defaultdict(list)
     with np.errstate(invalid="ignore", divide="ignore"):
+        rankings = [_Ranking(own, positive, with_precision) for own in scores]
         for name in rankings[0].observed:
             columns[name].append(np.array([one.observed[name] for one in rankings]))
         sides = (weightings.take(side) for side in (positive, ~positive))

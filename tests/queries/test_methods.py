@@ -9,7 +9,6 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score, roc_auc_sco
 
 from lexiscope import LexiscopeError, UsageError
 from lexiscope.queries.classify import methods
-from lexiscope.queries.classify.methods.discriminant import discriminant
 from lexiscope.queries.stats.cutoffs import choose_cutoff
 from support.files import TRIO, by_image, manifest_of, save, write, write_descriptors
 
@@ -57,7 +56,10 @@ def by_selection(name, train, images):
 
 
 def by_discriminant(name, train, images):
-    return images[1] @ discriminant(train[1], train[0] == name)
+    sides = train[1][train[0] == name], train[1][train[0] != name]
+    scatter = sum(np.cov(side, rowvar=False) * (len(side) - 1) for side in sides)
+    ridge = np.trace(scatter) / (len(train[1]) - 1) * np.eye(len(scatter))
+    return images[1] @ np.linalg.solve(scatter + ridge, sides[0].mean(0) - sides[1].mean(0))
 
 
 @pytest.mark.parametrize(
