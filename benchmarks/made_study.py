@@ -1,23 +1,29 @@
 """A made-up study of any size, as the files that a user would bring.
 
+    python benchmarks/made_study.py FOLDER IMAGES SEED
+
 As with CLIP, all images point nearly one way, a few directions hold most of their variance, and
 the phrases lie far from them. Patients have several images, and one column gives the label away.
 """
 
+import io
 import json
+import sys
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from PIL import Image
 
-from support import unit
+from support import image_id, unit
 
 DIMENSIONS, PHRASES, CONCEPTS, BLOCK = 512, 40, 200, 20_000
 CLASSES = np.array(["disease", "normal"])
 
 
 def write_study(folder, images, seed):
-    """Write images.parquet, texts.parquet, phrases.json and concepts.csv."""
+    """Write images.parquet, texts.parquet, concepts.csv and three sets of phrases."""
     folder.mkdir(parents=True, exist_ok=True)
     generator = np.random.default_rng(seed)
     axes = np.linalg.qr(generator.normal(size=(DIMENSIONS, DIMENSIONS)))[0].astype(np.float32)
@@ -48,9 +54,22 @@ def write_study(folder, images, seed):
     texts = texts @ axes + 0.5 * axes[-1] + axes[-2]
     table = pa.table({"descriptor": phrases.ravel(), "vector": _as_lists(texts)})
     pq.write_table(table, folder / "texts.parquet")
-    (folder / "phrases.json").write_text(
-        json.dumps(dict(zip(CLASSES, phrases.tolist(), strict=True)))
-    )
+    sets = {"phrases": phrases, "part-1": phrases[:, ::2], "part-2": phrases[:, 1::2]}
+    for name, own in sets.items():
+        by_class = dict(zip(CLASSES, own.tolist(), strict=True))
+        (folder / f"{name}.json").write_text(json.dumps(by_class))
+
+
+def write_files(folder, images):
+    """One tiny picture, made distinct by the bytes that follow it."""
+    picture = io.BytesIO()
+    Image.new("L", (8, 8)).save(picture, "PNG")
+    places = [folder / split / name for split in ("train", "test") for name in CLASSES]
+    for place in places:
+        place.mkdir(parents=True)
+    for number in range(images):
+        contents = picture.getvalue() + str(number).encode()
+        (places[number % len(places)] / image_id(number)).write_bytes(contents)
 
 
 def _block(generator, first, count):
@@ -61,7 +80,7 @@ def _block(generator, first, count):
     noise = generator.standard_normal((count // 2, DIMENSIONS), np.float32)[patient] * 0.6
     noise += generator.standard_normal((count, DIMENSIONS), np.float32) * 0.8
     columns = {
-        "image_id": [f"{number:08d}.png" for number in range(first, first + count)],
+        "image_id": list(map(image_id, range(first, first + count))),
         "label": np.where(is_ill, *CLASSES),
         "split": np.where(is_test, "test", "train"),
         "patient_id": [f"p{first + number}" for number in patient],
@@ -74,3 +93,8 @@ def _block(generator, first, count):
 
 def _as_lists(vectors):
     return pa.FixedSizeListArray.from_arrays(unit(vectors).ravel(), DIMENSIONS)
+
+
+if __name__ == "__main__":
+    write_study(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))
+    write_files(Path(sys.argv[1], "files"), int(sys.argv[2]))
