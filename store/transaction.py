@@ -20,6 +20,7 @@ from lexiscope.store.tables import Table
 
 _MAX_KEY = 2**31 - 1
 ROW_GROUP_ROWS = 131_072
+_MAX_MERGED_BYTES = 2**23  # a larger file takes too long to write again
 
 
 class Transaction:
@@ -90,6 +91,8 @@ class Transaction:
         """
         files = self.snapshot.files_of(table)
         while files and files[-1].rows < min(2 * len(rows), ROW_GROUP_ROWS):
+            if files[-1].size > _MAX_MERGED_BYTES:
+                break
             newest = [files.pop()]
             rows = pa.concat_tables([self.snapshot.read_files(table, newest), rows])
             self.drop(newest)

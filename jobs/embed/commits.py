@@ -23,6 +23,8 @@ from lexiscope.store.writer import Writer
 FIRST_COMMIT_SECONDS = 4.0
 LONGEST_COMMIT_SECONDS = 64.0
 _MAX_WAITING_LAYER_BYTES = 2**27
+# Nothing runs beside the last commit, so those before it come sooner and leave it few images.
+_LAST_COMMIT_IMAGES, _SHRINKING = 1024, 4
 
 
 class ImageCommitter:
@@ -38,6 +40,7 @@ class ImageCommitter:
         self._batches: list[Done] = []
         self._with_keypoints = keys_with_keypoints(writer.snapshot).to_numpy()
         self._waiting = 0
+        self._left = len(plan.tasks)
         self._interval = FIRST_COMMIT_SECONDS
         self._due: float | None = None
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="commit")
@@ -60,7 +63,9 @@ class ImageCommitter:
             self._waiting += len(batch.keys)
         if self._due is None:
             self._due = time.monotonic() + self._interval
-        if time.monotonic() >= self._due:
+        self._left -= len(batch.keys)
+        is_near_end = self._waiting > max(_SHRINKING * self._left, _LAST_COMMIT_IMAGES)
+        if time.monotonic() >= self._due or (is_near_end and self._left):
             self._start_commit()
 
     def _start_commit(self) -> None:
