@@ -114,9 +114,9 @@ def growth(data, scratch, generator):
     """The shortlist is the one step that sees every picture at once."""
     seconds = []
     for count in (30_000, 300_000):
-        codes = generator.integers(0, 2**64, 128 * count, np.uint64)
+        codes = generator.integers(0, 2**64, (count, 128), np.uint64)
         started = time.perf_counter()
-        shortlist(codes, np.arange(count) * 128, np.arange(count), 0, SILENT)
+        shortlist(codes, np.full(count, 128), np.arange(count), 0, SILENT)
         seconds.append(time.perf_counter() - started)
     work = f"Shortlisting 300,000 pictures of random codes: {seconds[1]:.0f} s, against a tenth"
     yield verdict(work, seconds[1] / seconds[0], at_most=15)

@@ -3,7 +3,7 @@
 A reader that is given no dataset reads them all. Name only the columns that you need.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -65,8 +65,10 @@ def keys_with_mask_features(snapshot: Snapshot) -> pa.Array:
     return snapshot.column(tables.MASK_FEATURES, "image_key")
 
 
-def read_keypoints(snapshot: Snapshot) -> pa.Table:
-    return snapshot.read(tables.KEYPOINTS)
+def read_keypoints(snapshot: Snapshot) -> Iterator[pa.Table]:
+    """A file at a time, as they are large."""
+    for file in snapshot.files_of(tables.KEYPOINTS):
+        yield snapshot.read_files(tables.KEYPOINTS, [file])
 
 
 def keys_with_keypoints(snapshot: Snapshot) -> pa.Array:

@@ -40,6 +40,9 @@ class ModelFailures:
     def __len__(self) -> int:
         return len(self._current)
 
+    def earlier_ids(self) -> list[str]:
+        return [row.image_id for row in self._earlier]
+
     def carry_over(self, row: ImageRow) -> bool:
         """Keep the failure of a row that still has no vector. Return whether it had one."""
         if row in self._earlier:

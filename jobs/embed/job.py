@@ -68,19 +68,21 @@ def embed(folder: StoreFolder, options: EmbedOptions, reporter: Reporter) -> pa.
             run = Run("embed", name)
             plan = make_plan(writer.snapshot, name, unreadable, layers=options.layers)
             Pipeline(writer, plan, provider, options, run).execute()
+            failures = plan.failures
+            unreachable |= plan.unreachable
+            del plan  # the search for copies needs the room
             measure_masks(writer, name, unreadable, workers, run)
             find_copies(writer, workers, run, reporter)
             maintain_index(writer, name, run, rebuild=options.reindex)
             run.counts.update(dict.fromkeys(_COUNTS, 0))
-            run.counts.update(failed=len(plan.failures), new_failures=len(plan.failures.new))
+            run.counts.update(failed=len(failures), new_failures=len(failures.new))
             with writer.transaction("embed") as transaction:
                 run.record(transaction)
-            _report(run, plan.failures.new, reporter)
+            _report(run, failures.new, reporter)
             _report_layers(writer.snapshot, name, options.layers, reporter)
             counts = {count: run.counts[count] for count in _COUNTS}
             seconds, layers = round(run.seconds, 2), run.counts["layers"]
             rows.append({"model": name, **counts, "seconds": seconds, "layers": layers})
-            unreachable |= plan.unreachable
     if unreachable:
         raise LexiscopeError(
             f"no file of {listing(sorted(unreachable))} can be read, so its images still await "

@@ -96,10 +96,14 @@ def make_plan(snapshot: Snapshot, model: str, unreadable: Unreadable, *, layers:
     )
     key = pc.field("image_key")
     images = catalogue.filter(~key.isin(IMAGE_AXIS.embedded_keys(snapshot, model)))
-    to_decode, unreachable = [], set()
-    for *fields, source, fingerprint in iterate(
-        images, [*ImageRow._fields, "source", "fingerprint"]
-    ):
+    # Only these need a closer look.
+    named = [image_id for _, image_id in unreadable.images] + failures.earlier_ids()
+    is_named = pc.is_in(images["image_id"], pa.array(named, pa.string()))
+    has_no_file = pc.equal(images["fingerprint"], NO_FILE).fill_null(False)
+    doubtful = np.flatnonzero(pc.or_(is_named, has_no_file))
+    to_decode, unreachable = np.ones(len(images), bool), set()
+    looked_at = iterate(images.take(doubtful), [*ImageRow._fields, "source", "fingerprint"])
+    for position, (*fields, source, fingerprint) in zip(doubtful, looked_at, strict=True):
         row = ImageRow(*fields)
         failed_before = failures.carry_over(row)
         fault = unreadable.images.get((row.dataset, row.image_id))
@@ -108,8 +112,8 @@ def make_plan(snapshot: Snapshot, model: str, unreadable: Unreadable, *, layers:
             unreachable.add(source)
         elif fault and not failures.is_final(row):
             failures.record(row, fault)
-        to_decode.append(not fault and not failures.is_final(row))
-    images = images.filter(pa.array(to_decode, pa.bool_())).sort_by("image_key").combine_chunks()
+        to_decode[position] = not fault and not failures.is_final(row)
+    images = images.filter(to_decode).sort_by("image_key").combine_chunks()
     awaiting = key.isin(awaiting_layers(snapshot, model, asked=layers))
     again = unreadable.readable(catalogue.filter(awaiting & (pc.field("fingerprint") != NO_FILE)))
     rows = pa.concat_tables([images, again]).select(TASK_COLUMNS)

@@ -15,7 +15,7 @@ from scipy.sparse.csgraph import connected_components
 from lexiscope import LexiscopeError
 from lexiscope.jobs.images.copies import job, shortlist
 from lexiscope.jobs.images.copies.job import Clusters
-from lexiscope.jobs.images.copies.keypoints import find_keypoints
+from lexiscope.jobs.images.copies.keypoints import MAX_KEYPOINTS, find_keypoints
 from lexiscope.queries.data.cohorts import case_numbers
 from lexiscope.store.common.reporting import SILENT
 from lexiscope.store.folder import StoreFolder
@@ -207,11 +207,12 @@ def test_erasure_leaves_no_keypoints_and_repair_finds_the_copies_again(store, st
 def test_the_shortlist_is_the_same_in_small_batches(monkeypatch, first_new):
     pictures = [tissue(n) for n in range(20)] + [marked(tissue(n)) for n in range(20)]
     codes = [find_keypoints(picture)["code"] for picture in pictures]
-    starts = np.cumsum([0, *map(len, codes)])[:-1]
-    arguments = (np.concatenate(codes), starts, np.arange(40), first_new, SILENT)
+    rows = np.array([np.resize(some, MAX_KEYPOINTS) for some in codes])
+    arguments = (rows, np.array(list(map(len, codes))), np.arange(40), first_new, SILENT)
     whole = np.transpose(shortlist.shortlist(*arguments)).tolist()
     assert whole == [[n, n - 20] for n in range(max(20, first_new), 40)]
-    monkeypatch.setattr(shortlist, "_BATCH_CODES", 300)
+    for limit, small in {"_BATCH_CODES": 300, "_PASS_CODES": 700, "_GROUP_PICTURES": 8}.items():
+        monkeypatch.setattr(shortlist, limit, small)
     assert np.transpose(shortlist.shortlist(*arguments)).tolist() == whole
 
 

@@ -20,6 +20,7 @@ _SIDE = 96
 # A crop to 70% of the area magnifies by 1.2, and its keypoints then match those of another level.
 _SIGMAS = (1.5, 1.71, 1.95, 2.22, 2.53)
 _PER_LEVEL = 32
+MAX_KEYPOINTS = _PER_LEVEL * (len(_SIGMAS) - 1)
 _BORDER = 5
 _SAMPLES, _SAMPLE_STEP, _WINDOW = 11, 1.2, 6.0
 _FAINT = 0.02  # in grey levels; a weaker blob is rounding

@@ -7,7 +7,8 @@ choices of bits give a copy's slightly different codes several chances.
 import hashlib
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +24,8 @@ _MAX_CANDIDATES, _MAX_RUNNERS_UP = 6, 32
 _MIN_VOTES = 1.0
 _BATCH_CODES = 2**18
 _MAX_UNSUMMED_VOTES = 2**20
+# These bound the memory: many codes are sorted in several passes, and votes are summed in groups.
+_PASS_CODES, _MAX_PASSES, _GROUP_PICTURES = 2**25, 4, 2**13
 
 Codes = NDArray[np.uint64]
 Positions = NDArray[np.int64]
@@ -35,36 +38,64 @@ class _Votes(NamedTuple):
 
 
 def shortlist(
-    codes: Codes, starts: Positions, files: Positions, first_new: int, reporter: Reporter
+    codes: Codes, counts: Positions, files: Positions, first_new: int, reporter: Reporter
 ) -> tuple[Positions, Positions]:
     """Pairs of a new picture and an earlier one of another file, in order, the likeliest first.
 
-    `starts` is where each picture's codes begin. The pictures from `first_new` on are new.
+    Each picture has a row of `codes`, which begins with `counts` of them. Those from `first_new`
+    on are new.
     """
-    tally = _Votes(np.empty(0, np.int64), np.empty(0, np.float32))
-    first_new_code = starts[first_new]
+    tally, width = _Tally(len(codes)), codes.shape[1]
     choices = [_bit_choice(lookup) for lookup in range(_LOOKUPS)]
 
-    def vote(pieces: list[Codes], tried: list[np.uint64]) -> _Votes:
-        entries = np.sort(np.concatenate(pieces))
-        *pair, votes = _collisions(codes, entries, first_new_code, tried)
-        later, earlier = (np.searchsorted(starts, at, "right") - 1 for at in pair)
-        apart = files[later] != files[earlier]
+    def vote(entries: Codes, tried: list[np.uint64]) -> _Votes:
+        entries.sort()
+        *pair, votes = _collisions(codes.reshape(-1), entries, first_new * width, tried)
+        later, earlier = (at // width for at in pair)
+        apart = np.flatnonzero(files[later] != files[earlier])
+        apart = apart[np.argsort(later[apart], kind="stable")]
         return _Votes((later << 32 | earlier)[apart], votes[apart])
 
     with reporter.progress("Looking for copies", _LOOKUPS) as advance:
         for lookup, bits in enumerate(choices):
-            parts, batches = [tally], _batches_by_bits(codes, bits, first_new_code)
+            batches = _batches_by_bits(codes, counts, bits, first_new)
             for votes in in_parallel(partial(vote, batch, choices[:lookup]) for batch in batches):
-                parts.append(votes)
-                unsummed = sum(len(part.pairs) for part in parts[1:])
-                if unsummed > len(parts[0].pairs) + _MAX_UNSUMMED_VOTES:
-                    parts = [_best_pairs(parts, _MAX_RUNNERS_UP)]
-            tally = _best_pairs(parts, _MAX_RUNNERS_UP)
+                tally.add(votes)
+            tally.keep_best(_MAX_RUNNERS_UP)
             advance(1)
-    best = _best_pairs([tally], _MAX_CANDIDATES)
-    pairs = best.pairs[best.votes >= _MIN_VOTES]
+    tally.keep_best(_MAX_CANDIDATES)
+    pairs = np.concatenate([best.pairs[best.votes >= _MIN_VOTES] for (best,) in tally.groups])
     return pairs >> 32, pairs & (2**32 - 1)
+
+
+class _Tally:
+    """For each group of later pictures, the votes that are summed and then those that are not."""
+
+    def __init__(self, pictures: int) -> None:
+        self._edges = np.arange(0, pictures + _GROUP_PICTURES, _GROUP_PICTURES) << 32
+        # In lasting arrays, as many small ones would leave the freed memory in unusable pieces.
+        shape = len(self._edges) - 1, min(pictures, _GROUP_PICTURES) * _MAX_RUNNERS_UP
+        self._pairs, self._votes = np.empty(shape, np.int64), np.empty(shape, np.float32)
+        self.groups = [[_Votes(self._pairs[0, :0], self._votes[0, :0])] for _ in self._pairs]
+        self._room = _MAX_UNSUMMED_VOTES
+
+    def add(self, votes: _Votes) -> None:
+        """They are in the order of the later pictures."""
+        cuts = pairwise(np.searchsorted(votes.pairs, self._edges))
+        for group, (start, stop) in zip(self.groups, cuts, strict=True):
+            if start < stop:
+                group.append(_Votes(votes.pairs[start:stop], votes.votes[start:stop]))
+        self._room -= len(votes.pairs)
+        if self._room < 0:
+            self.keep_best(_MAX_RUNNERS_UP)
+
+    def keep_best(self, count: int) -> None:
+        summed = in_parallel(partial(_best_pairs, group, count) for group in self.groups)
+        for number, best in enumerate(summed):
+            place = number, slice(len(best.pairs))
+            self._pairs[place], self._votes[place] = best
+            self.groups[number][:] = [_Votes(self._pairs[place], self._votes[place])]
+        self._room = _MAX_UNSUMMED_VOTES + sum(len(best.pairs) for (best,) in self.groups)
 
 
 def _bit_choice(lookup: int) -> np.uint64:
@@ -72,31 +103,48 @@ def _bit_choice(lookup: int) -> np.uint64:
     return np.uint64(sum(1 << bit for bit in bits[:_LOOKUP_BITS]))
 
 
-def _batches_by_bits(codes: Codes, bits: np.uint64, first_new: int) -> Iterator[list[Codes]]:
-    """Entries, each a code's hash above its position, in pieces. Equal hashes share a batch."""
+def _batches_by_bits(
+    codes: Codes, counts: Positions, bits: np.uint64, first_new: int
+) -> Iterator[Codes]:
+    """Entries, each a code's hash above its position. Equal hashes share a batch."""
+    width = codes.shape[1]
+    step, new_codes = _BATCH_CODES // width, int(counts[first_new:].sum())
 
     def hashes(start: int) -> Codes:
-        return (codes[start : start + _BATCH_CODES] & bits) * np.uint64(0x9E3779B97F4A7C15) >> _HALF
+        """In the upper half."""
+        batch = codes[start : start + step].ravel() & bits
+        batch *= np.uint64(0x9E3779B97F4A7C15)
+        return batch
 
     # Usually few pictures are new, and only the codes that may collide with theirs need sorting.
-    width = min(28, int(len(codes) - first_new).bit_length() + 4)
-    is_needed, shift = np.zeros(2**width, bool), np.uint64(32 - width)
-    for start in range(first_new, len(codes), _BATCH_CODES) if first_new else ():
+    kept_bits = min(28, new_codes.bit_length() + 4)
+    is_needed, shift = np.zeros(2**kept_bits, bool), np.uint64(64 - kept_bits)
+    for start in range(first_new, len(codes), step) if first_new else ():
         is_needed[hashes(start) >> shift] = True
 
-    def sorted_entries(start: int) -> Codes:
+    def sorted_entries(start: int, low: int, high: int) -> Codes:
         batch = hashes(start)
-        numbered = batch << _HALF | np.arange(start, start + len(batch), dtype=np.uint64)
-        return np.sort(numbered[is_needed[batch >> shift]] if first_new else numbered)
+        at = np.flatnonzero((batch >= low << 32) & (batch < high << 32))
+        at = at[is_needed[batch[at] >> shift]] if first_new else at
+        at = at[(np.arange(width) < counts[start : start + step, None]).ravel()[at]]
+        return np.sort(batch[at] & ~_LOW | (at + start * width).astype(np.uint64))
 
-    # No sort takes all the entries, so that every core has a share.
-    starts = range(0, len(codes), _BATCH_CODES)
-    parts = list(in_parallel(partial(sorted_entries, start) for start in starts))
-    count = sum(map(len, parts)) // _BATCH_CODES + 1
-    edges = np.arange(1, count, dtype=np.uint64) * np.uint64(2**32 // count) << _HALF
-    cuts = [np.r_[0, np.searchsorted(part, edges), len(part)] for part in parts]
-    for at in range(count if parts else 0):
-        yield [part[cut[at] : cut[at + 1]] for part, cut in zip(parts, cuts, strict=True)]
+    passes = min(new_codes // _PASS_CODES + 1, _MAX_PASSES)
+    starts = range(0, len(codes), step)
+    entries = np.empty(codes.size, np.uint64)  # only the part that is filled takes memory
+    for low, high in pairwise(2**32 * number // passes for number in range(passes + 1)):
+        # No sort takes all the entries, so that every core has a share.
+        parts, filled = [], 0
+        for part in in_parallel(partial(sorted_entries, start, low, high) for start in starts):
+            parts.append(entries[filled : filled + len(part)])
+            parts[-1][:], filled = part, filled + len(part)
+        count = filled // _BATCH_CODES + 1
+        edges = (low + np.arange(1, count, dtype=np.uint64) * ((high - low) // count)) << _HALF
+        cuts = [np.r_[0, np.searchsorted(part, edges), len(part)] for part in parts]
+        for at in range(count):
+            yield np.concatenate(
+                [p[cut[at] : cut[at + 1]] for p, cut in zip(parts, cuts, strict=True)]
+            )
 
 
 def _collisions(
@@ -130,7 +178,12 @@ def _best_pairs(parts: list[_Votes], count: int) -> _Votes:
     """The votes summed by pair, for each later picture's best few pairs."""
     pairs, inverse = np.unique(np.concatenate([p.pairs for p in parts]), return_inverse=True)
     votes = np.bincount(inverse, np.concatenate([p.votes for p in parts])).astype(np.float32)
-    later = pairs >> 32
-    order = np.lexsort((-votes, later))
-    kept = order[np.arange(len(order)) - np.searchsorted(later, later) < count]
+    kept = best_of_each(pairs >> 32, votes, count)
     return _Votes(pairs[kept], votes[kept])
+
+
+def best_of_each(owners: Positions, scores: NDArray[Any], count: int) -> Positions:
+    """The positions of each owner's highest scores, the highest first. Owners must be sorted."""
+    # One key sorts far faster than two. The bits of a positive float rise with its value.
+    order = np.argsort((owners << 32) - scores.astype(np.float32).view(np.int32), kind="stable")
+    return order[np.arange(len(order)) - np.searchsorted(owners, owners) < count]
