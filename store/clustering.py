@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from lexiscope.store.vectors import Vectors
 
-_SAMPLED_PER_LIST = 32
+_SAMPLED_PER_LIST = 16
 _ROUNDS = 8
 # Lists that are found on the widest principal axes serve as well, in a third of the time.
 _AXES = 128
@@ -33,4 +33,4 @@ def cluster(sample: Vectors, parts: Iterable[Vectors], total: int) -> NDArray[np
 
 
 def _list_count(vectors: int) -> int:
-    return min(vectors, 2 * math.isqrt(vectors))
+    return min(vectors, 4 * math.isqrt(vectors))

@@ -33,8 +33,9 @@ from lexiscope.store.writer import Writer
 # Up to here an exact search takes under a second.
 INDEXED_ABOVE = 100_000
 RECALL_AT = 10
-# A search also goes on while it still finds better images, which brings the recall to about 0.99.
-_TUNED_RECALL = 0.96
+# A search also goes on while it still finds better images, which adds about 0.02 to the recall.
+# Texts have more margin, as the stored ones may be few or alike.
+_TUNED_RECALL = {IMAGE_AXIS: 0.95, TEXT_AXIS: 0.98}
 _IMAGE_QUERIES, _TEXT_QUERIES = 256, 100  # FAISS is far slower with under 250 queries
 _TIER_RATIO = 4
 _GROUPS_AT_ONCE = 64
@@ -158,7 +159,7 @@ def _tune(transaction: Transaction, model: str, file: DataFile, advance: Advance
     }
     for axis, own in by_kind.items():
         if own.size:
-            shortlist = int(np.quantile(own, _TUNED_RECALL, method="higher"))
+            shortlist = int(np.quantile(own, _TUNED_RECALL[axis], method="higher"))
             recall = float((own <= shortlist).mean())
             row |= {f"{axis.name}_shortlist": shortlist, f"{axis.name}_recall": recall}
     others = [

@@ -114,7 +114,7 @@ def test_texts_are_compared_exactly_until_the_index_is_tuned_on_some(store, grow
     assert store.search("many", "new")["exact"][0].as_py()
     store.import_descriptors(write_descriptors(tmp_path / "more.json"))
     store.embed(workers=1)
-    assert (value(store, "SELECT text_recall >= 0.95 FROM indexes"), files(store)) == (True, before)
+    assert (value(store, "SELECT text_recall >= 0.98 FROM indexes"), files(store)) == (True, before)
 
 
 def test_it_returns_no_stale_image_and_misses_none_that_it_lacks(
