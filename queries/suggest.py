@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.queries.classify.methods.probe import probe
+from lexiscope.queries.classify.methods.probe import probe, standardised
 from lexiscope.queries.data.cohorts import Identities, among, picture_numbers
 from lexiscope.queries.data.datasets import DatasetImages
+from lexiscope.queries.data.features import Features
 from lexiscope.queries.data.joined_features import (
     JoinedFeatures,
     features_name,
@@ -109,9 +110,9 @@ def suggest(snapshot: Snapshot, options: SuggestOptions, reporter: Reporter) -> 
     model, keys = images.model.model, rows["image_key"].to_numpy()
     note_missing_layers(snapshot, model, reporter)
     parts = whole_layer_parts(snapshot, model, keys)
-    sample = (snapshot, model, keys[np.append(labelled, candidates)], parts)
+    sample = keys[np.append(labelled, candidates)]
     with reporter.progress("Choosing images", 2) as advance:
-        features = JoinedFeatures(*sample, JoinedFeatures(*sample).standardisation())
+        features = standardised(Features(snapshot, model, sample, sample[:0], parts))
         advance(1)
         known, points = np.split(features.take(np.arange(len(features))), [len(labelled)])
         weights = _doubts(features, classes[labelled], points)

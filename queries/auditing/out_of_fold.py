@@ -9,7 +9,8 @@ import pyarrow as pa
 from lexiscope.queries.classify.methods.probe import probe, standardised
 from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.data.features import Features
-from lexiscope.queries.data.joined_features import features_name
+from lexiscope.queries.data.image_vectors import HeldVectors, holding
+from lexiscope.queries.data.joined_features import JoinedFeatures, features_name
 from lexiscope.queries.stats.folds import FOLDS, stratified_folds
 from lexiscope.queries.stats.metrics import Flags, Floats, Indices
 from lexiscope.store.common.errors import LexiscopeError
@@ -19,12 +20,12 @@ from lexiscope.store.models import LayerParts
 from lexiscope.store.vectors import Keys
 
 MAX_FITTED = 2000  # images for one fit, whose time grows with their square
-STEPS = FOLDS + 2  # the fits, and a pass over the images before and after them
+STEPS = FOLDS + 1  # the fits, and a pass over the images
 
 
 @dataclass(frozen=True)
 class Probe:
-    images: DatasetImages
+    vectors: HeldVectors
     image_keys: Keys
     parts: LayerParts
     generator: np.random.Generator
@@ -43,15 +44,22 @@ class Probe:
         except LexiscopeError as unfinished:
             reporter.note(f"Used the vectors alone, because {unfinished}")
             parts = ()
-        return cls(images, keys, parts, generator)
+        return cls(holding(images.snapshot, images.model.model, keys, None), keys, parts, generator)
 
     @property
     def features(self) -> str:
         return features_name(self.parts)
 
+    def points(self, rows: Indices) -> JoinedFeatures:
+        """Of these images, and standardised among them."""
+        held, keys = self.vectors, self.image_keys[rows]
+        return standardised(
+            Features(held.snapshot, held.model, keys, keys[:0], self.parts, shared=held)
+        )
+
     def scores(
         self,
-        rows: Indices,
+        features: JoinedFeatures,
         labels: Indices,
         cases: Indices,
         advance: Advance,
@@ -62,11 +70,7 @@ class Probe:
 
         The `untrusted` images are scored too, but no probe learns from them.
         """
-        snapshot, model = self.images.snapshot, self.images.model.model
-        keys = self.image_keys[rows]
-        features = standardised(Features(snapshot, model, keys, keys[:0], self.parts))
-        advance(1)
-        shuffled, folds = self.generator.permutation(len(rows)), np.empty(len(rows), np.intp)
+        shuffled, folds = self.generator.permutation(len(labels)), np.empty(len(labels), np.intp)
         folds[shuffled] = stratified_folds(cases[shuffled], labels[shuffled])
         classes, rules = labels.max() + 1, {}
         for fold in range(FOLDS):
@@ -75,7 +79,7 @@ class Probe:
             if len(np.unique(labels[fitted])) == classes:
                 rules[fold] = probe(features, fitted, labels[fitted])
             advance(1)
-        scores = np.zeros((len(rows), classes))
+        scores = np.zeros((len(labels), classes))
         for positions, batch in features.batches():
             for fold, (weights, cutoffs) in rules.items():
                 own = folds[positions] == fold

@@ -82,7 +82,7 @@ def _readability(
     """An AUC and its p value. A sample favours the images that are unusual in their stratum."""
     some = balanced_sample(2 * strata + has_value, MAX_FITTED, probe.generator)
     classes = np.where(has_value[some], 0, 1)
-    scores = probe.scores(rows[some], classes, cases[some], advance)[:, 0]
+    scores = probe.scores(probe.points(rows[some]), classes, cases[some], advance)[:, 0]
     return stratified_auc(scores, has_value[some], strata[some], case_weights(cases[some]))
 
 

@@ -24,11 +24,15 @@ def suspect_labels(labelled: Labelled, probe: Probe, reporter: Reporter) -> pa.T
     labels, everyone = labelled.labels(), np.arange(len(labelled.rows))
     weights, total = case_weights(labelled.cases), np.zeros(labelled.members.shape)
     is_suspect = np.zeros(len(labels), np.bool_)
-    with reporter.progress("Checking labels", _ROUNDS * STEPS) as advance:
+    with reporter.progress("Checking labels", 1 + _ROUNDS * STEPS) as advance:
+        points = probe.points(everyone)
+        advance(1)
         for _ in range(_ROUNDS):
-            found = probe.scores(everyone, labels, labelled.cases, advance, untrusted=is_suspect)
-            total += _standardised(found)
-            scores = _standardised(total)
+            scores = probe.scores(points, labels, labelled.cases, advance, untrusted=is_suspect)
+            _standardise(scores)
+            total += scores
+            scores[:] = total
+            _standardise(scores)
             is_suspect = _is_confident(scores, labels, weights)
     margins = scores[everyone, labels] - scores.max(axis=1)
     suspects = np.flatnonzero(is_suspect)
@@ -43,10 +47,9 @@ def suspect_labels(labelled: Labelled, probe: Probe, reporter: Reporter) -> pa.T
     )
 
 
-def _standardised(scores: Floats) -> Floats:
-    centred: Floats = scores - scores.mean(axis=1, keepdims=True)
-    centred /= np.sqrt(np.vdot(centred, centred) / centred.size) or 1
-    return centred
+def _standardise(scores: Floats) -> None:
+    scores -= scores.mean(axis=1, keepdims=True)
+    scores /= np.sqrt(np.vdot(scores, scores) / scores.size) or 1
 
 
 def _is_confident(scores: Floats, labels: Indices, weights: Floats) -> Flags:
