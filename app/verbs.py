@@ -1,8 +1,11 @@
 """Every verb: its command, where its function is, and how its rows are shown."""
 
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
 import pyarrow as pa
 
-from lexiscope.render import ablation, audit, classifiers, descriptive
 from lexiscope.render.output import Layout
 from lexiscope.wrapper import Verb
 
@@ -27,6 +30,11 @@ def _verify_status(checks: pa.Table) -> int:
     return 0 if set(checks["outcome"].to_pylist()) == {"ok"} else FAILED
 
 
+def _render(path: str) -> Callable[[Any], Any]:
+    """Imported when it is called, so that a quick command does not wait for the analyses."""
+    return lambda rows: pkgutil.resolve_name(f"lexiscope.render.{path}")(rows)
+
+
 def _render_address(rows: pa.Table) -> str:
     return f"The explorer is at {rows['url'][0]}"
 
@@ -41,47 +49,66 @@ _ALL = (
     Verb(
         "audit",
         "queries.audit:audit",
-        Layout(summary=audit.render_audit),
+        Layout(summary=_render("audit:render_audit")),
         job="jobs.images.sizes:picture_sizes",
     ),
     Verb(
         "suggest",
         "queries.suggest:suggest",
-        Layout(summary=descriptive.render_suggestions, csv_columns=["image_id", "label", "path"]),
+        Layout(
+            summary=_render("descriptive:render_suggestions"),
+            csv_columns=["image_id", "label", "path"],
+        ),
     ),
-    Verb("evaluate", "queries.evaluate:evaluate", Layout(summary=classifiers.render_evaluation)),
-    Verb("compare", "queries.compare:compare", Layout(summary=classifiers.render_comparison)),
-    Verb("select", "queries.select:select", Layout(summary=classifiers.render_selection)),
-    Verb("predict", "queries.predict:predict", Layout(classifiers.render_predictions)),
-    Verb("ablate", "queries.ablate:ablate", Layout(digest=ablation.render_ablation)),
+    Verb(
+        "evaluate",
+        "queries.evaluate:evaluate",
+        Layout(summary=_render("classifiers:render_evaluation")),
+    ),
+    Verb(
+        "compare",
+        "queries.compare:compare",
+        Layout(summary=_render("classifiers:render_comparison")),
+    ),
+    Verb(
+        "select", "queries.select:select", Layout(summary=_render("classifiers:render_selection"))
+    ),
+    Verb("predict", "queries.predict:predict", Layout(_render("classifiers:render_predictions"))),
+    Verb("ablate", "queries.ablate:ablate", Layout(digest=_render("ablation:render_ablation"))),
     Verb(
         "variability",
         "queries.variability:variability",
-        Layout(summary=descriptive.render_variability),
+        Layout(summary=_render("descriptive:render_variability")),
     ),
     Verb(
-        "associate", "queries.associate:associate", Layout(summary=descriptive.render_association)
+        "associate",
+        "queries.associate:associate",
+        Layout(summary=_render("descriptive:render_association")),
     ),
-    Verb("shape", "queries.shape:shape", Layout(summary=descriptive.render_shape)),
-    Verb("tsne", "queries.tsne:tsne", Layout(descriptive.render_map)),
-    Verb("neighbours", "queries.neighbours:neighbours", Layout(descriptive.render_neighbours)),
+    Verb("shape", "queries.shape:shape", Layout(summary=_render("descriptive:render_shape"))),
+    Verb("tsne", "queries.tsne:tsne", Layout(_render("descriptive:render_map"))),
+    Verb(
+        "neighbours",
+        "queries.neighbours:neighbours",
+        Layout(_render("descriptive:render_neighbours")),
+    ),
     Verb(
         "search",
         "queries.search:search",
-        Layout(descriptive.render_neighbours),
+        Layout(_render("descriptive:render_neighbours")),
         job="jobs.models.query_text:text_vector",
     ),
     Verb("explore", "explore.opening:explore", Layout(_render_address), keeps_running=True),
     Verb(
         "concepts evaluate",
         "queries.concepts.evaluate:evaluate",
-        Layout(summary=classifiers.render_concept_evaluation),
+        Layout(summary=_render("classifiers:render_concept_evaluation")),
         job="jobs.concepts.job",
     ),
     Verb(
         "concepts predict",
         "queries.concepts.predict:predict",
-        Layout(classifiers.render_submission, csv_columns=["ID", "CUIs"]),
+        Layout(_render("classifiers:render_submission"), csv_columns=["ID", "CUIs"]),
         job="jobs.concepts.job",
         check_output="queries.concepts.predict:check_output",
     ),
@@ -91,7 +118,7 @@ _ALL = (
         job="jobs.ingest.tables.concept_files:read_concepts",
     ),
     Verb("report", "report.writing:report", layout=None),
-    Verb("sql", "queries.sql:sql", Layout(descriptive.render_query)),
+    Verb("sql", "queries.sql:sql", Layout(_render("descriptive:render_query"))),
     Verb("export", "queries.export:export"),
     Verb("run", "nightly.run:run", exit_status=_run_status),
     Verb(

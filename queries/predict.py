@@ -82,10 +82,12 @@ def predict(snapshot: Snapshot, options: PredictOptions, reporter: Reporter) -> 
     about = _about_images(rows, frozen, reporter)
     if options.unit == "group":
         about = _about_groups(about, rows, units)
-    decided = pa.concat_tables(
-        _decisions(block, Units(rows[some], options.unit), frozen, prevalence, options.explain)
-        for some, block in frozen.blocks(rows["image_key"].to_numpy(), reporter, units.starts)
-    )
+    parts, firsts = [], []
+    for some, block in frozen.blocks(rows["image_key"].to_numpy(), reporter, units):
+        own = Units(rows.take(some), options.unit)
+        parts.append(_decisions(block, own, frozen, prevalence, options.explain))
+        firsts.append(some[own.firsts])
+    decided = pa.concat_tables(parts).take(np.argsort(np.concatenate(firsts)))
     table = pa.table(about | dict(zip(decided.column_names, decided.columns, strict=True)))
     assumed = prevalence_columns(prevalence, saved.classes)
     constants = {"method": saved.method, "failed_images": embedded.failed}
@@ -221,5 +223,6 @@ def _borderline_contributions(rule: SavedRule) -> Floats:
 def _spelt_as_classes(labels: pa.ChunkedArray, classes: list[str]) -> pa.Array:
     """So that `label = prediction` is true where the folder is NORMAL and the class normal."""
     spellings = {fold(name): name for name in classes}
-    spelt = [label and spellings.get(fold(label), label) for label in labels.to_pylist()]
-    return pa.array(spelt, pa.string())
+    encoded = labels.combine_chunks().dictionary_encode()
+    spelt = [spellings.get(fold(label), label) for label in encoded.dictionary.to_pylist()]
+    return pa.array(spelt, pa.string()).take(encoded.indices)

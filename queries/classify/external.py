@@ -46,8 +46,9 @@ def external_trials(
     testing.note_limits(reporter.note)
     if not frozen.classifier.calibration:
         reporter.note(f"Left out brier and calibration_error, as {NO_CALIBRATION}")
-    blocks = frozen.blocks(test.image_keys, reporter)
-    scores = np.hstack([frozen.classifier.scores(block) for _, block in blocks])
+    scores = np.empty((len(saved.rules), len(test)))
+    for some, block in frozen.blocks(test.image_keys, reporter):
+        scores[:, some] = frozen.classifier.scores(block)
     heading = {
         "set_name": fitted_on.get("set_name"),
         "method": saved.method,

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise, starmap
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +13,7 @@ from lexiscope.queries.data.descriptor_sets import embedded_text_keys
 from lexiscope.queries.data.features import Features
 from lexiscope.queries.data.joined_features import JoinedModel, Standardisation
 from lexiscope.queries.data.training_images import TrainingRecord
+from lexiscope.queries.data.units import Units
 from lexiscope.queries.stats.calibration import Calibration
 from lexiscope.queries.stats.metrics import Indices
 from lexiscope.store.classifier_file import SavedClassifier, read_classifier
@@ -51,9 +51,12 @@ class Frozen:
         )
 
     def blocks(
-        self, image_keys: Keys, reporter: Reporter, starts: Indices | None = None
-    ) -> Iterator[tuple[slice, Features]]:
-        """Some images at a time, so that memory is bounded. A block begins at one of `starts`."""
+        self, image_keys: Keys, reporter: Reporter, units: Units | None = None
+    ) -> Iterator[tuple[Indices, Features]]:
+        """Positions of some whole units at a time, with their features, so memory is bounded.
+
+        They come in the order of the store, or else each block would read all its files.
+        """
         saved, images = self.saved, self.images
         every = Features(
             images.snapshot,
@@ -64,14 +67,13 @@ class Frozen:
             self.joined_models,
         )
         step = max(1, _VALUES_PER_BATCH // max(len(self._text_keys), saved.model.dimensions))
-        firsts = np.arange(0, len(image_keys), step)
-        if starts is not None:
-            firsts = np.unique(starts[np.searchsorted(starts, firsts, side="right") - 1])
+        places = image_keys if units is None else units.lowest(image_keys)
+        order = np.argsort(places, kind="stable")
+        starts = np.unique(np.searchsorted(places[order], places[order[::step]]))
         with reporter.progress("Predicting", len(image_keys)) as advance:
-            for rows in starmap(slice, pairwise([*firsts.tolist(), len(image_keys)])):
-                keys = image_keys[rows]
-                yield rows, replace(every, image_keys=keys)
-                advance(len(keys))
+            for some in filter(len, np.split(order, starts[1:])):
+                yield some, replace(every, image_keys=image_keys[some])
+                advance(len(some))
 
 
 def _classifier(saved: SavedClassifier) -> Classifier:

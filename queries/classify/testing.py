@@ -201,7 +201,7 @@ class Testing:
         name = None if label is None else self._classes[label]
         sizes = {
             "test_images": int(self._units.sizes[members].sum()),
-            "test_units": len(np.unique(self._cases[members])),
+            "test_units": self._case_count(members),
             "predictions": int(members.sum()),
         }
         return Trial(
@@ -216,7 +216,7 @@ class Testing:
         self, trial: Trial, subgroup: _Subgroup, label: int | None, own: Tally, everyone: Tally
     ) -> Iterator[tuple[str, Limits]]:
         def share(metric: str, value: Floats, members: Flags, counts: Floats) -> Proportion | None:
-            in_cases = counts * len(np.unique(self._cases[members])) / counts.sum()
+            in_cases = counts * self._case_count(members) / counts.sum()
             return as_proportion(metric, label, float(value), in_cases, self._measure.prevalence)
 
         # A mean over many draws is smooth, so resamples fail only at the very edge.
@@ -255,9 +255,12 @@ class Testing:
         pooled = only(members)
         return ranked | self._measure.decisions(*pooled) | self._measure.probabilities(*pooled)
 
+    def _case_count(self, members: Flags) -> int:
+        return int(np.count_nonzero(np.bincount(self._cases[members])))
+
     def _cases_by_class(self, members: Flags) -> list[int]:
         flags = (members & (self._labels == label) for label in range(len(self._classes)))
-        return [len(np.unique(self._cases[rows])) for rows in flags]
+        return [self._case_count(rows) for rows in flags]
 
     def _subgroups_of(self, images: DatasetImages, test: Cohort, written: str) -> list[_Subgroup]:
         column = images.metadata(test.rows).column(written)

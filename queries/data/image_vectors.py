@@ -35,7 +35,7 @@ def holding(snapshot: Snapshot, model: str, keys: Keys, held: HeldVectors | None
         and np.isin(keys, held.keys).all()
     ):
         return held
-    return HeldVectors(snapshot, model, np.unique(keys))
+    return HeldVectors(snapshot, model, np.flatnonzero(np.bincount(keys)).astype(np.int32))
 
 
 class ImageVectors:

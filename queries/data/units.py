@@ -9,6 +9,7 @@ from lexiscope.queries.stats.metrics import NO_CLASS, Floats, Indices
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.options import Option
 from lexiscope.store.common.reporting import counted
+from lexiscope.store.vectors import Keys
 
 MIXED = -2
 Unit = Annotated[
@@ -48,6 +49,12 @@ class Units:
             return values
         means: Floats = np.add.reduceat(values[..., self.order], self.starts, axis=-1) / self.sizes
         return means
+
+    def lowest(self, keys: Keys) -> Keys:
+        """For each image, the lowest of its unit's keys."""
+        lowest = np.empty_like(keys)
+        lowest[self.order] = np.minimum.reduceat(keys[self.order], self.starts).repeat(self.sizes)
+        return lowest
 
     def shared(self, codes: Indices) -> Indices:
         """The code of those of a unit's images that have one, or MIXED."""

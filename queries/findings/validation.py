@@ -139,7 +139,8 @@ def _validation(snapshot: Snapshot, options: EvaluateOptions, journal: Journal) 
     classes, test = evaluation["classes"][0].as_py(), runs[0][0]
     found = Validation(evaluation, test, _worst_errors(runs[0], classes))
     measure = Measure(len(classes), prevalence=class_shares(options.prevalence, classes))
-    weights = measure.class_weights(np.bincount(test.labels, None, len(classes)) * 1.0)[test.labels]
+    sizes = np.bincount(test.labels, minlength=len(classes)).astype(np.float64)
+    weights = measure.class_weights(sizes)[test.labels]
     by_run = [said.probabilities for *_, said in runs if said.probabilities is not None]
     if by_run and not np.isnan(weights).any():
         found.calibration = _calibration(by_run, test, weights)

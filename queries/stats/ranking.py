@@ -86,7 +86,8 @@ class _Ranking:
             of_positives = gain + _from_here_down(shares * passed)
             by_figure.append((of_positives, of_negatives, of_negatives[ties]))
         slopes = [np.append(np.column_stack(untied), last) for *untied, last in by_figure]
-        return np.array(slopes, np.float32).take(self._groups, axis=1)
+        of_images: Weights = np.array(slopes, np.float32).take(self._groups, axis=1)
+        return of_images
 
     def _figures(self, sizes: Weights) -> dict[str, Floats]:
         """`sizes` is groups × weightings."""
@@ -117,5 +118,5 @@ class _Ranking:
         return levels[:, 0], totals[:, 0], totals[:, 1], tied
 
 
-def _from_here_down(values: Floats) -> Floats:
+def _from_here_down(values: Weights) -> Weights:
     return values[::-1].cumsum()[::-1]

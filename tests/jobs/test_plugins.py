@@ -168,6 +168,15 @@ def test_a_folder_is_a_folder_whatever_its_ending(store, tmp_path, name):
     assert store.add("scans", tmp_path / name)["images"].to_pylist() == [1]
 
 
+def test_a_quick_command_imports_no_analysis():
+    script = """
+import sys
+import lexiscope.cli
+assert not [name for name in sys.modules if name.startswith(("lexiscope.queries.", "pandas"))]
+"""
+    subprocess.run([sys.executable, "-P", "-c", script], check=True)
+
+
 def test_adding_a_folder_imports_no_library_of_another_source(store, scans):
     script = """
 import sys

@@ -1,6 +1,8 @@
 import json
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 from sklearn.metrics import roc_auc_score
@@ -72,6 +74,26 @@ def test_unlabelled_images_are_scored_and_failed_ones_counted(
     assert set(table["failed_images"].to_pylist()) == {1}
     monkeypatch.setattr(frozen, "_VALUES_PER_BATCH", 24)
     assert embedded.predict("new", path).equals(table)
+
+
+@pytest.mark.parametrize("unit", ["image", "group"])
+def test_rows_keep_their_images_when_the_store_has_another_order(
+    store, path, tmp_path, monkeypatch, unit
+):
+    random = np.random.default_rng(0)
+    numbers, vectors = random.permutation(60), random.normal(size=(60, 6)).astype(np.float32)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    columns = {"id": [f"{n:02}" for n in numbers], "label": numbers % 2, "group": numbers % 20}
+    rows = pa.table(columns | {"split": ["train"] * 60, "vector": vectors.tolist()})
+    for part in range(3):
+        pq.write_table(rows[20 * part : 20 * part + 20], tmp_path / f"{part}.parquet")
+        store.import_vectors("mixed", tmp_path / f"{part}.parquet", model="external:x")
+    store.select("mixed", method="discriminant", save=path)
+    monkeypatch.setattr(frozen, "_VALUES_PER_BATCH", 40)
+    scores = (vectors @ json.loads(path.read_text())["rules"][0]["vector"])[np.argsort(numbers)]
+    expected = scores if unit == "image" else scores.reshape(3, 20).mean(axis=0)
+    found = store.predict("mixed", path, unit=unit)["score"].to_numpy()
+    assert found == pytest.approx(expected, abs=1e-6)
 
 
 def test_a_classifier_travels_to_a_store_with_the_same_model(
