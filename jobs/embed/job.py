@@ -1,5 +1,6 @@
 """The verb `embed`: which models to update, its steps in order, and what it tells the user."""
 
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -12,6 +13,7 @@ from lexiscope.jobs.embed.pipeline import Pipeline
 from lexiscope.jobs.embed.plan import awaiting_layers, make_plan, refresh_catalogue
 from lexiscope.jobs.images.copies.job import find_copies
 from lexiscope.jobs.images.pool import default_workers
+from lexiscope.jobs.models.encoder import CPU_BF16
 from lexiscope.jobs.models.names import check_can_run
 from lexiscope.jobs.models.provider import ModelProvider
 from lexiscope.store.catalogue import read_images
@@ -24,6 +26,7 @@ from lexiscope.store.runs import Run
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tiles import bytes_needed
 from lexiscope.store.upkeep.removals import Removals
+from lexiscope.store.vectors import IMAGE_AXIS
 from lexiscope.store.writer import writing
 
 _COUNTS = ("images", "descriptors", "similarities", "masks", "truncated", "failed", "new_failures")
@@ -67,6 +70,8 @@ def embed(folder: StoreFolder, options: EmbedOptions, reporter: Reporter) -> pa.
         for name in names:
             run = Run("embed", name)
             plan = make_plan(writer.snapshot, name, unreadable, layers=options.layers)
+            bf16 = len(plan.tasks) > 0 and _suits_bf16(writer.snapshot, name)
+            provider = ModelProvider(replace(options.encoder, bf16=bf16), reporter)
             Pipeline(writer, plan, provider, options, run).execute()
             failures = plan.failures
             unreachable |= plan.unreachable
@@ -134,6 +139,12 @@ def _models_to_update(snapshot: Snapshot, model: str | None, provider: ModelProv
     if name in stored:
         provider.check_local_weights(stored[name])
     return [name]
+
+
+def _suits_bf16(snapshot: Snapshot, model: str) -> bool:
+    """bf16 shifts all vectors alike, so among others a classifier could learn which are newer."""
+    stored = snapshot.column(IMAGE_AXIS.table, "computed_on", model).unique().to_pylist()
+    return not stored or CPU_BF16 in stored
 
 
 def _report(run: Run, new_failures: list[dict[str, Any]], reporter: Reporter) -> None:

@@ -23,7 +23,7 @@ class EmbedOptions(Options):
     device: Annotated[str | None, DEVICE] = None
     batch_size: Annotated[
         int | None,
-        Option("The images in a batch. By default it is 32, or up to 256 on a GPU.", minimum=1),
+        Option("The images in a batch. By default up to 32, or up to 256 on a GPU.", minimum=1),
     ] = None
     workers: Annotated[
         int | None,
@@ -31,7 +31,9 @@ class EmbedOptions(Options):
             "The processes that decode images; by default one a core, if memory allows.", minimum=1
         ),
     ] = None
-    fp32: Annotated[bool, Option("Use full precision on a GPU too.")] = False
+    fp32: Annotated[
+        bool, Option("Use full precision on a GPU too, and on a CPU that has bf16.")
+    ] = False
     layers: Annotated[
         bool,
         Option(

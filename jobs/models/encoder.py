@@ -12,6 +12,7 @@ from lexiscope.store.tiles import Multiply
 from lexiscope.store.vectors import Vectors
 
 Tag = TypeVar("Tag")
+CPU_BF16 = "cpu bf16"  # as `computed_on` has it
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class EncoderOptions:
     device: str | None = None
     batch_size: int | None = None
     fp32: bool = False
+    bf16: bool = True  # whether a CPU that has it may use it
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,15 @@ class BlockForward:
         )
         return tuple(part for part in dict.fromkeys(parts) if 0 < part.block < count)
 
+    def count_tokens(self, image: Tensor) -> int:
+        """Models state it in many ways, so this runs a batch of one image."""
+        shapes = []
+        with self.blocks[0].register_forward_hook(
+            lambda _, __, output: shapes.append(_states(output).shape)
+        ):
+            self.forward(image)
+        return int(shapes[0][1])
+
     def with_layers(self, images: Tensor, parts: LayerParts) -> list[Tensor]:
         """The result of `forward`, and then each part."""
         if unknown := {part.pooling for part in parts} - _POOLINGS.keys():
@@ -62,7 +71,7 @@ class BlockForward:
         first_patch = self.has_class_token + self.registers
 
         def pool(block: int, _module: nn.Module, _inputs: object, output: Tensor) -> None:
-            states = output[0] if isinstance(output, tuple) else output
+            states = _states(output)
             own = [part for part in parts if part.block == block]
             if all(part.pooling == "class" for part in own):
                 states = states[:, :1]
@@ -76,3 +85,7 @@ class BlockForward:
                     self.blocks[block - 1].register_forward_hook(partial(pool, block))
                 )
             return [self.forward(images), *(pooled[part] for part in parts)]
+
+
+def _states(output: Tensor | tuple[Tensor, ...]) -> Tensor:
+    return output[0] if isinstance(output, tuple) else output

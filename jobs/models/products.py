@@ -1,4 +1,14 @@
-"""Matrix products on the CPU, by whichever of PyTorch's two libraries is quicker there."""
+"""Matrix products on the CPU: by the quicker of PyTorch's two libraries, or in bf16.
+
+The calls to oneDNN are those that PyTorch's own compiler makes, in `torch._inductor`.
+"""
+
+import copy
+import os
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import chain
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,19 +19,57 @@ from torch.nn import functional
 _USES_ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512" and hasattr(
     torch.ops.mkldnn, "_linear_pointwise"
 )
+# oneDNN accepts bf16 with these instructions too, but has only slow conversions for it.
+_BELOW_BF16 = ("AVX2_VNNI_2", "AVX512_CORE", "AVX512_CORE_VNNI")
+_USUAL_ROWS = 1600  # a hint for the layout of packed weights, which serve any number of rows
+
+
+def has_bf16() -> bool:
+    """Whether the processor multiplies in bf16, and oneDNN is allowed to."""
+    held_to = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA", "")
+    return (
+        torch.cpu._is_avx512_bf16_supported()  # as on all processors with AMX
+        and held_to.upper() not in _BELOW_BF16
+        and torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+        and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
+
+
+class _Bf16Weight(nn.Parameter):
+    """An fp32 weight that `linear` multiplies in bf16. All other operations see it unchanged."""
+
+    @cached_property
+    def packed(self) -> Tensor:
+        packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(self.bfloat16(), _USUAL_ROWS)
+        return packed
+
+
+def with_bf16_products(network: nn.Module, blocks: Iterable[nn.Module]) -> Any:
+    """A copy that shares the weights, and whose `blocks` get bf16 from `linear`.
+
+    Their attention is then in bf16 too. The residual stream and the layer norms stay in fp32.
+    """
+    copies = {id(tensor): tensor for tensor in chain(network.parameters(), network.buffers())}
+    for block in blocks:
+        copies |= {id(weight): _Bf16Weight(weight.data, False) for weight in block.parameters()}
+    return copy.deepcopy(network, copies)
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    if suits_onednn(inputs):
+    if suits_onednn(inputs, weight):
         return onednn_linear(inputs, weight, bias, "none")
     return functional.linear(inputs, weight, bias)
 
 
-def suits_onednn(inputs: Tensor) -> bool:
-    return _USES_ONEDNN and inputs.is_cpu and inputs.dtype == torch.float32
+def suits_onednn(inputs: Tensor, weight: Tensor) -> bool:
+    is_fp32_here = inputs.is_cpu and inputs.dtype == torch.float32
+    return isinstance(weight, _Bf16Weight) or (_USES_ONEDNN and is_fp32_here)
 
 
 def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None, activation: str) -> Tensor:
+    if isinstance(weight, _Bf16Weight):
+        # oneDNN takes the bias in fp32 too. Rounding it would be a quarter of all the error.
+        inputs, weight = inputs.bfloat16(), weight.packed
     result: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, activation, [], "")
     return result
 

@@ -13,6 +13,7 @@ from torch.nn import functional
 from lexiscope.jobs.images.framing import Pixels
 from lexiscope.jobs.models.devices import CPU, free_gpu_bytes, gpu_errors
 from lexiscope.jobs.models.encoder import Embedded, EmbeddedImages, EncoderOptions, Tag
+from lexiscope.jobs.models.products import has_bf16
 from lexiscope.jobs.models.towers import TextTower, TorchModel, VisionTower
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.layers import is_sound
@@ -20,8 +21,11 @@ from lexiscope.store.models import LayerParts, ModelIdentity, total_width
 from lexiscope.store.tiles import Multiply, multiply_on_cpu
 from lexiscope.store.vectors import Vectors
 
-MIN_HALF_PRECISION_COSINE = 0.999
+# Usual images reach 0.99998 in bf16, and the rare ones under 0.9999 should not slow a whole run.
+_MIN_COSINES = {torch.float16: 0.999, torch.bfloat16: 0.9998}
 _CPU_BATCH_SIZE = 32
+# With more, the widest layer outgrows the cache, and glibc fetches its memory anew in each block.
+_CPU_TOKENS_PER_THREAD = 800
 _GPU_BATCH_SIZE = 256
 # Above the peak that ViT-bigG/14 needs in half precision, for each pixel of each image in a batch.
 _GPU_BYTES_PER_PIXEL = 400
@@ -151,27 +155,42 @@ class TorchEncoder:
         return VisionTower(self._model, CPU, torch.float32, parts=parts)
 
     def _tower(self, sample: Pixels, parts: LayerParts) -> VisionTower:
-        if self._device == CPU:
-            return self._exact(parts)
-        if not self._options.fp32:
-            # Some weights give wrong vectors in half precision, and nothing else would show it.
-            half = VisionTower(self._model, self._device, torch.float16, self._reporter, parts)
-            pixels = torch.tensor(sample).expand(1, 3, -1, -1)
-            widths = [self.identity.dimensions, *(part.width for part in parts)]
-            rough = torch.split(half(pixels.to(self._device)).cpu(), widths, dim=1)
-            exact = torch.split(self._exact(parts)(pixels), widths, dim=1)
-            cosine = float(torch.cat(list(map(functional.cosine_similarity, rough, exact))).min())
-            if cosine >= MIN_HALF_PRECISION_COSINE:
-                return half
-            del half
-            self._reporter.note(f"Half precision is too inexact (cosine {cosine:.4f}); using fp32")
+        if not self._options.fp32 and (half := self._half_tower(sample, parts)):
+            return half
         return VisionTower(self._model, self._device, torch.float32, self._reporter, parts)
 
+    def _half_tower(self, sample: Pixels, parts: LayerParts) -> VisionTower | None:
+        if self._device != CPU:
+            return self._checked(torch.float16, sample, parts)
+        # Only a transformer's blocks run in bf16.
+        if not (self._options.bf16 and self.recipe_parts and has_bf16()):
+            return None
+        try:
+            return self._checked(torch.bfloat16, sample, parts)
+        except Exception as error:  # PyTorch does not promise to keep these kernels
+            cause = str(error).partition("\n")[0]
+            self._reporter.note(f"Half precision failed ({cause}); using fp32")
+            return None
+
+    def _checked(self, dtype: torch.dtype, sample: Pixels, parts: LayerParts) -> VisionTower | None:
+        """Some weights give wrong vectors in half precision, and nothing else would show it."""
+        half = VisionTower(self._model, self._device, dtype, self._reporter, parts)
+        pixels = torch.tensor(sample).expand(1, 3, -1, -1)
+        widths = [self.identity.dimensions, *(part.width for part in parts)]
+        rough = torch.split(half(pixels.to(self._device)).cpu(), widths, dim=1)
+        exact = torch.split(self._exact(parts)(pixels), widths, dim=1)
+        cosine = float(torch.cat(list(map(functional.cosine_similarity, rough, exact))).min())
+        if cosine >= _MIN_COSINES[dtype]:
+            return half
+        self._reporter.note(f"Half precision is too inexact (cosine {cosine:.4f}); using fp32")
+        return None
+
     def _batch_size(self, tower: VisionTower) -> int:
+        height, width = self.identity.preprocessing.height, self.identity.preprocessing.width
         if tower.device == CPU:
-            return _CPU_BATCH_SIZE
-        pixels = self.identity.preprocessing.height * self.identity.preprocessing.width
-        per_image = pixels * _GPU_BYTES_PER_PIXEL * tower.dtype.itemsize // 2
+            tokens = _CPU_TOKENS_PER_THREAD * torch.get_num_threads()
+            return max(1, min(_CPU_BATCH_SIZE, tokens // tower.count_tokens(height, width)))
+        per_image = height * width * _GPU_BYTES_PER_PIXEL * tower.dtype.itemsize // 2
         return max(1, min(_GPU_BATCH_SIZE, free_gpu_bytes(tower.device) // per_image))
 
 

@@ -15,6 +15,7 @@ from lexiscope.store.models import LayerParts, ModelIdentity
 from lexiscope.store.vectors import Vectors
 
 _TEXT_BATCH_SIZE = 128
+_PRECISIONS = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 
 # From a batch on a device to its features, which need not have unit length.
 Forward = Callable[[Tensor], Tensor]
@@ -28,7 +29,8 @@ class TorchModel(Protocol):
     def image_forward(self, device: torch.device, dtype: torch.dtype) -> Forward:
         """For normalised fp32 images, as batch × RGB × height × width, computed in `dtype`.
 
-        A transformer returns a `layers.BlockForward`, and so gets layer features.
+        A transformer returns a `layers.BlockForward`, and so gets layer features. Only such a
+        model is asked for bf16, on the CPU, which `products.with_bf16_products` provides.
         """
 
     def text_forward(self, device: torch.device) -> Forward:
@@ -54,9 +56,9 @@ class VisionTower:
         self.parts = parts
         self.device = device
         self.dtype = dtype
-        self.description = f"{device.type} fp{torch.finfo(dtype).bits}"
+        self.description = f"{device.type} {_PRECISIONS[dtype]}"
         self._forward = model.image_forward(device, dtype)
-        self._in_parts = _BatchSplitter(self._embed, reporter)
+        self._in_parts = _BatchSplitter(reporter)
         preprocessing = model.identity.preprocessing
         mean, std = (
             torch.tensor(values, device=device).view(-1, 1, 1)
@@ -68,9 +70,16 @@ class VisionTower:
         return self._forward.recipe_parts() if isinstance(self._forward, BlockForward) else ()
 
     @torch.inference_mode()
+    def count_tokens(self, height: int, width: int) -> int:
+        """Of one image. A model with no blocks counts as having one."""
+        if not isinstance(self._forward, BlockForward):
+            return 1
+        return self._forward.count_tokens(torch.zeros(1, 3, height, width, device=self.device))
+
+    @torch.inference_mode()
     @exact_arithmetic()
     def __call__(self, pixels: Tensor) -> Tensor:
-        return self._in_parts(pixels)
+        return self._in_parts(self._embed, pixels)
 
     def _embed(self, pixels: Tensor) -> Tensor:
         images = pixels * self._scale + self._shift
@@ -89,7 +98,8 @@ class TextTower:
     ) -> None:
         self._model = model
         self._device = device
-        self._in_parts = _BatchSplitter(model.text_forward(device), reporter)
+        self._forward = model.text_forward(device)
+        self._in_parts = _BatchSplitter(reporter)
 
     @torch.inference_mode()
     @exact_arithmetic()
@@ -98,7 +108,7 @@ class TextTower:
         vectors = np.empty((len(texts), self._model.identity.dimensions), np.float32)
         # CLIP's end token has the highest id, so this batches texts of a similar length together.
         for rows in torch.split(tokens.argmax(dim=1).argsort(stable=True), _TEXT_BATCH_SIZE):
-            features = self._in_parts(tokens[rows].to(self._device))
+            features = self._in_parts(self._forward, tokens[rows].to(self._device))
             vectors[rows.numpy()] = functional.normalize(features, dim=-1).cpu().numpy()
         return vectors
 
@@ -110,18 +120,20 @@ def with_autocast(forward: Forward, dtype: torch.dtype, images: Tensor) -> Tenso
 
 
 class _BatchSplitter:
-    """Runs a batch in parts. Whenever memory runs out, it halves their size from then on."""
+    """Runs a batch in parts. Whenever memory runs out, it halves their size from then on.
 
-    def __init__(self, forward: Forward, reporter: Reporter) -> None:
-        self._forward = forward
+    It does not keep `forward`: a tower's own method would make a cycle, which holds the model.
+    """
+
+    def __init__(self, reporter: Reporter) -> None:
         self._reporter = reporter
         self._max_size: int | None = None
 
-    def __call__(self, batch: Tensor) -> Tensor:
+    def __call__(self, forward: Forward, batch: Tensor) -> Tensor:
         while True:
             size = min(self._max_size or len(batch), len(batch))
             try:
-                return torch.cat([self._forward(part) for part in torch.split(batch, size)])
+                return torch.cat([forward(part) for part in torch.split(batch, size)])
             except RuntimeError as error:
                 if size == 1 or not is_out_of_memory(error):
                     raise

@@ -44,7 +44,7 @@ def publish(weights, monkeypatch):
 
 def test_a_checkpoint_takes_the_preprocessing_that_its_tags_share(store, weights, publish):
     publish(first=SQUASHED, second=SQUASHED)
-    store.embed(f"Tiny/{weights}", workers=1)
+    store.embed(f"Tiny/{weights}", workers=1, fp32=True)
     assert cosines_with_plain_open_clip(store, "Tiny", "second")[0].min() > 0.99999
     assert store.embed(f"Tiny/{weights}")["images"].to_pylist() == [0]
     assert value(store, "SELECT model FROM models", model=f"Tiny/{weights}") == (
@@ -64,7 +64,7 @@ def test_where_the_tags_differ_one_must_be_named(store, weights, publish):
     with pytest.raises(LexiscopeError, match="unknown tag of Tiny 'third'"):
         store.embed(f"Tiny:third/{weights}")
     assert rows(store, "FROM models") == []
-    store.embed(f"Tiny:Second/{weights}", workers=1)
+    store.embed(f"Tiny:Second/{weights}", workers=1, fp32=True)
     assert cosines_with_plain_open_clip(store, "Tiny", "second")[0].min() > 0.99999
 
 
@@ -77,12 +77,13 @@ def test_a_stored_checkpoint_never_changes_its_preprocessing(
     store, weights, publish, tmp_path, capsys
 ):
     name = f"Tiny/{weights}"
-    store.embed(name, workers=1)  # with no tags it gets OpenAI's, as every checkpoint once did
+    # With no tags it gets OpenAI's, as every checkpoint once did.
+    store.embed(name, workers=1, fp32=True)
     publish(first=SQUASHED, openai=OPENAI)
     save(tmp_path / "wide/new.png", noise("new", (40, 90, 3)))
     store.add("wide", tmp_path / "wide")
     capsys.readouterr()
-    assert store.embed(name, workers=1)["images"].to_pylist() == [1]
+    assert store.embed(name, workers=1, fp32=True)["images"].to_pylist() == [1]
     assert "If the checkpoint was trained from first, that is wrong" in capsys.readouterr().err
     assert cosines_with_plain_open_clip(store, "Tiny", "openai")[0].min() > 0.99999
 

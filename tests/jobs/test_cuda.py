@@ -29,6 +29,7 @@ class Notes(Reporter, list):
 
 def embed(model, device, count, reporter=None, **options):
     """The vectors, and the layer features."""
+    options = {"fp32": device == CPU} | options  # the CPU is the reference, so never in bf16
     encoder = TorchEncoder(model, device, EncoderOptions(**options), reporter or Reporter())
     images = ((n, noise(n, (3, 64, 64)) // (1 + n % 5)) for n in range(count))
     tags, parts = zip(*encoder.embed_images(images, count, encoder.recipe_parts), strict=True)
@@ -118,7 +119,7 @@ def test_a_transformers_checkpoint_agrees_with_the_cpu(kind, tmp_path):
     images = [(n, noise(n, (3, steps.height, steps.width))) for n in range(5)]
     results = []
     for device in (CPU, choose_device("cuda")):
-        encoder = TorchEncoder(model, device, EncoderOptions(batch_size=5), Reporter())
+        encoder = TorchEncoder(model, device, EncoderOptions(None, 5, device == CPU), Reporter())
         ((_, embedded),) = encoder.embed_images(images, len(images), encoder.recipe_parts)
         texts = [] if kind == "dinov2" else [encoder.embed_texts(["a b", "round"])[0].vectors]
         results.append([embedded.vectors, embedded.layers, *texts])

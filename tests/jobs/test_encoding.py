@@ -1,6 +1,8 @@
 """The real encoder against plain open_clip, on the CPU and, where there is one, on a GPU."""
 
+import gc
 import shutil
+import weakref
 
 import pytest
 import torch
@@ -10,15 +12,18 @@ from lexiscope.jobs.models import devices, names
 from lexiscope.jobs.models.clip.loading import load_model
 from lexiscope.jobs.models.encoder import EncoderOptions
 from lexiscope.jobs.models.provider import ModelProvider
+from lexiscope.jobs.models.torch_encoder import TorchEncoder
 from lexiscope.jobs.models.towers import TextTower
 from lexiscope.store.common.reporting import Reporter
 from support.clip_models import (
     cosines_with_plain_open_clip,
+    emulate_bf16,
     overflow_half_precision,
     save_tiny_model,
 )
 from support.files import noise, rows, save, value, write_descriptors
 from support.nights import assert_sound
+from support.transformers_models import save_tiny_checkpoint
 
 pytestmark = pytest.mark.slow
 
@@ -61,7 +66,7 @@ def varied(store, tmp_path):
 @pytest.mark.parametrize("kind", ARCHITECTURES)
 def test_every_kind_of_tower_agrees_with_open_clip(varied, tmp_path, kind, device):
     name = save_tiny_model(tmp_path / "model", **ARCHITECTURES[kind])
-    varied.embed(name, device=device, batch_size=3, workers=1)
+    varied.embed(name, device=device, batch_size=3, workers=1, fp32=device == "cpu")
     images, texts = cosines_with_plain_open_clip(varied, name)
     assert (len(images), len(texts)) == (11, 5)
     assert images.min() > MIN_IMAGE_COSINE[device]
@@ -85,7 +90,7 @@ def test_weights_that_overflow_half_precision_run_in_fp32(varied, tmp_path, caps
 @pytest.mark.parametrize("batch_size", [1, 4, 32])
 def test_vit_b_32_agrees_with_open_clip_whatever_the_batch(varied, batch_size):
     varied.import_descriptors("builtin:chest-xray")
-    varied.embed("ViT-B-32/openai", device="cpu", batch_size=batch_size)
+    varied.embed("ViT-B-32/openai", device="cpu", batch_size=batch_size, fp32=True)
     assert value(varied, "SELECT model FROM models", model="ViT-B-32/openai") == names.SMALL_MODEL
     images, texts = cosines_with_plain_open_clip(varied, "ViT-B-32-quickgelu", "openai")
     assert (len(images), len(texts)) == (11, 45)
@@ -161,3 +166,35 @@ def test_texts_are_cut_to_the_longest_only_where_that_is_exact(tmp_path, kind, l
     ].ln_1.register_forward_pre_hook(lambda _, inputs: lengths.append(inputs[0].shape[1]))
     TextTower(loaded, devices.CPU).embed(["round", "round shape"])
     assert lengths == [length]
+
+
+@pytest.mark.parametrize("kind", ["open_clip", "open_clip in bf16", "transformers"])
+def test_a_model_is_freed_when_embed_is_done_with_it(
+    varied, tmp_path, monkeypatch, request, decoding_in_process, kind
+):
+    folder, weights, start = tmp_path / "model", [], TorchEncoder.__init__
+    name = save_tiny_model(folder) if "clip" in kind else save_tiny_checkpoint(folder, "siglip")
+    if "bf16" in kind:
+        emulate_bf16(monkeypatch)
+
+    def watch(encoder, loaded, *others):
+        network = loaded.model if "clip" in kind else loaded.network
+        weights.extend(weakref.ref(weight.untyped_storage()) for weight in network.parameters())
+        start(encoder, loaded, *others)
+
+    monkeypatch.setattr(TorchEncoder, "__init__", watch)
+    request.addfinalizer(gc.enable)
+    gc.disable()
+    varied.embed(name, workers=1)
+    assert {weight() is None for weight in weights} == {True}
+
+
+@pytest.mark.parametrize(("side", "threads", "size"), [(32, 1, 32), (128, 1, 3), (128, 2, 6)])
+def test_a_batch_on_the_cpu_has_a_limited_number_of_tokens(
+    tmp_path, monkeypatch, side, threads, size
+):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    loaded = load_model(save_tiny_model(tmp_path / "model", vision={"image_size": side}))
+    encoder = TorchEncoder(loaded, devices.CPU, EncoderOptions(), Reporter())
+    tags, _ = next(encoder.embed_images([(0, noise(0, (1, side, side)))] * 40, 40))
+    assert len(tags) == size

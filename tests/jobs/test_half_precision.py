@@ -31,13 +31,14 @@ def loaded(tmp_path):
 
 
 def embed(loaded, device, **options):
+    options = {"fp32": device == CPU} | options  # the CPU is the reference, so never in bf16
     encoder = TorchEncoder(loaded, device, EncoderOptions(batch_size=4, **options), Reporter())
     parts = [embedded for _, embedded in encoder.embed_images(IMAGES, len(IMAGES))]
     return np.concatenate([part.vectors for part in parts]), {part.computed_on for part in parts}
 
 
 def layers(loaded, device):
-    encoder = TorchEncoder(loaded, device, EncoderOptions(batch_size=4), Reporter())
+    encoder = TorchEncoder(loaded, device, EncoderOptions(None, 4, device == CPU), Reporter())
     parts = [one for _, one in encoder.embed_images(IMAGES, len(IMAGES), encoder.recipe_parts)]
     return np.concatenate([part.layers for part in parts]), {part.computed_on for part in parts}
 
@@ -51,7 +52,7 @@ def test_half_precision_is_the_default_and_agrees(loaded, fp32, precision):
 
 def test_the_text_tower_is_placed_without_the_image_tower_and_stays_exact(loaded):
     there, here = (TextTower(loaded, device) for device in (OTHER_DEVICE, CPU))
-    (copy,) = there._in_parts._forward.args
+    (copy,) = there._forward.args
     assert copy.visual is None
     np.testing.assert_allclose(there.embed(["a", "b c"]), here.embed(["a", "b c"]), atol=1e-6)
 

@@ -2,9 +2,8 @@
 
 import pytest
 import torch
-from timm.models import VisionTransformer, register_model
 
-from support.clip_models import layer_errors_from_hooks, save_tiny_model
+from support.clip_models import layer_errors_from_hooks, save_tiny_model, timm_tower
 from support.files import noise, rows, save, value
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("decoding_in_process")]
@@ -15,33 +14,12 @@ DEVICES = ["cpu", pytest.param("cuda", marks=[needs_gpu, pytest.mark.cuda])]
 MAX_ERROR = {"cpu": 2**-11 + 1e-5, "cuda": 0.02}
 PARTS = "SELECT DISTINCT part FROM layer_features"
 
-
-def small_trunk(**options):
-    trunk = VisionTransformer(32, 8, embed_dim=32, num_heads=2, num_classes=0, **options)
-    trunk.default_cfg = {}
-    return trunk
-
-
-@register_model
-def with_registers(**_):
-    return small_trunk(reg_tokens=2)
-
-
-@register_model
-def like_siglip(**_):
-    return small_trunk(class_token=False, global_pool="map")
-
-
-def timm(name):
-    return {"timm_model_name": name, "timm_pool": "", "timm_proj": "linear"}
-
-
 # Each with its class and register tokens, and the pooling of its first part.
 TOWERS = {
     "fast": ({}, 1, "class"),
     "mean-pooled": ({"pool_type": "avg"}, 1, "class"),
-    "registers": (timm("with_registers"), 3, "class"),
-    "no-class-token": (timm("like_siglip"), 0, "mean"),
+    "registers": (timm_tower("with_registers"), 3, "class"),
+    "no-class-token": (timm_tower("like_siglip"), 0, "mean"),
 }
 
 
@@ -58,7 +36,7 @@ def pictures(store, tmp_path):
 def test_they_equal_those_of_a_forward_hook(pictures, tmp_path, kind, device):
     vision, prefix_tokens, first = TOWERS[kind]
     name = save_tiny_model(tmp_path / "model", vision={"layers": 12} | vision)
-    pictures.embed(name, device=device, batch_size=2, workers=1)
+    pictures.embed(name, device=device, batch_size=2, workers=1, fp32=device == "cpu")
     assert {part for (part,) in rows(pictures, PARTS)} == {
         f"{first}_4",
         "mean_6",
@@ -81,7 +59,7 @@ def test_a_convolutional_tower_has_none_and_is_not_run_again(pictures, tmp_path,
 
 @pytest.mark.real_model
 def test_vit_b_has_under_8_kb_that_equal_those_of_a_hook(pictures):
-    pictures.embed("ViT-B-32-quickgelu/openai", device="cpu", workers=1)
+    pictures.embed("ViT-B-32-quickgelu/openai", device="cpu", workers=1, fp32=True)
     assert value(pictures, "SELECT 2 * sum(len(vector)) / 5 FROM layer_features") == 7680
     errors = layer_errors_from_hooks(pictures, "ViT-B-32-quickgelu", "openai")
     assert errors.max() < MAX_ERROR["cpu"]

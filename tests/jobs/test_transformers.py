@@ -80,7 +80,7 @@ def test_vectors_and_layer_features_are_those_of_plain_transformers(
 
     folder = tmp_path / kind
     name = tiny.save_tiny_checkpoint(folder, kind)
-    store.embed(name, device="cpu", workers=1)
+    store.embed(name, device="cpu", workers=1, fp32=True)
     model = transformers.AutoModel.from_pretrained(folder, use_kernels=False).requires_grad_(False)
     processor = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil")
     snapshot = StoreFolder(store.path).latest()

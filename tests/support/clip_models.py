@@ -7,6 +7,7 @@ import open_clip
 import torch
 from PIL import Image
 from safetensors.torch import save_file
+from timm.models import VisionTransformer, register_model
 
 VISION = {"image_size": 32, "layers": 2, "width": 32, "head_width": 16, "patch_size": 8}
 TEXT = {"context_length": 16, "width": 32, "heads": 2, "layers": 2}
@@ -29,6 +30,38 @@ def save_tiny_model(folder, *, vision=None, text=None, seed=0, edit=None, **top)
         edit(model)
     save_file(model.state_dict(), folder / "open_clip_model.safetensors")
     return name
+
+
+def small_trunk(**options):
+    trunk = VisionTransformer(32, 8, embed_dim=32, num_heads=2, num_classes=0, **options)
+    trunk.default_cfg = {}
+    return trunk
+
+
+@register_model
+def with_registers(**_):
+    return small_trunk(reg_tokens=2)
+
+
+@register_model
+def like_siglip(**_):
+    return small_trunk(class_token=False, global_pool="map")
+
+
+def timm_tower(name):
+    return {"timm_model_name": name, "timm_pool": "", "timm_proj": "linear"}
+
+
+def emulate_bf16(monkeypatch):
+    """oneDNN's own kernels in fp32, between the roundings that they would make in bf16."""
+    pack, multiply = torch.ops.mkldnn._reorder_linear_weight, torch.ops.mkldnn._linear_pointwise
+    emulations = {
+        "_reorder_linear_weight": lambda weight, rows: pack(weight.float(), rows),
+        "_linear_pointwise": lambda inputs, *rest: multiply(inputs.float(), *rest).to(inputs.dtype),
+    }
+    for name, emulation in emulations.items():
+        monkeypatch.setattr(torch.ops.mkldnn, name, emulation)
+    monkeypatch.setattr("lexiscope.jobs.models.torch_encoder.has_bf16", lambda: True)
 
 
 def overflow_half_precision(model):

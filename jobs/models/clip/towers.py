@@ -1,7 +1,7 @@
 """open_clip's towers. The usual kinds are computed with less work, and give the same vectors."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,7 @@ from torch.nn import functional
 
 from lexiscope.jobs.models.devices import copy_to
 from lexiscope.jobs.models.layers import BlockForward
-from lexiscope.jobs.models.products import linear, onednn_linear, suits_onednn
+from lexiscope.jobs.models.products import linear, onednn_linear, suits_onednn, with_bf16_products
 from lexiscope.jobs.models.towers import Forward, with_autocast
 from lexiscope.store.models import ModelIdentity
 
@@ -34,6 +34,10 @@ class ClipModel:
     tokenizer: Any
 
     def image_forward(self, device: torch.device, dtype: torch.dtype) -> Forward:
+        if dtype == torch.bfloat16:
+            exact: Any = self.image_forward(device, torch.float32)
+            model = with_bf16_products(self.model, exact.blocks)
+            return replace(self, model=model).image_forward(device, torch.float32)
         if _is_plain_vit(self.model.visual):
             fast = _FastViT(self.model.visual, device, dtype)
             return BlockForward(fast, fast.blocks, self.model.visual.transformer.width, True)
@@ -177,9 +181,9 @@ def _mlp(mlp: Any, states: Tensor) -> Tensor:
             mlp.gelu(linear(states, first.weight, first.bias)), second.weight, second.bias
         )
     # QuickGELU(x) is SiLU(1.702 x) / 1.702, and both factors are cheaper outside the wide layer.
-    if suits_onednn(states):
+    if suits_onednn(states, first.weight):
         hidden = onednn_linear(states * scale, first.weight, first.bias * scale, "swish")
-        return linear(hidden, second.weight, second.bias * scale).div_(scale)
+        return linear(hidden, second.weight, second.bias * scale).float().div_(scale)
     hidden = torch.addmm(first.bias * scale, states.flatten(0, 1), first.weight.T, alpha=scale)
     hidden = functional.silu(hidden, inplace=True)
     return torch.addmm(second.bias, hidden, second.weight.T, alpha=1 / scale).view_as(states)

@@ -1,7 +1,7 @@
 """The towers of a transformers model: a dual encoder, or a model of images alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from lexiscope.jobs.models.devices import copy_to
 from lexiscope.jobs.models.hugging_face.texts import TextReader
 from lexiscope.jobs.models.layers import BlockForward
+from lexiscope.jobs.models.products import with_bf16_products
 from lexiscope.jobs.models.towers import Forward, with_autocast
 from lexiscope.store.models import ModelIdentity, no_text_encoder
 
@@ -38,6 +39,10 @@ class TransformersModel:
     reader: TextReader | None
 
     def image_forward(self, device: torch.device, dtype: torch.dtype) -> Forward:
+        if dtype == torch.bfloat16:
+            exact: Any = self.image_forward(device, torch.float32)
+            network = with_bf16_products(self.network, exact.blocks)
+            return replace(self, network=network).image_forward(device, torch.float32)
         network = copy_to(self.network, device, leave_out=getattr(self.network, "text_model", None))
         forward = partial(with_autocast, partial(image_features, network), dtype)
         return _with_blocks(forward, getattr(network, "vision_model", network))
