@@ -79,7 +79,9 @@ def peer(package, version, *also):
     if not (folder / version).exists():
         print(f"Installing {package} {version} in {folder}", file=sys.stderr)
         process(sys.executable, "-m", "venv", folder)
-        process(folder / "bin/pip", "install", f"{package}=={version}", *also)
+        # One at a time, or pip would meet a limit in `also` by taking an old PyTorch.
+        for requirement in (f"{package}=={version}", *also):
+            process(folder / "bin/pip", "install", requirement)
         (folder / version).touch()
     return folder / "bin"
 
