@@ -6,6 +6,7 @@ from dataclasses import replace
 from lexiscope.jobs.models import names
 from lexiscope.jobs.models.backends import backend_of
 from lexiscope.jobs.models.encoder import Encoder, EncoderOptions
+from lexiscope.store.common.collector import without_collector
 from lexiscope.store.common.files import hash_file
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.models import ModelIdentity, check_identity
@@ -20,6 +21,7 @@ class ModelProvider:
         self._options = options
         self._reporter = reporter
 
+    @without_collector()
     def default_name(self) -> str:
         from lexiscope.jobs.models.devices import choose_device, free_gpu_bytes
 
@@ -31,6 +33,7 @@ class ModelProvider:
         self._reporter.note(f"Using {name}, {why}. Later runs use it too; --model adds another.")
         return name
 
+    @without_collector()
     def full_name(self, name: str, stored: Collection[str]) -> str:
         """The one name under which the store keeps this model."""
         if known := names.stored_name(name, stored):
@@ -47,6 +50,7 @@ class ModelProvider:
         if weights := backend_of(stored.model).local_weights(stored.model):
             check_identity(stored, replace(stored, weights_hash=hash_file(weights)))
 
+    @without_collector()
     def load(self, name: str, revision: str | None = None) -> Encoder:
         """`revision` is that of the store's model of this name."""
         from lexiscope.jobs.models.devices import choose_device

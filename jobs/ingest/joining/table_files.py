@@ -6,7 +6,7 @@ from typing import Any
 
 from lexiscope.jobs.ingest.image_files.folder_names import split_in
 from lexiscope.jobs.ingest.options import SourceOptions
-from lexiscope.jobs.ingest.tables.cells import column_key, without_collector
+from lexiscope.jobs.ingest.tables.cells import column_key
 from lexiscope.jobs.ingest.tables.columns import USUAL_COLUMNS, columns_named
 from lexiscope.jobs.ingest.tables.entries import Table, read_table
 from lexiscope.jobs.ingest.tables.label_columns import labels_by_name
@@ -14,6 +14,7 @@ from lexiscope.jobs.ingest.tables.python_tables import is_python_table
 from lexiscope.jobs.ingest.tables.reshaping import names_a_file, widened, widened_by_suffix
 from lexiscope.jobs.ingest.tables.sheet import WORKBOOK_ENDINGS, Sheet, is_table, read_grids
 from lexiscope.jobs.io import paths
+from lexiscope.store.common.collector import without_collector
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.names import USUAL_SPLITS, are_splits, split_name
 

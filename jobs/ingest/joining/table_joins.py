@@ -14,9 +14,10 @@ from lexiscope.jobs.ingest.joining.table_files import TableFile
 from lexiscope.jobs.ingest.joining.table_roles import Joined, Said, check_same, set_roles
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Entry
-from lexiscope.jobs.ingest.tables.cells import column_key, whole, without_collector
+from lexiscope.jobs.ingest.tables.cells import column_key, whole
 from lexiscope.jobs.ingest.tables.entries import Files
 from lexiscope.jobs.ingest.tables.label_columns import labels_by_name
+from lexiscope.store.common.collector import without_collector
 from lexiscope.store.common.errors import listing
 from lexiscope.store.common.reporting import counted
 

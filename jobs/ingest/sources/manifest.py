@@ -12,13 +12,14 @@ from lexiscope.jobs.ingest.joining.links import Join, link
 from lexiscope.jobs.ingest.joining.matching import ImageFinder, loosely, prefix_and_number
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Entry, Listing, SourceKind, list_source
-from lexiscope.jobs.ingest.tables.cells import Grid, column_key, without_collector
+from lexiscope.jobs.ingest.tables.cells import Grid, column_key
 from lexiscope.jobs.ingest.tables.columns import NAMES_A_PATIENT, USUAL_COLUMNS, columns_named
 from lexiscope.jobs.ingest.tables.entries import Files, Table, read_table
 from lexiscope.jobs.ingest.tables.reshaping import widened
 from lexiscope.jobs.ingest.tables.sheet import SHEET_ENDINGS, is_table, read_grids, read_sheet
 from lexiscope.jobs.io import paths
 from lexiscope.jobs.io.archives import Reader
+from lexiscope.store.common.collector import without_collector
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.image_ids import file_stem
 from lexiscope.store.common.reporting import counted

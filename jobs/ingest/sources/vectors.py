@@ -7,8 +7,8 @@ from itertools import repeat
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Listing, SourceKind, manifest
-from lexiscope.jobs.ingest.tables.cells import without_collector
 from lexiscope.jobs.ingest.vectors.files import VectorFile, id_table, is_clip_retrieval_folder
+from lexiscope.store.common.collector import without_collector
 from lexiscope.store.common.reporting import Advance
 from lexiscope.store.tables import EXPORT_MARKS
 

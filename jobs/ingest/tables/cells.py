@@ -1,11 +1,9 @@
 """What every reader of a table gives: numbered rows of text."""
 
-import gc
 import json
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, time
 from functools import lru_cache
@@ -34,21 +32,6 @@ class Grid:
     sheet: str | None = None
     # The first row is a header whatever it holds, as in Parquet.
     is_named: bool = False
-
-
-@contextmanager
-def without_collector() -> Iterator[None]:
-    """Rows hold no cycles, and searching millions of them takes a third of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            # Count all as old, or the next collections would search every new row after all.
-            gc.freeze()
-            gc.unfreeze()
-            gc.enable()
 
 
 def filled_rows(rows: Iterable[Line]) -> Iterator[Line]:

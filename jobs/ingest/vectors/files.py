@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow.compute as pc
 
 from lexiscope.jobs.ingest.options import SourceOptions
-from lexiscope.jobs.ingest.tables.cells import Grid, column_key, without_collector
+from lexiscope.jobs.ingest.tables.cells import Grid, column_key
 from lexiscope.jobs.ingest.tables.entries import Table
 from lexiscope.jobs.ingest.tables.records import is_vector, opened_parquet, parquet_grid
 from lexiscope.jobs.ingest.tables.sheet import Sheet
+from lexiscope.store.common.collector import without_collector
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.tables import EXPORT_MARKS
 from lexiscope.store.vectors import Vectors
