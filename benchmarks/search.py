@@ -143,7 +143,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("store", type=Path)
     parser.add_argument("--images", type=int, default=1_000_000)
-    parser.add_argument("--lancedb", nargs="*", default=["IvfRq", "IvfSq"], metavar="INDEX")
+    parser.add_argument("--lancedb", nargs="*", default=["IvfRq"], metavar="INDEX")
     parser.add_argument("--keep", type=Path, help="a folder for the large store, to use it again")
     arguments = parser.parse_args()
     real = lexiscope.open(arguments.store)
