@@ -96,11 +96,13 @@ def _trials(
     activity = f"Evaluating {study.task.name or study.options.dataset} by {study.method_name}"
     kept = defaultdict(list)
 
-    def scored(part: Study) -> Iterator[tuple[Classifier, Floats]]:
-        fits = part.fits(shots, runs, calibrated_runs=CALIBRATED_RUNS if wanted else 0)
-        for fitted, scores in with_scores(fits, part.test_features):
-            yield fitted, scores
+    def fits(part: Study) -> Iterator[Classifier]:
+        for fitted in part.fits(shots, runs, calibrated_runs=CALIBRATED_RUNS if wanted else 0):
             advance(1)
+            yield fitted
+
+    def scored(part: Study) -> Iterator[tuple[Classifier, Floats]]:
+        return with_scores(fits(part), part.test_features)
 
     def each_run() -> Iterator[Scored]:
         # Fold after fold, so that only one fold's features are in memory.

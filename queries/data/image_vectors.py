@@ -6,11 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
+from lexiscope.queries.stats.linear import Points
 from lexiscope.queries.stats.metrics import Floats, Indices
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.vectors import IMAGE_AXIS, Keys, Vectors, vectors_of
 
-_BATCH_ROWS = 512
+_BATCH_ROWS = 256  # they stay in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,12 +39,15 @@ def holding(snapshot: Snapshot, model: str, keys: Keys, held: HeldVectors | None
     return HeldVectors(snapshot, model, np.flatnonzero(np.bincount(keys)).astype(np.int32))
 
 
-class ImageVectors:
+class ImageVectors(Points):
     """Those of some images, in their order. Indexing gives rows in double precision."""
 
     def __init__(self, held: HeldVectors, keys: Keys) -> None:
         self._matrix, self._places = held.matrix, np.searchsorted(held.keys, keys)
-        self.width: int = held.matrix.shape[1]
+
+    @property
+    def width(self) -> int:
+        return int(self._matrix.shape[1])
 
     def __len__(self) -> int:
         return len(self._places)

@@ -14,7 +14,7 @@ from lexiscope.queries.data.image_vectors import (
     holding,
     in_batches,
 )
-from lexiscope.queries.stats.linear import unit_rows
+from lexiscope.queries.stats.linear import Points, unit_rows
 from lexiscope.queries.stats.metrics import Floats, Indices
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.reporting import Reporter, counted
@@ -61,7 +61,7 @@ def joined_models(snapshot: Snapshot, first: str, names: Iterable[str], keys: Ke
 
 
 @dataclass(eq=False)
-class JoinedFeatures:
+class JoinedFeatures(Points):
     """For each image, its vector and then these parts. With no parts it is the vector alone."""
 
     snapshot: Snapshot

@@ -1,41 +1,66 @@
 """Linear algebra on image vectors: discriminants and whitening."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Protocol
+from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
 from lexiscope.queries.stats.metrics import Floats, Floats32, Indices
 
+_MOST = 0.75  # with this share of the points, it is quicker to take the others from the whole
+_ROUNDING = 1e-12
+_BATCHES_PER_PRODUCT = 8
 _WHITENED_AT_ONCE = 2048
 
 
-class Points(Protocol):
+class Points(ABC):
     """Rows of numbers, which may be too many to copy at once."""
 
+    @abstractmethod
+    def __len__(self) -> int: ...
+
     @property
+    @abstractmethod
     def width(self) -> int: ...
 
+    @abstractmethod
     def batches(self, rows: Indices) -> Iterator[tuple[Indices, Floats | Floats32]]:
         """Positions in `rows`, with their points, in any order."""
 
+    def class_scatter(self, rows: Indices, labels: Indices) -> tuple[Floats, Floats]:
+        """Each class's mean, and the scatter of these rows about their classes' means."""
+        sizes, uses = np.bincount(labels)[:, None], np.bincount(rows, minlength=len(self))
+        sums = np.zeros((len(sizes), self.width))
+        for positions, batch in self.batches(rows):
+            sums += np.eye(len(sizes))[labels[positions]].T @ batch
+        if len(rows) > _MOST * len(self) and uses.max() == 1:
+            scatter = self._all_products - self._products(np.flatnonzero(uses == 0))
+        else:
+            scatter = self._products(rows)
+        offsets, total = sums / sizes - self._origin, np.trace(scatter)
+        scatter -= offsets.T @ (offsets * sizes)
+        if np.trace(scatter) < _ROUNDING * total:
+            scatter[:] = 0
+        return sums / sizes, scatter
 
-def class_scatter(points: Points, rows: Indices, labels: Indices) -> tuple[Floats, Floats]:
-    """Each class's mean, and the scatter of these rows about their classes' means."""
-    sizes = np.bincount(labels)
-    origins, sums = np.zeros((2, len(sizes), points.width))
-    scatter, is_seen = np.zeros((points.width, points.width)), np.zeros(len(sizes), np.bool_)
-    for positions, batch in points.batches(rows):
-        own = labels[positions]
-        # Differences from a point of the class are exactly zero where nothing varies.
-        origins[own[~is_seen[own]]] = batch[~is_seen[own]]
-        is_seen[own] = True
-        gaps = batch - origins[own]
-        sums += np.eye(len(sizes))[own].T @ gaps
-        scatter += gaps.T @ gaps
-    offsets = sums / sizes[:, None]
-    scatter -= sums.T @ offsets
-    return origins + offsets, scatter
+    @cached_property
+    def _origin(self) -> Floats:
+        """Near the points, so that little is lost to rounding."""
+        return np.array(next(self.batches(np.arange(1)))[1][0], np.float64)
+
+    @cached_property
+    def _all_products(self) -> Floats:
+        return self._products(np.arange(len(self)))
+
+    def _products(self, rows: Indices) -> Floats:
+        products, batches = np.zeros((self.width, self.width)), self.batches(rows)
+        while some := [batch for _, batch in islice(batches, _BATCHES_PER_PRODUCT)]:
+            gaps = np.concatenate(some, dtype=np.float64)
+            gaps -= self._origin
+            products += gaps.T @ gaps
+        return products
 
 
 class WithinClasses:
@@ -51,7 +76,7 @@ class WithinClasses:
             centred -= self.means[labels]
             self._centred, self._products = centred, centred @ centred.T
         else:
-            self.means, self._products = class_scatter(points, rows, labels)
+            self.means, self._products = points.class_scatter(rows, labels)
         self.variance = float(np.trace(self._products)) / (len(rows) - 1)  # in all dimensions
 
     def solve(self, ridge: float, targets: Floats) -> Floats:

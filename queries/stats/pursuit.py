@@ -84,9 +84,11 @@ class _Regression:
 
     def _update(self, atom: int, sign: int) -> None:
         """Take the part of the atom that those chosen lack out of the residuals, or put it back."""
-        others = np.reshape([self._cosines(one) for one in self.chosen], (-1, len(self._unspanned)))
-        weights = np.linalg.solve(others[:, self.chosen], others[:, atom])
-        along = self._cosines(atom) - weights @ others
-        of_targets = self._products[atom] - weights @ self._products[self.chosen]
-        self._overlaps -= sign * np.outer(along, of_targets / along[atom])
-        self._unspanned -= sign * along**2 / along[atom]
+        chosen = np.array(self.chosen, np.intp)
+        cosines = np.array([*map(self._cosines, self.chosen), self._cosines(atom)])
+        weights = np.linalg.solve(cosines[:-1, chosen], cosines[-1, chosen])
+        along = cosines[-1] - weights @ cosines[:-1]
+        of_targets = self._products[atom] - weights @ self._products[chosen]
+        signed = along * (sign / along[atom])
+        self._overlaps -= signed[:, None] * of_targets
+        self._unspanned -= signed * along

@@ -1,19 +1,38 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
 from lexiscope.queries.classify.methods import Draw
 from lexiscope.queries.classify.methods.discriminant import discriminant
+from lexiscope.queries.stats.linear import Points
+
+
+class Shuffled(Points):
+    width = 12
+
+    def __init__(self, vectors):
+        self.vectors = vectors
+
+    def __len__(self):
+        return len(self.vectors)
+
+    def batches(self, rows):
+        order = np.random.default_rng(0).permutation(len(rows))
+        return ((some, self.vectors[rows[some]]) for some in np.array_split(order, 11))
 
 
 def direction_of(vectors, positive):
-    def batches(rows):
-        order = np.random.default_rng(0).permutation(len(rows))
-        return ((some, vectors[rows[some]]) for some in np.array_split(order, 5))
+    return discriminant(Shuffled(vectors), Draw(np.arange(len(vectors)), positive, 0))
 
-    points = SimpleNamespace(width=vectors.shape[1], batches=batches)
-    return discriminant(points, Draw(np.arange(len(vectors)), positive, 0))
+
+@pytest.mark.parametrize("rows", [range(40), range(3, 38), range(20), [*range(35), 0, 0]])
+def test_the_scatter_is_that_of_the_rows_however_many_they_are(rows):
+    vectors, rows = np.random.default_rng(0).normal(5, 1, (40, 12)), np.array(rows)
+    means, scatter = Shuffled(vectors).class_scatter(rows, rows % 3)
+    assert means == pytest.approx(
+        np.array([vectors[rows[rows % 3 == c]].mean(0) for c in range(3)])
+    )
+    gaps = vectors[rows] - means[rows % 3]
+    assert scatter == pytest.approx(gaps.T @ gaps)
 
 
 @pytest.mark.parametrize("count", [3, 11, 12, 40])

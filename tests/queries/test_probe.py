@@ -198,3 +198,15 @@ def test_a_file_whose_parts_disagree_is_refused(embedded, path):
     ]:
         with pytest.raises(LexiscopeError, match=message):
             embedded.predict("scans", write(path, text.replace(old, new, 1)))
+
+
+def test_draws_share_one_reading_of_features_that_do_not_fit_in_memory(three_classes, monkeypatch):
+    def evaluated():
+        return three_classes.evaluate("three", shots=2, runs=2, bootstrap=0)["auc"].to_pylist()
+
+    expected, reads, read = evaluated(), [], joined_features.layer_batches
+    width = sum(part.shape[1] for part in labels_and_parts(three_classes, "three", "train")[1])
+    monkeypatch.setattr(joined_features, "_MAX_HELD_VALUES", 12 * width)
+    monkeypatch.setattr(joined_features, "layer_batches", lambda *a: reads.append(a) or read(*a))
+    assert evaluated() == pytest.approx(expected)
+    assert len(reads) < 12

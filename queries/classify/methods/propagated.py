@@ -27,12 +27,16 @@ def prepare(training: Training) -> JointFit:
 
     def fit(rows: Indices, labels: Indices) -> tuple[list[DecisionFunction], Floats]:
         weights, cutoffs = probe(images, rows, labels)
-        guesses = _probabilities(points @ weights.T.astype(np.float32) - cutoffs)
+        guesses = _probabilities(weights.astype(np.float32) @ points.T - cutoffs[:, None])
         # The images seen are the sample, less its drawn images, and then the draw.
         is_drawn = np.isin(sample, rows)
-        guesses[is_drawn] = 0
-        members = np.eye(guesses.shape[1])[labels]
-        sizes, sums = guesses.sum(axis=0) + members.sum(axis=0), guesses.T @ centred
+        guesses[:, is_drawn] = 0
+        members = np.eye(len(guesses))[labels]
+        sizes = guesses.sum(axis=1) + members.sum(axis=0)
+        left_out = centred[is_drawn]
+        sums = guesses[1:] @ centred
+        # An image's guesses add up to 1, and the whole sample to 0.
+        sums = np.vstack([-left_out.sum(axis=0) - sums.sum(axis=0), sums])
         for positions, batch in vectors.batches(rows):
             sums += members[positions].T @ (batch - centre)
         count = sizes.sum()
@@ -41,7 +45,7 @@ def prepare(training: Training) -> JointFit:
         chosen = pursuit.predictors(covariances, training.phrases)
 
         phrases = texts[chosen]
-        left_out = centred[is_drawn] @ phrases.T
+        left_out = left_out @ phrases.T
         products = phrases @ scatter @ phrases.T - left_out.T @ left_out
         for _, batch in vectors.batches(rows):
             similarities = (batch - centre) @ phrases.T
@@ -57,12 +61,12 @@ def prepare(training: Training) -> JointFit:
 
 
 def _probabilities(margins: Floats) -> Floats:
-    """Images × classes. Two classes have one margin, for the first."""
-    margins = np.hstack([margins, -margins]) if margins.shape[1] == 1 else margins
-    margins = margins - margins.mean(axis=1, keepdims=True)
+    """Classes × images. Two classes have one margin, for the first."""
+    margins = np.vstack([margins, -margins]) if len(margins) == 1 else margins
+    margins = margins - margins.mean(axis=0)
     logits = _SHARPNESS * margins / (margins.std() or 1)
-    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-    probabilities: Floats = odds / odds.sum(axis=1, keepdims=True)
+    odds = np.exp(logits - logits.max(axis=0))
+    probabilities: Floats = odds / odds.sum(axis=0)
     return probabilities
 
 

@@ -5,14 +5,13 @@ import numpy as np
 from lexiscope.queries.classify.classifier import DecisionFunction
 from lexiscope.queries.classify.methods import Draw, Fit, Method, Training
 from lexiscope.queries.classify.methods.discriminant import discriminant
-from lexiscope.queries.stats.linear import class_scatter
 from lexiscope.queries.stats.pursuit import MatchingPursuit
 
 
 def prepare(training: Training) -> Fit:
     vectors, texts = training.images.vectors, training.images.text_vectors
     rows = np.arange(len(vectors))
-    _, scatter = class_scatter(vectors, rows, np.zeros_like(rows))
+    _, scatter = vectors.class_scatter(rows, np.zeros_like(rows))
     pursuit = MatchingPursuit(scatter / (len(rows) - 1), texts)
 
     def fit(draw: Draw) -> DecisionFunction:
