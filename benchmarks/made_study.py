@@ -81,7 +81,9 @@ def _block(generator, first, count):
     noise += generator.standard_normal((count, DIMENSIONS), np.float32) * 0.8
     columns = {
         "image_id": list(map(image_id, range(first, first + count))),
-        "label": np.where(is_ill, *CLASSES),
+        "label": pa.array(
+            np.where(is_ill, *CLASSES), mask=~is_test & (generator.random(count) < 0.05)
+        ),
         "split": np.where(is_test, "test", "train"),
         "patient_id": [f"p{first + number}" for number in patient],
         "age": generator.integers(18, 95, count // 2)[patient],

@@ -103,10 +103,10 @@ output = "predictions.parquet"
 
 
 def command_line(one):
-    words, parameters = [*one.command.split(), *one.values], VERBS[one.command].parameters
+    words = [*one.command.split(), *one.values]
     for name, given in one.options.items():
         for value in given if isinstance(given, list) else [given]:
-            words += [parameters[name].spelling, value]
+            words += ["--column" if name == "columns" else f"--{name}", value]
     return ["-m", "lexiscope", "--store", "store", *words]
 
 
