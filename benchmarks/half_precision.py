@@ -22,13 +22,6 @@ from lexiscope.jobs.models.towers import VisionTower
 from lexiscope.store.common.reporting import SILENT
 
 
-def emulate_bf16():
-    onednn = torch.ops.mkldnn
-    pack, multiply = onednn._reorder_linear_weight, onednn._linear_pointwise
-    onednn._reorder_linear_weight = lambda weight, rows: pack(weight.float(), rows)
-    onednn._linear_pointwise = lambda rows, *rest: multiply(rows.float(), *rest).to(rows.dtype)
-
-
 def pictures(folders, count, framing):
     for folder in folders:
         paths = sorted(p for p in folder.rglob("*") if p.suffix in (".png", ".jpg", ".jpeg"))
@@ -43,8 +36,7 @@ def main():
     parser.add_argument("--images", type=int, default=16, help="from each folder")
     parser.add_argument("--bf16", action="store_true", help="on the CPU, instead of fp16")
     arguments = parser.parse_args()
-    if is_emulated := arguments.bf16 and not has_bf16():
-        emulate_bf16()
+    is_emulated = arguments.bf16 and not has_bf16()
     device, dtype = (CPU, torch.bfloat16) if arguments.bf16 else (choose_device(None), torch.half)
     loaded = backend_of(arguments.model).load(arguments.model, SILENT)
     parts = VisionTower(loaded, CPU, torch.float32).recipe_parts()

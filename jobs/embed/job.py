@@ -70,7 +70,7 @@ def embed(folder: StoreFolder, options: EmbedOptions, reporter: Reporter) -> pa.
         for name in names:
             run = Run("embed", name)
             plan = make_plan(writer.snapshot, name, unreadable, layers=options.layers)
-            bf16 = len(plan.tasks) > 0 and _suits_bf16(writer.snapshot, name)
+            bf16 = max(_in_bf16(writer.snapshot, name), default=None) if len(plan.tasks) else None
             provider = ModelProvider(replace(options.encoder, bf16=bf16), reporter)
             Pipeline(writer, plan, provider, options, run).execute()
             failures = plan.failures
@@ -84,6 +84,11 @@ def embed(folder: StoreFolder, options: EmbedOptions, reporter: Reporter) -> pa.
             with writer.transaction("embed") as transaction:
                 run.record(transaction)
             _report(run, failures.new, reporter)
+            if run.counts["images"] and len(_in_bf16(writer.snapshot, name)) > 1:
+                reporter.note(
+                    f"Only some vectors of {name} are in bf16, and a classifier may learn which; "
+                    "to avoid that, embed all the images in one way, into a new store"
+                )
             _report_layers(writer.snapshot, name, options.layers, reporter)
             counts = {count: run.counts[count] for count in _COUNTS}
             seconds, layers = round(run.seconds, 2), run.counts["layers"]
@@ -141,10 +146,13 @@ def _models_to_update(snapshot: Snapshot, model: str | None, provider: ModelProv
     return [name]
 
 
-def _suits_bf16(snapshot: Snapshot, model: str) -> bool:
-    """bf16 shifts all vectors alike, so among others a classifier could learn which are newer."""
+def _in_bf16(snapshot: Snapshot, model: str) -> set[bool]:
+    """Whether the stored vectors are.
+
+    bf16 shifts all vectors alike, so in a mixture a classifier could learn which are newer.
+    """
     stored = snapshot.column(IMAGE_AXIS.table, "computed_on", model).unique().to_pylist()
-    return not stored or CPU_BF16 in stored
+    return {one == CPU_BF16 for one in stored}
 
 
 def _report(run: Run, new_failures: list[dict[str, Any]], reporter: Reporter) -> None:

@@ -40,7 +40,9 @@ class _Bf16Weight(nn.Parameter):
 
     @cached_property
     def packed(self) -> Tensor:
-        packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(self.bfloat16(), _USUAL_ROWS)
+        """A processor with no bf16 rounds in the same way, and multiplies in fp32."""
+        rounded = self.bfloat16() if has_bf16() else self.bfloat16().float()
+        packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(rounded, _USUAL_ROWS)
         return packed
 
 
@@ -69,7 +71,8 @@ def suits_onednn(inputs: Tensor, weight: Tensor) -> bool:
 def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None, activation: str) -> Tensor:
     if isinstance(weight, _Bf16Weight):
         # oneDNN takes the bias in fp32 too. Rounding it would be a quarter of all the error.
-        inputs, weight = inputs.bfloat16(), weight.packed
+        rounded = inputs.bfloat16().to(weight.packed.dtype)
+        return onednn_linear(rounded, weight.packed, bias, activation).bfloat16()
     result: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, activation, [], "")
     return result
 

@@ -163,7 +163,8 @@ class TorchEncoder:
         if self._device != CPU:
             return self._checked(torch.float16, sample, parts)
         # Only a transformer's blocks run in bf16.
-        if not (self._options.bf16 and self.recipe_parts and has_bf16()):
+        is_wanted = has_bf16() if self._options.bf16 is None else self._options.bf16
+        if not (is_wanted and self.recipe_parts):
             return None
         try:
             return self._checked(torch.bfloat16, sample, parts)

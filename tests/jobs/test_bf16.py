@@ -81,6 +81,19 @@ def test_a_stored_model_keeps_its_precision_and_texts_stay_exact(
         assert rows(catalogued, f"SELECT DISTINCT computed_on FROM {view}") == [(precision,)]
 
 
+def test_a_store_in_bf16_goes_on_so_on_a_processor_without_it(
+    emulated, catalogued, tmp_path, monkeypatch, capsys
+):
+    catalogued.embed(save_tiny_model(tmp_path / "model"), device="cpu", workers=1)
+    monkeypatch.setattr("lexiscope.jobs.models.torch_encoder.has_bf16", lambda: False)
+    for fp32 in (False, True):
+        save(tmp_path / f"later/{fp32}.png")
+        catalogued.add("later", tmp_path / "later")
+        catalogued.embed(device="cpu", workers=1, fp32=fp32)
+        assert len(rows(catalogued, "SELECT DISTINCT computed_on FROM image_vectors")) == 1 + fp32
+        assert ("Only some vectors" in "".join(capsys.readouterr())) == fp32
+
+
 def test_a_convolutional_tower_stays_in_fp32(emulated, tmp_path, capsys):
     resnet = {"layers": [1, 1, 1, 1], "width": 8, "patch_size": None}
     assert embed(save_tiny_model(tmp_path / "model", vision=resnet))[2] == {"cpu fp32"}

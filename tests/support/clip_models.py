@@ -53,15 +53,9 @@ def timm_tower(name):
 
 
 def emulate_bf16(monkeypatch):
-    """oneDNN's own kernels in fp32, between the roundings that they would make in bf16."""
-    pack, multiply = torch.ops.mkldnn._reorder_linear_weight, torch.ops.mkldnn._linear_pointwise
-    emulations = {
-        "_reorder_linear_weight": lambda weight, rows: pack(weight.float(), rows),
-        "_linear_pointwise": lambda inputs, *rest: multiply(inputs.float(), *rest).to(inputs.dtype),
-    }
-    for name, emulation in emulations.items():
-        monkeypatch.setattr(torch.ops.mkldnn, name, emulation)
+    """bf16 is chosen as if the processor had it, and multiplied as if it had not."""
     monkeypatch.setattr("lexiscope.jobs.models.torch_encoder.has_bf16", lambda: True)
+    monkeypatch.setattr("lexiscope.jobs.models.products.has_bf16", lambda: False)
 
 
 def overflow_half_precision(model):
