@@ -24,7 +24,7 @@ from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.data.descriptor_sets import embedded_size
 from lexiscope.queries.evaluate import EvaluateOptions, evaluation_table
 from lexiscope.queries.findings.journal import Journal
-from lexiscope.queries.findings.options import FindingsOptions
+from lexiscope.queries.findings.options import FEW_RUNS, MANY_TEST_IMAGES, FindingsOptions
 from lexiscope.queries.select import SelectOptions, selection_table
 from lexiscope.queries.stats.metrics import roc_heights
 from lexiscope.queries.stats.sampling import Shots
@@ -40,6 +40,8 @@ _Command = TypeVar("_Command", bound=Options)
 
 _SIZES = (2, 5, 10, 20, 30)
 _MAX_TO_LEAVE_OUT = 1000  # its time grows with the square of the set's size
+_FEW_SUBSETS, _MANY_IMAGES = 100, 200_000
+_MAX_CONTROL_SIMILARITIES = 120_000_000  # they are held, at 8 bytes each
 
 
 def _as_command(model: type[_Command], study: StudyOptions, **given: Any) -> _Command:
@@ -48,20 +50,36 @@ def _as_command(model: type[_Command], study: StudyOptions, **given: Any) -> _Co
     return model.taken_from(study, replace=study.replace and bool(draws), **given)
 
 
+def can_hold_control(dataset: DatasetImages, images: int, reporter: Reporter) -> bool:
+    """Whether selection can use the control strings on this many images."""
+    pairs = images * embedded_size(dataset.snapshot, dataset.model.model, CONTROL_SET)
+    if pairs > _MAX_CONTROL_SIMILARITIES:
+        reporter.note(
+            f"Left out selection from the set {CONTROL_SET!r}, as it has {pairs:,} similarities "
+            "with these images; `ablate --design control` and `compare` can still try it"
+        )
+    return pairs <= _MAX_CONTROL_SIMILARITIES
+
+
 def _ablations(study: Study, journal: Journal, section: str) -> dict[str, AblationSummary]:
     """By design; fitted on the whole training split or, with none, at zero shots."""
     shots: Shots = "all" if len(study.train) else 0
     total = study.task.size
     sizes = [size for size in _SIZES if len(study.task.classes) <= size < total]
+    images, subsets = len(study.train) + len(study.test), None
+    if images > _MANY_IMAGES:
+        subsets = _FEW_SUBSETS
+        journal.note(f"Ablating only {subsets} subsets of each size, as there are many images")
     wanted = [AblationOptions(design="single", shots=shots)]
     if 1 < total <= _MAX_TO_LEAVE_OUT:
         wanted.append(AblationOptions(design="leave-one-out", shots=shots))
     if sizes:
-        wanted.append(AblationOptions(design="subsets", shots=shots, sizes=sizes))
+        wanted.append(AblationOptions(design="subsets", shots=shots, sizes=sizes, subsets=subsets))
     if len(study.train):
         wanted.append(AblationOptions(design="forward", shots=shots))
     if total <= embedded_size(study.dataset.snapshot, study.model, CONTROL_SET):
-        wanted.append(AblationOptions(design="control", shots=shots))
+        if can_hold_control(study.dataset, images, journal):
+            wanted.append(AblationOptions(design="control", shots=shots, subsets=subsets))
     else:
         journal.note(
             f"Left out the control of {study.task.name}: it needs an embedded set "
@@ -211,11 +229,14 @@ def _test(
     section: str,
 ) -> None:
     """The first method at every number of shots, and the others at some."""
-    shots, runs = asked.shot_counts, asked.runs
+    shots, runs = asked.shot_counts, asked.runs or TrialOptions.runs
+    if asked.runs is None and len(first.test) > MANY_TEST_IMAGES:
+        runs = FEW_RUNS
+        journal.note(f"Drawing only {runs} times, as there are many test images; see --runs")
     chosen = first.applicable_shots(
         shots or first.feasible_shots(_REPORT_SHOTS, runs, journal.note)
     )
-    repeats = TrialOptions.taken_from(asked, shots=chosen or [0])
+    repeats = TrialOptions.taken_from(asked, shots=chosen or [0], runs=runs)
     trials = run_trials([first], repeats, journal)
     found.evaluation = evaluation_table(trials)
     journal.record(

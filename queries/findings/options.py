@@ -10,6 +10,7 @@ from lexiscope.queries.tsne import MIN_IMAGES, TsneOptions
 from lexiscope.store.common.errors import UsageError
 from lexiscope.store.common.options import Model, Names, Option, PathLike, words
 
+FEW_RUNS, MANY_TEST_IMAGES = 20, 50_000
 _FIRST_METHODS = ("selection", "discriminant", "probe", "sparse")
 _WITHOUT_SET = ("probe", "discriminant")
 _OF_FITTING = (
@@ -33,6 +34,14 @@ class FindingsOptions(TrialOptions, FittingOptions):
             parse=words,
         ),
     ] = None
+    runs: Annotated[
+        int | None,
+        Option(
+            f"How many times to draw the training images. By default it is {TrialOptions.runs}, "
+            f"or {FEW_RUNS} for over {MANY_TEST_IMAGES:,} test images.",
+            minimum=1,
+        ),
+    ] = None  # type: ignore[assignment]
     classifier: Annotated[
         PathLike | None,
         Option("Fit nothing, and report on this file that select --save wrote.", "FILE"),

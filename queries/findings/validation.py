@@ -16,7 +16,7 @@ from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.data.descriptor_sets import embedded_size
 from lexiscope.queries.data.result_rows import Row
 from lexiscope.queries.evaluate import EvaluateOptions, watched_evaluation
-from lexiscope.queries.findings.classification import Candidate
+from lexiscope.queries.findings.classification import Candidate, can_hold_control
 from lexiscope.queries.findings.journal import Journal
 from lexiscope.queries.findings.options import FindingsOptions
 from lexiscope.queries.predict import PredictOptions
@@ -99,8 +99,12 @@ def of_best_method(
                 f"import builtin:{CONTROL_SET}` and `lexiscope embed`"
             )
     elif best.shots and not options.pool and CONTROL_SET not in options.set:
-        with journal.optional("the comparison with meaningless strings"):
-            found.control = _against_control(images.snapshot, options, journal)
+        # A method that reads no words is compared with selection on the control strings.
+        (method,), size = options.methods, len(found.train) + len(found.test)
+        of_control = "selection" if find_method(method).descriptors == "none" else method
+        if of_control != "selection" or can_hold_control(images, size, journal):
+            with journal.optional("the comparison with meaningless strings"):
+                found.control = _against_control(images.snapshot, options, of_control, journal)
     return found
 
 
@@ -116,11 +120,10 @@ def _record_prediction(found: Validation, options: EvaluateOptions, journal: Jou
     journal.record(_SECTION, "predict", predicting)
 
 
-def _against_control(snapshot: Snapshot, best: EvaluateOptions, journal: Journal) -> Row:
-    """The same method on the control strings or, if it reads no words, selection on them."""
-    (method,) = best.methods
-    is_wordless = find_method(method).descriptors == "none"
-    methods = ["selection", method] if is_wordless else [method]
+def _against_control(
+    snapshot: Snapshot, best: EvaluateOptions, of_control: str, journal: Journal
+) -> Row:
+    methods = list(dict.fromkeys([of_control, *best.methods]))
     options = CompareOptions.taken_from(best, set=[CONTROL_SET, *best.set], method=methods)
     rows: list[Row] = compare(snapshot, options, journal).to_pylist()
     journal.record("Against meaningless strings", "compare", options)

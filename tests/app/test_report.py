@@ -14,6 +14,7 @@ from PIL import Image
 
 import lexiscope
 from lexiscope import LexiscopeError
+from lexiscope.queries.findings import classification
 from lexiscope.render.text import with_spread
 from lexiscope.report.private import llm_without_path
 from support.files import (
@@ -107,6 +108,22 @@ def test_the_comparison_and_ablations_are_the_commands_own(embedded, report):
     assert f"<b>{np.mean(control):.3f}</b>AUC, meaningless strings" in page
     step = embedded.ablate("scans", "signs", design="forward", shots="all").to_pylist()[0]
     assert f'{step["descriptor"]}<td class="n">{step["train_auc"]:.3f}' in page
+
+
+def test_a_large_dataset_gets_fewer_draws_and_no_control(embedded, cli, monkeypatch, tmp_path):
+    embedded.import_descriptors(write_descriptors(tmp_path / "control.json", list("abcdefghij")))
+    embedded.embed(workers=1)
+    for limit in ("MANY_TEST_IMAGES", "_MANY_IMAGES", "_MAX_CONTROL_SIMILARITIES"):
+        monkeypatch.setattr(classification, limit, 1)
+    page = tmp_path / "large.html"
+    run = cli("report", "scans", "--shots", 2, "--method", "selection", "--output", page)
+    assert run.status == 0
+    for said in ("Drawing only 20 times", "only 100 subsets", "selection from the set 'control'"):
+        assert run.err.count(said) == 1
+    commands = re.sub("<.*?>", "", page.read_text())
+    assert "--runs 20" in commands
+    assert "--subsets 100" in commands
+    assert "--design control" not in commands
 
 
 def test_several_classes_and_sets_without_any_are_classified(three_classes, report, tmp_path):
