@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -45,6 +46,11 @@ class Cohort:
         labels, cases = np.hstack([(part.labels, part.cases) for part in parts])
         rows = pa.concat_tables(part.rows for part in parts)
         return replace(parts[0], rows=rows, labels=labels, cases=cases)
+
+    def is_same(self, other: "Cohort") -> bool:
+        counts = attrgetter("leaked", "failed", "unlabelled", "ignored")
+        has_same_counts = counts(self) == counts(other)
+        return has_same_counts and np.array_equal(self.labels, other.labels) and self.rows == other.rows
 
     def with_cases_of(self, rows: pa.Table) -> Self:
         """Numbered among these rows, so that several cohorts of them agree."""

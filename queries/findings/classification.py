@@ -22,6 +22,7 @@ from lexiscope.queries.compare import CompareOptions, differences, paired
 from lexiscope.queries.data.cohorts import Cohort
 from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.data.descriptor_sets import embedded_size
+from lexiscope.queries.data.image_vectors import HeldVectors, holding
 from lexiscope.queries.evaluate import EvaluateOptions, evaluation_table
 from lexiscope.queries.findings.journal import Journal
 from lexiscope.queries.findings.options import FEW_RUNS, MANY_TEST_IMAGES, FindingsOptions
@@ -175,10 +176,17 @@ def classify(
     test = test or shots is not None or options.is_transfer
     bank = None if asked.set and asked.method else widest_bank(datasets.train)
 
+    cohorts: list[Cohort] = []
+
+    def once(cohort: Cohort) -> Cohort:
+        """Methods with the same images share their rows, and their resamples."""
+        cohorts.append(next((one for one in cohorts if one.is_same(cohort)), cohort))
+        return cohorts[-1]
+
     def load(method: str, positive: str | None) -> Study:
         one = replace(_of_method(options, method, bank), positive=positive)
         (study,) = load_studies(datasets, one, train=train, test=test, reporter=journal)
-        return study
+        return replace(study, train=once(study.train), test=once(study.test))
 
     first = load(options.methods[0], options.positive)
     positive = first.task.classes[0] if first.task.is_binary else None
@@ -196,7 +204,7 @@ def classify(
     if "selection" in options.methods:
         study = first if first.method_name == "selection" else load("selection", positive)
         if train:
-            fitted = study.first_fit("all")
+            fitted = replace(study).first_fit("all")  # a copy, which takes its features with it
             found.weights = _of_scored_classes(selection_table(study, fitted, "all"))
             journal.record(
                 section, "select", _as_command(SelectOptions, study.options, shots="all")
@@ -237,7 +245,10 @@ def _test(
         shots or first.feasible_shots(_REPORT_SHOTS, runs, journal.note)
     )
     repeats = TrialOptions.taken_from(asked, shots=chosen or [0], runs=runs)
-    trials = run_trials([first], repeats, journal)
+    # A study keeps what it reads, so each is used as a passing copy, and all share the vectors.
+    held = _vectors_for_any_method(first)
+    working = replace(first, vectors=held)
+    trials = run_trials([working], repeats, journal)
     found.evaluation = evaluation_table(trials)
     journal.record(
         section, "evaluate", _as_command(EvaluateOptions, first.options, **vars(repeats))
@@ -246,7 +257,8 @@ def _test(
     most: Shots = "all" if "all" in chosen else largest
     curved = [n for n in chosen if n in (0, largest, "all")]
     for n in curved if first.task.is_binary else [most]:  # the classes' curves fill the figure
-        found.roc += roc_curves(first, n, runs)
+        found.roc += roc_curves(working, n, runs)
+    del working
 
     studies = [first]
     if compared := [n for n in chosen if n != 0 and (shots or str(n) in _COMPARED_SHOTS)]:
@@ -255,11 +267,11 @@ def _test(
         shown: Shots = max((n for n in compared if n != "all"), default=0) or "all"
         if studies[1:]:
             trials = [t for t in trials if t.heading["shots"] in map(str, compared)]
-            trials += run_trials(studies[1:], repeats, journal)
+            trials += run_trials((replace(s, vectors=held) for s in studies[1:]), repeats, journal)
             found.comparison = Comparison(evaluation_table(trials), differences(trials), str(shown))
             _record_comparison(studies, repeats, journal, section)
         for study in (one for one in studies if one.phrases):
-            found.picks.append(selection_table(study, study.first_fit(shown), shown))
+            found.picks.append(_picks(replace(study, vectors=held), shown))
             journal.record(
                 section, "select", _as_command(SelectOptions, study.options, shots=shown)
             )
@@ -268,6 +280,18 @@ def _test(
         _candidate(study, trial, most, repeats)
         for study, trial in zip(studies, fullest, strict=False)
     ]
+
+
+def _vectors_for_any_method(study: Study) -> HeldVectors:
+    """Some methods also use the unlabelled training images."""
+    is_training = pc.field("split") == split_name(study.options.train_split)
+    rows = study.dataset.rows().filter(is_training & (pc.field("status") == "embedded"))
+    keys = np.append(study.vectors.keys, rows["image_key"].to_numpy())
+    return holding(study.dataset.snapshot, study.model, keys, None)
+
+
+def _picks(study: Study, shots: Shots) -> pa.Table:
+    return selection_table(study, study.first_fit(shots), shots)
 
 
 def _candidate(study: Study, trial: Trial, shots: Shots, repeats: TrialOptions) -> Candidate:

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from lexiscope.store.common.errors import DamageError, LexiscopeError
 from lexiscope.store.common.options import Options
 from lexiscope.store.common.reporting import Advance, Reporter
@@ -36,6 +38,7 @@ class Journal(Reporter):
 
     def record(self, section: str, verb: str, options: Options) -> None:
         self.commands.append(Command(section, verb, options))
+        pa.default_memory_pool().release_unused()  # the next analysis may need it for numpy
 
     @contextmanager
     def optional(self, part: str) -> Iterator[None]:
