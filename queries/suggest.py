@@ -173,7 +173,7 @@ def _classes(rows: pa.Table, names: set[str]) -> Indices:
     numbers = {name: number for number, name in enumerate(sorted(names))}
     labels = rows["label"].combine_chunks().fill_null("").dictionary_encode()
     known = [numbers.get(fold(label), NO_CLASS) for label in labels.dictionary.to_pylist()]
-    return np.array(known, np.intp)[labels.indices.to_numpy()]
+    return np.array(known, np.intp).take(np.asarray(labels.indices))
 
 
 def _evenly_by_class(rows: Indices, classes: Indices) -> Indices:

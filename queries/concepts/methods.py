@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import groupby
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,7 @@ from lexiscope.store.knn import exact_neighbours
 from lexiscope.store.vectors import Vectors
 
 Settings = dict[str, Any]
+_Matrix = TypeVar("_Matrix", Vectors, Floats)
 _QUERIES_PER_BATCH = 1024
 _WHITENING_RIDGE = 0.01
 # With more training images than this, ridge regression uses Nyström's approximation.
@@ -50,9 +51,9 @@ class Examples:
         return replace(self, vectors=whiten(self.vectors)), map(whiten, batches)
 
 
-def rows_of(vectors: Vectors, rows: Indices) -> Vectors:
+def rows_of(matrix: _Matrix, rows: Indices) -> _Matrix:
     """With no copy if the rows, which are in order, are all of them."""
-    return vectors if len(rows) == len(vectors) else vectors[rows]
+    return matrix if len(rows) == len(matrix) else matrix[rows]
 
 
 class Ranking(NamedTuple):
@@ -180,6 +181,7 @@ def _rbf(gamma: float, first: Vectors, second: Vectors | None = None) -> Floats:
 
     The kernel of some vectors with themselves must stay positive definite, so it is all in fp64.
     """
+    values: Floats | Vectors
     if second is None:
         precise = first.astype(np.float64)
         values = precise @ precise.T
@@ -192,7 +194,8 @@ def _rbf(gamma: float, first: Vectors, second: Vectors | None = None) -> Floats:
 
 def _factor(matrix: Floats) -> tuple[Floats, bool]:
     """Cholesky's, in place. The transpose is the same matrix, in LAPACK's order."""
-    return cho_factor(matrix.T, lower=True, overwrite_a=True, check_finite=False)
+    lower, _ = cho_factor(matrix.T, lower=True, overwrite_a=True, check_finite=False)
+    return lower, True
 
 
 def _exact(train: Examples, gamma: float, penalties: list[float]) -> Iterator[_Regression]:

@@ -50,7 +50,11 @@ class Cohort:
     def is_same(self, other: "Cohort") -> bool:
         counts = attrgetter("leaked", "failed", "unlabelled", "ignored")
         has_same_counts = counts(self) == counts(other)
-        return has_same_counts and np.array_equal(self.labels, other.labels) and self.rows == other.rows
+        return (
+            has_same_counts
+            and np.array_equal(self.labels, other.labels)
+            and self.rows == other.rows
+        )
 
     def with_cases_of(self, rows: pa.Table) -> Self:
         """Numbered among these rows, so that several cohorts of them agree."""
