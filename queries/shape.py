@@ -13,7 +13,6 @@ from lexiscope.queries.data.datasets import DatasetImages
 from lexiscope.queries.data.records import mask_features
 from lexiscope.queries.data.result_rows import result_table
 from lexiscope.queries.data.variables import Variable
-from lexiscope.queries.stats.metrics import Floats
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.options import Dataset, Model, Options
 from lexiscope.store.common.reporting import Reporter
@@ -34,12 +33,12 @@ class ShapeStudy:
     images: DatasetImages
     masks: pa.Table  # with the images' labels and features
 
-    def points(self, at: int) -> tuple[Floats, Floats]:
+    def points(self, at: int) -> tuple[list[float], list[float]]:
         """For a row of `correlations`, each image's feature and similarity."""
         (row,) = self.correlations.slice(at, 1).to_pylist()
         text_keys = keys_of(self.images, [row["descriptor"]], _USER)
         similarities = self.images.similarities(self.masks["image_key"].to_numpy(), text_keys)
-        return self.masks[row["feature"]].to_numpy(), similarities[:, 0]
+        return self.masks[row["feature"]].to_pylist(), similarities[:, 0].tolist()
 
 
 @dataclass(frozen=True)

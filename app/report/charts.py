@@ -10,11 +10,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import matplotlib.style
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from numpy.typing import ArrayLike
 
 from lexiscope.store.common.names import fold
 from lexiscope.store.common.reporting import printable
@@ -95,7 +93,7 @@ def wrapped(text: str, width: int, lines: int = 2) -> str:
 
 def scatter_by_label(
     axes: Axes,
-    points: tuple[ArrayLike, ArrayLike],
+    points: tuple[Sequence[float], Sequence[float]],
     labels: Sequence[str | None],
     classes: Sequence[str],
 ) -> list[tuple[Any, str]]:
@@ -109,11 +107,11 @@ def scatter_by_label(
     colours: dict[str | None, str] = dict(zip(named, LABEL_COLOURS, strict=False))
     many = len(labels) > 1000
     # One collection, in an order unrelated to the labels, so that no class hides another.
-    xs, ys = np.array(points, np.float64)
-    order = np.argsort(xs, kind="stable")[:: math.ceil(len(xs) / _MAX_POINTS) or 1]
+    xs, ys = points
+    order = sorted(range(len(xs)), key=xs.__getitem__)[:: math.ceil(len(xs) / _MAX_POINTS) or 1]
     axes.scatter(
-        xs[order],
-        ys[order],
+        [xs[at] for at in order],
+        [ys[at] for at in order],
         c=[colours.get(labels[at], GREY) for at in order],
         s=4 if many else 14,
         alpha=0.7,
