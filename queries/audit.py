@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lexiscope.queries.auditing.attributes import ReadSizes, attributes
+from lexiscope.queries.auditing.attributes import ReadSizes, picture_size, recorded_attributes
 from lexiscope.queries.auditing.classes import labelled_images
 from lexiscope.queries.auditing.copies import copies_and_leaks
 from lexiscope.queries.auditing.out_of_fold import Probe
@@ -94,10 +94,13 @@ def audit(
     if not options.copies_only and (
         labelled := labelled_images(images, rows, _cases(rows, near_identical), reporter)
     ):
+        candidates = recorded_attributes(images, labelled, reporter)
+        pa.default_memory_pool().release_unused()  # the vectors need the room
         generator = np.random.default_rng(options.seed)
         probe = Probe.of(images, labelled.rows, generator, reporter)
         suspects = suspect_labels(labelled, probe, reporter)
-        candidates = attributes(images, labelled, job, generator, reporter)
+        if size := picture_size(images, labelled, job, generator, reporter):
+            candidates.append(size)
         spurious = pa.Table.from_pylist(shortcuts(labelled, candidates, probe, reporter))
         alone = _NO_CLUSTER | {"features": probe.features}
         found += [with_constants(one, alone) for one in (suspects, spurious) if len(one)]

@@ -36,12 +36,8 @@ class Attribute(NamedTuple):
     is_acquisition: bool
 
 
-def attributes(
-    images: DatasetImages,
-    labelled: Labelled,
-    read_sizes: ReadSizes,
-    generator: np.random.Generator,
-    reporter: Reporter,
+def recorded_attributes(
+    images: DatasetImages, labelled: Labelled, reporter: Reporter
 ) -> list[Attribute]:
     """Those that vary, without identifiers, free text and columns that hold the labels."""
     rows, everyone = labelled.rows, np.arange(len(labelled.rows))
@@ -59,7 +55,6 @@ def attributes(
     found += [
         Attribute("source", everyone, Column("", sources.combine_chunks()).values, True),
         Attribute("has mask", everyone, masked, True),
-        _picture_size(images, labelled, read_sizes, generator, reporter),
     ]
     return [kept for one in found if (kept := _with_common_values(one, labelled.cases))]
 
@@ -77,13 +72,13 @@ def _holds_labels(column: Column, classes: list[str]) -> bool:
     return len(words & set(map(fold, column.values.names))) > len(classes) / 2
 
 
-def _picture_size(
+def picture_size(
     images: DatasetImages,
     labelled: Labelled,
     read_sizes: ReadSizes,
     generator: np.random.Generator,
     reporter: Reporter,
-) -> Attribute:
+) -> Attribute | None:
     """Of a sample. Many different sizes are cut into bins by their number of pixels."""
     with_file = np.flatnonzero(labelled.rows["has_file"].to_numpy())
     labels = labelled.labels()[with_file]
@@ -103,7 +98,9 @@ def _picture_size(
     else:
         names, codes = Column("", pa.array(sizes.prod(axis=1)).cast(pa.string())).categories
         values = Categories([f"{name} pixels" for name in names], codes)
-    return Attribute("picture size", sample[is_read], values, True)
+    return _with_common_values(
+        Attribute("picture size", sample[is_read], values, True), labelled.cases
+    )
 
 
 def _with_common_values(attribute: Attribute, cases: Indices) -> Attribute | None:
