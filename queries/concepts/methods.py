@@ -80,7 +80,8 @@ class Ranking(NamedTuple):
 
 def _highest(scores: Floats, count: int) -> Indices:
     """Each row's best columns in order, without sorting the rest. A tie goes to the first."""
-    least = np.partition(scores, -count, axis=1)[:, [-count]]
+    # Negated, since the partition is slow when many equal zeros lie before its place.
+    least = -np.partition(-scores, count - 1, axis=1)[:, [count - 1]]
     above, tied = scores > least, scores == least
     tied &= tied.cumsum(axis=1, dtype=np.int32) <= count - above.sum(axis=1, keepdims=True)
     best = np.flatnonzero(above | tied).reshape(-1, count) % scores.shape[1]
