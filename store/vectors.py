@@ -51,11 +51,12 @@ def key_column(transaction: Transaction, table: Table, values: pa.ChunkedArray) 
     keys, stored = transaction.snapshot.read(table).columns
     if not (known := pc.index_in(values, stored)).null_count:
         return keys.take(known)
-    encoded = values.filter(known.is_null()).dictionary_encode().combine_chunks()
+    is_new = known.is_null().combine_chunks()
+    new = values.filter(is_new) if is_new.false_count else values
+    encoded = new.dictionary_encode().combine_chunks()
     taken = transaction.take(table.schema.names[0], len(encoded.dictionary))
     new_keys = pa.array(np.arange(taken.start, taken.stop, dtype=np.int32))
     transaction.extend(table, pa.table([new_keys, encoded.dictionary], schema=table.schema))
-    is_new = known.is_null().combine_chunks()
     return pc.replace_with_mask(keys.take(known), is_new, new_keys.take(encoded.indices))
 
 

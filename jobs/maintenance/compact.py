@@ -83,7 +83,7 @@ def _erase(writer: Writer, kept: Keys, run: Run) -> list[int]:
         reporter.note("Nothing that was removed is left to erase")
         return []
     with run.stage("erase"):
-        ended = erasure.snapshots_holding(history(folder), removals)
+        ended = erasure.snapshots_holding(history(folder), removals, reporter)
         with writer.transaction("erase") as transaction:
             compaction.check_room(folder, before.files)
             run.counts["dropped_vectors"] += erasure.purge(transaction, removals, ended, kept)
@@ -103,7 +103,7 @@ def _dry_run(folder: StoreFolder, options: CompactOptions, reporter: Reporter) -
     removals = Removals(newest, unerased=True)
     ended = set()
     if options.erase and removals.rows:
-        ended = erasure.snapshots_holding(snapshots, removals) - plan.expired
+        ended = erasure.snapshots_holding(snapshots, removals, reporter) - plan.expired
     if ended:
         _report_ended(newest, ended, "would end", reporter)
     counts = {

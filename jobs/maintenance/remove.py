@@ -1,7 +1,7 @@
 """The remove job. What it takes out stays in older snapshots until they expire or are erased."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -10,10 +10,11 @@ from typing import Annotated, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lexiscope.jobs.images.tasks import iterate
 from lexiscope.jobs.ingest.tables.cells import column_key
 from lexiscope.jobs.ingest.tables.sheet import is_table, read_sheet
 from lexiscope.jobs.models.names import stored_name
-from lexiscope.store.catalogue import check_dataset, read_images, read_splits
+from lexiscope.store.catalogue import check_dataset, dataset_names, read_images, read_splits
 from lexiscope.store.common import clock
 from lexiscope.store.common.errors import LexiscopeError, UsageError, listing, unknown
 from lexiscope.store.common.image_ids import IdMatcher, file_id, without_ending
@@ -129,14 +130,15 @@ def _images(
     hashes = {row["content_hash"] for row in images} - {None}
     if kind == "group":  # the id of an image that has gone may now be another patient's
         groups = {name.lower() for name in found}
+        present = read_images(transaction.snapshot, dataset, _COLUMNS)
         ids -= {
             row["image_id"]
-            for row in read_images(transaction.snapshot, dataset, _COLUMNS).to_pylist()
+            for row in present.filter(pc.field("image_id").isin(ids)).to_pylist()
             if _group(row) not in groups and row["content_hash"] not in hashes
         }
     drop_images(transaction, dataset, sorted(ids), [row["path"] for row in images])
     left = read_images(transaction.snapshot, columns=_COLUMNS)
-    if not len(left.filter(pc.field("dataset") == dataset)):
+    if dataset not in dataset_names(transaction.snapshot):
         raise LexiscopeError(f"that is every image of {dataset!r}; use `remove dataset`")
 
     ensure_key(transaction, "removals")
@@ -173,30 +175,22 @@ def _find_images(
     transaction: Transaction, kind: Kind, dataset: str, members: Sequence[str]
 ) -> dict[str, list[_Row]]:
     found: dict[str, list[_Row]] = {}
-    present: dict[str, list[_Row]] | None = None
     for rows in _catalogues(transaction, dataset):
-        by_name = defaultdict(list)
-        for row in rows:
-            names = (
-                {row["image_id"], file_id(row["image_id"], row["frame"])}
-                if kind == "images"
-                else {_group(row)}
-            )
-            for name in names - {""}:
-                by_name[name].append(row)
-        present = dict(by_name) if present is None else present
-        for written in set(members) - found.keys():
-            if matches := by_name.get(written.lower() if kind == "group" else written):
-                found[written] = matches
+        wanted = {w: w.lower() if kind == "group" else w for w in members if w not in found}
+        by_name = _named(rows, kind, wanted.values())
+        found |= {written: by_name[name] for written, name in wanted.items() if name in by_name}
         if found.keys() == set(members):
             return found
     # A present image may be named without its folders or ending, but never with another ending.
-    if kind == "images" and present:
-        matcher = IdMatcher(present)
-        for written in set(members) - found.keys():
-            name = matcher.find(written, f"dataset {dataset!r}")
+    if kind == "images":
+        rows = read_images(transaction.snapshot, dataset, _COLUMNS)
+        ids = iterate(rows, ["image_id", "frame"])
+        matcher = IdMatcher(name for one, frame in ids for name in (one, file_id(one, frame)))
+        names = {w: matcher.find(w, f"dataset {dataset!r}") for w in members if w not in found}
+        by_name = _named(rows, kind, filter(None, names.values()))
+        for written, name in names.items():
             if name and name.endswith(written.removeprefix(without_ending(written))):
-                found[written] = present[name]
+                found[written] = by_name[name]
     if absent := [written for written in dict.fromkeys(members) if written not in found]:
         hint = "; for the images in a table, give --table FILE" if is_table(absent[0]) else ""
         raise LexiscopeError(
@@ -205,13 +199,28 @@ def _find_images(
     return found
 
 
-def _catalogues(transaction: Transaction, dataset: str) -> Iterator[list[_Row]]:
+def _named(rows: pa.Table, kind: Kind, names: Iterable[str]) -> dict[str, list[_Row]]:
+    """The rows for each name. A file's id stands for all its frames."""
+    wanted, by_name = set(names) - {""}, defaultdict(list)
+    if kind == "images":
+        ids = iterate(rows, ["image_id", "frame"])
+        known = ({image_id, file_id(image_id, frame)} for image_id, frame in ids)
+    else:
+        known = ({(group or "").lower()} for (group,) in iterate(rows, ["group_id"]))
+    found = {at: own & wanted for at, own in enumerate(known) if not wanted.isdisjoint(own)}
+    chosen = rows.take(pa.array(found.keys(), pa.int64())).to_pylist()
+    for own, row in zip(found.values(), chosen, strict=True):
+        for name in own:
+            by_name[name].append(row)
+    return by_name
+
+
+def _catalogues(transaction: Transaction, dataset: str) -> Iterator[pa.Table]:
     """The present one, then older ones: an image whose file was deleted may still need erasing."""
-    yield read_images(transaction.snapshot, dataset, _COLUMNS).to_pylist()
-    for rows in past_catalogues(transaction.folder, dataset, _COLUMNS):
-        yield rows.to_pylist()
+    yield read_images(transaction.snapshot, dataset, _COLUMNS)
+    yield from past_catalogues(transaction.folder, dataset, _COLUMNS)
     splits = with_frames(read_splits(transaction.snapshot, dataset))
-    yield [row | {"path": ""} for row in splits.to_pylist()]
+    yield splits.append_column("path", pa.repeat("", len(splits)))
 
 
 def _group(row: _Row) -> str:

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lexiscope.store import tables
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.data_files import DataFile, damage_to
 from lexiscope.store.models import stored_models
 from lexiscope.store.nights import blank_details
@@ -18,7 +19,9 @@ from lexiscope.store.vectors import Keys
 _IMAGE_COLUMNS = ["image_id", "group_id", "content_hash", "frame", "image_key"]
 
 
-def snapshots_holding(snapshots: list[Snapshot], removals: Removals) -> set[int]:
+def snapshots_holding(
+    snapshots: list[Snapshot], removals: Removals, reporter: Reporter
+) -> set[int]:
     """The snapshots in which anything that was removed can be read. The last is the newest."""
     newest, past = snapshots[-1], combined(snapshots)
 
@@ -34,12 +37,14 @@ def snapshots_holding(snapshots: list[Snapshot], removals: Removals) -> set[int]
                 affected.add(file.path)
                 continue
             rows = newest.read_files(tables.IMAGES, [file], _IMAGE_COLUMNS)
-            if keys := rows["image_key"].filter(pc.or_(removals.covered(dataset, rows), whole)):
+            if keys := rows["image_key"].filter(
+                pc.or_(removals.covered(dataset, rows, reporter), whole)
+            ):
                 affected.add(file.path)
                 removed_keys.update(keys.to_pylist())
     for file in past.files_of(tables.SPLITS):
         if file.partition in removals.datasets and (
-            is_lost(file) or _removed_splits(newest, file, removals).true_count
+            is_lost(file) or _removed_splits(newest, file, removals, reporter).true_count
         ):
             affected.add(file.path)
     unused_keys = np.setdiff1d(list(removed_keys - {None}), image_keys_in(newest))
@@ -58,9 +63,11 @@ def snapshots_holding(snapshots: list[Snapshot], removals: Removals) -> set[int]
     return {one.number for one in snapshots if any(file.path in affected for file in one.files)}
 
 
-def _removed_splits(snapshot: Snapshot, file: DataFile, removals: Removals) -> pa.BooleanArray:
+def _removed_splits(
+    snapshot: Snapshot, file: DataFile, removals: Removals, reporter: Reporter
+) -> pa.BooleanArray:
     rows = with_frames(snapshot.read_files(tables.SPLITS, [file]))
-    return removals.covered(file.partition or "", rows)
+    return removals.covered(file.partition or "", rows, reporter)
 
 
 def purge(transaction: Transaction, removals: Removals, ended: set[int], kept_images: Keys) -> int:
@@ -70,7 +77,7 @@ def purge(transaction: Transaction, removals: Removals, ended: set[int], kept_im
     keep_image_keys(transaction, kept_images)
     for dataset in removals.datasets & set(before.partitions(tables.SPLITS)):
         (file,) = before.files_of(tables.SPLITS, dataset)
-        is_kept = np.logical_not(_removed_splits(before, file, removals))
+        is_kept = np.logical_not(_removed_splits(before, file, removals, transaction.reporter))
         rows = before.read(tables.SPLITS, dataset).filter(is_kept)
         transaction.overwrite(tables.SPLITS, rows, dataset)
     # These may still name an image that `add` dropped before it was removed.

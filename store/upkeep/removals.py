@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.common.image_ids import file_id
+from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tables import REMOVALS
 from lexiscope.store.upkeep.secret_keys import stored_key
@@ -76,7 +77,7 @@ class Removals:
             f"`lexiscope remove {kind} {shlex.quote(name)} --undo`"
         )
 
-    def covered(self, dataset: str, rows: pa.Table) -> pa.BooleanArray:
+    def covered(self, dataset: str, rows: pa.Table, reporter: Reporter) -> pa.BooleanArray:
         """Which images were removed. One is recognised by its id, its group or its bytes."""
         if dataset not in self.datasets:
             return pa.repeat(False, len(rows))
@@ -94,4 +95,5 @@ class Removals:
             )
 
         batches = rows.select(["image_id", "group_id", "content_hash", "frame"]).to_batches(8192)
-        return pa.array((covers(row) for some in batches for row in some.to_pylist()), pa.bool_())
+        flags = (covers(row) for some in batches for row in some.to_pylist())
+        return pa.array(reporter.each("Looking for removed images", flags, len(rows)), pa.bool_())

@@ -1,5 +1,6 @@
 """Hashing the files that have changed, so that each row's content key matches its files."""
 
+import time
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
@@ -28,6 +29,8 @@ IDENTITY_COLUMNS = ("fingerprint", "content_hash", "input_hash", "image_key")
 _HASHING_THREADS = 4
 _FILES_PER_HASHING_TASK = 32
 _TASKS_AT_ONCE = 256
+# Where a file takes less, threads mostly wait for one another, and are slower than one.
+_QUICK_SECONDS = 1e-4
 
 # Fingerprint, content hash and input hash.
 _Outcome = tuple[str, str, str] | ImageFault
@@ -131,6 +134,7 @@ def with_keys(
     """Give the chosen rows these fingerprints and hashes, and the keys that go with them."""
     if not len(identities):
         return images
+    pa.default_memory_pool().release_unused()  # `add` is at its largest here
     keys = key_column(transaction, IMAGE_KEYS, identities["input_hash"])
     return _with_identities(images, chosen, identities.append_column("image_key", keys))
 
@@ -175,8 +179,11 @@ def _hash_all(
         ThreadPoolExecutor(_HASHING_THREADS) as threads,
     ):
         while some := list(islice(chunks, _TASKS_AT_ONCE)):
-            outcomes = []
-            for done in threads.map(hash_chunk, some):
+            started = time.perf_counter()
+            outcomes = hash_chunk(some[0])
+            advance(len(outcomes))
+            is_quick = time.perf_counter() - started < _QUICK_SECONDS * len(outcomes)
+            for done in (map if is_quick else threads.map)(hash_chunk, some[1:]):
                 outcomes += done
                 advance(len(done))
             yield outcomes

@@ -57,7 +57,10 @@ def read_source(
 def _expand_frames(entries: list[Entry], headers: Headers) -> list[Entry]:
     """A file of several frames is several images, and a DICOM segmentation is none."""
     headers.inspect(entry.path for entry in entries if not entry.vector_hash)
-    stacks = [e for e in entries if e.frame is None and headers[e.path].frames > 1]
+    others = [entry for entry in entries if entry.frame or headers[entry.path].frames != 1]
+    if not others:
+        return entries
+    stacks = [e for e in others if e.frame is None and headers[e.path].frames > 1]
     for (path, _), rows in Counter((entry.path, entry.masks) for entry in stacks).items():
         if rows > 1:
             raise LexiscopeError(
@@ -67,7 +70,7 @@ def _expand_frames(entries: list[Entry], headers: Headers) -> list[Entry]:
     if stacks:
         frames = sum(headers[entry.path].frames for entry in stacks)
         headers.reporter.note(f"Frames: {frames:,} images from {counted(len(stacks), 'file')}")
-    if segmentations := [entry for entry in entries if not headers[entry.path].frames]:
+    if segmentations := [entry for entry in others if not headers[entry.path].frames]:
         headers.do_not_store(entry.path for entry in segmentations)
         names = listing(entry.image_id for entry in segmentations)
         headers.reporter.note(f"Skipped segmentations, which are masks and not images: {names}")

@@ -163,6 +163,7 @@ class _Update:
         order = pc.sort_indices(rows["image_id"])
         for name in rows.column_names:  # one at a time, so that there is no second copy
             rows = with_column(rows, name, rows[name].take(order))
+            pa.default_memory_pool().release_unused()
         if not rows.equals(stored):
             transaction.overwrite(IMAGES, rows, dataset)
         if has_masks:
@@ -216,7 +217,7 @@ class _Update:
         return without_identities(rows, faults)
 
     def _without_removed(self, rows: pa.Table, removals: Removals) -> pa.Table:
-        removed = np.asarray(removals.covered(self.dataset, rows))
+        removed = np.asarray(removals.covered(self.dataset, rows, self.reporter))
         kept = where(rows, ~removed)
         if count := len(rows) - len(kept):
             self.reporter.note(f"Left out {counted(count, 'image')} that `remove` took out earlier")

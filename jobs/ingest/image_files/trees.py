@@ -12,8 +12,11 @@ from lexiscope.jobs.ingest.image_files.mask_pairing import Folders, pair_masks
 from lexiscope.jobs.ingest.image_files.second_copies import case_twins, refuse_second_copy
 from lexiscope.jobs.ingest.sources import Entry, Listing
 from lexiscope.jobs.io import paths
+from lexiscope.store.common.collector import without_collector
 from lexiscope.store.common.errors import listing
 from lexiscope.store.common.reporting import counted
+
+_MANY_PICTURES = 100_000  # their names take some seconds
 
 
 def list_tree(
@@ -27,6 +30,8 @@ def list_tree(
 ) -> Listing:
     """`containers` are paths, such as those of tar files, that are neither a split nor a class."""
     notes = []
+    if len(pictures) > _MANY_PICTURES:
+        headers.reporter.note(f"Found {len(pictures):,} pictures; reading their names and folders")
     if copies := case_twins(root, pictures, headers):
         notes.append(
             f"Skipped {counted(len(copies), 'file')}, such as {min(copies)}, as each is also "
@@ -59,15 +64,16 @@ def list_tree(
         notes += attach_segmentations(root, segmentations, pairing.masks, headers)
 
     entries, originals = [], _originals(images)
-    for image, folders in images.items():
-        split, label, group = meanings[folders]
-        masks = tuple(f"{root}/{mask}" for mask in pairing.masks[image])
-        # A group that was only guessed gives way to those in tables and tags.
-        sure, guessed = (group, None) if layout else (None, group)
-        guessed = guessed or originals.get(image)
-        entries.append(
-            Entry(image, f"{root}/{image}", masks, label, split, sure, patient_folder=guessed)
-        )
+    with without_collector():
+        for image, folders in images.items():
+            split, label, group = meanings[folders]
+            masks = tuple(f"{root}/{mask}" for mask in pairing.masks[image])
+            # A group that was only guessed gives way to those in tables and tags.
+            sure, guessed = (group, None) if layout else (None, group)
+            guessed = guessed or originals.get(image)
+            entries.append(
+                Entry(image, f"{root}/{image}", masks, label, split, sure, patient_folder=guessed)
+            )
     return Listing(entries, notes)
 
 

@@ -74,6 +74,7 @@ def link(
     is_like_a_value = key.kind == Kind.FILE or any(map(str.isdecimal, key.name))
     if is_like_a_value and not names_an_identifier(key.name) and find([key.name]):
         raise LexiscopeError(f"{path} has no header; add a first row such as: image,label")
+    finder.drop_indexes()
     cells = sheet.columns[key.column]
     doubts = _doubts(cells, key.places)
     doubts, further = _by_further_columns(sheet, key, finder, doubts, frame)

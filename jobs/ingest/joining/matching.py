@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
@@ -17,7 +17,7 @@ from lexiscope.jobs.io import paths
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.common.image_ids import IdMatcher
 from lexiscope.store.common.names import USUAL_SPLITS, split_name
-from lexiscope.store.common.reporting import Reporter, counted
+from lexiscope.store.common.reporting import SILENT, Reporter, counted
 
 # For each name as it is written, the rows of each file or folder that it may mean.
 Places = dict[str, list[list[Entry]]]
@@ -57,6 +57,11 @@ class ImageFinder:
     def among(self, rows: list[Entry]) -> "ImageFinder":
         return ImageFinder(rows, self.base, self._spelling, self._headers)
 
+    def drop_indexes(self) -> None:
+        """Free the memory that `files` has taken. It makes them again if it needs them."""
+        for name in ("_rows", "_ids", "_by_path", "_paths", "_by_joined_name"):
+            vars(self).pop(name, None)
+
     def match(
         self, path: Path | str, written_ids: list[str], kind: str, reporter: Reporter
     ) -> dict[str, list[Entry]]:
@@ -79,9 +84,11 @@ class ImageFinder:
             reporter.note(f"{Path(path).name}: no image for {some}")
         return {written: places[0] for written, places in found.items()}
 
-    def files(self, names: Iterable[str]) -> Places:
+    def files(self, names: Collection[str]) -> Places:
         """By id or file name, with or without folders and ending."""
-        found = {name: places for name in names if (places := self._files(name))}
+        reporter = self._headers.reporter if self._headers else SILENT
+        sought = reporter.each("Matching names", names, len(names))
+        found = {name: places for name in sought if (places := self._files(name))}
         # Of `a/1` and `b/1`, or `7` and `007`, only one can mean the file `a/007.png`.
         first: dict[int, str] = {}
         rivals: dict[int, list[str]] = {}

@@ -73,19 +73,17 @@ class _Joiner:
     def _joins(self, files: list[TableFile]) -> Iterator[tuple[TableFile, Join]]:
         """The finest key goes first, so that a table can use the columns of any finer one."""
         waiting = {file: self._chooser(file) for file in files}
-        with self._headers.reporter.progress("Joining tables", len(files)) as advance:
-            while waiting:
-                keys = {file: key for file, chooser in waiting.items() if (key := chooser.best())}
-                if not keys:
-                    raise next(iter(waiting.values())).no_key(self.finder.rows[0].image_id)
-                file = min(keys, key=lambda f: (keys[f].kind != Kind.FILE, -len(keys[f].places)))
-                table, finder = file.table, self.finder
-                frame = table.columns.get("frame")
-                yield file, link(table.path, table.sheet, keys[file], finder, frame)
-                del waiting[file]
-                if self.finder is not finder:
-                    waiting = {file: self._chooser(file) for file in waiting}
-                advance(1)
+        while waiting:
+            keys = {file: key for file, chooser in waiting.items() if (key := chooser.best())}
+            if not keys:
+                raise next(iter(waiting.values())).no_key(self.finder.rows[0].image_id)
+            file = min(keys, key=lambda f: (keys[f].kind != Kind.FILE, -len(keys[f].places)))
+            table, finder = file.table, self.finder
+            frame = table.columns.get("frame")
+            yield file, link(table.path, table.sheet, keys[file], finder, frame)
+            del waiting[file]
+            if self.finder is not finder:
+                waiting = {file: self._chooser(file) for file in waiting}
 
     def _chooser(self, file: TableFile) -> KeyChooser:
         table, columns = file.table, file.keys or file.table.free
@@ -100,7 +98,8 @@ class _Joiner:
         masks = map(self._mask_files(file, join).masks, linked.cells("mask"))
         rows = linked.entries(linked.sheet.columns[key.column], repeat(""), masks)
         described = []
-        for lines, images in join.links:
+        links = self._headers.reporter.each(f"Joining {file.name}", join.links, len(join.links))
+        for lines, images in links:
             table.check_one_subject(lines, len(images))
             entries = list(islice(rows, len(lines)))
             if not file.is_metadata:

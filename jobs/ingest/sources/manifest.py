@@ -55,7 +55,8 @@ def find_manifest(
     if not join:
         if "path" not in table.columns:
             raise _no_paths(table, options)
-        return _listing(table, options, _as_written(table, options, reader))
+        rows, count = _as_written(table, options, reader), len(table.sheet)
+        return _listing(table, options, headers.reporter.each("Reading rows", rows, count))
     spare = (path for e in found for path in (e.path, *e.masks) if path not in used)
     entries = list(_as_found(sought, join, Files(root, reader, spare)))
     notes = [f"Found {counted(len(used), 'file')} under {root} by {join.describe()}"]

@@ -1,15 +1,13 @@
 """A Parquet file of vectors that `import-vectors` made a source, or clip-retrieval's folder."""
 
 import hashlib
-from collections.abc import Iterator
-from itertools import repeat
+from itertools import chain, repeat
 
 from lexiscope.jobs.ingest.image_files.headers import Headers
 from lexiscope.jobs.ingest.options import SourceOptions
 from lexiscope.jobs.ingest.sources import Listing, SourceKind, manifest
 from lexiscope.jobs.ingest.vectors.files import VectorFile, id_table, is_clip_retrieval_folder
 from lexiscope.store.common.collector import without_collector
-from lexiscope.store.common.reporting import Advance
 from lexiscope.store.tables import EXPORT_MARKS
 
 
@@ -23,9 +21,9 @@ def _list_vectors(source: str, options: SourceOptions, headers: Headers) -> List
     files = table.cells("path") if "path" in table.columns else ids
     with without_collector():
         entries = list(table.entries(ids, files, repeat(())))
-    with headers.reporter.progress("Hashing vectors", len(entries)) as advance:
-        for entry, digest in zip(entries, _hashes(vectors, advance), strict=True):
-            entry.vector_hash = digest
+    rows = headers.reporter.each("Hashing vectors", chain.from_iterable(vectors.blocks()), len(ids))
+    for entry, row in zip(entries, rows, strict=True):
+        entry.vector_hash = hashlib.sha256(row).hexdigest()
     # An export tells which images were copies, or frames of one file.
     for entry in entries if vectors.is_export else ():
         marks = {name: entry.metadata.pop(name) for name in EXPORT_MARKS}
@@ -33,12 +31,6 @@ def _list_vectors(source: str, options: SourceOptions, headers: Headers) -> List
             entry.frame = int(written)
         entry.content_hash = marks["content_hash"]
     return Listing(entries, table.notes(), options.root_for(source))
-
-
-def _hashes(vectors: VectorFile, advance: Advance) -> Iterator[str]:
-    for block in vectors.blocks():
-        yield from (hashlib.sha256(row).hexdigest() for row in block)
-        advance(len(block))
 
 
 def _has_vectors(source: str, options: SourceOptions) -> bool:
