@@ -22,6 +22,8 @@ from support import BASELINES, released, usage
 
 WAYS = COMMAND, PYTHON, RELEASED = "command", "Python", "released"
 MAX_RELEASED_IMAGES = 100_000
+# These take minutes, beside which the two ways do not differ. Python has only the smallest size.
+SLOW = ("tsne", "concepts evaluate", "concepts predict", "report")
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _CALL = """
 import json, operator, sys, time, lexiscope
@@ -166,14 +168,17 @@ def main():
     sizes = sorted(map(int, arguments.sizes.split(",")))
     beginnings = tuple(arguments.only.split(";"))
     chosen = [one for one in WORK if one.is_needed or one.name.startswith(beginnings)]
+    quick = [one for one in chosen if one.name not in SLOW]
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(arguments.jobs) as pool:
         os.environ["LEXISCOPE_KEYS"] = str(Path(scratch, "keys"))
         make = sys.executable, BASELINES.with_name("made_study.py")
         folders = {size: Path(scratch, str(size)) for size in sizes}
         list(pool.map(lambda size: usage(*make, folders[size], size, arguments.seed), sizes))
         running = {
-            (size, way): pool.submit(measure, folders[size], way, chosen)
-            for size in sizes
+            (size, way): pool.submit(
+                measure, folders[size], way, quick if way == PYTHON and size > sizes[0] else chosen
+            )
+            for size in reversed(sizes)
             for way in arguments.ways.split(",")
             if way != RELEASED or size <= MAX_RELEASED_IMAGES
         }
