@@ -127,7 +127,9 @@ def _add_file(transaction: Transaction, model: str) -> None:
     first = files[-1].span(IMAGE_AXIS.name).stop if files else 0
     span = range(first, IMAGE_AXIS.count(snapshot, model))
     keys, path = keys_in(snapshot, model, span), transaction.new_path(".faiss")
-    with transaction.reporter.progress("Indexing images", _PASSES * count) as advance:
+    with transaction.reporter.progress(
+        "Indexing images in three passes", _PASSES * count
+    ) as advance:
         sample = _sample(snapshot, IMAGE_AXIS, model, keys, sample_size(count))
         lists = cluster(sample, (part for _, part in _parts(snapshot, model, keys, advance)), count)
         parts = (part for _, part in _parts(snapshot, model, keys, advance))
