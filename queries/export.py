@@ -164,7 +164,7 @@ def _array_writers(
     def read_similarities(keys: Keys) -> Vectors:
         """Texts × images, as the store is sorted by text."""
         matrix = similarity_matrix(snapshot, model, image_keys, keys)
-        return np.ascontiguousarray(matrix.T, np.float32)
+        return np.ascontiguousarray(matrix.T)
 
     if "similarities" in parts:
         size = max(1, _PAIRS_PER_BATCH // max(1, len(images)))

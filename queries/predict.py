@@ -138,7 +138,7 @@ def _decisions(
     every_row = np.arange(len(predicted))
     deciding = predicted if len(rules) > 1 else np.zeros_like(predicted)
 
-    similarities = units.mean(images.similarities.T).T
+    similarities = units.mean(images.similarities.T.astype(np.float64)).T
     by_rule = [np.flatnonzero(deciding == label) for label in range(len(rules))]
     towards = np.where(predicted == deciding, 1, -1)
     explained = [

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from lexiscope.queries.classify.methods import Draw
 from lexiscope.queries.classify.methods.selection import select, signed_shares
 from lexiscope.queries.classify.study import Study
 from lexiscope.queries.classify.tasks import Task
-from lexiscope.queries.stats.metrics import Flags, Floats, Indices
+from lexiscope.queries.stats.metrics import Flags, Floats, Floats32, Indices
 from lexiscope.queries.stats.sampling import Shots
 
 # Scores, which lie within ±2, are ranked as integers in steps of 2⁻⁵⁰: just above fp64's rounding.
@@ -26,8 +27,8 @@ class ScoredImages:
     labels: Indices
 
     @classmethod
-    def of(cls, similarities: Floats, labels: Indices) -> "ScoredImages":
-        return cls(np.multiply(similarities.T, _FIXED_POINT, order="C"), labels)
+    def of(cls, similarities: Floats32, labels: Indices) -> "ScoredImages":
+        return cls(np.multiply(similarities.T, _FIXED_POINT, order="C", dtype=np.float64), labels)
 
     def aucs(self, members: Indices, weights: Floats, target: int) -> Floats:
         """`members` and `weights` are subsets × size. Equal images get exactly equal scores."""
@@ -117,7 +118,7 @@ def scorers(study: Study, task: Task, shots: Shots, runs: int) -> Iterator[Score
     for rows in study.draws(shots, runs):
         parts = []
         for target in task.targets:
-            fitted = select(similarities[rows], labels[rows] == target, classes, target)
+            fitted = select(similarities, Draw(rows, labels[rows] == target, target), classes)
             assert fitted.relevance is not None
             parts.append(_OneVsRest(fitted.relevance.clip(0), np.where(fitted.for_class, 0, 1), 0))
         yield Scorer(task, parts, ScoredImages.of(similarities[rows], labels[rows]), test)

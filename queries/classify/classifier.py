@@ -8,13 +8,12 @@ from typing import Self
 import numpy as np
 
 from lexiscope.queries.data.features import Features
-from lexiscope.queries.data.image_vectors import as_indices, in_batches
+from lexiscope.queries.data.image_vectors import as_indices, precise_batches
 from lexiscope.queries.data.joined_features import Standardisation
 from lexiscope.queries.stats.calibration import Calibration
 from lexiscope.queries.stats.metrics import Flags, Floats, Floats32, Indices
 
 _FUNCTIONS_PER_PASS = 128
-_ROWS = 1024  # of similarities, which stay in the cache
 
 
 @dataclass(frozen=True)
@@ -82,9 +81,9 @@ def function_scores(
     elif any(direction is not None for direction in directions):
         weights, batches = np.array(directions), images.vectors.batches(wanted)
     else:
-        width, similarities = len(images.text_keys), images.similarities
+        width = len(images.text_keys)
         weights = np.array([np.bincount(f.columns, f.weights, width) for f in functions], float)
-        batches = ((some, similarities[wanted[some]]) for some in in_batches(len(wanted), _ROWS))
+        batches = precise_batches(images.similarities, wanted)
     scores = np.empty((len(functions), len(wanted)))
     for positions, batch in batches:
         scores[:, positions] = weighted_sums(batch, weights)

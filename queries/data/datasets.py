@@ -184,7 +184,8 @@ class DatasetImages:
         return {"dataset": self.name, "model": self.model.model, "snapshot": self.snapshot.number}
 
     def similarities(self, image_keys: Keys, text_keys: Keys) -> Floats:
-        return similarity_matrix(self.snapshot, self.model.model, image_keys, text_keys)
+        stored = similarity_matrix(self.snapshot, self.model.model, image_keys, text_keys)
+        return stored.astype(np.float64)
 
     def vectors(self, image_keys: Keys) -> Vectors:
         return vectors_of(self.snapshot, IMAGE_AXIS, self.model.model, image_keys)

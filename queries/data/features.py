@@ -7,7 +7,7 @@ import numpy as np
 
 from lexiscope.queries.data.image_vectors import HeldVectors, ImageVectors, holding
 from lexiscope.queries.data.joined_features import JoinedFeatures, JoinedModels, Standardisation
-from lexiscope.queries.stats.metrics import Floats, Indices
+from lexiscope.queries.stats.metrics import Floats, Floats32, Indices
 from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.models import LayerParts
 from lexiscope.store.snapshot import Snapshot
@@ -15,25 +15,29 @@ from lexiscope.store.tiles import read_similarities
 from lexiscope.store.vectors import TEXT_AXIS, Keys, vectors_of
 
 
-def similarity_matrix(snapshot: Snapshot, model: str, image_keys: Keys, text_keys: Keys) -> Floats:
-    """Images × texts, in the order asked for. Each value is placed by its keys."""
-    images, image_rows = np.unique(image_keys, return_inverse=True)
-    texts, text_columns = np.unique(text_keys, return_inverse=True)
-    matrix = np.full((len(images), len(texts)), np.nan, np.float32)
-    row_of, column_of = _positions(images), _positions(texts)
+def similarity_matrix(
+    snapshot: Snapshot, model: str, image_keys: Keys, text_keys: Keys
+) -> Floats32:
+    """Images × texts, in the order asked for. It may be large, so it is never copied."""
+    images, texts = np.unique(image_keys), np.unique(text_keys)
+    matrix = np.full((len(image_keys), len(text_keys)), np.nan, np.float32)
+    row_of, column_of = _positions(image_keys), _positions(text_keys)
     for part in read_similarities(snapshot, model, images, texts):
         rows = row_of.take(part["image_key"].to_numpy(), mode="clip")
         columns = column_of.take(part["text_key"].to_numpy(), mode="clip")
         wanted = (rows >= 0) & (columns >= 0)
         matrix[rows[wanted], columns[wanted]] = part["similarity"].to_numpy()[wanted]
-    absent = int(np.isnan(matrix).sum())
-    if absent:
+    for lines, filled in ((matrix, row_of[image_keys]), (matrix.T, column_of[text_keys])):
+        repeated = np.flatnonzero(filled != np.arange(len(filled)))
+        lines[repeated] = lines[filled[repeated]]
+    if np.isnan(matrix.sum()):
+        absent = int(np.isnan(matrix).sum())
         raise LexiscopeError(f"the store lacks {absent:,} similarities; run `lexiscope embed`")
-    return matrix[np.ix_(image_rows, text_columns)].astype(np.float64)
+    return matrix
 
 
 def _positions(keys: Keys) -> Indices:
-    """Each key's position, or −1. The last entry stands for every larger key."""
+    """One of each key's positions, or −1. The last entry stands for every larger key."""
     positions = np.full(int(keys.max(initial=0)) + 2, -1, np.intp)
     positions[keys] = np.arange(len(keys))
     return positions
@@ -52,7 +56,7 @@ class Features:
     shared: HeldVectors | None = None  # with other features
 
     @cached_property
-    def similarities(self) -> Floats:
+    def similarities(self) -> Floats32:
         """Images × descriptors."""
         return similarity_matrix(self.snapshot, self.model, self.image_keys, self.text_keys)
 

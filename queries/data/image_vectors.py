@@ -11,7 +11,7 @@ from lexiscope.queries.stats.metrics import Floats, Indices
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.vectors import IMAGE_AXIS, Keys, Vectors, vectors_of
 
-_BATCH_ROWS = 256  # they stay in the cache
+_VALUES_PER_BATCH = 131_072  # they stay in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,8 +60,13 @@ class ImageVectors(Points):
 
     def batches(self, rows: Indices | slice = slice(None)) -> Iterator[tuple[Indices, Floats]]:
         """Positions in `rows`, with their vectors."""
-        wanted = as_indices(rows, len(self))
-        return ((some, self[wanted[some]]) for some in in_batches(len(wanted), _BATCH_ROWS))
+        return precise_batches(self._matrix, self._places[rows])
+
+
+def precise_batches(matrix: Vectors, rows: Indices) -> Iterator[tuple[Indices, Floats]]:
+    """Positions in `rows`, with those rows in double precision."""
+    for some in in_batches(len(rows), max(1, _VALUES_PER_BATCH // max(1, matrix.shape[1]))):
+        yield some, matrix.take(rows[some], axis=0).astype(np.float64)
 
 
 def as_indices(rows: Indices | slice, count: int) -> Indices:

@@ -42,7 +42,7 @@ _Command = TypeVar("_Command", bound=Options)
 _SIZES = (2, 5, 10, 20, 30)
 _MAX_TO_LEAVE_OUT = 1000  # its time grows with the square of the set's size
 _FEW_SUBSETS, _MANY_IMAGES = 100, 200_000
-_MAX_CONTROL_SIMILARITIES = 120_000_000  # they are held, at 8 bytes each
+_MAX_CONTROL_SIMILARITIES = 120_000_000  # an ablation holds them all
 
 
 def _as_command(model: type[_Command], study: StudyOptions, **given: Any) -> _Command:

@@ -5,7 +5,8 @@ import numpy as np
 from lexiscope.queries.classify.classifier import DecisionFunction
 from lexiscope.queries.classify.methods import Draw, Fit, Method, Training
 from lexiscope.queries.classify.tasks import Task
-from lexiscope.queries.stats.metrics import NO_CLASS, Flags, Floats, Indices
+from lexiscope.queries.data.image_vectors import precise_batches
+from lexiscope.queries.stats.metrics import NO_CLASS, Floats, Floats32, Indices
 
 
 def zero_shot(task: Task, target: int) -> DecisionFunction:
@@ -15,17 +16,17 @@ def zero_shot(task: Task, target: int) -> DecisionFunction:
 
 
 def prepare(training: Training) -> Fit:
-    def fit(draw: Draw) -> DecisionFunction:
-        similarities = training.images.similarities[draw.rows]
-        return select(similarities, draw.positive, training.task.descriptor_labels, draw.target)
-
-    return fit
+    task = training.task
+    return lambda draw: select(training.images.similarities, draw, task.descriptor_labels)
 
 
-def select(
-    similarities: Floats, positive: Flags, descriptor_labels: Indices, target: int
-) -> DecisionFunction:
-    gap = similarities[positive].mean(axis=0) - similarities[~positive].mean(axis=0)
+def select(similarities: Floats32, draw: Draw, descriptor_labels: Indices) -> DecisionFunction:
+    def mean(rows: Indices) -> Floats:
+        sums = [batch.sum(axis=0) for _, batch in precise_batches(similarities, rows)]
+        means: Floats = np.sum(sums, axis=0) / len(rows)
+        return means
+
+    target, gap = draw.target, mean(draw.rows[draw.positive]) - mean(draw.rows[~draw.positive])
     for_class = np.where(descriptor_labels == NO_CLASS, gap > 0, descriptor_labels == target)
     relevance = np.where(for_class, gap, -gap) / 2 + 0.0
     weights = signed_shares(relevance.clip(0), np.where(for_class, 0, 1), 0)
