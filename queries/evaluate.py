@@ -6,7 +6,12 @@ from typing import Annotated
 import numpy as np
 import pyarrow as pa
 
-from lexiscope.queries.classify.options import FigureOptions, StudyOptions, ValidationOptions
+from lexiscope.queries.classify.options import (
+    OF_FITTING,
+    FigureOptions,
+    StudyOptions,
+    ValidationOptions,
+)
 from lexiscope.queries.classify.testing import GAP, Trial, Watcher
 from lexiscope.queries.classify.trials import run_trials, studies_for
 from lexiscope.queries.data.result_rows import Row, result_table
@@ -17,22 +22,6 @@ from lexiscope.store.catalogue import check_dataset
 from lexiscope.store.common.options import Option, PathLike
 from lexiscope.store.common.reporting import Reporter
 from lexiscope.store.snapshot import Snapshot
-
-_OF_FITTING = (
-    "set",
-    "method",
-    "pool",
-    "join",
-    "shots",
-    "runs",
-    "replace",
-    "phrases",
-    "folds",
-    "positive",
-    "train_split",
-    "sensitivity",
-    "specificity",
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +34,7 @@ class EvaluateOptions(FigureOptions, ValidationOptions, StudyOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.is_frozen:
-            self.refuse_given("--classifier", *_OF_FITTING)
+            self.refuse_given("--classifier", "set", "pool", "join", "folds", *OF_FITTING)
 
     @property
     def is_frozen(self) -> bool:

@@ -28,6 +28,11 @@ from lexiscope.store.common.options import (
 
 MAX_PHRASES, MAX_FOLDS = 200, 100
 EVERY_SPLIT = "*"
+# Options that have no effect on a saved classifier.
+OF_FITTING = (
+    *("method", "shots", "runs", "replace", "phrases", "positive", "train_split"),
+    *("sensitivity", "specificity"),
+)
 
 Counts = int | str | Iterable[int | str]
 

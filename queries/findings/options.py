@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated
 
 from lexiscope.queries.classify.methods import find_method, method_names
-from lexiscope.queries.classify.options import FittingOptions, Subgroups, TrialOptions
+from lexiscope.queries.classify.options import OF_FITTING, FittingOptions, Subgroups, TrialOptions
 from lexiscope.queries.classify.prevalence import Prevalence
 from lexiscope.queries.tsne import MIN_IMAGES, TsneOptions
 from lexiscope.store.common.errors import UsageError
@@ -13,10 +13,6 @@ from lexiscope.store.common.options import Model, Names, Option, PathLike, words
 FEW_RUNS, MANY_TEST_IMAGES = 20, 50_000
 _FIRST_METHODS = ("selection", "discriminant", "probe", "sparse")
 _WITHOUT_SET = ("probe", "discriminant")
-_OF_FITTING = (
-    *("method", "shots", "runs", "replace", "phrases", "positive", "train_split", "test_dataset"),
-    *("sensitivity", "specificity"),
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +69,7 @@ class FindingsOptions(TrialOptions, FittingOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.classifier is not None:
-            self.refuse_given("--classifier", *_OF_FITTING)
+            self.refuse_given("--classifier", *OF_FITTING, "test_dataset")
         if self.method is not None and not list(map(find_method, self.method)):
             raise UsageError("--method needs at least one method")
         self.check_draws(self.shot_counts)
