@@ -93,6 +93,7 @@ WORK = [
     work("pin", "paper"),
     work("remove", "images", "study", "00000007.png"),
     work("compact"),
+    work("compact, erase", erase=True),
     work("add, files", "files", "../files", ways=WAYS),
     work("add, nothing new", "files", "../files", ways=WAYS),
 ]
@@ -108,7 +109,8 @@ def command_line(one):
     words = [*one.command.split(), *one.values]
     for name, given in one.options.items():
         for value in given if isinstance(given, list) else [given]:
-            words += ["--column" if name == "columns" else f"--{name}", value]
+            words.append("--column" if name == "columns" else f"--{name}")
+            words += [] if value is True else [value]
     return ["-m", "lexiscope", "--store", "store", *words]
 
 
