@@ -116,7 +116,7 @@ def main():
             print(f"{model}{weights}, {len(paths):,} images, in {', '.join(run['computed_on'])}")
             target = TARGETS.get(model.partition("/")[0])
             print(verdict("  Images/s", rate, at_least=target) if target else f"  {rate:,.1f}/s")
-            print(verdict(f"  Against the loop's {baseline:,.1f}", rate / baseline, at_least=1.5))
+            print(verdict(f"  Against the loop's {baseline:,.1f}", rate / baseline, at_least=2))
             cosine = (vectors * reference).sum(axis=1).min()
             print(verdict("  Least cosine with fp32", cosine, at_least=0.999))
             print("  " + ", ".join(f"{name} {s:.1f} s" for name, s in stages.items()), flush=True)
