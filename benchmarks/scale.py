@@ -59,6 +59,7 @@ def evaluating(method, **how):
 
 _MADE = {"model": "external:made", "texts": "../texts.parquet"}
 _SAVING = {"set": "phrases", "method": "propagated", "save": "saved.json"}
+_TO_CSV = {"classifier": "saved.json", "output": "predictions.csv"}
 _TOP = "FROM similarities WHERE descriptor = 'phrase 7' ORDER BY similarity DESC LIMIT 10"
 WORK = [
     work("import-vectors", "study", "../images.parquet", **_MADE, ways=WAYS, is_needed=True),
@@ -73,6 +74,7 @@ WORK = [
     work("compare", "study", set="phrases", method=["selection", "discriminant"]),
     work("select, propagated", "study", **_SAVING, ways=WAYS, is_needed=True),
     work("predict", "study", classifier="saved.json", ways=WAYS),
+    work("predict, to CSV", "study", **_TO_CSV, ways=(COMMAND, RELEASED)),
     work("evaluate, saved", "study", classifier="saved.json", by="site"),
     work("audit", "study", ways=WAYS),
     work("suggest", "study"),

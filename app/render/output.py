@@ -1,29 +1,25 @@
 """Writing rows as a table, JSON, CSV or Parquet."""
 
-import csv
 import io
-import json
-import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import date, time
-from decimal import Decimal
 from enum import StrEnum
+from itertools import chain
 from pathlib import Path
-from types import SimpleNamespace
 from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from lexiscope.render.cells import csv_lines, json_lines
 from lexiscope.render.console import say
-from lexiscope.render.text import python_values, render_table
+from lexiscope.render.text import render_table
 from lexiscope.store.common.errors import UsageError, listing
 from lexiscope.store.common.files import check_target, replacing
-from lexiscope.store.common.formulas import guarded
 
 MAX_TABLE_ROWS = 1000
+_ROWS_AS_TEXT = 4096
 
 Renderer = Callable[[pa.Table], str]
 
@@ -127,17 +123,16 @@ def _write_json(batches: pa.RecordBatchReader, stream: IO[str]) -> None:
     names = _unique(batches.schema.names)
     separator = "\n"
     stream.write("[")
-    for row in _rows(batches):
-        stream.write(separator + json.dumps(dict(zip(names, row, strict=True))))
+    for columns in _columns(batches):
+        stream.write(separator + ",\n".join(json_lines(names, columns)))
         separator = ",\n"
     stream.write("\n]\n")
 
 
 def _write_csv(batches: pa.RecordBatchReader, stream: IO[str]) -> None:
-    # Told to end its lines with \n, the writer would leave a cell that holds \r unquoted.
-    writer = csv.writer(SimpleNamespace(write=lambda line: stream.write(line[:-2] + "\n")))
-    writer.writerow(map(_csv_cell, _unique(batches.schema.names)))
-    writer.writerows(map(_csv_cell, row) for row in _rows(batches))
+    header = [pa.array([name]) for name in _unique(batches.schema.names)]
+    for columns in chain([header], _columns(batches)) if header else ():
+        stream.write("\n".join(csv_lines(columns)) + "\n")
 
 
 _WRITERS: dict[Format, Callable[[pa.RecordBatchReader, IO[Any]], None]] = {
@@ -147,39 +142,10 @@ _WRITERS: dict[Format, Callable[[pa.RecordBatchReader, IO[Any]], None]] = {
 }
 
 
-def _csv_cell(value: object) -> object:
-    if isinstance(value, str):
-        return guarded(value)
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict | bool) else value
-
-
-def _rows(batches: pa.RecordBatchReader) -> Iterator[list[object]]:
+def _columns(batches: pa.RecordBatchReader) -> Iterator[list[pa.Array]]:
     for batch in batches:
-        columns = [python_values(column) for column in batch.columns]
-        for row in zip(*columns, strict=True):
-            yield [_plain(value) for value in row]
-
-
-def _plain(value: object) -> object:
-    """The value in terms that JSON has."""
-    match value:
-        case None | bool() | int() | str():
-            return value
-        case float():
-            return value if math.isfinite(value) else None
-        case Decimal():  # DuckDB's sums of integers come as decimals
-            return int(value) if value.as_tuple().exponent == 0 else float(value)
-        case pa.MonthDayNano():
-            return {"months": value.months, "days": value.days, "seconds": value.nanoseconds / 1e9}
-        case list() | tuple():
-            return [_plain(item) for item in value]
-        case dict():
-            return {str(key): _plain(item) for key, item in value.items()}
-        case date() | time():
-            return value.isoformat()
-        case bytes():
-            return value.hex()
-    return str(value)
+        for first in range(0, len(batch), _ROWS_AS_TEXT):
+            yield batch.slice(first, _ROWS_AS_TEXT).columns
 
 
 def _unique(names: list[str]) -> list[str]:
