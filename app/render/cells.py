@@ -26,14 +26,15 @@ def json_lines(names: list[str], columns: list[pa.Array]) -> list[str]:
 
 
 def csv_lines(columns: list[pa.Array]) -> list[str]:
+    # An empty cell that is alone would make a blank line, which is no row.
+    to_quote = '[,"\r\n]|^$' if len(columns) == 1 else '[,"\r\n]'
     cells = []
     for column in columns:
         is_nested = pa.types.is_nested(column.type) and not pa.types.is_union(column.type)
         is_json = is_nested or pa.types.is_floating(column.type)
         texts = _json(column, _UNICODE_JSON) if is_json else _each(column, _csv_value)
         texts = texts.fill_null("")
-        # A blank line would be no row.
-        needs_quotes = pc.match_substring_regex(texts, '[,"\r\n]' + "|^$" * (len(columns) == 1))
+        needs_quotes = pc.match_substring_regex(texts, to_quote)
         quoted = _joined('"', pc.replace_substring(texts, '"', '""'), '"')
         cells.append(pc.if_else(needs_quotes, quoted, texts))
     lines: list[str] = pc.binary_join_element_wise(*cells, _text(",")).to_pylist()
@@ -47,17 +48,19 @@ def _csv_value(value: object) -> str:
 def _json(column: pa.Array, encode: _Encode) -> pa.Array:
     """Each value's JSON text. It is null for a null, NaN or infinity."""
     kind = column.type
+    if _holds_maps(kind):  # their form depends on what holds them, which `python_values` decides
+        return _each(column, encode)
     if pa.types.is_float32(kind) or pa.types.is_float64(kind):
         return _numbers(column.cast(pa.float64()))
-    if pa.types.is_map(kind) and pa.types.is_string(kind.key_type) and not _holds_maps(kind):
+    if pa.types.is_map(kind) and pa.types.is_string(kind.key_type):
         lists = column.cast(pa.list_(kind.field(0)))
         keys, items = lists.flatten().flatten()
         entries = _joined(_json(keys, encode), ": ", _json(items, encode).fill_null("null"))
         return _joined("{", _with_commas(lists, entries), "}")
-    if (pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind)) and not _holds_maps(kind):
+    if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
         items = _json(column.flatten(), encode).fill_null("null")
         return _joined("[", _with_commas(column, items), "]")
-    if pa.types.is_struct(kind) and kind.num_fields and not _holds_maps(kind):
+    if pa.types.is_struct(kind) and kind.num_fields:
         return pc.if_else(column.is_valid(), _objects(kind.names, column.flatten(), encode), None)
     return _each(column, encode)
 

@@ -12,7 +12,6 @@ from typing import IO, Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lexiscope.render.cells import csv_lines, json_lines
 from lexiscope.render.console import say
 from lexiscope.render.text import render_table
 from lexiscope.store.common.errors import UsageError, listing
@@ -120,6 +119,8 @@ def _write_parquet(batches: pa.RecordBatchReader, stream: IO[bytes]) -> None:
 
 
 def _write_json(batches: pa.RecordBatchReader, stream: IO[str]) -> None:
+    from lexiscope.render.cells import json_lines  # it would slow the start of every command
+
     names = _unique(batches.schema.names)
     separator = "\n"
     stream.write("[")
@@ -130,8 +131,12 @@ def _write_json(batches: pa.RecordBatchReader, stream: IO[str]) -> None:
 
 
 def _write_csv(batches: pa.RecordBatchReader, stream: IO[str]) -> None:
+    from lexiscope.render.cells import csv_lines
+
     header = [pa.array([name]) for name in _unique(batches.schema.names)]
-    for columns in chain([header], _columns(batches)) if header else ():
+    if not header:
+        return
+    for columns in chain([header], _columns(batches)):
         stream.write("\n".join(csv_lines(columns)) + "\n")
 
 
