@@ -219,6 +219,11 @@ def vectors_of(snapshot: Snapshot, axis: Axis, model: str, keys: Keys) -> Vector
     vectors = np.empty((len(keys), find_model(snapshot, model).dimensions), np.float32)
     for part_keys, part in vector_parts(snapshot, axis, model, distinct, _GROUPS_PER_READ):
         vectors[firsts[np.searchsorted(distinct, part_keys)]] = part
-    repeated = np.flatnonzero(firsts[positions] != np.arange(len(keys)))
-    vectors[repeated] = vectors[firsts[positions[repeated]]]
+    fill_repeats(vectors, firsts[positions])
     return vectors
+
+
+def fill_repeats(rows: Vectors, filled: NDArray[np.intp]) -> None:
+    """Only one row of each key was read. `filled` says, for every row, which that was."""
+    repeats = np.flatnonzero(filled != np.arange(len(filled)))
+    rows[repeats] = rows[filled[repeats]]

@@ -12,7 +12,7 @@ from lexiscope.store.common.errors import LexiscopeError
 from lexiscope.store.models import LayerParts
 from lexiscope.store.snapshot import Snapshot
 from lexiscope.store.tiles import read_similarities
-from lexiscope.store.vectors import TEXT_AXIS, Keys, vectors_of
+from lexiscope.store.vectors import TEXT_AXIS, Keys, fill_repeats, vectors_of
 
 
 def similarity_matrix(
@@ -27,11 +27,10 @@ def similarity_matrix(
         columns = column_of.take(part["text_key"].to_numpy(), mode="clip")
         wanted = (rows >= 0) & (columns >= 0)
         matrix[rows[wanted], columns[wanted]] = part["similarity"].to_numpy()[wanted]
-    for lines, filled in ((matrix, row_of[image_keys]), (matrix.T, column_of[text_keys])):
-        repeated = np.flatnonzero(filled != np.arange(len(filled)))
-        lines[repeated] = lines[filled[repeated]]
+    fill_repeats(matrix, row_of[image_keys])
+    fill_repeats(matrix.T, column_of[text_keys])
     if np.isnan(matrix.sum()):
-        absent = int(np.isnan(matrix).sum())
+        absent = int(np.isnan(matrix)[np.ix_(row_of[images], column_of[texts])].sum())
         raise LexiscopeError(f"the store lacks {absent:,} similarities; run `lexiscope embed`")
     return matrix
 
