@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
-import faiss
 import numpy as np
 from numpy.typing import NDArray
 
@@ -36,6 +35,8 @@ def exact_neighbours(
 
     `device` is as for --device. The CPU is used if FAISS does not work on the GPU.
     """
+    import faiss
+
     count = min(count, len(vectors))  # FAISS would pad with −1, a valid index in numpy
     queries, vectors = (np.ascontiguousarray(rows, np.float32) for rows in (queries, vectors))
     metric = faiss.METRIC_INNER_PRODUCT
@@ -78,6 +79,8 @@ def _card(device: str | None) -> int:
 @cache
 def _gpu(card: int) -> Any:
     """Tried in a process of its own: with a wrong GPU or driver, FAISS can abort or hang."""
+    import faiss
+
     if not hasattr(faiss, "StandardGpuResources"):
         return None
     command = [sys.executable, "-c", _PROBE, str(card)]
