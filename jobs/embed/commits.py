@@ -24,7 +24,7 @@ FIRST_COMMIT_SECONDS = 4.0
 LONGEST_COMMIT_SECONDS = 64.0
 _MAX_WAITING_LAYER_BYTES = 2**27
 # Nothing runs beside the last commit, so those before it come sooner and leave it few images.
-_LAST_COMMIT_IMAGES, _SHRINKING = 1024, 4
+_LAST_COMMIT_IMAGES = 1024
 
 
 class ImageCommitter:
@@ -64,8 +64,9 @@ class ImageCommitter:
         if self._due is None:
             self._due = time.monotonic() + self._interval
         self._left -= len(batch.keys)
-        is_near_end = self._waiting > max(_SHRINKING * self._left, _LAST_COMMIT_IMAGES)
-        if time.monotonic() >= self._due or (is_near_end and self._left):
+        is_near_end = self._left and self._waiting > max(self._left, _LAST_COMMIT_IMAGES)
+        is_idle = not self._committing or self._committing.done()  # or the model would have to wait
+        if is_idle and (time.monotonic() >= self._due or is_near_end):
             self._start_commit()
 
     def _start_commit(self) -> None:

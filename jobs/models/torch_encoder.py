@@ -1,5 +1,6 @@
 """Any PyTorch model as an encoder: the precision, the batches, and keeping a GPU busy."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -27,6 +28,8 @@ _CPU_BATCH_SIZE = 32
 # With more, the widest layer outgrows the cache, and glibc fetches its memory anew in each block.
 _CPU_TOKENS_PER_THREAD = 800
 _GPU_BATCH_SIZE = 256
+# The card works through all but one of these while a commit or the decoders hold up this thread.
+_GPU_BUFFERS = 4
 # Above the peak that ViT-bigG/14 needs in half precision, for each pixel of each image in a batch.
 _GPU_BYTES_PER_PIXEL = 400
 
@@ -69,7 +72,7 @@ def _run_batches(
         )
 
     if on_gpu:
-        yield from _run_on_gpu(tower, images, [new_batch(), new_batch()])
+        yield from _run_on_gpu(tower, images, [new_batch() for _ in range(_GPU_BUFFERS)])
         return
     batch = new_batch()
     while batch.fill(images):
@@ -81,10 +84,10 @@ def _run_batches(
 def _run_on_gpu(
     tower: VisionTower, images: Iterator[tuple[Tag, Pixels]], buffers: list[Batch[Tag]]
 ) -> Iterator[Batch[Tag]]:
-    """While the GPU works on one pinned buffer, the other is filled and copied."""
+    """While the GPU works on the other pinned buffers, one is filled and copied."""
     compute = torch.cuda.current_stream(tower.device)
     copies = torch.cuda.Stream(tower.device)  # type: ignore[no-untyped-call]
-    running: Batch[Tag] | None = None
+    running: deque[Batch[Tag]] = deque()
     for batch in cycle(buffers):
         # Its last use has to be over, or this would overwrite pixels that are still being copied.
         if batch.finished:
@@ -100,11 +103,10 @@ def _run_on_gpu(
         # A blocking event is waited for asleep, which leaves its core to the decoders.
         finished = torch.cuda.Event(blocking=True)  # type: ignore[no-untyped-call]
         batch.finished = compute.record_event(finished)
-        if running:
-            yield running
-        running = batch
-    if running:
-        yield running
+        running.append(batch)
+        if len(running) == len(buffers):
+            yield running.popleft()
+    yield from running
 
 
 class TorchEncoder:

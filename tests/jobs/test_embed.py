@@ -1,5 +1,7 @@
 import os
 import shutil
+import threading
+from concurrent.futures import wait
 
 import numpy as np
 import pytest
@@ -214,16 +216,43 @@ def test_a_disk_that_is_too_small_is_reported_before_any_work(catalogued, models
 
 
 def test_work_is_committed_as_it_goes(catalogued, models, monkeypatch):
-    seen = []
+    seen, started = [], []
+
+    class Watched(commits.ThreadPoolExecutor):
+        def submit(self, *arguments):
+            started.append(super().submit(*arguments))
+            return started[-1]
 
     def peek(vectors):
+        wait(started)
         seen.append(value(catalogued, "SELECT count(*) FROM image_vectors"))
         return vectors
 
+    monkeypatch.setattr(commits, "ThreadPoolExecutor", Watched)
     monkeypatch.setattr(commits, "FIRST_COMMIT_SECONDS", 0)
     models.spoil = peek
     catalogued.embed()
-    assert 20 <= seen[-1] <= 24
+    assert seen[-7:] == [0, 4, 8, 12, 16, 20, 24]
+
+
+def test_a_slow_commit_does_not_hold_up_the_model(catalogued, models, monkeypatch):
+    all_embedded, append, waits = threading.Event(), commits.append_vectors, []
+
+    def slow_append(*arguments, **columns):
+        waits.append(all_embedded.wait(timeout=10))
+        append(*arguments, **columns)
+
+    def count(vectors):
+        if len(models.images) == 27:
+            all_embedded.set()
+        return vectors
+
+    monkeypatch.setattr(commits, "append_vectors", slow_append)
+    monkeypatch.setattr(commits, "FIRST_COMMIT_SECONDS", 0)
+    models.spoil = count
+    catalogued.embed()
+    assert all(waits)
+    assert rows(catalogued, STATUSES) == [("embedded", 27)]
 
 
 def test_ctrl_c_keeps_what_is_done(catalogued, models):

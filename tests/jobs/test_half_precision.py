@@ -101,14 +101,14 @@ def test_the_guards_cover_layer_features_that_spoil_no_vector(loaded, monkeypatc
     np.testing.assert_allclose(features, exact, atol=0.01)
 
 
-@pytest.mark.parametrize("count", [1, 4, 8, 11])
-def test_alternating_buffers_keep_each_vector_with_its_tag(loaded, monkeypatch, count):
+@pytest.mark.parametrize("count", [1, 2, 6, 8, 11])
+def test_buffers_in_turn_keep_each_vector_with_its_tag(loaded, monkeypatch, count):
     exact = embed(loaded, CPU)[0]
     for name in ("current_stream", "Stream", "stream"):
         monkeypatch.setattr(torch.cuda, name, MagicMock())
     monkeypatch.setattr(torch.Tensor, "record_stream", MagicMock())
     buffers = [
-        torch_encoder.Batch(torch.zeros(4, 3, 32, 32).byte(), torch.zeros(4, 16)) for _ in "ab"
+        torch_encoder.Batch(torch.zeros(2, 3, 32, 32).byte(), torch.zeros(2, 16)) for _ in "abc"
     ]
     tower = VisionTower(loaded, CPU, torch.float32)
     seen = []
