@@ -10,7 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import lexiscope
 from lexiscope.jobs.images.pool import default_workers
 from lexiscope.jobs.models.clip.loading import load_model
-from lexiscope.jobs.models.products import has_bf16, linear
+from lexiscope.jobs.models.products import has_bf16, linear, with_bf16_products
 from lexiscope.jobs.models.towers import VisionTower
 from support import BASELINES, command, least_seconds, peer, process, verdict
 
@@ -26,13 +26,14 @@ def processor():
     )
 
 
-def fp32_limit(model):
-    """Images a second if the tower's arithmetic went at the rate of one large fp32 product."""
+def product_limit(model):
+    """Images a second if the tower's arithmetic went at the rate of one large product."""
     loaded, no_data = load_model(model), torch.device("meta")
     steps, tower = loaded.identity.preprocessing, VisionTower(loaded, no_data, torch.float32)
     with FlopCounterMode(display=False) as counter:
         tower(torch.zeros(1, 3, steps.height, steps.width, device=no_data))
-    left, right = torch.randn(1600, 768), torch.randn(3072, 768)
+    left, layer = torch.randn(1600, 768), torch.nn.Linear(768, 3072).requires_grad_(False)
+    right = with_bf16_products(layer, [layer] if has_bf16() else []).weight
     rate = 2 * left.numel() * len(right) / least_seconds([lambda: linear(left, right)], 30)[0]
     return rate / counter.get_total_flops(), rate
 
@@ -63,7 +64,7 @@ def measure(data, scratch, scale, model):
 
     time_all(copies(data / "chest-xray", scratch / "warm-up", 4))  # downloads, and fills caches
     yield f"{model} on {processor()}"
-    limit, rate = fp32_limit(model)
+    limit, rate = product_limit(model)
     for name in ("chest-xray", "chest-xray-fullsize"):
         folder = copies(data / name, scratch / name, count)
         store, ours, loop, theirs = time_all(folder)
@@ -79,7 +80,7 @@ def measure(data, scratch, scale, model):
         )
         yield verdict("  least cosine with the plain loop", cosine, at_least=0.9999)
         yield (
-            f"  once loaded, {steady:.1f}/s: {steady / limit:.0%} of the {limit:.1f}/s that fp32 "
+            f"  once loaded, {steady:.1f}/s: {steady / limit:.0%} of the {limit:.1f}/s that "
             f"products allow at {rate / 1e9:.0f} GFLOP/s"
         )
         yield f"  {ours:.1f} s, with " + ", ".join(f"{step} {took:.1f}" for step, took in stages)

@@ -23,7 +23,7 @@ RECIPE = (("1/3", "class"), ("1/2", "mean"), ("1/2", "std"), ("2/3", "mean"), ("
 _POOLINGS: dict[str, Callable[[Tensor, int], Tensor]] = {
     "class": lambda tokens, _: tokens[:, 0],
     "mean": lambda tokens, first: tokens[:, first:].mean(dim=1),
-    "std": lambda tokens, first: tokens[:, first:].std(dim=1, correction=0),
+    "std": lambda tokens, first: _spread(tokens[:, first:]),
 }
 
 
@@ -85,6 +85,11 @@ class BlockForward:
                     self.blocks[block - 1].register_forward_hook(partial(pool, block))
                 )
             return [self.forward(images), *(pooled[part] for part in parts)]
+
+
+def _spread(tokens: Tensor) -> Tensor:
+    """The standard deviation. On a CPU, `Tensor.std` takes over ten times as long."""
+    return (tokens - tokens.mean(dim=1, keepdim=True)).square_().mean(dim=1).sqrt()
 
 
 def _states(output: Tensor | tuple[Tensor, ...]) -> Tensor:

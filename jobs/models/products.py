@@ -5,7 +5,7 @@ The calls to oneDNN are those that PyTorch's own compiler makes, in `torch._indu
 
 import copy
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 # PyTorch gives fp32 products to MKL. On AMD's processors with AVX-512, that runs at half of
 # oneDNN's rate. With only AVX2, MKL is the quicker.
@@ -21,6 +22,7 @@ _USES_ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512" and hasattr(
 )
 # oneDNN accepts bf16 with these instructions too, but has only slow conversions for it.
 _BELOW_BF16 = ("AVX2_VNNI_2", "AVX512_CORE", "AVX512_CORE_VNNI")
+_HAS_AMX = torch.cpu._is_amx_tile_supported()
 _USUAL_ROWS = 1600  # a hint for the layout of packed weights, which serve any number of rows
 
 
@@ -77,12 +79,35 @@ def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None, activatio
     return result
 
 
-class _FastLinear(nn.Linear):
-    def forward(self, input: Tensor) -> Tensor:
-        return linear(input, self.weight, self.bias)
+def bf16_attention(query: Tensor, key: Tensor, value: Tensor, scale: float | None = None) -> Tensor:
+    """Without AMX, PyTorch's own kernel takes up to 1.7 times as long as these products.
+
+    Softmax needs the largest scores exactly, and bf16 is exact only near zero. So the second
+    product subtracts each row's largest score before it rounds.
+    """
+    scale = scale or query.shape[-1] ** -0.5
+    queries, keys = query.flatten(0, -3), key.flatten(0, -3).mT
+    largest = (queries @ keys).amax(-1, keepdim=True)
+    scores = torch.baddbmm(largest * -scale, queries, keys, alpha=scale)
+    return scores.softmax(-1).view(*query.shape[:-1], -1) @ value
 
 
-def speed_up_linear_layers(network: nn.Module) -> None:
-    for module in network.modules():
-        if type(module) is nn.Linear:
-            module.__class__ = _FastLinear
+def _attention(query: Tensor, key: Tensor, value: Tensor, *others: Any, **named: Any) -> Tensor:
+    options = (*others, *(option for name, option in named.items() if name != "scale"))
+    is_plain = not any(isinstance(option, Tensor) or option for option in options)
+    if is_plain and query.dtype == torch.bfloat16 and has_bf16() and not _HAS_AMX:
+        return bf16_attention(query, key, value, named.get("scale"))
+    return functional.scaled_dot_product_attention(query, key, value, *others, **named)
+
+
+class QuickProducts(TorchFunctionMode):
+    """Within it, any model's linear layers and attention are computed as above."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        quicker: dict[Any, Callable[..., Any]] = {
+            functional.linear: linear,
+            functional.scaled_dot_product_attention: _attention,
+        }
+        return quicker.get(func, func)(*args, **(kwargs or {}))

@@ -27,6 +27,9 @@ _MIN_COSINES = {torch.float16: 0.999, torch.bfloat16: 0.9998}
 _CPU_BATCH_SIZE = 32
 # With more, the widest layer outgrows the cache, and glibc fetches its memory anew in each block.
 _CPU_TOKENS_PER_THREAD = 800
+# Once glibc has freed a block this large, it keeps smaller ones. Otherwise it hands each layer's
+# memory back, and fetching that again takes up to a third of the time.
+_KEPT_BYTES = 31 * 2**20
 _GPU_BATCH_SIZE = 256
 # The card works through all but one of these while a commit or the decoders hold up this thread.
 _GPU_BUFFERS = 4
@@ -74,6 +77,7 @@ def _run_batches(
     if on_gpu:
         yield from _run_on_gpu(tower, images, [new_batch() for _ in range(_GPU_BUFFERS)])
         return
+    torch.empty(_KEPT_BYTES, dtype=torch.uint8)
     batch = new_batch()
     while batch.fill(images):
         count = len(batch.tags)

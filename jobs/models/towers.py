@@ -1,6 +1,7 @@
 """Running the image and text towers of any PyTorch model, in batches that fit the memory."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Protocol
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch.nn import functional
 
 from lexiscope.jobs.models.devices import exact_arithmetic, is_out_of_memory
 from lexiscope.jobs.models.layers import BlockForward
+from lexiscope.jobs.models.products import QuickProducts
 from lexiscope.store.common.reporting import SILENT, Reporter
 from lexiscope.store.models import LayerParts, ModelIdentity
 from lexiscope.store.vectors import Vectors
@@ -82,7 +84,7 @@ class VisionTower:
         return self._in_parts(self._embed, pixels)
 
     def _embed(self, pixels: Tensor) -> Tensor:
-        images = pixels * self._scale + self._shift
+        images = pixels.to(torch.float32, copy=True).mul_(self._scale).add_(self._shift)
         if isinstance(self._forward, BlockForward):
             features, *layers = self._forward.with_layers(images, self.parts)
         else:
@@ -133,7 +135,8 @@ class _BatchSplitter:
         while True:
             size = min(self._max_size or len(batch), len(batch))
             try:
-                return torch.cat([forward(part) for part in torch.split(batch, size)])
+                with QuickProducts() if batch.is_cpu else nullcontext():
+                    return torch.cat([forward(part) for part in torch.split(batch, size)])
             except RuntimeError as error:
                 if size == 1 or not is_out_of_memory(error):
                     raise

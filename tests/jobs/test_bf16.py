@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from torch.nn.functional import scaled_dot_product_attention
 
 from lexiscope.jobs.models import products
 from lexiscope.jobs.models.encoder import EncoderOptions
@@ -60,6 +61,24 @@ def test_each_kind_of_transformer_agrees_with_fp32(tmp_path, monkeypatch, kind, 
     if arithmetic == "emulated":
         emulate_bf16(monkeypatch)
     assert_close_to_fp32(MODELS[kind](tmp_path / kind), batch_size=4)
+
+
+@needs_bf16
+@pytest.mark.parametrize(("queries", "scale"), [(50, None), (1, None), (50, 0.3)])
+def test_attention_stays_exact_when_its_scores_are_large(queries, scale):
+    query, key, value = torch.randn(3, 4, 6, 50, 64, generator=torch.Generator().manual_seed(0))
+    # What all keys share changes no weight, but it leaves a rounded score few useful digits.
+    inputs = [part.bfloat16() for part in (query[:, :, :queries], key + 30, value)]
+    exact = scaled_dot_product_attention(*(part.double() for part in inputs), scale=scale)
+    assert (products.bf16_attention(*inputs, scale) - exact).abs().max() < 0.05
+
+
+@pytest.mark.parametrize("option", [{"is_causal": True}, {"attn_mask": torch.eye(9).bool()}])
+def test_attention_keeps_its_mask(option):
+    inputs = torch.randn(3, 2, 2, 9, 8, generator=torch.Generator().manual_seed(0)).bfloat16()
+    with products.QuickProducts():
+        found = scaled_dot_product_attention(*inputs, **option)
+    assert torch.equal(found, scaled_dot_product_attention(*inputs, **option))
 
 
 @needs_bf16

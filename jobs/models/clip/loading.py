@@ -21,7 +21,6 @@ from torch.overrides import TorchFunctionMode
 from lexiscope.jobs.models.clip import names
 from lexiscope.jobs.models.clip.towers import ClipModel
 from lexiscope.jobs.models.encoder import cannot_load
-from lexiscope.jobs.models.products import speed_up_linear_layers
 from lexiscope.store.common.errors import LexiscopeError, listing, unknown
 from lexiscope.store.common.files import hash_file
 from lexiscope.store.common.reporting import SILENT, Reporter
@@ -94,7 +93,6 @@ def load_model(name: str, reporter: Reporter = SILENT) -> ClipModel:
         tokenizer = _tokenizer(architecture)
     except Exception as error:  # the hub, torch and open_clip each raise their own kinds
         raise cannot_load(name, error) from error
-    speed_up_linear_layers(model.visual)
     return ClipModel(identity, model.eval().requires_grad_(False), tokenizer)
 
 

@@ -20,7 +20,6 @@ from lexiscope.jobs.models.hugging_face.towers import (
     TransformersModel,
     image_features,
 )
-from lexiscope.jobs.models.products import speed_up_linear_layers
 from lexiscope.store.common.errors import LexiscopeError, listing
 from lexiscope.store.models import ModelIdentity, Preprocessing
 
@@ -98,7 +97,6 @@ def _network(folder: Path, *, use_safetensors: bool) -> Any:
             f"its weights do not fit a {type(network).__name__}, so its vectors would be random; "
             f"it lacks {listing(sorted(random)[:3])}"
         )
-    speed_up_linear_layers(network)
     return network.eval().requires_grad_(False)
 
 
