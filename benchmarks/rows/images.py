@@ -2,6 +2,7 @@
 
 import sys
 from itertools import cycle, islice
+from math import prod
 
 import numpy as np
 import torch
@@ -10,11 +11,21 @@ from torch.utils.flop_counter import FlopCounterMode
 import lexiscope
 from lexiscope.jobs.images.pool import default_workers
 from lexiscope.jobs.models.clip.loading import load_model
+from lexiscope.jobs.models.devices import CPU
 from lexiscope.jobs.models.products import has_bf16, linear, with_bf16_products
 from lexiscope.jobs.models.towers import VisionTower
 from support import BASELINES, command, least_seconds, peer, process, verdict
 
 IMAGES = 2000
+# The operations of two CPU kernels that PyTorch's counter does not know, from their inputs' shapes.
+UNCOUNTED = {
+    torch.ops.mkldnn._linear_pointwise: lambda inputs, weight, *_, **__: (
+        2 * prod(inputs) * weight[0]
+    ),
+    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: lambda query, key, *_, **__: (
+        4 * prod(query) * key[-2]
+    ),
+}
 
 
 def processor():
@@ -28,10 +39,10 @@ def processor():
 
 def product_limit(model):
     """Images a second if the tower's arithmetic went at the rate of one large product."""
-    loaded, no_data = load_model(model), torch.device("meta")
-    steps, tower = loaded.identity.preprocessing, VisionTower(loaded, no_data, torch.float32)
-    with FlopCounterMode(display=False) as counter:
-        tower(torch.zeros(1, 3, steps.height, steps.width, device=no_data))
+    loaded = load_model(model)
+    steps, tower = loaded.identity.preprocessing, VisionTower(loaded, CPU, torch.float32)
+    with FlopCounterMode(display=False, custom_mapping=UNCOUNTED) as counter:
+        tower(torch.zeros(1, 3, steps.height, steps.width))
     left, layer = torch.randn(1600, 768), torch.nn.Linear(768, 3072).requires_grad_(False)
     right = with_bf16_products(layer, [layer] if has_bf16() else []).weight
     rate = 2 * left.numel() * len(right) / least_seconds([lambda: linear(left, right)], 30)[0]
