@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import signal
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -110,6 +111,8 @@ def _stream(
     dataset, count = ray.data.from_arrow(blocks), min(actors.count, len(blocks))
     context = dataset.context
     context.enable_progress_bars = context.print_on_execution_start = False
+    # Ray has no named parameter for restarts. pyproject.toml keeps to releases that accept them.
+    warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated", module=__name__)
     embedded = dataset.map_batches(
         Embedder,
         fn_constructor_args=arguments,

@@ -45,6 +45,7 @@ def test_ray_gives_what_the_local_engine_does_even_if_a_node_is_killed(
         timeout=300,
     )
     assert done.returncode == 3, done.stderr
+    assert "DeprecationWarning" not in done.stderr
     if kind == "cluster":
         assert "Ray: 2 CPU actors" in done.stderr
         assert "Ray lost an actor" in done.stderr
