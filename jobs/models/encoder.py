@@ -20,7 +20,7 @@ class EncoderOptions:
     device: str | None = None
     batch_size: int | None = None
     fp32: bool = False
-    bf16: bool | None = None  # on the CPU. By default it is used if the processor has it
+    bf16: bool | None = None  # whether the stored vectors are. With none, the processor decides
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,8 @@ from lexiscope.store.vectors import Vectors
 
 # Usual images reach 0.99998 in bf16, and the rare ones under 0.9999 should not slow a whole run.
 _MIN_COSINES = {torch.float16: 0.999, torch.bfloat16: 0.9998}
+# To stay in a store's bf16. Only a wrong kernel is under it, so one rare image makes no mixture.
+_MIN_COSINE_TO_GO_ON = 0.99
 _CPU_BATCH_SIZE = 32
 # With more, the widest layer outgrows the cache, and glibc fetches its memory anew in each block.
 _CPU_TOKENS_PER_THREAD = 800
@@ -187,7 +189,8 @@ class TorchEncoder:
         rough = torch.split(half(pixels.to(self._device)).cpu(), widths, dim=1)
         exact = torch.split(self._exact(parts)(pixels), widths, dim=1)
         cosine = float(torch.cat(list(map(functional.cosine_similarity, rough, exact))).min())
-        if cosine >= _MIN_COSINES[dtype]:
+        is_stored_so = self._options.bf16 and dtype == torch.bfloat16
+        if cosine >= (_MIN_COSINE_TO_GO_ON if is_stored_so else _MIN_COSINES[dtype]):
             return half
         self._reporter.note(f"Half precision is too inexact (cosine {cosine:.4f}); using fp32")
         return None

@@ -113,6 +113,19 @@ def test_a_store_in_bf16_goes_on_so_on_a_processor_without_it(
         assert ("Only some vectors" in "".join(capsys.readouterr())) == fp32
 
 
+def test_one_sensitive_image_does_not_take_a_store_out_of_bf16(
+    emulated, catalogued, tmp_path, monkeypatch
+):
+    name = save_tiny_model(tmp_path / "model")
+    catalogued.embed(name, device="cpu", workers=1)
+    monkeypatch.setattr("torch.nn.functional.cosine_similarity", lambda *_: torch.tensor([0.9995]))
+    save(tmp_path / "later/sensitive.png")
+    catalogued.add("later", tmp_path / "later")
+    assert catalogued.embed(device="cpu", workers=1)["images"].to_pylist() == [1]
+    assert catalogued.sql("FROM image_vectors")["computed_on"].unique().to_pylist() == ["cpu bf16"]
+    assert embed(name)[2] == {"cpu fp32"}  # a new store would not start in bf16
+
+
 def test_a_convolutional_tower_stays_in_fp32(emulated, tmp_path, capsys):
     resnet = {"layers": [1, 1, 1, 1], "width": 8, "patch_size": None}
     assert embed(save_tiny_model(tmp_path / "model", vision=resnet))[2] == {"cpu fp32"}
@@ -127,12 +140,13 @@ def test_a_convolutional_tower_stays_in_fp32(emulated, tmp_path, capsys):
         (lambda weight: weight * torch.nan, "is too inexact"),
     ],
 )
+@pytest.mark.parametrize("stored_in_bf16", [None, True])
 def test_a_kernel_that_fails_or_is_wrong_gives_way_to_fp32(
-    emulated, monkeypatch, tmp_path, capsys, fault, note
+    emulated, monkeypatch, tmp_path, capsys, fault, note, stored_in_bf16
 ):
     name = save_tiny_model(tmp_path / "model")
     monkeypatch.setattr(torch.ops.mkldnn, "_reorder_linear_weight", lambda w, _: fault(w.float()))
-    vectors, _, computed_on = embed(name)
+    vectors, _, computed_on = embed(name, bf16=stored_in_bf16)
     assert computed_on == {"cpu fp32"}
     assert f"Half precision {note}" in capsys.readouterr().out
     np.testing.assert_array_equal(vectors, embed(name, fp32=True)[0])

@@ -146,7 +146,7 @@ def test_a_stored_model_keeps_its_revision_when_the_hub_moves_on(store, tiny, hu
     name = "transformers:org/tiny"
     tiny.save_tiny_checkpoint(tmp_path / "first", "clip", shard_size="20KB")
     first = hub.commit(tmp_path / "first")
-    store.embed(name, device="cpu", workers=1)
+    store.embed(name, device="cpu", workers=1, fp32=True)
     tiny.save_tiny_checkpoint(tmp_path / "second", "clip", seed=1)
     second = hub.commit(tmp_path / "second")
 
@@ -159,7 +159,7 @@ def test_a_stored_model_keeps_its_revision_when_the_hub_moves_on(store, tiny, hu
     assert store.embed(name, workers=1)["images"].to_pylist() == [1]
 
     for revision in (first, "main"):
-        store.embed(f"{name}@{revision}", workers=1)
+        store.embed(f"{name}@{revision}", workers=1, fp32=True)
     assert dict(rows(store, "SELECT model, revision FROM models")) == {
         name: first,
         f"{name}@{first}": first,
