@@ -22,10 +22,11 @@ from lexiscope.store.models import LayerParts, ModelIdentity, total_width
 from lexiscope.store.tiles import Multiply, multiply_on_cpu
 from lexiscope.store.vectors import Vectors
 
+_MIN_FP16_COSINE = 0.999
 # Usual images reach 0.99998 in bf16, and the rare ones under 0.9999 should not slow a whole run.
-_MIN_COSINES = {torch.float16: 0.999, torch.bfloat16: 0.9998}
-# To stay in a store's bf16. Only a wrong kernel is under it, so one rare image makes no mixture.
-_MIN_COSINE_TO_GO_ON = 0.99
+_MIN_BF16_COSINE = 0.9998
+# Where the store is in bf16, leaving it makes a mixture. Only a wrong kernel is worth that.
+_MIN_STORED_BF16_COSINE = 0.99
 _CPU_BATCH_SIZE = 32
 # With more, the widest layer outgrows the cache, and glibc fetches its memory anew in each block.
 _CPU_TOKENS_PER_THREAD = 800
@@ -169,19 +170,22 @@ class TorchEncoder:
 
     def _half_tower(self, sample: Pixels, parts: LayerParts) -> VisionTower | None:
         if self._device != CPU:
-            return self._checked(torch.float16, sample, parts)
+            return self._checked(torch.float16, _MIN_FP16_COSINE, sample, parts)
         # Only a transformer's blocks run in bf16.
         is_wanted = has_bf16() if self._options.bf16 is None else self._options.bf16
         if not (is_wanted and self.recipe_parts):
             return None
+        least = _MIN_STORED_BF16_COSINE if self._options.bf16 else _MIN_BF16_COSINE
         try:
-            return self._checked(torch.bfloat16, sample, parts)
+            return self._checked(torch.bfloat16, least, sample, parts)
         except Exception as error:  # PyTorch does not promise to keep these kernels
             cause = str(error).partition("\n")[0]
             self._reporter.note(f"Half precision failed ({cause}); using fp32")
             return None
 
-    def _checked(self, dtype: torch.dtype, sample: Pixels, parts: LayerParts) -> VisionTower | None:
+    def _checked(
+        self, dtype: torch.dtype, least_cosine: float, sample: Pixels, parts: LayerParts
+    ) -> VisionTower | None:
         """Some weights give wrong vectors in half precision, and nothing else would show it."""
         half = VisionTower(self._model, self._device, dtype, self._reporter, parts)
         pixels = torch.tensor(sample).expand(1, 3, -1, -1)
@@ -189,8 +193,7 @@ class TorchEncoder:
         rough = torch.split(half(pixels.to(self._device)).cpu(), widths, dim=1)
         exact = torch.split(self._exact(parts)(pixels), widths, dim=1)
         cosine = float(torch.cat(list(map(functional.cosine_similarity, rough, exact))).min())
-        is_stored_so = self._options.bf16 and dtype == torch.bfloat16
-        if cosine >= (_MIN_COSINE_TO_GO_ON if is_stored_so else _MIN_COSINES[dtype]):
+        if cosine >= least_cosine:
             return half
         self._reporter.note(f"Half precision is too inexact (cosine {cosine:.4f}); using fp32")
         return None
